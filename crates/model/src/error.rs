@@ -1,0 +1,159 @@
+//! The one error type.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// The result of any widerow call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. [`ErrorKind::remedy`] says what to do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call is malformed, or passes one of the [limits](crate::limits).
+    InvalidInput,
+    /// The database, table or family does not exist.
+    NotFound,
+    /// The table or family exists already.
+    AlreadyExists,
+    /// The stored value's type does not allow the operation.
+    WrongType,
+    /// A sum does not fit in 64 bits.
+    Overflow,
+    /// The row is too large to read whole. Scan it in parts.
+    RowTooLarge,
+    /// The database has been closed.
+    Closed,
+    /// Another handle, in this process or another, has the directory open.
+    Locked,
+    /// The write was held back for longer than the caller allowed.
+    Busy,
+    /// The disk or the quota is full.
+    NoSpace,
+    /// The process has run out of file descriptors or mappings.
+    TooManyFiles,
+    /// Any other failure of the file system.
+    Io,
+    /// A sync failed, so the change may or may not have been applied.
+    OutcomeUnknown,
+    /// A file is damaged or missing.
+    Corrupt,
+    /// A file has a format version that this release cannot read.
+    UnsupportedFormat,
+}
+
+/// What a caller should do about an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Remedy {
+    /// Nothing changed, and the same call may succeed later.
+    Retry,
+    /// Nothing changed, and the same call will fail again.
+    FixCall,
+    /// The change may have been applied. Read it back, or repeat it only if that is harmless.
+    Verify,
+    /// The files need attention.
+    Repair,
+}
+
+impl ErrorKind {
+    /// What a caller should do about an error of this kind.
+    pub fn remedy(self) -> Remedy {
+        use ErrorKind::*;
+        match self {
+            InvalidInput | NotFound | AlreadyExists | WrongType | Overflow | RowTooLarge
+            | Closed => Remedy::FixCall,
+            Locked | Busy | NoSpace | TooManyFiles | Io => Remedy::Retry,
+            OutcomeUnknown => Remedy::Verify,
+            Corrupt | UnsupportedFormat => Remedy::Repair,
+        }
+    }
+}
+
+/// A failure, with a [kind](Error::kind) for programs and a message for people.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    path: Option<PathBuf>,
+}
+
+impl Error {
+    /// An error that concerns no particular file.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), path: None }))
+    }
+
+    /// An [`ErrorKind::InvalidInput`] error.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// An error about the file at `path`, which the message starts with.
+    #[cold]
+    pub fn in_file(kind: ErrorKind, path: &Path, problem: impl fmt::Display) -> Self {
+        let message = format!("{}: {problem}", path.display());
+        Self(Arc::new(Details { kind, message, path: Some(path.into()) }))
+    }
+
+    /// Damage found in `path` at byte `offset`.
+    pub fn corrupt(path: &Path, offset: u64, problem: impl fmt::Display) -> Self {
+        let problem = format_args!("damaged at offset {offset}: {problem}");
+        Self::in_file(ErrorKind::Corrupt, path, problem)
+    }
+
+    /// A failed file call. `action` completes the words "cannot ...".
+    pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
+        // ENFILE and EMFILE have these numbers on every Unix, and no `io::ErrorKind`.
+        let out_of_descriptors = cfg!(unix) && matches!(cause.raw_os_error(), Some(23 | 24));
+        let kind = match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::NoSpace,
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            _ if out_of_descriptors => ErrorKind::TooManyFiles,
+            _ => ErrorKind::Io,
+        };
+        Self::in_file(kind, path, format_args!("cannot {action}: {cause}"))
+    }
+
+    /// Wraps the failure that left a change's fate open.
+    pub fn outcome_unknown(cause: &Error) -> Self {
+        let message = format!("the change may or may not have been applied: {cause}");
+        let path = cause.0.path.clone();
+        Self(Arc::new(Details { kind: ErrorKind::OutcomeUnknown, message, path }))
+    }
+
+    /// For a file that must exist: turns "not found" into damage.
+    pub fn missing_is_damage(self) -> Self {
+        match (self.kind(), self.path()) {
+            (ErrorKind::NotFound, Some(path)) => Self::corrupt(path, 0, "the file is missing"),
+            _ => self,
+        }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file concerned, if any.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
