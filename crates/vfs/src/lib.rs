@@ -1,0 +1,101 @@
+//! The one door to files and the clock: the real ones, and a simulated disk.
+//!
+//! Nothing is durable until it is synced: a file's bytes and size by [`File::sync`], and its name
+//! by [`Vfs::sync_dir`]. Every error names its file.
+
+mod map;
+mod os;
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use widerow_model::{Error, ErrorKind, Result, Timestamp};
+
+pub use os::OsVfs;
+
+/// A file system, with the clocks and the randomness that go with it.
+pub trait Vfs: Send + Sync + Debug + 'static {
+    /// Makes `dir` and its parents, durably. It may exist already.
+    fn create_dir(&self, dir: &Path) -> Result<()>;
+
+    /// The names in `dir`, sorted.
+    fn list(&self, dir: &Path) -> Result<Vec<String>>;
+
+    /// Makes a new, empty file for reading and writing. Whoever still has an earlier file of that
+    /// name open or mapped keeps its bytes.
+    fn create(&self, path: &Path) -> Result<Box<dyn File>>;
+
+    /// Opens a file for reading.
+    fn open(&self, path: &Path) -> Result<Box<dyn File>>;
+
+    /// Atomically moves a file, replacing any at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> Result<()>;
+
+    /// Removes a file's name. Open handles and mappings stay usable.
+    fn remove(&self, path: &Path) -> Result<()>;
+
+    /// Makes every earlier creation, renaming and removal in `dir` durable.
+    fn sync_dir(&self, dir: &Path) -> Result<()>;
+
+    /// Locks `path`, creating it if need be, until the result is dropped. Fails with
+    /// [`ErrorKind::Locked`] if this process or another holds the lock.
+    fn lock(&self, path: &Path) -> Result<Box<dyn Any + Send + Sync>>;
+
+    /// The system clock, which may step either way.
+    fn now(&self) -> Timestamp;
+
+    /// A clock for timers, which never steps. Only differences mean anything.
+    fn uptime(&self) -> Duration;
+
+    /// A random number, not fit for cryptography.
+    fn random(&self) -> u64;
+
+    /// The whole of a file.
+    fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        let file = self.open(path)?;
+        let size = usize::try_from(file.size()?).unwrap_or(usize::MAX);
+        let mut contents = Vec::new();
+        contents.try_reserve_exact(size).map_err(|_| {
+            Error::in_file(ErrorKind::Io, path, format_args!("no memory to read {size} bytes"))
+        })?;
+        contents.resize(size, 0);
+        file.read_at(0, &mut contents)?;
+        Ok(contents)
+    }
+}
+
+/// An open file. It has no cursor, so threads can share it.
+pub trait File: Send + Sync {
+    /// The name under which the file was opened.
+    fn path(&self) -> &Path;
+
+    /// The size in bytes.
+    fn size(&self) -> Result<u64>;
+
+    /// Fills `buf`. Reading past the end is damage, since callers know what should be there.
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> Result<()>;
+
+    /// Writes all of `data`. After an error, a strict prefix of it may have landed.
+    fn write_at(&self, offset: u64, data: &[u8]) -> Result<()>;
+
+    /// Cuts the file short, or extends it with zeros.
+    fn set_size(&self, size: u64) -> Result<()>;
+
+    /// Makes the bytes and the size durable. After an error the unsynced bytes may be lost for
+    /// good, even though reads return them and later syncs succeed.
+    fn sync(&self) -> Result<()>;
+
+    /// Maps a finished file, which nobody may write again. The bytes outlive this handle.
+    fn map(&self) -> Result<Bytes>;
+}
+
+fn ends_early(path: &Path, offset: u64, bytes: usize) -> Error {
+    Error::corrupt(path, offset, format_args!("the file ends within the next {bytes} bytes"))
+}
+
+fn already_locked(path: &Path) -> Error {
+    Error::in_file(ErrorKind::Locked, path, "locked by another handle, in this process or another")
+}
