@@ -5,6 +5,8 @@
 
 mod map;
 mod os;
+#[cfg(feature = "sim")]
+pub mod sim;
 
 use std::any::Any;
 use std::fmt::Debug;

@@ -1,0 +1,263 @@
+//! A deterministic disk and clock in memory, which can crash and fail on demand.
+//!
+//! One mutex guards the whole machine, so every call is atomic. Only a held sync lets go of it.
+//!
+//! ```
+//! use std::path::Path;
+//! use widerow_vfs::{Vfs, sim::SimVfs};
+//!
+//! let vfs = SimVfs::new(7);
+//! let file = vfs.create(Path::new("/greeting"))?;
+//! file.write_at(0, b"hello")?;
+//! file.sync()?;
+//! vfs.sync_dir(Path::new("/"))?;
+//! assert_eq!(vfs.power_cut().contents("/greeting")?, b"hello");
+//! # Ok::<(), widerow_model::Error>(())
+//! ```
+
+mod calls;
+mod disk;
+mod fault;
+mod inode;
+mod machine;
+mod with_clock;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use widerow_model::{Error, Result, Timestamp};
+
+use disk::Disk;
+pub use fault::{Call, Fault};
+use machine::{Host, Machine, Process};
+pub use with_clock::WithClock;
+
+/// Where simulated clocks start: the first moment of 2027.
+pub const START: Timestamp = Timestamp::from_secs(1_798_761_600);
+
+/// A simulated machine. Clones share it, and its clocks move only when told to.
+#[derive(Clone)]
+pub struct SimVfs(Arc<Shared>);
+
+struct Shared {
+    machine: Mutex<Machine>,
+    hold_changed: Condvar,
+}
+
+/// Starting and stopping. A successor keeps the clocks and the limits, but no faults or counts.
+impl SimVfs {
+    /// An empty disk. The same seed and the same calls give the same outcome.
+    pub fn new(seed: u64) -> Self {
+        Self::boot(Host {
+            disk: Disk::default(),
+            rng: Rng::with_seed(seed),
+            now: START,
+            uptime: Duration::ZERO,
+            capacity_bytes: None,
+            descriptor_limit: None,
+        })
+    }
+
+    /// Stops this machine, and returns one with the disk as a power cut could leave it.
+    ///
+    /// Each 512-byte sector holds any state that it has had since its file's last sync, and so
+    /// does each size. Unsynced creations, renamings and removals are kept or lost one by one.
+    /// Calling it again on the stopped machine draws another outcome of the same cut.
+    pub fn power_cut(&self) -> Self {
+        let host = &mut self.stop().host;
+        let disk = host.disk.after_power_cut(&mut host.rng);
+        Self::boot(Host { disk, rng: host.rng.fork(), ..*host })
+    }
+
+    /// Stops this process, and returns a new one on the same disk and page cache.
+    pub fn kill(&self) -> Self {
+        Self::boot(self.stop().host.clone())
+    }
+
+    /// What [`Self::kill`] would return, but this machine runs on.
+    pub fn fork(&self) -> Self {
+        Self::boot(self.machine().host.clone())
+    }
+
+    /// Restarts the random numbers, so that forks can differ.
+    pub fn reseed(&self, seed: u64) {
+        self.machine().host.rng.seed(seed);
+    }
+
+    /// Fails the `n`th file call from now, counting from 1, and all later ones. If that call is a
+    /// write, part of it may land.
+    pub fn stop_after(&self, n: u64) {
+        let process = &mut self.machine().process;
+        process.stop_at = Some(process.calls.saturating_add(n));
+    }
+
+    /// Whether the machine has been cut or killed, or has reached its [stop](Self::stop_after).
+    pub fn is_stopped(&self) -> bool {
+        self.machine().process.stopped
+    }
+
+    fn boot(host: Host) -> Self {
+        let machine = Mutex::new(Machine { host, process: Process::default() });
+        Self(Arc::new(Shared { machine, hold_changed: Condvar::new() }))
+    }
+
+    fn stop(&self) -> MutexGuard<'_, Machine> {
+        let mut machine = self.machine();
+        machine.process.stopped = true;
+        self.0.hold_changed.notify_all();
+        machine
+    }
+
+    fn machine(&self) -> MutexGuard<'_, Machine> {
+        self.0.machine.lock()
+    }
+}
+
+/// The clocks.
+impl SimVfs {
+    /// Steps the system clock, either way. The uptime stays.
+    pub fn set_time(&self, now: Timestamp) {
+        self.machine().host.now = now;
+    }
+
+    /// Moves both clocks on.
+    pub fn advance(&self, duration: Duration) {
+        let host = &mut self.machine().host;
+        host.now = host.now.saturating_add(duration);
+        host.uptime = host.uptime.saturating_add(duration);
+    }
+}
+
+/// Faults and limits.
+impl SimVfs {
+    /// Adds a fault, which stays until [`Self::clear_faults`].
+    pub fn inject(&self, fault: Fault) {
+        self.machine().process.faults.push(fault);
+    }
+
+    /// Removes every injected fault.
+    pub fn clear_faults(&self) {
+        self.machine().process.faults.clear();
+    }
+
+    /// Limits [`Self::bytes_stored`]. A write that does not fit lands as far as it can.
+    pub fn set_capacity(&self, bytes: Option<u64>) {
+        self.machine().host.capacity_bytes = bytes;
+    }
+
+    /// Limits [`Self::open_descriptors`].
+    pub fn set_descriptor_limit(&self, limit: Option<usize>) {
+        self.machine().host.descriptor_limit = limit;
+    }
+
+    /// Blocks the syncs of files whose paths contain `text`; the empty text matches all. A fault
+    /// injected meanwhile still hits them.
+    pub fn hold_syncs(&self, text: &str) {
+        self.machine().process.hold = Some(text.into());
+        self.0.hold_changed.notify_all();
+    }
+
+    /// Blocks until a sync is being held.
+    pub fn wait_for_held_sync(&self) {
+        let none_held = |machine: &mut Machine| machine.process.held_syncs == 0;
+        self.0.hold_changed.wait_while(&mut self.machine(), none_held);
+    }
+
+    /// Lets held syncs, and later ones, go on.
+    pub fn release_syncs(&self) {
+        self.machine().process.hold = None;
+        self.0.hold_changed.notify_all();
+    }
+}
+
+/// Counts.
+impl SimVfs {
+    /// File calls so far, failed ones included.
+    pub fn calls(&self) -> u64 {
+        self.machine().process.calls
+    }
+
+    /// Calls that an injected fault has failed.
+    pub fn faults_hit(&self) -> u64 {
+        self.machine().process.faults_hit
+    }
+
+    /// Syncs that are being held now.
+    pub fn held_syncs(&self) -> usize {
+        self.machine().process.held_syncs
+    }
+
+    /// Open files and locks. A mapping needs no descriptor.
+    pub fn open_descriptors(&self) -> usize {
+        self.machine().process.open.len()
+    }
+
+    /// The size of every file that has a name or is open.
+    pub fn bytes_stored(&self) -> u64 {
+        let machine = self.machine();
+        machine.host.disk.bytes_stored(&machine.process.open)
+    }
+
+    /// Bytes read from files whose paths contain `text`. Mapping a file reads all of it.
+    pub fn bytes_read(&self, text: &str) -> u64 {
+        let machine = self.machine();
+        let files = machine.process.bytes_read.iter();
+        files.filter(|(path, _)| path.to_string_lossy().contains(text)).map(|file| file.1).sum()
+    }
+}
+
+/// Looking and tampering from outside. These are not calls and meet no faults. A change is
+/// durable at once, with all of its file, and existing mappings do not see it.
+impl SimVfs {
+    /// The path of every file, sorted.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.machine().host.disk.paths().map(PathBuf::from).collect()
+    }
+
+    /// The bytes of a file.
+    pub fn contents(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
+        let disk = &mut self.machine().host.disk;
+        let id = disk.find(path.as_ref()).map_err(|e| Error::io("open", path.as_ref(), &e))?;
+        Ok(disk.inode(id).contents().to_vec())
+    }
+
+    /// Replaces the bytes of a file, or makes it.
+    pub fn set_contents(&self, path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) {
+        self.machine().host.disk.overwrite(path.as_ref(), Some(contents.into()));
+    }
+
+    /// Inverts one bit, from 0 to 7, of the byte at `offset`.
+    pub fn flip_bit(&self, path: impl AsRef<Path>, offset: u64, bit: u8) -> Result<()> {
+        let mut contents = self.contents(&path)?;
+        let byte = contents.get_mut(offset as usize);
+        *byte.ok_or_else(|| crate::ends_early(path.as_ref(), offset, 1))? ^= 1 << (bit % 8);
+        self.set_contents(path, contents);
+        Ok(())
+    }
+
+    /// Cuts a file to at most `size` bytes.
+    pub fn truncate(&self, path: impl AsRef<Path>, size: u64) -> Result<()> {
+        let mut contents = self.contents(&path)?;
+        contents.truncate(size as usize);
+        self.set_contents(path, contents);
+        Ok(())
+    }
+
+    /// Removes a file.
+    pub fn delete(&self, path: impl AsRef<Path>) -> Result<()> {
+        let disk = &mut self.machine().host.disk;
+        disk.find(path.as_ref()).map_err(|cause| Error::io("remove", path.as_ref(), &cause))?;
+        disk.overwrite(path.as_ref(), None);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for SimVfs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SimVfs").finish_non_exhaustive()
+    }
+}
