@@ -92,6 +92,11 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    /// The error for a family that the table lacks.
+    pub fn no_family(name: &str) -> Self {
+        Self::new(ErrorKind::NotFound, format!("the table has no family {name:?}"))
+    }
+
     /// An error about the file at `path`, which the message starts with.
     #[cold]
     pub fn in_file(kind: ErrorKind, path: &Path, problem: impl fmt::Display) -> Self {

@@ -24,8 +24,10 @@ pub const MAX_FAMILIES: usize = 10_000;
 pub const MAX_TABLE_NAME_BYTES: usize = 1 << 10;
 /// The most bytes of metadata, names and values together, on a table.
 pub const MAX_METADATA_BYTES: usize = 1 << 20;
-/// The most nodes in a filter, a condition or a retention rule.
+/// The most nodes in a filter or a condition.
 pub const MAX_NODES: usize = 20_480;
+/// The most nodes in a retention rule.
+pub const MAX_RULE_NODES: usize = 1 << 10;
 /// The deepest nesting below the root of a filter, a condition or a retention rule.
 pub const MAX_DEPTH: usize = 256;
 /// The longest regular expression in a filter.

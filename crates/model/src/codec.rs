@@ -1,0 +1,177 @@
+//! The primitives of every stored format: little-endian words, LEB128 numbers and counted bytes.
+
+/// Appends `number` in groups of seven bits, lowest first.
+#[inline]
+pub fn put_varint(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+/// Appends `number` zigzagged, so that small negative numbers stay short.
+#[inline]
+pub fn put_signed(out: &mut Vec<u8>, number: i64) {
+    put_varint(out, ((number << 1) ^ (number >> 63)) as u64);
+}
+
+/// Appends the length of `bytes`, then `bytes`.
+#[inline]
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// Reads what the `put_` functions wrote. Every method gives `None` for malformed input.
+#[derive(Clone, Copy, Debug)]
+pub struct Decoder<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Decoder<'a> {
+    /// Starts at the first of `bytes`.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes }
+    }
+
+    /// What has not been read yet.
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    /// The next `len` bytes.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        let (taken, rest) = self.rest.split_at_checked(len)?;
+        self.rest = rest;
+        Some(taken)
+    }
+
+    /// The next `N` bytes.
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (taken, rest) = self.rest.split_first_chunk()?;
+        self.rest = rest;
+        Some(*taken)
+    }
+
+    /// The next byte.
+    #[inline]
+    pub fn byte(&mut self) -> Option<u8> {
+        self.array().map(|[byte]| byte)
+    }
+
+    /// See [`put_varint`].
+    #[inline]
+    pub fn varint(&mut self) -> Option<u64> {
+        let mut byte = self.byte()?;
+        let mut number = u64::from(byte & 0x7f);
+        let mut shift = 0;
+        while byte >= 0x80 {
+            byte = self.byte()?;
+            shift += 7;
+            number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+        }
+        Some(number)
+    }
+
+    /// A varint that must fit a narrower type.
+    #[inline]
+    pub fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        self.varint()?.try_into().ok()
+    }
+
+    /// See [`put_signed`].
+    #[inline]
+    pub fn signed(&mut self) -> Option<i64> {
+        self.varint().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
+    }
+
+    /// See [`put_bytes`].
+    #[inline]
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let len = self.number()?;
+        self.take(len)
+    }
+
+    /// Counted bytes that must be UTF-8.
+    pub fn text(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
+    }
+
+    /// A count, then that many items. Each item must take at least one byte.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        let count = self.number().filter(|&count: &usize| count <= self.rest.len())?;
+        (0..count).map(|_| item(self)).collect()
+    }
+}
+
+/// The first eight bytes as a number that sorts as they do. Equal numbers decide nothing.
+#[inline]
+pub fn abbreviate(bytes: &[u8]) -> u64 {
+    // Overlapping loads, because a copy of a variable length would be a function call.
+    let len = bytes.len();
+    if let Some(word) = bytes.first_chunk() {
+        u64::from_be_bytes(*word)
+    } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u64::from(u32::from_be_bytes(*head)) << 32
+            | u64::from(u32::from_be_bytes(*tail)) << (64 - 8 * len)
+    } else if len > 0 {
+        let at = |index: usize| u64::from(bytes[index]) << (56 - 8 * index);
+        at(0) | at(len / 2) | at(len - 1)
+    } else {
+        0
+    }
+}
+
+/// Orders two byte strings, without a function call when their first eight bytes decide.
+#[inline]
+pub fn compare(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
+    abbreviate(a).cmp(&abbreviate(b)).then_with(|| match (a.get(8..), b.get(8..)) {
+        (Some(a), Some(b)) => a.cmp(b),
+        _ => a.len().cmp(&b.len()),
+    })
+}
+
+/// Whether two byte strings are equal, without a function call when they are short.
+#[inline]
+pub fn equal(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && abbreviate(a) == abbreviate(b) && (a.len() <= 8 || a[8..] == b[8..])
+}
+
+/// How many leading bytes `a` and `b` have in common.
+pub fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_round_trip() {
+        for number in [0, 1, -1, 63, 64, -65, 1 << 35, i64::MAX, i64::MIN] {
+            let mut out = Vec::new();
+            put_signed(&mut out, number);
+            put_varint(&mut out, number as u64);
+            let mut decoder = Decoder::new(&out);
+            assert_eq!((decoder.signed(), decoder.varint()), (Some(number), Some(number as u64)));
+            assert_eq!(decoder.byte(), None);
+        }
+        assert_eq!(Decoder::new(&[0xff; 11]).varint(), None);
+    }
+
+    #[test]
+    fn shortcuts_agree_with_the_order_of_slices() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut bytes = || -> Vec<u8> { (0..rng.usize(..12)).map(|_| rng.u8(..9) / 8).collect() };
+        for _ in 0..100_000 {
+            let (a, b) = (bytes(), bytes());
+            assert_eq!(compare(&a, &b), a.cmp(&b), "{a:?} {b:?}");
+            assert_eq!(equal(&a, &b), a == b, "{a:?} {b:?}");
+        }
+    }
+}

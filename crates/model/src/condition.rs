@@ -1,0 +1,130 @@
+//! Tests on a row that choose between a mutation's two lists.
+
+use std::cmp::Ordering;
+
+use crate::limits::{self, MAX_DEPTH, MAX_NODES};
+use crate::{AsValue, Filter, Result, Value, ValueBuf};
+
+/// A test of a row's kept cells, made in one atomic step with the mutation that carries it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// The filter lets at least one cell through.
+    Matches(Filter),
+    /// The column's latest value stands in this relation to `value`. False if it has none.
+    Latest {
+        /// The column's family.
+        family: String,
+        /// The column's qualifier.
+        qualifier: Vec<u8>,
+        /// How the stored value, on the left, must compare.
+        comparison: Comparison,
+        /// The right-hand side.
+        value: ValueBuf,
+    },
+    /// The inner condition is false.
+    Not(Box<Condition>),
+    /// Every member is true.
+    All(Vec<Condition>),
+    /// At least one member is true.
+    Any(Vec<Condition>),
+}
+
+/// A relation between two values. Values of different types are unequal and have no order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    /// `==`
+    Equal,
+    /// `!=`
+    NotEqual,
+    /// `<`
+    Less,
+    /// `<=`
+    LessOrEqual,
+    /// `>`
+    Greater,
+    /// `>=`
+    GreaterOrEqual,
+}
+
+impl Comparison {
+    /// Whether `left` stands in this relation to `right`.
+    pub fn holds(self, left: Value<'_>, right: Value<'_>) -> bool {
+        let order = match (left, right) {
+            (Value::Bytes(left), Value::Bytes(right)) => left.partial_cmp(right),
+            (Value::Text(left), Value::Text(right)) => left.partial_cmp(right),
+            (Value::Int(left), Value::Int(right)) => left.partial_cmp(&right),
+            (Value::Float(left), Value::Float(right)) => left.partial_cmp(&right),
+            (Value::Bool(left), Value::Bool(right)) => left.partial_cmp(&right),
+            _ => None,
+        };
+        match self {
+            Self::Equal => order.is_some_and(Ordering::is_eq),
+            Self::NotEqual => order.is_none_or(Ordering::is_ne),
+            Self::Less => order.is_some_and(Ordering::is_lt),
+            Self::LessOrEqual => order.is_some_and(Ordering::is_le),
+            Self::Greater => order.is_some_and(Ordering::is_gt),
+            Self::GreaterOrEqual => order.is_some_and(Ordering::is_ge),
+        }
+    }
+}
+
+impl Condition {
+    /// The row has a cell.
+    pub fn row_exists() -> Self {
+        Self::Matches(Filter::PassAll)
+    }
+
+    /// The column has a cell.
+    pub fn column_exists(family: &str, qualifier: impl AsRef<[u8]>) -> Self {
+        Self::Matches(Filter::column(family, qualifier))
+    }
+
+    /// The column's latest value is `value`.
+    pub fn equals(family: &str, qualifier: impl AsRef<[u8]>, value: impl AsValue) -> Self {
+        Self::compare(family, qualifier, Comparison::Equal, value)
+    }
+
+    /// The column's latest value stands in this relation to `value`.
+    pub fn compare(
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+        comparison: Comparison,
+        value: impl AsValue,
+    ) -> Self {
+        let (family, qualifier) = (family.into(), qualifier.as_ref().into());
+        Self::Latest { family, qualifier, comparison, value: value.as_value().into() }
+    }
+
+    /// Checks the condition's size and depth, and each filter in it.
+    pub fn validate(&self) -> Result<()> {
+        self.validate_node(0, &mut 0)
+    }
+
+    fn validate_node(&self, depth: usize, nodes: &mut usize) -> Result<()> {
+        *nodes += 1;
+        limits::check("the condition's nesting", depth, MAX_DEPTH)?;
+        limits::check("the number of nodes in the condition", *nodes, MAX_NODES)?;
+        match self {
+            Self::Matches(filter) => filter.validate(),
+            Self::Latest { .. } => Ok(()),
+            Self::Not(inner) => inner.validate_node(depth + 1, nodes),
+            Self::All(members) | Self::Any(members) => {
+                members.iter().try_for_each(|member| member.validate_node(depth + 1, nodes))
+            }
+        }
+    }
+}
+
+impl std::ops::Not for Condition {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self::Not(Box::new(self))
+    }
+}
+
+impl From<Filter> for Condition {
+    fn from(filter: Filter) -> Self {
+        Self::Matches(filter)
+    }
+}

@@ -1,0 +1,204 @@
+//! Writing the row encoding, which `record.rs` draws.
+
+use std::ops::Range;
+
+use super::record::{flag, tag};
+use super::{Body, Bounds, Entry, Record};
+use crate::codec::{equal, put_bytes, put_signed, put_varint};
+use crate::{TimeRange, Timestamp};
+
+/// Encodes one delta at a time, from entries given in order. It reuses its buffers.
+#[derive(Default)]
+pub struct Builder {
+    /// The entries of the record in hand.
+    body: Vec<u8>,
+    flags: u8,
+    bounds: Bounds,
+    base: Timestamp,
+    timestamp: Timestamp,
+    /// The last names written, in `body` or, straight after a cut, in `carried`.
+    family: Range<usize>,
+    qualifier: Range<usize>,
+    carried: Vec<u8>,
+    /// The cells so far in the last column, in earlier records too.
+    versions: u32,
+    /// How far down the column's deletes of versions reach.
+    deleted_down_to: Option<Timestamp>,
+}
+
+impl Builder {
+    /// Makes the delta hide all of older ones.
+    pub fn delete_row(&mut self) {
+        self.flags |= flag::ROW_DELETED | flag::DELETES;
+    }
+
+    /// Makes room for labels in the delta. It must come before the first entry.
+    pub fn allow_labels(&mut self) {
+        self.flags |= flag::LABELLED;
+    }
+
+    /// The bytes of the entries in hand.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.body.len()
+    }
+
+    /// Whether the record in hand would change nothing.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.body.is_empty() && self.flags & flag::ROW_DELETED == 0
+    }
+
+    /// Adds the next entry, unless it says nothing new.
+    #[inline]
+    pub fn push(&mut self, entry: &Entry<'_>) {
+        let first = self.body.is_empty();
+        let names = if first { &self.carried } else { &self.body };
+        let same_family = !names.is_empty() && equal(&names[self.family.clone()], entry.family);
+        let same_column = same_family && equal(&names[self.qualifier.clone()], entry.qualifier);
+        if !same_column {
+            self.versions = 0;
+            self.deleted_down_to = None;
+        }
+        let mut starts = match (same_family && !first, same_column && !first) {
+            (false, _) => tag::NEW_FAMILY | tag::NEW_COLUMN,
+            (true, false) => tag::NEW_COLUMN,
+            (true, true) => 0,
+        };
+        if first && let Some(oldest) = self.deleted_down_to.filter(|at| *at <= entry.timestamp) {
+            // A reader may enter here, so a delete that is still open is written again.
+            self.write(starts, &Entry { body: Body::DeleteDownTo(oldest), ..*entry });
+            starts = 0;
+        }
+        let redundant = match entry.body {
+            Body::DeleteDownTo(oldest) => self.deleted_down_to.is_some_and(|at| at <= oldest),
+            Body::Nothing => same_column || same_family && !entry.column_deleted,
+            _ => false,
+        };
+        if !redundant {
+            self.write(starts, entry);
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, starts: u8, entry: &Entry<'_>) {
+        let start = self.body.len();
+        if start == 0 {
+            (self.base, self.timestamp) = (entry.timestamp, entry.timestamp);
+        }
+        let mut tag = starts;
+        self.body.push(0);
+        if starts & tag::NEW_FAMILY != 0 {
+            self.flags |= if start == 0 { 0 } else { flag::MANY_FAMILIES };
+            self.family = self.write_name(entry.family);
+        }
+        if starts & tag::NEW_COLUMN != 0 {
+            self.qualifier = self.write_name(entry.qualifier);
+        }
+        tag |= if entry.family_deleted { tag::FAMILY_DELETED } else { 0 };
+        tag |= if entry.column_deleted { tag::COLUMN_DELETED } else { 0 };
+        if entry.family_deleted || entry.column_deleted {
+            self.flags |= flag::DELETES;
+        }
+        if entry.timestamp != self.timestamp && entry.body != Body::Nothing {
+            tag |= tag::TIME_FOLLOWS;
+            put_signed(&mut self.body, step(self.timestamp, entry.timestamp));
+            self.timestamp = entry.timestamp;
+        }
+        if self.flags & flag::LABELLED != 0 {
+            put_bytes(&mut self.body, entry.label);
+        }
+        let kind = self.write_payload(entry);
+        self.body[start] = tag | kind;
+        if kind < tag::DELETE_VERSIONS {
+            self.versions = self.versions.saturating_add(1);
+            self.bounds.depth = self.bounds.depth.max(self.versions);
+            let time = TimeRange { oldest: entry.timestamp, newest: entry.timestamp };
+            self.bounds.times = self.bounds.times.hull(time);
+        }
+    }
+
+    #[inline]
+    fn write_name(&mut self, name: &[u8]) -> Range<usize> {
+        put_bytes(&mut self.body, name);
+        self.body.len() - name.len()..self.body.len()
+    }
+
+    /// Gives the entry's kind.
+    #[inline]
+    fn write_payload(&mut self, entry: &Entry<'_>) -> u8 {
+        let out = &mut self.body;
+        match entry.body {
+            Body::Bytes(contents) | Body::Text(contents) => {
+                put_bytes(out, contents);
+                if matches!(entry.body, Body::Text(_)) { tag::TEXT } else { tag::BYTES }
+            }
+            Body::Int(number) => {
+                put_signed(out, number);
+                tag::INT
+            }
+            Body::Float(number) => {
+                out.extend_from_slice(&number.to_le_bytes());
+                tag::FLOAT
+            }
+            Body::Bool(false) => tag::FALSE,
+            Body::Bool(true) => tag::TRUE,
+            Body::DeleteDownTo(oldest) => {
+                put_signed(out, step(oldest, entry.timestamp));
+                self.deleted_down_to = Some(oldest);
+                self.flags |= flag::DELETES | flag::DELETES_VERSIONS;
+                tag::DELETE_VERSIONS
+            }
+            Body::Nothing => tag::NOTHING,
+        }
+    }
+
+    /// Appends the record in hand to `out`. With `continues`, the delta goes on in another.
+    pub fn finish_into(&mut self, key: &[u8], continues: bool, out: &mut Vec<u8>) {
+        out.reserve(key.len() + self.body.len() + 40);
+        put_bytes(out, key);
+        out.push(self.flags | if continues { flag::CONTINUES } else { 0 });
+        put_varint(out, self.bounds.depth.into());
+        out.extend_from_slice(&self.base.as_micros().to_le_bytes());
+        let Bounds { times, depth, .. } = self.bounds;
+        for distance in [step(self.base, times.newest), step(times.oldest, self.base)] {
+            put_varint(out, if depth == 0 { 0 } else { distance as u64 });
+        }
+        out.extend_from_slice(&self.body);
+        if continues { self.carry_on() } else { self.clear() }
+    }
+
+    /// As [`Self::finish_into`], into a buffer of its own.
+    pub fn finish(&mut self, key: &[u8], continues: bool) -> Record {
+        let mut out = Vec::new();
+        self.finish_into(key, continues, &mut out);
+        Record::new(out.into()).expect("the limits keep a record far below 4 GiB")
+    }
+
+    /// Forgets the delta in hand.
+    pub fn clear(&mut self) {
+        self.body.clear();
+        self.carried.clear();
+        self.bounds = Bounds::EMPTY;
+        self.flags = 0;
+        self.base = Timestamp::ZERO;
+    }
+
+    fn carry_on(&mut self) {
+        if !self.body.is_empty() {
+            self.carried.clear();
+            for name in [&mut self.family, &mut self.qualifier] {
+                self.carried.extend_from_slice(&self.body[name.clone()]);
+                *name = self.carried.len() - name.len()..self.carried.len();
+            }
+        }
+        self.body.clear();
+        self.bounds = Bounds::EMPTY;
+        self.flags = self.flags & flag::LABELLED | flag::CONTINUED;
+    }
+}
+
+#[inline]
+fn step(from: Timestamp, to: Timestamp) -> i64 {
+    to.as_micros().wrapping_sub(from.as_micros())
+}

@@ -1,0 +1,329 @@
+//! Changes to one row.
+
+use std::fmt;
+use std::ops::{Range, RangeBounds};
+
+use crate::{AsValue, Condition, Row, TimeRange, Timestamp, Value};
+
+/// One step of a [`Mutation`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each variant's fields are the arguments of its method")]
+pub enum Operation<'a> {
+    /// See [`Mutation::set`] and, with a timestamp, [`Mutation::set_at`].
+    Set { family: &'a str, qualifier: &'a [u8], timestamp: Option<Timestamp>, value: Value<'a> },
+    /// See [`Mutation::delete_versions`]. With [`TimeRange::ALL`] it deletes the column.
+    DeleteVersions { family: &'a str, qualifier: &'a [u8], times: TimeRange },
+    /// See [`Mutation::delete_family`].
+    DeleteFamily { family: &'a str },
+    /// See [`Mutation::delete_row`].
+    DeleteRow,
+    /// See [`Mutation::increment`].
+    Increment { family: &'a str, qualifier: &'a [u8], amount: i64 },
+    /// See [`Mutation::append`].
+    Append { family: &'a str, qualifier: &'a [u8], suffix: Value<'a> },
+    /// See [`Mutation::accumulate`].
+    Accumulate { family: &'a str, qualifier: &'a [u8], timestamp: Timestamp, input: i64 },
+}
+
+/// An ordered list of operations on one row, applied whole or not at all.
+///
+/// Operations that name no timestamp share one, which the engine assigns at the commit.
+#[derive(Clone, PartialEq)]
+pub struct Mutation {
+    // Names and values share two buffers, so a cell costs no allocation of its own.
+    bytes: Vec<u8>,
+    text: String,
+    key_len: usize,
+    steps: Vec<Step>,
+    otherwise_from: Option<usize>,
+    condition: Option<Box<Condition>>,
+    token: Option<Range<usize>>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Step {
+    family: Range<usize>,
+    qualifier: Range<usize>,
+    action: Action,
+}
+
+#[derive(Clone, PartialEq)]
+enum Action {
+    Set(Option<Timestamp>, Held),
+    DeleteVersions(TimeRange),
+    DeleteFamily,
+    DeleteRow,
+    Increment(i64),
+    Append(Held),
+    Accumulate(Timestamp, i64),
+}
+
+/// A value whose contents, if any, lie in the mutation's buffers.
+#[derive(Clone, PartialEq)]
+enum Held {
+    Bytes(Range<usize>),
+    Text(Range<usize>),
+    Int(i64),
+    Float(f64),
+    Bool(bool),
+}
+
+impl Mutation {
+    /// Starts a mutation of the row with this key.
+    pub fn row(key: impl AsRef<[u8]>) -> Self {
+        let key = key.as_ref();
+        let mut bytes = Vec::with_capacity(key.len() + 384);
+        bytes.extend_from_slice(key);
+        Self {
+            bytes,
+            text: String::with_capacity(96),
+            key_len: key.len(),
+            steps: Vec::with_capacity(8),
+            otherwise_from: None,
+            condition: None,
+            token: None,
+        }
+    }
+
+    /// Writes a new version of a column.
+    pub fn set(self, family: &str, qualifier: impl AsRef<[u8]>, value: impl AsValue) -> Self {
+        let (qualifier, value) = (qualifier.as_ref(), value.as_value());
+        self.with(Operation::Set { family, qualifier, timestamp: None, value })
+    }
+
+    /// Writes the version of a column at `timestamp`, in place of any that is there.
+    pub fn set_at(
+        self,
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+        timestamp: Timestamp,
+        value: impl AsValue,
+    ) -> Self {
+        let (qualifier, value) = (qualifier.as_ref(), value.as_value());
+        self.with(Operation::Set { family, qualifier, timestamp: Some(timestamp), value })
+    }
+
+    /// Deletes a column and then sets it, which leaves exactly one cell. It reads nothing.
+    pub fn replace(self, family: &str, qualifier: impl AsRef<[u8]>, value: impl AsValue) -> Self {
+        self.delete_column(family, &qualifier).set(family, qualifier, value)
+    }
+
+    /// Deletes the versions of a column that lie in a range of timestamps.
+    pub fn delete_versions(
+        self,
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+        times: impl RangeBounds<Timestamp>,
+    ) -> Self {
+        let (qualifier, times) = (qualifier.as_ref(), TimeRange::new(times));
+        self.with(Operation::DeleteVersions { family, qualifier, times })
+    }
+
+    /// Deletes every version of a column.
+    pub fn delete_column(self, family: &str, qualifier: impl AsRef<[u8]>) -> Self {
+        self.delete_versions(family, qualifier, ..)
+    }
+
+    /// Deletes the row's cells in one family.
+    pub fn delete_family(self, family: &str) -> Self {
+        self.with(Operation::DeleteFamily { family })
+    }
+
+    /// Deletes all the row's cells.
+    pub fn delete_row(self) -> Self {
+        self.with(Operation::DeleteRow)
+    }
+
+    /// Adds `amount` to a column's latest version, or to 0, and writes the sum as the newest.
+    ///
+    /// The mutation fails if that version is not an integer, if the sum overflows, or if it also
+    /// sets or deletes the column. [`Outcome::counter`] gives the sum.
+    pub fn increment(self, family: &str, qualifier: impl AsRef<[u8]>, amount: i64) -> Self {
+        self.with(Operation::Increment { family, qualifier: qualifier.as_ref(), amount })
+    }
+
+    /// Adds bytes or text to the end of a column's latest version, and writes that as the newest.
+    ///
+    /// The result is text if both parts are. A number or a boolean on either side is an error.
+    pub fn append(self, family: &str, qualifier: impl AsRef<[u8]>, suffix: impl AsValue) -> Self {
+        let (qualifier, suffix) = (qualifier.as_ref(), suffix.as_value());
+        self.with(Operation::Append { family, qualifier, suffix })
+    }
+
+    /// Folds `input` into the cell at `timestamp` of a sum, min or max family.
+    pub fn accumulate(
+        self,
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+        timestamp: Timestamp,
+        input: i64,
+    ) -> Self {
+        self.with(Operation::Accumulate { family, qualifier: qualifier.as_ref(), timestamp, input })
+    }
+
+    /// Applies the operations only if `condition`, and any given earlier, holds for the row.
+    pub fn when(mut self, condition: impl Into<Condition>) -> Self {
+        let condition = match self.condition.take() {
+            Some(earlier) => Condition::All(vec![*earlier, condition.into()]),
+            None => condition.into(),
+        };
+        Self { condition: Some(Box::new(condition)), ..self }
+    }
+
+    /// Starts the list of operations that apply when the condition does not hold.
+    pub fn otherwise(mut self) -> Self {
+        self.otherwise_from.get_or_insert(self.steps.len());
+        self
+    }
+
+    /// Makes the mutation safe to send again: for fifteen minutes, across restarts too, a second
+    /// one with this token on this row succeeds and changes nothing.
+    pub fn idempotency_token(mut self, token: impl AsRef<[u8]>) -> Self {
+        self.token = Some(self.hold_bytes(token.as_ref()));
+        self
+    }
+
+    /// Adds any operation.
+    #[inline]
+    pub fn with(mut self, operation: Operation<'_>) -> Self {
+        self.push(operation);
+        self
+    }
+
+    /// Adds any operation, in place.
+    pub fn push(&mut self, operation: Operation<'_>) {
+        let (family, qualifier, action) = match operation {
+            Operation::Set { family, qualifier, timestamp, value } => {
+                (family, qualifier, Action::Set(timestamp, self.hold(value)))
+            }
+            Operation::DeleteVersions { family, qualifier, times } => {
+                (family, qualifier, Action::DeleteVersions(times))
+            }
+            Operation::DeleteFamily { family } => (family, &[][..], Action::DeleteFamily),
+            Operation::DeleteRow => ("", &[][..], Action::DeleteRow),
+            Operation::Increment { family, qualifier, amount } => {
+                (family, qualifier, Action::Increment(amount))
+            }
+            Operation::Append { family, qualifier, suffix } => {
+                (family, qualifier, Action::Append(self.hold(suffix)))
+            }
+            Operation::Accumulate { family, qualifier, timestamp, input } => {
+                (family, qualifier, Action::Accumulate(timestamp, input))
+            }
+        };
+        let (family, qualifier) = (self.hold_text(family), self.hold_bytes(qualifier));
+        self.steps.push(Step { family, qualifier, action });
+    }
+
+    /// The row's key.
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        &self.bytes[..self.key_len]
+    }
+
+    /// The condition, if there is one.
+    pub fn condition(&self) -> Option<&Condition> {
+        self.condition.as_deref()
+    }
+
+    /// The idempotency token, if there is one.
+    pub fn token(&self) -> Option<&[u8]> {
+        self.token.clone().map(|range| &self.bytes[range])
+    }
+
+    /// The operations for one result of the condition. With no condition, the result is true.
+    #[inline]
+    pub fn operations(&self, matched: bool) -> impl ExactSizeIterator<Item = Operation<'_>> {
+        let (then, otherwise) = self.steps.split_at(self.otherwise_from.unwrap_or(self.steps.len()));
+        (if matched { then } else { otherwise }).iter().map(|step| self.operation(step))
+    }
+
+    /// The bytes of the key, names and values.
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len() + self.text.len()
+    }
+
+    #[inline]
+    fn operation(&self, step: &Step) -> Operation<'_> {
+        let family = &self.text[step.family.clone()];
+        let qualifier = &self.bytes[step.qualifier.clone()];
+        match step.action {
+            Action::Set(timestamp, ref value) => {
+                Operation::Set { family, qualifier, timestamp, value: self.value(value) }
+            }
+            Action::DeleteVersions(times) => Operation::DeleteVersions { family, qualifier, times },
+            Action::DeleteFamily => Operation::DeleteFamily { family },
+            Action::DeleteRow => Operation::DeleteRow,
+            Action::Increment(amount) => Operation::Increment { family, qualifier, amount },
+            Action::Append(ref suffix) => {
+                Operation::Append { family, qualifier, suffix: self.value(suffix) }
+            }
+            Action::Accumulate(timestamp, input) => {
+                Operation::Accumulate { family, qualifier, timestamp, input }
+            }
+        }
+    }
+
+    #[inline]
+    fn value(&self, held: &Held) -> Value<'_> {
+        match *held {
+            Held::Bytes(ref range) => Value::Bytes(&self.bytes[range.clone()]),
+            Held::Text(ref range) => Value::Text(&self.text[range.clone()]),
+            Held::Int(number) => Value::Int(number),
+            Held::Float(number) => Value::Float(number),
+            Held::Bool(truth) => Value::Bool(truth),
+        }
+    }
+
+    fn hold(&mut self, value: Value<'_>) -> Held {
+        match value {
+            Value::Bytes(bytes) => Held::Bytes(self.hold_bytes(bytes)),
+            Value::Text(text) => Held::Text(self.hold_text(text)),
+            Value::Int(number) => Held::Int(number),
+            Value::Float(number) => Held::Float(number),
+            Value::Bool(truth) => Held::Bool(truth),
+        }
+    }
+
+    fn hold_bytes(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+
+    fn hold_text(&mut self, text: &str) -> Range<usize> {
+        self.text.push_str(text);
+        self.text.len() - text.len()..self.text.len()
+    }
+}
+
+impl fmt::Debug for Mutation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mutation")
+            .field("key", &format_args!("\"{}\"", self.key().escape_ascii()))
+            .field("token", &self.token())
+            .field("condition", &self.condition)
+            .field("then", &Vec::from_iter(self.operations(true)))
+            .field("otherwise", &Vec::from_iter(self.operations(false)))
+            .finish()
+    }
+}
+
+/// What a committed [`Mutation`] did.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    /// Whether the condition held. True if there was none.
+    pub matched: bool,
+    /// Whether the idempotency token had been seen before, so that nothing was tested or changed.
+    pub repeated: bool,
+    /// The timestamp assigned to cells that named none.
+    pub timestamp: Timestamp,
+    /// For each column that was incremented or appended to, the last cell that this produced.
+    pub computed: Option<Row>,
+}
+
+impl Outcome {
+    /// The new value of a column that the mutation incremented.
+    pub fn counter(&self, family: &str, qualifier: impl AsRef<[u8]>) -> Option<i64> {
+        self.computed.as_ref()?.value(family, qualifier)?.as_int()
+    }
+}

@@ -1,0 +1,195 @@
+//! What a table is made of, and how that changes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::limits::{self, MAX_FAMILIES, MAX_FAMILY_NAME_BYTES, MAX_METADATA_BYTES};
+use crate::{Error, ErrorKind, Result, Rule, Timestamp};
+
+/// A named group of columns with one retention rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Family {
+    /// 1 to 64 letters, digits, `-`, `_` or `.`.
+    pub name: String,
+    /// Which cells are removed.
+    pub rule: Rule,
+    /// If set, the cells are integers that only `accumulate` writes. It cannot be altered.
+    pub aggregate: Option<Aggregate>,
+}
+
+/// How an aggregate family folds an input into a cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Aggregate {
+    /// Adds it.
+    Sum,
+    /// Keeps the lower.
+    Min,
+    /// Keeps the higher.
+    Max,
+}
+
+impl Family {
+    /// A family that keeps every cell.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), rule: Rule::KeepAll, aggregate: None }
+    }
+
+    /// Also removes all but the newest `versions` cells of each column.
+    pub fn max_versions(self, versions: u32) -> Self {
+        Self { rule: self.rule.or(Rule::MaxVersions(versions)), ..self }
+    }
+
+    /// Also removes cells whose timestamps are further back than `age`.
+    pub fn max_age(self, age: Duration) -> Self {
+        Self { rule: self.rule.or(Rule::MaxAge(age)), ..self }
+    }
+
+    /// Replaces the rule.
+    pub fn rule(self, rule: Rule) -> Self {
+        Self { rule, ..self }
+    }
+
+    /// Makes this an aggregate family.
+    pub fn aggregate(self, aggregate: Aggregate) -> Self {
+        Self { aggregate: Some(aggregate), ..self }
+    }
+
+    fn validate(&self) -> Result<()> {
+        let name = &self.name;
+        limits::check("the family name's length in bytes", name.len(), MAX_FAMILY_NAME_BYTES)?;
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+            return Err(Error::invalid(format!(
+                "the family name {name:?} must be made of letters, digits, '-', '_' and '.'"
+            )));
+        }
+        self.rule.validate()
+    }
+}
+
+/// The finest step between a table's timestamps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Granularity {
+    /// Assigned timestamps rise strictly.
+    #[default]
+    Micros,
+    /// Assigned timestamps are rounded down and may tie; finer given ones are refused.
+    Millis,
+}
+
+impl Granularity {
+    /// The latest timestamp of this granularity that is not after `time`.
+    #[inline]
+    pub fn floor(self, time: Timestamp) -> Timestamp {
+        match self {
+            Self::Micros => time,
+            Self::Millis => Timestamp::from_millis(time.as_millis()),
+        }
+    }
+}
+
+/// A table's families and settings. An array or vector of families converts into one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Schema {
+    /// Sorted by name, once the table exists.
+    pub families: Vec<Family>,
+    /// Fixed when the table is made.
+    pub granularity: Granularity,
+    /// Stored with the table and not interpreted.
+    pub metadata: BTreeMap<String, Vec<u8>>,
+}
+
+/// One change to a table's [`Schema`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Alteration {
+    /// Adds a family, which starts empty.
+    AddFamily(Family),
+    /// Gives the named family a new rule. What the old rule removed stays removed.
+    SetRule(String, Rule),
+    /// Removes the named family and its cells.
+    DropFamily(String),
+    /// Stores a metadata entry or, with `None`, removes it.
+    SetMetadata(String, Option<Vec<u8>>),
+}
+
+impl Schema {
+    /// These families, at microsecond granularity.
+    pub fn new(families: impl IntoIterator<Item = Family>) -> Self {
+        Self { families: families.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Sets the granularity.
+    pub fn granularity(self, granularity: Granularity) -> Self {
+        Self { granularity, ..self }
+    }
+
+    /// Adds a metadata entry.
+    pub fn metadata(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        self.metadata.insert(name.into(), value.into());
+        self
+    }
+
+    /// The family of this name.
+    pub fn family(&self, name: &str) -> Option<&Family> {
+        self.families.iter().find(|family| family.name == name)
+    }
+
+    /// This schema with its families sorted, if names, rules and sizes are all allowed.
+    pub fn validated(mut self) -> Result<Self> {
+        limits::check("the number of families", self.families.len(), MAX_FAMILIES)?;
+        let metadata = self.metadata.iter().map(|(name, value)| name.len() + value.len()).sum();
+        limits::check("the metadata's size in bytes", metadata, MAX_METADATA_BYTES)?;
+        self.families.iter().try_for_each(Family::validate)?;
+        self.families.sort_by(|a, b| a.name.cmp(&b.name));
+        if let Some(pair) = self.families.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            return Err(Error::invalid(format!("the family {:?} is given twice", pair[0].name)));
+        }
+        Ok(self)
+    }
+
+    /// This schema after `alterations`, each of which sees the ones before it.
+    pub fn altered(mut self, alterations: &[Alteration]) -> Result<Self> {
+        for alteration in alterations {
+            match alteration {
+                Alteration::AddFamily(family) if self.family(&family.name).is_some() => {
+                    let message = format!("the family {:?} exists already", family.name);
+                    return Err(Error::new(ErrorKind::AlreadyExists, message));
+                }
+                Alteration::AddFamily(family) => {
+                    family.validate()?;
+                    self.families.push(family.clone());
+                }
+                Alteration::SetRule(name, rule) => {
+                    let position = self.position(name)?;
+                    rule.validate()?;
+                    self.families[position].rule = rule.clone();
+                }
+                Alteration::DropFamily(name) => drop(self.families.remove(self.position(name)?)),
+                Alteration::SetMetadata(name, Some(value)) => {
+                    self.metadata.insert(name.clone(), value.clone());
+                }
+                Alteration::SetMetadata(name, None) => drop(self.metadata.remove(name)),
+            }
+        }
+        self.validated()
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        let position = self.families.iter().position(|family| family.name == name);
+        position.ok_or_else(|| Error::no_family(name))
+    }
+}
+
+impl<const N: usize> From<[Family; N]> for Schema {
+    fn from(families: [Family; N]) -> Self {
+        Self::new(families)
+    }
+}
+
+impl From<Vec<Family>> for Schema {
+    fn from(families: Vec<Family>) -> Self {
+        Self::new(families)
+    }
+}
