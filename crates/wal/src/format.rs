@@ -1,0 +1,143 @@
+//! The bytes of a segment. Integers are little-endian, and checksums are CRC-32 (IEEE).
+//!
+//! ```text
+//! 0       8         12     20         24       28     32         36
+//! | magic | version | salt | checksum | synced | size | checksum | record | record | zeros
+//! |<------------ header ------------->|<--------- mark --------->|
+//! ```
+
+use std::path::Path;
+
+use widerow_model::{Error, ErrorKind, Result};
+
+const MAGIC: [u8; 8] = *b"WROW-LOG";
+const VERSION: u32 = 1;
+
+pub(crate) const MARK_OFFSET: usize = 24;
+pub(crate) const FIRST_RECORD_OFFSET: u32 = 36;
+pub(crate) const RECORD_HEADER_BYTES: usize = 16;
+/// A record's header and kind byte.
+pub(crate) const RECORD_OVERHEAD_BYTES: usize = RECORD_HEADER_BYTES + 1;
+
+/// The kind byte of a record that holds a payload.
+pub(crate) const DATA: u8 = 0xDA;
+/// The kind byte of the empty record after which the log goes on in the next segment.
+pub(crate) const END: u8 = 0xED;
+
+/// A segment's random number. It keeps bytes from elsewhere from passing for its records.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Salt(pub u64);
+
+impl Salt {
+    fn checksum(self, fields: &[u8]) -> u32 {
+        let mut salted = [0; 24];
+        salted[..8].copy_from_slice(&self.0.to_le_bytes());
+        salted[8..8 + fields.len()].copy_from_slice(fields);
+        crc32fast::hash(&salted[..8 + fields.len()])
+    }
+}
+
+pub(crate) fn encode_header(salt: Salt) -> [u8; MARK_OFFSET] {
+    let mut bytes = [0; MARK_OFFSET];
+    bytes[..8].copy_from_slice(&MAGIC);
+    put_u32(&mut bytes, 8, VERSION);
+    bytes[12..20].copy_from_slice(&salt.0.to_le_bytes());
+    let checksum = crc32fast::hash(&bytes[..20]);
+    put_u32(&mut bytes, 20, checksum);
+    bytes
+}
+
+pub(crate) fn decode_header(bytes: &[u8; MARK_OFFSET], path: &Path) -> Result<Salt> {
+    if bytes[..8] != MAGIC {
+        return Err(Error::corrupt(path, 0, "this is not a log segment"));
+    }
+    if get_u32(bytes, 20) != crc32fast::hash(&bytes[..20]) {
+        return Err(Error::corrupt(path, 0, "the header fails its checksum"));
+    }
+    match get_u32(bytes, 8) {
+        VERSION => Ok(Salt(u64::from(get_u32(bytes, 12)) | u64::from(get_u32(bytes, 16)) << 32)),
+        version => {
+            let problem = format!("the log has format {version}; this release reads {VERSION}");
+            Err(Error::in_file(ErrorKind::UnsupportedFormat, path, problem))
+        }
+    }
+}
+
+/// What a segment was known to hold durably when its mark was last rewritten.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Mark {
+    /// As in [`RecordHeader::synced`].
+    pub synced: u32,
+    pub file_bytes: u32,
+}
+
+impl Mark {
+    pub const BYTES: usize = 12;
+
+    pub fn encode(self, salt: Salt) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        put_u32(&mut bytes, 0, self.synced);
+        put_u32(&mut bytes, 4, self.file_bytes);
+        let checksum = salt.checksum(&bytes[..8]);
+        put_u32(&mut bytes, 8, checksum);
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8; Self::BYTES], salt: Salt) -> Option<Self> {
+        let mark = Self { synced: get_u32(bytes, 0), file_bytes: get_u32(bytes, 4) };
+        (mark.encode(salt) == *bytes).then_some(mark)
+    }
+}
+
+/// ```text
+/// 0        4        8               12             16
+/// | length | synced | body checksum | header check | payload | kind |
+///                                                  |<---- body --->|
+/// ```
+///
+/// The header check covers the salt, the record's offset and the three fields before it. The kind
+/// is never zero, so a record whose write stopped short over zeros is never valid.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct RecordHeader {
+    pub payload_bytes: u32,
+    /// All before this offset was durable when the record was written, and so was every earlier
+    /// segment. Zero claims nothing.
+    pub synced: u32,
+    pub body_checksum: u32,
+}
+
+impl RecordHeader {
+    pub fn encode(self, salt: Salt, offset: u32) -> [u8; RECORD_HEADER_BYTES] {
+        let mut checked = [0; 16];
+        put_u32(&mut checked, 0, self.payload_bytes);
+        put_u32(&mut checked, 4, self.synced);
+        put_u32(&mut checked, 8, self.body_checksum);
+        put_u32(&mut checked, 12, offset);
+        let mut bytes = checked;
+        put_u32(&mut bytes, 12, salt.checksum(&checked));
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8; RECORD_HEADER_BYTES], salt: Salt, offset: u32) -> Option<Self> {
+        let header = Self {
+            payload_bytes: get_u32(bytes, 0),
+            synced: get_u32(bytes, 4),
+            body_checksum: get_u32(bytes, 8),
+        };
+        // The cheap tests come first, because a search through damage tries every offset.
+        let is_plausible = header.synced <= offset && *bytes != [0; RECORD_HEADER_BYTES];
+        (is_plausible && header.encode(salt, offset) == *bytes).then_some(header)
+    }
+
+    pub fn record_bytes(self) -> u64 {
+        u64::from(self.payload_bytes) + RECORD_OVERHEAD_BYTES as u64
+    }
+}
+
+fn put_u32(bytes: &mut [u8], at: usize, value: u32) {
+    bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
+}
+
+fn get_u32(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
+}

@@ -1,0 +1,64 @@
+//! The buffer in which a record is built.
+
+use crate::format::{DATA, RECORD_HEADER_BYTES};
+
+/// A reusable buffer for one payload, with room around it so that it is logged without a copy.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    bytes: Vec<u8>,
+    checksum: Option<u32>,
+}
+
+impl Frame {
+    /// A frame with an empty payload.
+    pub fn new() -> Self {
+        Self { bytes: vec![0; RECORD_HEADER_BYTES], checksum: None }
+    }
+
+    /// Empties the payload and keeps the memory.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.buffer().resize(RECORD_HEADER_BYTES, 0);
+    }
+
+    /// Where to append the payload. It starts with room for the header, which must stay.
+    #[inline]
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        self.checksum = None;
+        &mut self.bytes
+    }
+
+    /// What has been appended.
+    #[inline]
+    pub fn payload(&self) -> &[u8] {
+        &self.bytes[RECORD_HEADER_BYTES..]
+    }
+
+    /// The bytes of memory held.
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    /// Checksums the payload now, so that the append need not do it under the log's lock.
+    /// Optional, and undone by [`Self::buffer`].
+    pub fn prepare(&mut self) {
+        self.checksum = Some(self.with_record(|_, checksum| checksum));
+    }
+
+    /// Lends out the whole record, with its header yet to be filled in, and its body checksum.
+    pub(crate) fn with_record<T>(&mut self, body: impl FnOnce(&mut [u8], u32) -> T) -> T {
+        // Doubling a huge buffer for one byte would be a waste.
+        self.bytes.reserve_exact(1);
+        self.bytes.push(DATA);
+        let checksum = self.checksum.unwrap_or_else(|| crc32fast::hash(self.payload()));
+        let result = body(&mut self.bytes, checksum);
+        self.bytes.pop();
+        result
+    }
+}
+
+impl Default for Frame {
+    fn default() -> Self {
+        Self::new()
+    }
+}

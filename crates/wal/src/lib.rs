@@ -1,0 +1,42 @@
+//! The write-ahead log: framed, checksummed records, group commit and replay.
+//!
+//! Payloads are opaque. The log is a chain of [`Segment`] files, each written once from start to
+//! end. The caller names them, records which are live, and deletes them. `docs/format-log.md`
+//! gives the bytes.
+//!
+//! ```
+//! use std::path::PathBuf;
+//! use widerow_wal::{Frame, Log, Segment, replay};
+//!
+//! # let vfs = widerow_vfs::sim::SimVfs::new(0);
+//! let path = PathBuf::from("1.log");
+//! let log = Log::new(0);
+//! log.writer().rotate(Some(Segment::create(&vfs, &path)?));
+//!
+//! let mut frame = Frame::new();
+//! frame.buffer().extend_from_slice(b"hello");
+//! let ticket = log.writer().append(&mut frame, true, |_sequence, _payload| {})?;
+//! log.wait(ticket.expect("the log has a segment"))?;
+//!
+//! let mut payloads = Vec::new();
+//! replay(&vfs, &[path], |payload| Some(payloads.push(payload.to_vec())))?;
+//! assert_eq!(payloads, [b"hello"]);
+//! # Ok::<(), widerow_model::Error>(())
+//! ```
+
+mod format;
+mod frame;
+mod ledger;
+mod log;
+mod primitives;
+mod reader;
+mod replay;
+mod segment;
+mod waiters;
+mod writer;
+
+pub use frame::Frame;
+pub use log::{Log, Ticket};
+pub use replay::{TornTail, replay};
+pub use segment::Segment;
+pub use writer::Writer;

@@ -1,0 +1,141 @@
+//! Reading one segment file through a bounded window.
+
+use std::path::Path;
+
+use widerow_model::{Error, ErrorKind, Result};
+use widerow_vfs::{File, Vfs};
+
+use crate::format::{
+    DATA, END, FIRST_RECORD_OFFSET, MARK_OFFSET, Mark, RECORD_HEADER_BYTES, RecordHeader, Salt,
+    decode_header,
+};
+
+const READ_AHEAD_BYTES: u64 = 256 << 10;
+
+pub(crate) enum Record<'a> {
+    Data(&'a [u8]),
+    End,
+}
+
+pub(crate) struct Reader {
+    window: Window,
+    salt: Salt,
+    mark: Mark,
+}
+
+impl Reader {
+    /// Opens a segment, and checks its header and its size.
+    pub fn open(vfs: &dyn Vfs, path: &Path) -> Result<Self> {
+        let file = vfs.open(path).map_err(Error::missing_is_damage)?;
+        let file_bytes = file.size()?;
+        let mut window = Window { file, file_bytes, start: 0, bytes: Vec::new() };
+        let too_short = |expected: u32| {
+            let problem = format_args!("the file ends here, but it held {expected} bytes");
+            Error::corrupt(path, file_bytes, problem)
+        };
+        let header = window.array(0)?.ok_or_else(|| too_short(FIRST_RECORD_OFFSET))?;
+        let salt = decode_header(&header, path)?;
+        let mark = window.array(MARK_OFFSET as u64)?;
+        let mark = mark.ok_or_else(|| too_short(FIRST_RECORD_OFFSET))?;
+        // A mark may be half rewritten, and then it proves nothing.
+        let mark = Mark::decode(&mark, salt).unwrap_or_default();
+        if file_bytes < mark.file_bytes.into() {
+            return Err(too_short(mark.file_bytes));
+        }
+        Ok(Self { window, salt, mark })
+    }
+
+    /// The valid record at `offset`, if there is one, and the offset of the next.
+    pub fn record_at(&mut self, offset: u64) -> Result<Option<(Record<'_>, u64)>> {
+        let Some(header) = self.header_at(offset)? else { return Ok(None) };
+        Ok(self.body_at(offset, header)?.map(|record| (record, offset + header.record_bytes())))
+    }
+
+    /// Whether the mark, or a valid record that starts in `from..to`, claims a sync past `synced`.
+    pub fn claims_sync_past(&mut self, synced: u64, from: u64, to: u64) -> Result<bool> {
+        if u64::from(self.mark.synced) > synced {
+            return Ok(true);
+        }
+        let mut offset = from;
+        while offset < to {
+            let Some(header) = self.header_at(offset)? else {
+                offset += 1;
+                continue;
+            };
+            if u64::from(header.synced) > synced && self.body_at(offset, header)?.is_some() {
+                return Ok(true);
+            }
+            // Even after a bad body: reading no byte twice keeps the search linear.
+            offset += header.record_bytes();
+        }
+        Ok(false)
+    }
+
+    /// Where the zeros that end the file begin, but not before `from`.
+    pub fn end_of_data(&mut self, from: u64) -> Result<u64> {
+        let mut end = self.window.file_bytes;
+        while end > from {
+            let start = end.saturating_sub(READ_AHEAD_BYTES).max(from);
+            let chunk = self.window.slice(start, end - start)?.unwrap_or_default();
+            if let Some(last) = chunk.iter().rposition(|&byte| byte != 0) {
+                return Ok(start + last as u64 + 1);
+            }
+            end = start;
+        }
+        Ok(from)
+    }
+
+    fn header_at(&mut self, offset: u64) -> Result<Option<RecordHeader>> {
+        let Ok(short_offset) = u32::try_from(offset) else { return Ok(None) };
+        let bytes = self.window.array(offset)?;
+        Ok(bytes.and_then(|bytes| RecordHeader::decode(&bytes, self.salt, short_offset)))
+    }
+
+    fn body_at(&mut self, offset: u64, header: RecordHeader) -> Result<Option<Record<'_>>> {
+        let start = offset + RECORD_HEADER_BYTES as u64;
+        let body = self.window.slice(start, u64::from(header.payload_bytes) + 1)?;
+        Ok(match body.filter(|body| crc32fast::hash(body) == header.body_checksum) {
+            Some([payload @ .., DATA]) => Some(Record::Data(payload)),
+            Some([END]) => Some(Record::End),
+            _ => None,
+        })
+    }
+}
+
+/// The part of a file that was last read.
+struct Window {
+    file: Box<dyn File>,
+    file_bytes: u64,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    fn array<const N: usize>(&mut self, offset: u64) -> Result<Option<[u8; N]>> {
+        Ok(self.slice(offset, N as u64)?.and_then(<[u8]>::first_chunk).copied())
+    }
+
+    /// `None` if the file ends first.
+    #[inline]
+    fn slice(&mut self, offset: u64, length: u64) -> Result<Option<&[u8]>> {
+        let end = offset + length;
+        if end > self.file_bytes {
+            return Ok(None);
+        }
+        if offset < self.start || end > self.start + self.bytes.len() as u64 {
+            self.load(offset, length.max(READ_AHEAD_BYTES).min(self.file_bytes - offset))?;
+        }
+        Ok(self.bytes.get((offset - self.start) as usize..(end - self.start) as usize))
+    }
+
+    fn load(&mut self, offset: u64, length: u64) -> Result<()> {
+        let length = usize::try_from(length).unwrap_or(usize::MAX);
+        self.bytes.try_reserve_exact(length.saturating_sub(self.bytes.len())).map_err(|_| {
+            let problem = format_args!("no memory for the {length} bytes at offset {offset}");
+            Error::in_file(ErrorKind::Io, self.file.path(), problem)
+        })?;
+        self.bytes.resize(length, 0);
+        self.start = offset;
+        self.file.read_at(offset, &mut self.bytes)
+    }
+}

@@ -1,0 +1,160 @@
+//! Writing one segment file.
+//!
+//! The [`Segment`] belongs to whoever holds the append lock, and writes records. Its
+//! [`SegmentFile`] is shared with whoever syncs, who writes only the mark.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use widerow_model::{Error, ErrorKind, Result};
+use widerow_vfs::{File, Vfs};
+
+use crate::Frame;
+use crate::format::{
+    END, FIRST_RECORD_OFFSET, MARK_OFFSET, Mark, RECORD_HEADER_BYTES, RECORD_OVERHEAD_BYTES,
+    RecordHeader, Salt, encode_header,
+};
+use crate::primitives::{Mutex, lock};
+
+const INITIAL_FILE_BYTES: u32 = 4 << 10;
+const MAX_GROWTH_BYTES: u32 = 1 << 20;
+/// Zeros laid ahead of a larger record would cost more than they save.
+const MAX_RECORD_BYTES_FOR_GROWTH: usize = 16 << 10;
+/// One write of zeros. The page cache makes one folio of it, and the larger a folio, the more
+/// each small write into it costs: with 1 MiB an append takes twice as long.
+static ZEROS: [u8; 64 << 10] = [0; _];
+
+/// A log file that is ready for [`Writer::rotate`](crate::Writer::rotate).
+pub struct Segment {
+    pub(crate) file: Arc<SegmentFile>,
+    pub(crate) extent: Extent,
+    /// Where the remains of a failed write may reach.
+    stump_end: Option<u32>,
+}
+
+/// How much of a segment there is.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    /// The end of the last record.
+    pub offset: u32,
+    /// The file is at least this long.
+    pub file_bytes: u32,
+}
+
+impl Extent {
+    pub fn record_bytes(self) -> u32 {
+        self.offset - FIRST_RECORD_OFFSET
+    }
+}
+
+impl Segment {
+    /// Makes the file, with its header written and synced. The caller syncs the directory.
+    pub fn create(vfs: &dyn Vfs, path: &Path) -> Result<Self> {
+        let salt = Salt(vfs.random());
+        let mark = Mark { synced: 0, file_bytes: INITIAL_FILE_BYTES };
+        let mut start = [&encode_header(salt)[..], &mark.encode(salt)].concat();
+        start.resize(INITIAL_FILE_BYTES as usize, 0);
+        let file = vfs.create(path)?;
+        file.write_at(0, &start)?;
+        file.sync()?;
+        Ok(Self {
+            file: Arc::new(SegmentFile { file, salt, mark: Mutex::new(mark) }),
+            extent: Extent { offset: FIRST_RECORD_OFFSET, file_bytes: INITIAL_FILE_BYTES },
+            stump_end: None,
+        })
+    }
+
+    pub(crate) fn write_data(&mut self, frame: &mut Frame, synced: u32) -> Result<()> {
+        let file_bytes = self.extent.file_bytes;
+        frame.with_record(|record, checksum| self.write_record(record, checksum, synced))?;
+        if self.extent.offset > file_bytes && frame.payload().len() <= MAX_RECORD_BYTES_FOR_GROWTH {
+            // The record is in; without zeros ahead the next ones are only slower.
+            let _ = self.grow();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write_end(&mut self, synced: u32) -> Result<()> {
+        self.write_record(&mut [END; RECORD_OVERHEAD_BYTES], crc32fast::hash(&[END]), synced)
+    }
+
+    pub(crate) fn has_stump(&self) -> bool {
+        self.stump_end.is_some()
+    }
+
+    /// Zeroes what a failed write left. The caller must sync before the next record, or a power
+    /// cut could join that record's last sector to the stump and complete a commit that failed.
+    pub(crate) fn erase_stump(&mut self) -> Result<()> {
+        let Some(stump_end) = self.stump_end else { return Ok(()) };
+        // Staying inside the file, this needs no space on a full disk.
+        let end = self.file.file.size()?.min(stump_end.into()) as u32;
+        self.file.write_zeros(self.extent.offset, end)?;
+        self.stump_end = None;
+        Ok(())
+    }
+
+    fn write_record(&mut self, record: &mut [u8], body_checksum: u32, synced: u32) -> Result<()> {
+        let SegmentFile { file, salt, .. } = &*self.file;
+        let offset = self.extent.offset;
+        let end = u32::try_from(u64::from(offset) + record.len() as u64).map_err(|_| {
+            let problem = format!("{} more bytes would take the segment past 4 GiB", record.len());
+            Error::in_file(ErrorKind::InvalidInput, file.path(), problem)
+        })?;
+        let payload_bytes = (record.len() - RECORD_OVERHEAD_BYTES) as u32;
+        let header = RecordHeader { payload_bytes, synced, body_checksum };
+        record[..RECORD_HEADER_BYTES].copy_from_slice(&header.encode(*salt, offset));
+        file.write_at(offset.into(), record).inspect_err(|_| self.stump_end = Some(end))?;
+        self.extent = Extent { offset: end, file_bytes: self.extent.file_bytes.max(end) };
+        Ok(())
+    }
+
+    /// Lays zeros ahead. Overwriting them is cheaper than appending, and spares a sync the
+    /// metadata write.
+    fn grow(&mut self) -> Result<()> {
+        let size = self.extent.file_bytes;
+        let step = size.min(MAX_GROWTH_BYTES).next_power_of_two();
+        let goal = size.checked_next_multiple_of(step).unwrap_or(size);
+        self.file.write_zeros(size, goal)?;
+        self.extent.file_bytes = goal;
+        Ok(())
+    }
+}
+
+pub(crate) struct SegmentFile {
+    file: Box<dyn File>,
+    salt: Salt,
+    /// The mark last written.
+    mark: Mutex<Mark>,
+}
+
+impl SegmentFile {
+    /// Syncs, and marks any growth, so that a later truncation shows. `extent` was written before
+    /// this call, and every earlier segment is durable.
+    pub fn sync(&self, extent: Extent) -> Result<()> {
+        self.file.sync()?;
+        if extent.file_bytes > lock(&self.mark).file_bytes {
+            // The records are safe without it, and the next sync tries again.
+            let _ = self.write_mark(extent);
+        }
+        Ok(())
+    }
+
+    /// Records that `synced` and every earlier segment are durable, unless the mark says more.
+    pub fn write_mark(&self, synced: Extent) -> Result<()> {
+        let mut written = lock(&self.mark);
+        let mark = Mark { synced: synced.offset, file_bytes: synced.file_bytes }.max(*written);
+        self.file.write_at(MARK_OFFSET as u64, &mark.encode(self.salt))?;
+        *written = mark;
+        Ok(())
+    }
+
+    fn write_zeros(&self, mut offset: u32, end: u32) -> Result<()> {
+        while offset < end {
+            let to_boundary = ZEROS.len() - offset as usize % ZEROS.len();
+            let bytes = to_boundary.min((end - offset) as usize);
+            self.file.write_at(offset.into(), &ZEROS[..bytes])?;
+            offset += bytes as u32;
+        }
+        Ok(())
+    }
+}
