@@ -1,0 +1,122 @@
+//! What the real and the simulated file system must agree on.
+
+use std::path::Path;
+use std::time::Duration;
+
+use widerow_model::{ErrorKind, Result};
+use widerow_vfs::sim::{START, SimVfs, WithClock};
+use widerow_vfs::{OsVfs, Vfs};
+
+fn on_each(test: impl Fn(&dyn Vfs, &Path) -> Result<()>) -> Result<()> {
+    for vfs in [&OsVfs as &dyn Vfs, &WithClock::new(START), &SimVfs::new(0)] {
+        let root = tempfile::tempdir().unwrap();
+        let dir = root.path().join("a/b");
+        vfs.create_dir(&dir)?;
+        test(vfs, &dir)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn reads_return_what_was_written() -> Result<()> {
+    on_each(|vfs, dir| {
+        let path = dir.join("file");
+        let file = vfs.create(&path)?;
+        assert!(file.map()?.is_empty());
+        file.write_at(2, b"hello")?;
+        file.set_size(5)?;
+        file.set_size(6)?;
+        file.sync()?;
+        assert_eq!(vfs.read(&path)?, b"\0\0hel\0");
+        for offset in [5, 100, u64::MAX] {
+            let error = file.read_at(offset, &mut [0; 2]).unwrap_err();
+            assert_eq!((error.kind(), error.path()), (ErrorKind::Corrupt, Some(&*path)));
+        }
+        assert_eq!(vfs.open(&path)?.write_at(0, b"x").unwrap_err().kind(), ErrorKind::Io);
+        Ok(())
+    })
+}
+
+#[test]
+fn names_are_listed_moved_and_removed() -> Result<()> {
+    on_each(|vfs, dir| {
+        for name in ["c", "a", "b"] {
+            vfs.create(&dir.join(name))?.write_at(0, name.as_bytes())?;
+        }
+        vfs.create_dir(dir)?;
+        vfs.create_dir(&dir.join("sub"))?;
+        assert_eq!(vfs.list(dir)?, ["a", "b", "c", "sub"]);
+        vfs.rename(&dir.join("a"), &dir.join("b"))?;
+        vfs.remove(&dir.join("c"))?;
+        vfs.sync_dir(dir)?;
+        assert_eq!(vfs.list(dir)?, ["b", "sub"]);
+        assert_eq!(vfs.read(&dir.join("b"))?, b"a");
+        assert_eq!(vfs.create_dir(&dir.join("b")).unwrap_err().kind(), ErrorKind::Io);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_missing_file_is_named_in_the_error() -> Result<()> {
+    on_each(|vfs, dir| {
+        let path = &*dir.join("no/such");
+        let errors = [
+            vfs.open(path).err(),
+            vfs.create(path).err(),
+            vfs.remove(path).err(),
+            vfs.rename(path, &dir.join("other")).err(),
+            vfs.list(path).err(),
+            vfs.sync_dir(path).err(),
+            vfs.lock(path).err(),
+        ];
+        for error in errors.map(Option::unwrap) {
+            assert_eq!((error.kind(), error.path()), (ErrorKind::NotFound, Some(path)));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_mapping_outlives_its_descriptor_and_its_name() -> Result<()> {
+    on_each(|vfs, dir| {
+        let path = dir.join("file");
+        vfs.create(&path)?.write_at(0, &[7; 10_000])?;
+        let mapping = vfs.open(&path)?.map()?;
+        assert_eq!(vfs.create(&path)?.size()?, 0);
+        vfs.remove(&path)?;
+        assert_eq!(mapping, [7; 10_000][..]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_lock_is_exclusive_until_dropped() -> Result<()> {
+    on_each(|vfs, dir| {
+        let path = dir.join("LOCK");
+        let lock = vfs.lock(&path)?;
+        for _ in 0..2 {
+            assert_eq!(vfs.lock(&path).unwrap_err().kind(), ErrorKind::Locked);
+        }
+        drop(lock);
+        vfs.lock(&path).map(drop)
+    })
+}
+
+#[test]
+fn random_numbers_differ() -> Result<()> {
+    on_each(|vfs, _| {
+        assert_ne!(vfs.random(), vfs.random());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_settable_clock_is_shared_by_clones() {
+    let (vfs, hour) = (WithClock::new(START), Duration::from_hours(1));
+    let before = vfs.uptime();
+    vfs.clone().advance(hour);
+    assert_eq!(vfs.now(), START.saturating_add(hour));
+    vfs.set_time(START);
+    assert_eq!(vfs.now(), START);
+    assert!(vfs.uptime() >= before + hour);
+}
