@@ -1,10 +1,16 @@
 //! Bigtable's filter algebra.
 
+mod graph;
+mod pattern;
+mod predicate;
 mod program;
+mod re2;
+mod selection;
 
 use std::ops::{Bound, RangeBounds};
 
-pub use program::{Flow, Program, Selection};
+pub use program::{Flow, Program};
+pub use selection::Selection;
 
 use crate::{Comparison, KeyRange, Result, TimeRange, Timestamp, ValueBuf};
 
@@ -111,6 +117,6 @@ impl Filter {
 
     /// Checks the whole tree: patterns, numbers, labels, sinks, size and depth.
     pub fn validate(&self) -> Result<()> {
-        Program::compile(self, 0).map(drop)
+        graph::Graph::build(self).map(drop)
     }
 }
