@@ -141,3 +141,45 @@ fn put_u32(bytes: &mut [u8], at: usize, value: u32) {
 fn get_u32(bytes: &[u8], at: usize) -> u32 {
     u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SALT: Salt = Salt(0x0807_0605_0403_0201);
+
+    fn hex(bytes: &[u8]) -> String {
+        let word = |word: &[u8]| word.iter().map(|byte| format!("{byte:02x}")).collect();
+        bytes.chunks(4).map(word).collect::<Vec<String>>().join(" ")
+    }
+
+    #[test]
+    fn the_bytes_are_those_of_the_documented_example() {
+        let body_checksum = crc32fast::hash(&[b'h', b'i', DATA]);
+        let record = RecordHeader { payload_bytes: 2, synced: 36, body_checksum };
+        let mark = Mark { synced: 55, file_bytes: 4096 };
+        let header = encode_header(SALT);
+        assert_eq!(hex(&header), "57524f57 2d4c4f47 01000000 01020304 05060708 be97c3b0");
+        assert_eq!(hex(&mark.encode(SALT)), "37000000 00100000 3ed9b1ec");
+        assert_eq!(hex(&record.encode(SALT, 36)), "02000000 24000000 aea8bc6b 8b4b35ae");
+    }
+
+    #[test]
+    fn a_record_is_valid_only_in_its_own_place() {
+        let header = RecordHeader { payload_bytes: 2, synced: 36, body_checksum: 9 };
+        let bytes = header.encode(SALT, 36);
+        assert_eq!(RecordHeader::decode(&bytes, SALT, 36), Some(header));
+        assert_eq!(RecordHeader::decode(&bytes, SALT, 37), None);
+        assert_eq!(RecordHeader::decode(&bytes, Salt(1), 36), None);
+    }
+
+    #[test]
+    fn a_later_version_is_unsupported_and_not_damaged() {
+        let (mut header, path) = (encode_header(SALT), Path::new("1.log"));
+        put_u32(&mut header, 8, VERSION + 1);
+        assert_eq!(decode_header(&header, path).unwrap_err().kind(), ErrorKind::Corrupt);
+        let checksum = crc32fast::hash(&header[..20]);
+        put_u32(&mut header, 20, checksum);
+        assert_eq!(decode_header(&header, path).unwrap_err().kind(), ErrorKind::UnsupportedFormat);
+    }
+}

@@ -31,6 +31,8 @@ mod log;
 mod primitives;
 mod reader;
 mod replay;
+#[cfg(test)]
+mod schedules;
 mod segment;
 mod waiters;
 mod writer;

@@ -158,3 +158,19 @@ impl SegmentFile {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use widerow_vfs::sim::SimVfs;
+
+    use super::*;
+
+    #[test]
+    fn a_record_that_would_overflow_the_offsets_is_refused() {
+        let mut segment = Segment::create(&SimVfs::new(0), Path::new("/1.log")).unwrap();
+        segment.extent = Extent { offset: u32::MAX - 10, file_bytes: u32::MAX };
+        let error = segment.write_data(&mut Frame::new(), 0).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(!segment.has_stump());
+    }
+}

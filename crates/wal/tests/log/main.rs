@@ -1,0 +1,6 @@
+//! The log on a simulated disk, with real threads.
+
+mod commit;
+mod crash;
+mod damage;
+mod rig;
