@@ -6,6 +6,8 @@ mod predicate;
 mod program;
 mod re2;
 mod selection;
+#[cfg(test)]
+mod tests;
 
 use std::ops::{Bound, RangeBounds};
 
