@@ -3,6 +3,7 @@
 //! Run it with `cargo bench -p widerow-wal`. The files go in the temporary directory.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for (threads, each) in [(1, 3_000), (2, 1_500), (4, 1_500), (16, 1_000), (64, 500)] {
         report(&format!("synced, {threads} threads"), || commit(path, 380, true, threads, each))?;
     }
+    for (threads, each) in [(16, 3_000), (64, 1_000)] {
+        let measure = || on_busy_cores(|| commit(path, 380, true, threads, each));
+        report(&format!("synced, {threads}, busy cores"), measure)?;
+    }
     Ok(())
+}
+
+/// Runs `body` while other threads compute on every core.
+fn on_busy_cores<T>(body: impl FnOnce() -> T) -> T {
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| while !is_done.load(Relaxed) { std::hint::black_box(()); });
+        }
+        let result = body();
+        is_done.store(true, Relaxed);
+        result
+    })
 }
 
 fn report(name: &str, measure: impl Fn() -> Result<Duration>) -> Result<()> {

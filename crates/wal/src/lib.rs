@@ -36,6 +36,7 @@ mod schedules;
 mod segment;
 mod waiters;
 mod writer;
+mod yielder;
 
 pub use frame::Frame;
 pub use log::{Log, Ticket};

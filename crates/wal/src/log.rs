@@ -22,9 +22,10 @@ use crate::primitives::{
     self, AtomicBool, AtomicU32, AtomicU64, Condvar, Mutex, MutexGuard, lock, thread,
 };
 use crate::waiters::Waiters;
+use crate::yielder::Yielder;
 use crate::{Segment, Writer};
 
-/// How often a follower yields before it sleeps. Waking a sleeper costs far more than a yield.
+/// How often a follower yields before it sleeps.
 const FOLLOWER_YIELDS: u32 = if cfg!(test) { 1 } else { 100 };
 /// How many yields in a row may bring no new commit before a leader stops gathering.
 const GATHER_YIELDS: u32 = if cfg!(test) { 1 } else { 8 };
@@ -51,6 +52,7 @@ pub struct Log {
     active: Mutex<Option<Segment>>,
     state: Mutex<State>,
     sync_wanted: Condvar,
+    yielder: Yielder,
     visible: AtomicU64,
     appended: AtomicU64,
     writable: AtomicBool,
@@ -88,6 +90,7 @@ impl Log {
                 is_shut_down: false,
             }),
             sync_wanted: Condvar::new(),
+            yielder: Yielder::new(),
             visible: AtomicU64::new(last_sequence),
             appended: AtomicU64::new(last_sequence),
             writable: AtomicBool::new(false),
@@ -232,8 +235,7 @@ impl Log {
         let mut yields_left = FOLLOWER_YIELDS;
         while !is_visible() {
             if yields_left > 0 && self.has_leader.load(Relaxed) {
-                yields_left -= 1;
-                thread::yield_now();
+                yields_left = if self.yielder.try_yield() { yields_left - 1 } else { 0 };
                 continue;
             }
             let mut state = lock(&self.state);
@@ -281,8 +283,7 @@ impl Log {
     fn gather(&self, full_group: u64) {
         let mut idle_yields = 0;
         let mut tail = self.tail();
-        while tail.0 < full_group && idle_yields < GATHER_YIELDS {
-            thread::yield_now();
+        while tail.0 < full_group && idle_yields < GATHER_YIELDS && self.yielder.try_yield() {
             let before = std::mem::replace(&mut tail, self.tail());
             idle_yields = if tail == before { idle_yields + 1 } else { 0 };
         }
