@@ -38,7 +38,11 @@ fn on_busy_cores<T>(body: impl FnOnce() -> T) -> T {
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| while !is_done.load(Relaxed) { std::hint::black_box(()); });
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    std::hint::black_box(());
+                }
+            });
         }
         let result = body();
         is_done.store(true, Relaxed);
