@@ -13,8 +13,8 @@ use std::time::Instant;
 
 use crate::primitives::thread;
 
-/// A yield this long gave a time slice away. Explored schedules must not depend on real time.
-const SLOW_YIELD_MICROS: u64 = if cfg!(test) { u64::MAX } else { 1_000 };
+/// A yield this long gave a time slice away.
+const SLOW_YIELD_MICROS: u64 = 1_000;
 const MIN_PAUSE_MICROS: u64 = 4_000;
 const MAX_PAUSE_MICROS: u64 = 256_000;
 
@@ -37,7 +37,8 @@ impl Yielder {
         }
         thread::yield_now();
         let end = self.now_micros();
-        if end.saturating_sub(start) >= SLOW_YIELD_MICROS {
+        // Explored schedules must not depend on real time.
+        if end.saturating_sub(start) >= SLOW_YIELD_MICROS && !cfg!(test) {
             self.suspend(start, end);
         }
         true
