@@ -105,3 +105,20 @@ impl KeyRange {
         ranges
     }
 }
+
+/// A row key with its hash, which every source of a lookup shares.
+#[derive(Clone, Copy, Debug)]
+pub struct HashedKey<'a> {
+    /// The key.
+    pub bytes: &'a [u8],
+    /// Its 64-bit XXH3 with seed 0. Files store parts of it.
+    pub hash: u64,
+}
+
+impl<'a> HashedKey<'a> {
+    /// Hashes `bytes`.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, hash: xxhash_rust::xxh3::xxh3_64(bytes) }
+    }
+}

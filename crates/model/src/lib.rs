@@ -23,7 +23,7 @@ mod value;
 pub use condition::{Comparison, Condition};
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use filter::Filter;
-pub use keys::KeyRange;
+pub use keys::{HashedKey, KeyRange};
 pub use mutation::{Mutation, Operation, Outcome};
 pub use query::{Bookmark, Query};
 pub use row::{Cell, CellBuf, Cells, Row};

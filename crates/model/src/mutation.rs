@@ -234,7 +234,8 @@ impl Mutation {
     /// The operations for one result of the condition. With no condition, the result is true.
     #[inline]
     pub fn operations(&self, matched: bool) -> impl ExactSizeIterator<Item = Operation<'_>> {
-        let (then, otherwise) = self.steps.split_at(self.otherwise_from.unwrap_or(self.steps.len()));
+        let (then, otherwise) =
+            self.steps.split_at(self.otherwise_from.unwrap_or(self.steps.len()));
         (if matched { then } else { otherwise }).iter().map(|step| self.operation(step))
     }
 

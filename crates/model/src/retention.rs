@@ -109,10 +109,11 @@ impl Moment {
         Self { now, for_older: now }
     }
 
-    /// For a merge below sources that may have deleted versions. Such a delete can have made an
-    /// old cell its column's newest, so ages that depend on the position are not applied.
-    pub fn cautious(now: Timestamp) -> Self {
-        Self { now, for_older: Timestamp::ZERO }
+    /// For a merge that sees only the deletes of versions made up to `settled`. A later one can
+    /// have made an old cell its column's newest, so ages that depend on the position stop there.
+    #[inline]
+    pub fn settled(now: Timestamp, settled: Timestamp) -> Self {
+        Self { now, for_older: settled.min(now) }
     }
 }
 
@@ -126,7 +127,8 @@ pub struct Rules {
 impl Rules {
     /// Compiles the rules of `families`, which are sorted by name.
     pub fn new(families: &[Family]) -> Self {
-        let compile = |family: &Family| (family.name.as_bytes().into(), Retention::new(&family.rule));
+        let compile =
+            |family: &Family| (family.name.as_bytes().into(), Retention::new(&family.rule));
         let families: Arc<[(_, Retention)]> = families.iter().map(compile).collect();
         Self { expires: families.iter().any(|(_, retention)| retention.expires()), families }
     }

@@ -44,9 +44,8 @@ impl Row {
         family: &str,
         qualifier: impl AsRef<[u8]>,
     ) -> impl Iterator<Item = Cell<'_>> {
-        self.cells().filter(move |cell| {
-            equal(cell.qualifier, qualifier.as_ref()) && cell.family == family
-        })
+        self.cells()
+            .filter(move |cell| equal(cell.qualifier, qualifier.as_ref()) && cell.family == family)
     }
 
     /// The latest value of one column.

@@ -58,7 +58,8 @@ impl Family {
     fn validate(&self) -> Result<()> {
         let name = &self.name;
         limits::check("the family name's length in bytes", name.len(), MAX_FAMILY_NAME_BYTES)?;
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        {
             return Err(Error::invalid(format!(
                 "the family name {name:?} must be made of letters, digits, '-', '_' and '.'"
             )));

@@ -20,6 +20,11 @@ pub use os::OsVfs;
 
 /// A file system, with the clocks and the randomness that go with it.
 pub trait Vfs: Send + Sync + Debug + 'static {
+    /// A form of `path` that does not depend on the working directory, where there is one.
+    fn resolve(&self, path: &Path) -> Result<std::path::PathBuf> {
+        Ok(path.into())
+    }
+
     /// Makes `dir` and its parents, durably. It may exist already.
     fn create_dir(&self, dir: &Path) -> Result<()>;
 

@@ -19,8 +19,12 @@ use crate::{File, Vfs, already_locked, ends_early};
 pub struct OsVfs;
 
 impl Vfs for OsVfs {
+    fn resolve(&self, path: &Path) -> Result<std::path::PathBuf> {
+        std::path::absolute(path).map_err(failed("resolve", path))
+    }
+
     fn create_dir(&self, dir: &Path) -> Result<()> {
-        let dir = std::path::absolute(dir).map_err(failed("create the directory", dir))?;
+        let dir = self.resolve(dir)?;
         let missing = dir.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         fs::create_dir_all(&dir).map_err(failed("create the directory", &dir))?;
         // A directory that exists may be left from a crash between making it and syncing its parent.

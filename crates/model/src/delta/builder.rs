@@ -1,11 +1,14 @@
 //! Writing the row encoding, which `record.rs` draws.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::record::{flag, tag};
 use super::{Body, Bounds, Entry, Record};
 use crate::codec::{equal, put_bytes, put_signed, put_varint};
 use crate::{TimeRange, Timestamp};
+
+const SMALL_ENOUGH: &str = "the limits keep a record far below 4 GiB";
 
 /// Encodes one delta at a time, from entries given in order. It reuses its buffers.
 #[derive(Default)]
@@ -27,6 +30,20 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// Lends out an empty builder whose buffers this thread has used before.
+    #[inline]
+    pub fn with_scratch<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let body = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        let mut builder = Self { body, ..Self::default() };
+        let result = work(&mut builder);
+        if builder.body.capacity() <= 256 << 10 {
+            builder.body.clear();
+            let _ = SCRATCH.try_with(|scratch| scratch.set(builder.body));
+        }
+        result
+    }
+
     /// Makes the delta hide all of older ones.
     pub fn delete_row(&mut self) {
         self.flags |= flag::ROW_DELETED | flag::DELETES;
@@ -154,7 +171,18 @@ impl Builder {
     }
 
     /// Appends the record in hand to `out`. With `continues`, the delta goes on in another.
-    pub fn finish_into(&mut self, key: &[u8], continues: bool, out: &mut Vec<u8>) {
+    pub fn finish_into<'a>(
+        &mut self,
+        key: &[u8],
+        continues: bool,
+        out: &'a mut Vec<u8>,
+    ) -> Record<&'a [u8]> {
+        let start = out.len();
+        self.encode(key, continues, out);
+        Record::new(&out[start..]).expect(SMALL_ENOUGH)
+    }
+
+    fn encode(&mut self, key: &[u8], continues: bool, out: &mut Vec<u8>) {
         out.reserve(key.len() + self.body.len() + 40);
         put_bytes(out, key);
         out.push(self.flags | if continues { flag::CONTINUES } else { 0 });
@@ -171,8 +199,8 @@ impl Builder {
     /// As [`Self::finish_into`], into a buffer of its own.
     pub fn finish(&mut self, key: &[u8], continues: bool) -> Record {
         let mut out = Vec::new();
-        self.finish_into(key, continues, &mut out);
-        Record::new(out.into()).expect("the limits keep a record far below 4 GiB")
+        self.encode(key, continues, &mut out);
+        Record::new(out.into()).expect(SMALL_ENOUGH)
     }
 
     /// Forgets the delta in hand.

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::cursor::{Cursor, Place};
 use super::record::tag;
-use super::{Body, Builder, Delta, Entry};
+use super::{Body, Builder, Delta, Entry, Record};
 use crate::codec::{compare, equal};
 use crate::retention::{Moment, Policy};
 use crate::{CellBuf, Result, Timestamp};
@@ -74,19 +74,31 @@ impl Merge {
         self.cursors.is_empty()
     }
 
+    /// The bytes of the deltas' first records.
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        self.cursors.iter().map(|cursor| cursor.delta.first.bytes().len()).sum()
+    }
+
     /// The row's key.
     #[inline]
     pub fn key(&self) -> &[u8] {
         self.cursors.first().map_or(&[], |cursor| cursor.delta.first.key())
     }
 
-    /// Takes the row's delta, if it has only one and a merge would remove no cell from it.
+    /// The row's record, if it has only one and a merge would remove no cell from it.
     #[inline]
-    pub fn take_intact(&mut self, policy: &Policy<'_>) -> Option<Delta> {
+    pub fn intact(&self, policy: &Policy<'_>) -> Option<&Record> {
         match &self.cursors[..] {
-            [only] if only.delta.is_intact(policy) => self.cursors.pop().map(|only| only.delta),
+            [only] if only.delta.is_intact(policy) => Some(&only.delta.first),
             _ => None,
         }
+    }
+
+    /// Takes the first record of the oldest delta.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Record> {
+        self.cursors.pop().map(|cursor| cursor.delta.first)
     }
 
     /// Moves to the start of the row.
@@ -105,17 +117,21 @@ impl Merge {
         (&self.family, &self.qualifier)
     }
 
+    /// Whether the family in hand is hidden in any delta older than those pushed.
+    #[inline]
+    pub fn family_deleted(&self) -> bool {
+        self.family_deleter.is_some() || self.row_deleted()
+    }
+
     /// Whether the column in hand is hidden in any delta older than those pushed.
+    #[inline]
     pub fn column_deleted(&self) -> bool {
-        self.column_deleted || self.family_deleter.is_some() || self.row_deleted()
+        self.column_deleted || self.family_deleted()
     }
 
     /// Moves to the next column, which may turn out to have no cells. False at the row's end.
     pub fn next_column(&mut self, policy: &Policy<'_>) -> Result<bool> {
-        for cursor in &mut self.cursors {
-            cursor.leave_column(&self.family, &self.qualifier)?;
-        }
-        while !self.enter_column() {
+        while !self.next_in_family()? {
             self.pass_hidden()?;
             let ahead = self.cursors.iter().filter_map(|cursor| match cursor.place {
                 Place::Beyond => Some(cursor.family()),
@@ -129,8 +145,17 @@ impl Merge {
         Ok(true)
     }
 
-    /// Moves to the first column at or after the one given, which lies beyond the one in hand,
-    /// but not out of `family`. False if there is none.
+    /// As [`Self::next_column`], but false at the family's end.
+    #[inline]
+    pub fn next_in_family(&mut self) -> Result<bool> {
+        for cursor in &mut self.cursors {
+            cursor.leave_column(&self.family, &self.qualifier)?;
+        }
+        Ok(self.enter_column())
+    }
+
+    /// Moves to the first column of `family` from `qualifier` on. False if there is none. It cannot
+    /// go back, nor to a column whose versions have been walked.
     pub fn seek(&mut self, policy: &Policy<'_>, family: &[u8], qualifier: &[u8]) -> Result<bool> {
         if !equal(&self.family, family) {
             self.enter_family(policy, family)?;
@@ -160,9 +185,10 @@ impl Merge {
         self.family.clear();
         self.family.extend_from_slice(family);
         self.cursors.iter_mut().try_for_each(|cursor| cursor.enter_family(family))?;
-        self.family_deleter = self.cursors.iter().position(|cursor| {
-            cursor.place == Place::InFamily && cursor.position.family_deleted()
-        });
+        self.family_deleter = self
+            .cursors
+            .iter()
+            .position(|cursor| cursor.place == Place::InFamily && cursor.position.family_deleted());
         self.gates.clear();
         for rules in policy.barriers.iter().map(|barrier| &barrier.rules).chain([policy.rules]) {
             self.gates.push(Gate { family: rules.find(family), kept: 0 });
@@ -215,7 +241,8 @@ impl Merge {
                 tag::NOTHING => None,
                 tag::DELETE_VERSIONS => {
                     let oldest = cursor.position.deleted_down_to();
-                    cursor.deleted_down_to = Some(cursor.deleted_down_to.unwrap_or(oldest).min(oldest));
+                    cursor.deleted_down_to =
+                        Some(cursor.deleted_down_to.unwrap_or(oldest).min(oldest));
                     (self.keep_deletes && !self.column_deleted()).then_some(index)
                 }
                 _ => {
@@ -310,6 +337,11 @@ impl Merge {
         Entry { family_deleted, column_deleted, ..entry }
     }
 
+    /// Whether the entry that [`Self::next_version`] moved to comes from the last delta pushed.
+    pub fn is_from_oldest(&self) -> bool {
+        self.returned.is_some_and(|index| index + 1 == self.cursors.len())
+    }
+
     /// The cell that [`Self::next_version`] moved to, holding on to its bytes.
     pub fn cell(&self) -> Option<CellBuf> {
         self.returned.map(|index| self.cursors[index].cell())
@@ -335,7 +367,10 @@ impl Merge {
                 before_entry(self.key(), builder)?;
                 builder.push(&self.entry());
             }
-            if bare && let entry = self.entry() && (entry.family_deleted || entry.column_deleted) {
+            if bare
+                && let entry = self.entry()
+                && (entry.family_deleted || entry.column_deleted)
+            {
                 before_entry(self.key(), builder)?;
                 builder.push(&entry);
             }

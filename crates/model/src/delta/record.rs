@@ -291,7 +291,12 @@ impl<'a> From<Value<'a>> for Body<'a> {
 impl<'a> Entry<'a> {
     /// An entry that deletes no family or column.
     #[inline]
-    pub fn new(family: &'a [u8], qualifier: &'a [u8], timestamp: Timestamp, body: Body<'a>) -> Self {
+    pub fn new(
+        family: &'a [u8],
+        qualifier: &'a [u8],
+        timestamp: Timestamp,
+        body: Body<'a>,
+    ) -> Self {
         let (family_deleted, column_deleted) = (false, false);
         Self { family, family_deleted, qualifier, column_deleted, timestamp, body, label: &[] }
     }
@@ -308,7 +313,8 @@ impl<'a> Entry<'a> {
 impl<'a> From<Cell<'a>> for Entry<'a> {
     #[inline]
     fn from(cell: Cell<'a>) -> Self {
-        let entry = Self::new(cell.family.as_bytes(), cell.qualifier, cell.timestamp, cell.value.into());
+        let entry =
+            Self::new(cell.family.as_bytes(), cell.qualifier, cell.timestamp, cell.value.into());
         Self { label: cell.label.unwrap_or_default().as_bytes(), ..entry }
     }
 }

@@ -1,0 +1,122 @@
+//! Which job a table runs next.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use widerow_model::{KeyRange, Result, Timestamp};
+use widerow_tree::{Run, Tree};
+
+use crate::job::{Job, Purpose};
+use crate::survey::Survey;
+use crate::{Step, Tuning};
+
+/// One table's compaction in progress. None of it is stored: after a restart, the runs that a job
+/// had half merged are simply runs.
+#[derive(Default)]
+pub struct Planner {
+    /// Each job is over newer runs than the one before, and goes first.
+    jobs: Vec<Job>,
+    survey: Survey,
+}
+
+impl Planner {
+    /// The next step, if anything is due. Every commit that was resolved before `now` must have
+    /// reached its memtable.
+    pub fn next_step(&mut self, tree: &Tree, now: Timestamp, tuning: &Tuning) -> Option<Step> {
+        if let Some(step) = Step::drop_expired(tree, now) {
+            return Some(step);
+        }
+        if self.jobs.is_empty()
+            && tree
+                .barriers
+                .first()
+                .is_some_and(|oldest| oldest.epoch <= tree.oldest_memtable_epoch())
+        {
+            self.jobs.extend(Job::new(Purpose::Sweep, &tree.runs, KeyRange::ALL));
+        }
+        self.jobs.extend(pick_by_size(self.free_runs(tree), tuning));
+        while let Some(job) = self.jobs.last() {
+            match job.next_step(tree, now, tuning) {
+                Some(step) if step.changes_nothing() => self.record(&step),
+                Some(step) => return Some(step),
+                None => drop(self.jobs.pop()),
+            }
+        }
+        None
+    }
+
+    /// Notes that `step` has been installed.
+    pub fn record(&mut self, step: &Step) {
+        let is_its_job = |job: &&mut Job| step.of_job && job.runs == step.runs;
+        if let Some(job) = self.jobs.last_mut().filter(is_its_job) {
+            job.keys.start = step.keys.end.clone().unwrap_or_default();
+            if job.keys.is_empty() {
+                self.jobs.pop();
+            }
+        }
+    }
+
+    /// The newest runs, as far as they belong to no job and lie above every barrier.
+    fn free_runs<'a>(&self, tree: &'a Tree) -> &'a [Arc<Run>] {
+        let is_free = |run: &&Arc<Run>| {
+            self.jobs.last().is_none_or(|job| run.id() > *job.runs.end())
+                && tree.layer(run.oldest_epoch()) == tree.barriers.len()
+        };
+        &tree.runs[..tree.runs.iter().take_while(is_free).count()]
+    }
+
+    /// Starts, in place of all jobs, one that leaves nothing on disk that was dead at `flushed_at`.
+    /// The runs must hold every commit before then, and no step may be under way.
+    pub fn sweep(&mut self, tree: &Tree, flushed_at: (u64, Timestamp)) {
+        let job = Job::new(Purpose::Sweep, &tree.runs, KeyRange::ALL);
+        self.jobs = Vec::from_iter(job.map(|job| Job { flushed_at: Some(flushed_at), ..job }));
+    }
+
+    /// Whether a sweep is under way.
+    pub fn is_sweeping(&self) -> bool {
+        self.jobs.first().is_some_and(|job| job.purpose == Purpose::Sweep)
+    }
+
+    /// Starts a merge of any runs, counted from the newest, unless a job has one of them.
+    pub fn merge(&mut self, tree: &Tree, runs: Range<usize>, keys: KeyRange) -> bool {
+        let runs = tree.runs.get(runs.start..runs.end.min(tree.runs.len())).unwrap_or_default();
+        let is_free =
+            |job: &Job| self.jobs.last().is_none_or(|last| job.runs.start() > last.runs.end());
+        let job =
+            Job::new(Purpose::Merge, runs, keys).filter(|job| !job.keys.is_empty()).filter(is_free);
+        job.map(|job| self.jobs.push(job)).is_some()
+    }
+
+    /// Samples a few files, if that is due at `uptime`, and starts a job on any that is largely
+    /// dead. `random` gives the places to sample. False if nothing was due.
+    pub fn survey(
+        &mut self,
+        tree: &Tree,
+        now: Timestamp,
+        uptime: Duration,
+        random: &mut dyn FnMut() -> u64,
+    ) -> Result<bool> {
+        if !self.jobs.is_empty() || !tree.barriers.is_empty() || !self.survey.is_due(tree, uptime) {
+            return Ok(false);
+        }
+        self.jobs.extend(self.survey.advance(tree, now, random)?);
+        Ok(true)
+    }
+}
+
+/// Merges the newest runs into the oldest one that they outweigh twice over. A row is then
+/// rewritten about once each time the table grows fourfold.
+fn pick_by_size(runs: &[Arc<Run>], tuning: &Tuning) -> Option<Job> {
+    let width = tuning.merge_width.max(2);
+    let is_crowded = runs.len() >= 3 * width;
+    let (mut newer_bytes, mut count) = (0, if is_crowded { width } else { 0 });
+    for (position, run) in runs.iter().enumerate() {
+        let bytes = run.data_bytes();
+        if position + 1 >= width && newer_bytes >= if is_crowded { bytes / 2 } else { bytes * 2 } {
+            count = position + 1;
+        }
+        newer_bytes += bytes;
+    }
+    Job::new(Purpose::Merge, &runs[..count], KeyRange::ALL)
+}

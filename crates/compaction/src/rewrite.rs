@@ -1,0 +1,119 @@
+//! Turning merged rows into files.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use widerow_model::delta::{Builder, Deletes, Merge, Record};
+use widerow_model::retention::Policy;
+use widerow_model::{Error, ErrorKind, Result};
+use widerow_sstable::{Layout, SsTable, Store, Writer};
+use widerow_tree::Rows;
+
+use crate::Tuning;
+
+/// A row of up to this many blocks' worth stays in one record, which reads can lend out.
+const WHOLE_ROW_BLOCKS: usize = 4;
+/// A file ends after this many files' worth of input, however little was kept.
+const MAX_INPUT_FILES: usize = 8;
+
+/// What flushes and merges need of the database.
+#[derive(Clone, Copy)]
+pub struct Workshop<'a> {
+    /// Where files go.
+    pub store: &'a Arc<Store>,
+    /// How they are cut.
+    pub tuning: &'a Tuning,
+    /// The next unused number for a file or a run.
+    pub next_number: &'a AtomicU64,
+    /// Once set, work ends early with an error.
+    pub cancelled: &'a AtomicBool,
+}
+
+impl Workshop<'_> {
+    pub(crate) fn take_number(&self) -> u64 {
+        self.next_number.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Writes rows until they end or a file is full. Gives no file if nothing was kept.
+    pub(crate) fn write_file(
+        &self,
+        rows: &mut Rows,
+        policy: &Policy<'_>,
+        deletes: Deletes,
+        compress: bool,
+    ) -> Result<Option<Arc<SsTable>>> {
+        let Tuning { block_bytes, file_bytes, .. } = *self.tuning;
+        let whole_row_bytes = WHOLE_ROW_BLOCKS * block_bytes;
+        // A plain block is verified on every read, so it is made smaller.
+        let layout =
+            Layout { compress, block_bytes: if compress { block_bytes } else { block_bytes / 2 } };
+        let mut output = Output { workshop: self, layout, writer: None, scratch: Vec::new() };
+        let (mut merge, mut builder) = (Merge::default(), Builder::default());
+        let mut input_bytes = 0;
+        while output.data_bytes() < file_bytes as u64
+            && input_bytes < MAX_INPUT_FILES * file_bytes
+            && rows.next(&mut merge)?
+        {
+            input_bytes += merge.size_bytes();
+            let can_copy = |record: &&Record| {
+                (deletes == Deletes::Keep || !record.header().bounds.deletes)
+                    && (record.bytes().len() <= whole_row_bytes
+                        || record.entries().nth(1).is_none())
+            };
+            if let Some(record) = merge.intact(policy).filter(can_copy) {
+                output.add(record)?;
+                continue;
+            }
+            let mut cut_at = whole_row_bytes;
+            merge.rewrite(policy, deletes, &mut builder, |key, builder| {
+                if builder.len() < cut_at {
+                    return Ok(());
+                }
+                cut_at = block_bytes;
+                output.add_built(key, true, builder)
+            })?;
+            if builder.is_empty() {
+                builder.clear();
+            } else {
+                output.add_built(merge.key(), false, &mut builder)?;
+            }
+        }
+        output.writer.map(Writer::finish).transpose()
+    }
+}
+
+/// A file that is created when its first record comes.
+struct Output<'a> {
+    workshop: &'a Workshop<'a>,
+    layout: Layout,
+    writer: Option<Writer>,
+    scratch: Vec<u8>,
+}
+
+impl Output<'_> {
+    fn data_bytes(&self) -> u64 {
+        self.writer.as_ref().map_or(0, Writer::data_bytes)
+    }
+
+    fn add(&mut self, record: &Record<impl AsRef<[u8]>>) -> Result<()> {
+        if self.workshop.cancelled.load(Ordering::Relaxed) {
+            return Err(Error::new(ErrorKind::Closed, "the database is closing"));
+        }
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => {
+                let (store, number) = (self.workshop.store.clone(), self.workshop.take_number());
+                none.insert(Writer::create(store, number, self.layout)?)
+            }
+        };
+        writer.add(record)
+    }
+
+    fn add_built(&mut self, key: &[u8], continues: bool, builder: &mut Builder) -> Result<()> {
+        let mut scratch = std::mem::take(&mut self.scratch);
+        scratch.clear();
+        let result = self.add(&builder.finish_into(key, continues, &mut scratch));
+        self.scratch = scratch;
+        result
+    }
+}

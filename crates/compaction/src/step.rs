@@ -1,0 +1,126 @@
+//! One installable piece of compaction.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use widerow_model::delta::Deletes;
+use widerow_model::{KeyRange, Result, Timestamp};
+use widerow_sstable::{Access, SsTable};
+use widerow_tree::{Rows, Run, Slice, Tree};
+
+use crate::Workshop;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Work {
+    Rewrite,
+    /// The output is known from the start, and no file is read.
+    Move,
+}
+
+/// Replaces a range of keys in neighbouring runs with slices in the oldest of them.
+pub struct Step {
+    pub(crate) work: Work,
+    pub(crate) of_job: bool,
+    /// The runs, with the rules, as they were when the step was planned.
+    pub(crate) input: Tree,
+    pub(crate) runs: RangeInclusive<u64>,
+    pub(crate) keys: KeyRange,
+    /// The epoch of the output.
+    pub(crate) epoch: u64,
+    pub(crate) now: Timestamp,
+    pub(crate) settled: Timestamp,
+    pub(crate) deletes: Deletes,
+    pub(crate) output: Vec<Arc<Slice>>,
+}
+
+impl Step {
+    /// The step that drops a stretch of files whose cells are all gone, unread.
+    pub(crate) fn drop_expired(tree: &Tree, now: Timestamp) -> Option<Self> {
+        let policy = tree.policy(now);
+        tree.runs.iter().enumerate().rev().find_map(|(position, run)| {
+            let is_dead = |slice: &&Arc<Slice>| {
+                let (summary, older) = (slice.file.summary(), &tree.runs[position + 1..]);
+                let mut families = summary.families.iter();
+                families.all(|(name, bounds)| policy.keeps_none(slice.epoch, name, bounds))
+                    && (!summary.bounds.deletes
+                        || older.iter().all(|run| run.within(&slice.keys).is_empty()))
+            };
+            let dead = run.slices().iter().skip_while(|slice| !is_dead(slice)).take_while(is_dead);
+            let keys = dead.map(|slice| slice.keys.clone()).reduce(|a, b| a.hull(&b))?;
+            Some(Self {
+                work: Work::Move,
+                of_job: false,
+                input: Tree { epoch: tree.epoch, runs: vec![run.clone()], ..Tree::default() },
+                runs: run.id()..=run.id(),
+                keys,
+                epoch: tree.epoch,
+                now,
+                settled: now,
+                deletes: Deletes::Drop,
+                output: Vec::new(),
+            })
+        })
+    }
+
+    /// The table's epoch when the step was planned.
+    pub fn planned_in(&self) -> u64 {
+        self.input.epoch
+    }
+
+    /// The size of the records in the files that the step would read.
+    pub fn input_bytes(&self) -> u64 {
+        let slices = self.input.runs.iter().flat_map(|run| run.within(&self.keys));
+        slices
+            .filter(|_| self.work == Work::Rewrite)
+            .map(|slice| slice.file.summary().data_bytes)
+            .sum()
+    }
+
+    /// Writes at most one file, and narrows the step to the keys that this covered.
+    pub fn write(&mut self, workshop: Workshop<'_>) -> Result<()> {
+        if self.work == Work::Move {
+            return Ok(());
+        }
+        let mut rows = Rows::new(&self.input, 0, false, Access::SWEEP);
+        rows.seek(self.keys.clone())?;
+        let policy = self.input.policy_at(self.epoch, self.now, self.settled);
+        let file = workshop.write_file(&mut rows, &policy, self.deletes, true)?;
+        self.output.extend(file.map(|file| Slice::whole(file, self.epoch)));
+        if let Some(next) = rows.peek()? {
+            self.keys.end = Some(next.into());
+        }
+        Ok(())
+    }
+
+    /// The file written, if any.
+    pub fn new_files(&self) -> impl Iterator<Item = &Arc<SsTable>> {
+        self.output.iter().filter(|_| self.work == Work::Rewrite).map(|slice| &slice.file)
+    }
+
+    /// Whether the step would only move files to where they are.
+    pub(crate) fn changes_nothing(&self) -> bool {
+        let is_in_place = |run: &Arc<Run>, slice: &Arc<Slice>| {
+            run.id() == *self.runs.start()
+                && self.input.layer(slice.epoch) == self.input.layer(self.epoch)
+        };
+        let mut runs = self.input.runs.iter();
+        self.work == Work::Move
+            && runs.all(|run| run.within(&self.keys).iter().all(|slice| is_in_place(run, slice)))
+    }
+
+    /// Puts the output in place of the input, in a tree that may have moved on since.
+    pub fn install(&self, tree: &mut Tree) {
+        let target = *self.runs.start();
+        let mut slices = tree.trim(self.output.clone(), self.planned_in());
+        for run in tree.runs.iter_mut().filter(|run| self.runs.contains(&run.id())) {
+            *run = run.without(&self.keys);
+            if run.id() == target {
+                slices.extend_from_slice(run.slices());
+            }
+        }
+        tree.runs.retain(|run| run.id() != target);
+        let position = tree.runs.partition_point(|run| run.id() > target);
+        tree.runs.insert(position, Run::new(target, slices));
+        tree.runs.retain(|run| !run.slices().is_empty());
+    }
+}

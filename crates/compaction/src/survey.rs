@@ -1,0 +1,175 @@
+//! Finding dead space by sampling.
+//!
+//! A cell dies by a delete, an overwrite, a newer version or the clock, often because of another
+//! file. Rather than keep statistics on each cause, a survey picks stored bytes at random and asks
+//! the merge whether they are still alive.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use widerow_model::codec::equal;
+use widerow_model::delta::{Deletes, Entry, Merge};
+use widerow_model::retention::Policy;
+use widerow_model::{HashedKey, Result, TimeRange, Timestamp};
+use widerow_sstable::{Access, SsTable};
+use widerow_tree::{Slice, Tree};
+
+use crate::job::{Job, Purpose};
+
+/// A file with this share of dead bytes is rewritten, and takes neighbours with half of it along.
+const DEAD_SHARE: f64 = 0.3;
+/// A first look at a file, and a longer one if that found something.
+const SAMPLES: [usize; 2] = [24, 96];
+/// The pause between rounds, for each file. It keeps surveys to about 1% of a core.
+const PAUSE_PER_FILE: Duration = Duration::from_millis(50);
+/// A cell further down its column than this is taken to be alive.
+const MAX_VERSIONS_WALKED: usize = 10_000;
+
+/// A round over all of a table's files, oldest run first.
+#[derive(Default)]
+pub(crate) struct Survey {
+    /// The numbers of the files still to be sampled, the next one last.
+    pending: Vec<u64>,
+    /// The table's epoch and files when the round began. With no change, only the clock can kill.
+    seen: (u64, Vec<u64>),
+    changed: bool,
+    next_round: Duration,
+}
+
+impl Survey {
+    /// Whether files are waiting. Starts a round if it is time for one.
+    pub fn is_due(&mut self, tree: &Tree, uptime: Duration) -> bool {
+        if self.pending.is_empty() && uptime >= self.next_round {
+            let files: Vec<_> = tree.slices().map(|slice| slice.file.summary().number).collect();
+            self.next_round =
+                uptime + PAUSE_PER_FILE * files.len() as u32 + Duration::from_millis(500);
+            self.changed = (tree.epoch, &files) != (self.seen.0, &self.seen.1);
+            if self.changed || tree.rules.expires() {
+                self.pending.clone_from(&files);
+            }
+            self.seen = (tree.epoch, files);
+        }
+        !self.pending.is_empty()
+    }
+
+    /// Samples the next file.
+    pub fn advance(
+        &mut self,
+        tree: &Tree,
+        now: Timestamp,
+        random: &mut dyn FnMut() -> u64,
+    ) -> Result<Option<Job>> {
+        let number = self.pending.pop();
+        let place = tree.runs.iter().enumerate().find_map(|(position, run)| {
+            let is_wanted = |slice: &Arc<Slice>| Some(slice.file.summary().number) == number;
+            Some((position, run.slices().iter().position(is_wanted)?))
+        });
+        let Some((position, index)) = place else { return Ok(None) };
+        let probe = Probe::new(tree, position, now);
+        let slices = tree.runs[position].slices();
+        let slice = &slices[index];
+        let mut families = slice.file.summary().families.iter();
+        if !self.changed
+            && families.all(|(name, bounds)| probe.policy.keeps_all(slice.epoch, name, bounds))
+            || !probe.is_dead_beyond(&slice.file, DEAD_SHARE, random)?
+        {
+            return Ok(None);
+        }
+        let mut keys = slice.file.summary().keys.clone();
+        for side in [slices[..index].iter().rev().collect(), Vec::from_iter(&slices[index + 1..])] {
+            for neighbour in side {
+                if !probe.is_dead_beyond(&neighbour.file, DEAD_SHARE / 2.0, random)? {
+                    break;
+                }
+                keys = keys.hull(&neighbour.keys);
+            }
+        }
+        Ok(Job::new(Purpose::Collect, &tree.runs[..=position], keys))
+    }
+}
+
+/// Judges the files of one run as a job over it and all newer runs would.
+struct Probe<'a> {
+    tree: &'a Tree,
+    position: usize,
+    newer: Tree,
+    policy: Policy<'a>,
+}
+
+impl<'a> Probe<'a> {
+    fn new(tree: &'a Tree, position: usize, now: Timestamp) -> Self {
+        let versions_deleted = tree.memtables.iter().any(|memtable| memtable.deletes_versions());
+        let settled = if versions_deleted { Timestamp::ZERO } else { now };
+        let newer = Tree { runs: tree.runs[..position].into(), ..Tree::default() };
+        Self { tree, position, newer, policy: tree.policy_at(tree.epoch, now, settled) }
+    }
+
+    fn is_dead_beyond(
+        &self,
+        file: &Arc<SsTable>,
+        share: f64,
+        random: &mut dyn FnMut() -> u64,
+    ) -> Result<bool> {
+        for (samples, bar) in SAMPLES.into_iter().zip([share / 2.0, share]) {
+            let mut dead = 0;
+            for _ in 0..samples {
+                dead += usize::from(!self.is_alive(file, random())?);
+            }
+            if (dead as f64) < bar * samples as f64 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_alive(&self, file: &Arc<SsTable>, random: u64) -> Result<bool> {
+        let (record, offset) = file.sample(random)?;
+        let slice = self.tree.runs[self.position].slice_at(record.key());
+        let Some(slice) = slice.filter(|slice| Arc::ptr_eq(&slice.file, file)) else {
+            return Ok(false);
+        };
+        let mut position = record.start();
+        let mut entry = None;
+        while (entry.is_none() || position.offset() <= offset)
+            && position.advance(record.bytes()).is_some()
+        {
+            entry = Some(position.entry(record.bytes()));
+        }
+        match entry.filter(|entry| entry.body.value().is_some()) {
+            Some(cell) => self.is_kept(slice, HashedKey::new(record.key()), &cell),
+            // A delete is needed for as long as anything may lie below it.
+            None => {
+                let older = &self.tree.runs[self.position + 1..];
+                Ok(older.iter().any(|run| !run.within(&file.summary().keys).is_empty()))
+            }
+        }
+    }
+
+    fn is_kept(&self, slice: &Slice, key: HashedKey<'_>, cell: &Entry<'_>) -> Result<bool> {
+        let (policy, timestamp) = (&self.policy, cell.timestamp);
+        let retention = policy.rules.of(cell.family);
+        let newest = if retention.counts_versions() { Timestamp::MAX } else { timestamp };
+        let access = Access { times: TimeRange { oldest: timestamp, newest }, cache: false };
+        let mut merge = Merge::default();
+        self.newer.gather(key, &|| 0, access, &mut merge)?;
+        if merge.row_deleted() || !retention.keeps(0, timestamp, policy.at) {
+            return Ok(false);
+        }
+        slice.file.get(key, slice.epoch, access)?.into_iter().for_each(|delta| merge.push(delta));
+        merge.start(Deletes::Drop)?;
+        if !merge.seek(policy, cell.family, cell.qualifier)?
+            || !equal(merge.column().1, cell.qualifier)
+        {
+            return Ok(false);
+        }
+        for _ in 0..MAX_VERSIONS_WALKED {
+            if !merge.next_version(policy)? {
+                return Ok(false);
+            }
+            if merge.entry().timestamp <= timestamp {
+                return Ok(merge.entry().timestamp == timestamp && merge.is_from_oldest());
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,131 @@
+//! Walking a memtable in key order.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::ops::{Bound, ControlFlow};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use widerow_model::KeyRange;
+use widerow_model::delta::Delta;
+
+use crate::{Memtable, RowId};
+
+/// The most keys copied under one hold of a lock, so that writers never wait long.
+const MAX_BATCH: usize = 256;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Key(SmallVec<[u8; 24]>);
+
+impl Borrow<[u8]> for Key {
+    #[inline]
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// The keys of the rows numbered below its length.
+#[derive(Default)]
+pub(crate) struct Order(BTreeMap<Key, RowId>);
+
+impl Memtable {
+    /// Puts the rows that have appeared since the last call in order.
+    fn catch_up(&self) {
+        let wanted = self.rows.read().len();
+        if self.order.read().0.len() >= wanted as usize {
+            return;
+        }
+        let Order(order) = &mut *self.order.write();
+        let mut new_rows = (order.len() as u32..wanted).map(RowId);
+        let mut keys = Vec::with_capacity(new_rows.len());
+        while new_rows.len() > 0 {
+            let rows = self.rows.read();
+            let with_key = |row| (Key(SmallVec::from_slice(rows.chain(row).key())), row);
+            keys.extend(new_rows.by_ref().take(MAX_BATCH).map(with_key));
+        }
+        keys.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        if keys.len() > order.len() / 4 {
+            order.append(&mut keys.into_iter().collect());
+        } else {
+            order.extend(keys);
+        }
+    }
+}
+
+/// Walks the rows of a key range in either direction. It holds no lock between calls.
+pub struct Cursor {
+    memtable: Arc<Memtable>,
+    visible: u64,
+    reverse: bool,
+    batch: Vec<(Key, RowId)>,
+    index: usize,
+    /// How many keys the batch was to have. Fewer mean that the memtable has no more.
+    batch_len: usize,
+}
+
+impl Cursor {
+    /// A cursor over the deltas up to sequence number `visible`. Call [`Self::seek`] first.
+    pub fn new(memtable: Arc<Memtable>, visible: u64, reverse: bool) -> Self {
+        memtable.catch_up();
+        Self { memtable, visible, reverse, batch: Vec::new(), index: 0, batch_len: 0 }
+    }
+
+    /// Moves to the first row that is not before `range` in the cursor's direction.
+    pub fn seek(&mut self, range: &KeyRange) {
+        self.batch_len = 8;
+        self.fill(match (self.reverse, &range.end) {
+            (false, _) => Bound::Included(&range.start),
+            (true, Some(end)) => Bound::Excluded(end),
+            (true, None) => Bound::Unbounded,
+        });
+    }
+
+    /// Moves past the last row.
+    pub fn finish(&mut self) {
+        self.batch.clear();
+    }
+
+    fn fill(&mut self, from: Bound<&[u8]>) {
+        let Order(order) = &*self.memtable.order.read();
+        let copy = |(key, row): (&Key, &RowId)| (Key(SmallVec::from_slice(&key.0)), *row);
+        self.batch.clear();
+        self.batch.reserve(self.batch_len);
+        self.index = 0;
+        if self.reverse {
+            let keys = order.range::<[u8], _>((Bound::Unbounded, from)).rev();
+            self.batch.extend(keys.take(self.batch_len).map(copy));
+        } else {
+            let keys = order.range::<[u8], _>((from, Bound::Unbounded));
+            self.batch.extend(keys.take(self.batch_len).map(copy));
+        }
+    }
+
+    /// The key of the row in hand, or `None` at the end.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        self.batch.get(self.index).map(|(key, _)| key.borrow())
+    }
+
+    /// Visits the visible deltas of the row in hand, newest first. There may be none.
+    #[inline]
+    pub fn visit(&self, mut visit: impl FnMut(Delta)) {
+        let Some(&(_, row)) = self.batch.get(self.index) else { return };
+        let rows = self.memtable.rows.read();
+        let _ = rows.chain(row).visit(self.visible, self.memtable.epoch, |delta, _| {
+            visit(delta);
+            ControlFlow::<()>::Continue(())
+        });
+    }
+
+    /// Moves to the next row.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.index += 1;
+        if self.index == self.batch_len
+            && let Some((last, _)) = self.batch.pop()
+        {
+            self.batch_len = MAX_BATCH.min(self.batch_len * 2);
+            self.fill(Bound::Excluded(last.borrow()));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The rows of a memtable, by hash.
+
+use bytes::{Bytes, BytesMut};
+use hashbrown::HashTable;
+use widerow_model::HashedKey;
+use widerow_model::delta::Record;
+
+use crate::Inserted;
+use crate::chain::{Chain, LINK_BYTES};
+
+/// A row's chain, hash slot and place in key order, with the slack of their containers.
+const ROW_BYTES: usize = 176;
+const ARENA_CHUNK_BYTES: usize = 64 << 10;
+
+/// A row's place in its memtable. Rows are numbered as they first appear.
+#[derive(Clone, Copy, Debug)]
+pub struct RowId(pub(crate) u32);
+
+#[derive(Default)]
+pub(crate) struct Rows {
+    /// Half of each key's hash is kept, so that growing the table touches no row.
+    index: HashTable<(u32, RowId)>,
+    chains: Vec<Chain>,
+    arena: BytesMut,
+    arena_bytes: usize,
+}
+
+/// The table wants entropy in the top bits and the bottom ones.
+fn spread(half: u32) -> u64 {
+    u64::from(half) << 32 | u64::from(half)
+}
+
+impl Rows {
+    pub fn len(&self) -> u32 {
+        self.chains.len() as u32
+    }
+
+    #[inline]
+    pub fn chain(&self, row: RowId) -> &Chain {
+        &self.chains[row.0 as usize]
+    }
+
+    pub fn chain_mut(&mut self, row: RowId) -> &mut Chain {
+        &mut self.chains[row.0 as usize]
+    }
+
+    #[inline]
+    pub fn find(&self, key: HashedKey<'_>) -> Option<RowId> {
+        let half = key.hash as u32;
+        let is_match = |&(other, row): &_| other == half && self.chain(row).key() == key.bytes;
+        self.index.find(spread(half), is_match).map(|&(_, row)| row)
+    }
+
+    pub fn insert(
+        &mut self,
+        key: HashedKey<'_>,
+        sequence: u64,
+        record: &Record<&[u8]>,
+    ) -> Inserted {
+        let mut bytes = record.bytes().len() + LINK_BYTES;
+        let existing = self.find(key);
+        let row = existing.unwrap_or_else(|| {
+            let (half, row) = (key.hash as u32, RowId(self.len()));
+            self.index.insert_unique(spread(half), (half, row), |&(half, _)| spread(half));
+            self.chains.push(Chain::default());
+            bytes += ROW_BYTES - LINK_BYTES + key.bytes.len();
+            row
+        });
+        let copy = self.copy(record.bytes());
+        let chain = self.chain_mut(row);
+        chain.push(sequence, copy, record.header().bounds.times.newest);
+        Inserted { bytes, foldable: (existing.is_some() || chain.is_unwieldy()).then_some(row) }
+    }
+
+    /// Small records share allocations, which grow with the memtable so that idle tables stay small.
+    fn copy(&mut self, bytes: &[u8]) -> Bytes {
+        if bytes.len() > ARENA_CHUNK_BYTES / 16 {
+            return Bytes::copy_from_slice(bytes);
+        }
+        if self.arena.capacity() < bytes.len() {
+            let capacity = (self.arena_bytes / 4).clamp(bytes.len(), ARENA_CHUNK_BYTES);
+            self.arena = BytesMut::with_capacity(capacity);
+            self.arena_bytes += capacity;
+        }
+        self.arena.extend_from_slice(bytes);
+        self.arena.split().freeze()
+    }
+}

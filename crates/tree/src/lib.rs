@@ -1,0 +1,155 @@
+//! One table's sources of rows at one moment, and the ways to read across them.
+//!
+//! A [`Tree`] is never changed in place. A reader holds one for as long as it likes, and so pins
+//! its memtables, files and rules; compaction need not know that readers exist.
+//!
+//! Order is by position: for any key, memtables are newer than runs, and each is newer than those
+//! after it. An *epoch* counts the changes that apply to older sources only: barriers, and
+//! deletes of row ranges. For any key, epochs never rise from newer sources to older ones.
+
+mod lookup;
+mod rows;
+mod run;
+
+use std::sync::Arc;
+
+use widerow_memtable::{Memtable, Readers, RowId};
+use widerow_model::retention::{Barrier, Moment, Policy, Rules};
+use widerow_model::{Family, KeyRange, Timestamp};
+
+pub use crate::rows::Rows;
+pub use crate::run::{Run, Slice};
+
+/// A table's memtables and files, and what says which of their cells count.
+#[derive(Clone, Default)]
+pub struct Tree {
+    /// The epoch of new writes.
+    pub epoch: u64,
+    /// Today's rules.
+    pub rules: Rules,
+    /// Past changes of rules that some source still lies below, oldest first.
+    pub barriers: Vec<Barrier>,
+    /// Deleted row ranges. Runs are trimmed at once, so these apply to memtables, and to files
+    /// that were being written at the time.
+    pub erasures: Vec<Erasure>,
+    /// Newest first. In a table's own tree the first takes the writes.
+    pub memtables: Vec<Arc<Memtable>>,
+    /// Newest first.
+    pub runs: Vec<Arc<Run>>,
+}
+
+/// The delete of a range of rows.
+#[derive(Clone, Debug)]
+pub struct Erasure {
+    /// It applies to sources of lower epochs.
+    pub epoch: u64,
+    /// The rows deleted.
+    pub keys: KeyRange,
+}
+
+impl Tree {
+    /// What a reader of the whole tree keeps.
+    #[inline]
+    pub fn policy(&self, now: Timestamp) -> Policy<'_> {
+        Policy { barriers: &self.barriers, rules: &self.rules, at: Moment::exact(now) }
+    }
+
+    /// What may be removed from sources of at most `epoch`, seen without the newer ones.
+    ///
+    /// Barriers up to `epoch` are applied, so the sources must include all that lies below those
+    /// that they straddle. The next barrier, if any, stands in for today's rules. Newer sources
+    /// hold no delete of versions that was made before `settled`.
+    #[inline]
+    pub fn policy_at(&self, epoch: u64, now: Timestamp, settled: Timestamp) -> Policy<'_> {
+        let at = |now| Moment::settled(now, settled);
+        let (barriers, above) = self.barriers.split_at(self.layer(epoch));
+        match above.first() {
+            Some(next) => Policy { barriers, rules: &next.rules, at: at(next.clock) },
+            None => Policy { barriers, rules: &self.rules, at: at(now) },
+        }
+    }
+
+    /// How many barriers a source of `epoch` lies above.
+    #[inline]
+    pub fn layer(&self, epoch: u64) -> usize {
+        self.barriers.partition_point(|barrier| barrier.epoch <= epoch)
+    }
+
+    /// The lowest epoch of any memtable. No run's is higher.
+    pub fn oldest_memtable_epoch(&self) -> u64 {
+        self.memtables.last().map_or(self.epoch, |oldest| oldest.epoch())
+    }
+
+    /// Shortens a row's chain in the first memtable, and gives the change in its size. Nothing is
+    /// removed for its age, since a reader of these deltas may have an earlier clock.
+    #[inline]
+    pub fn fold(&self, row: RowId, readers: &impl Readers) -> isize {
+        let memtable = &self.memtables[0];
+        let rules = self.policy_at(memtable.epoch(), Timestamp::ZERO, Timestamp::ZERO).rules;
+        memtable.fold(
+            row,
+            readers,
+            &Policy { barriers: &[], rules, at: Moment::exact(Timestamp::ZERO) },
+        )
+    }
+
+    /// Gives later writes a memtable of their own, unless the one in use is as good as new.
+    pub fn seal_memtable(&mut self) {
+        match self.memtables.first() {
+            Some(active) if active.is_empty() && active.epoch() == self.epoch => return,
+            Some(active) if active.is_empty() => drop(self.memtables.remove(0)),
+            _ => {}
+        }
+        self.memtables.insert(0, Arc::new(Memtable::new(self.epoch)));
+    }
+
+    /// Sets later writes apart from earlier ones.
+    pub fn start_epoch(&mut self) {
+        self.epoch += 1;
+        self.seal_memtable();
+    }
+
+    /// Fixes what `families`' rules have removed by `now`, before the rules or the clock change.
+    /// Any other family ends here.
+    pub fn raise_barrier(&mut self, families: Vec<Family>, now: Timestamp) {
+        self.start_epoch();
+        self.barriers.push(Barrier::new(self.epoch, families, now));
+    }
+
+    /// Deletes the rows in `keys`, without reading any.
+    pub fn erase(&mut self, keys: KeyRange) {
+        self.start_epoch();
+        self.runs = self.runs.iter().map(|run| run.without(&keys)).collect();
+        self.runs.retain(|run| !run.slices().is_empty());
+        self.erasures.push(Erasure { epoch: self.epoch, keys });
+    }
+
+    /// The ranges deleted since `epoch`.
+    #[inline]
+    pub fn erased_since(&self, epoch: u64) -> impl Iterator<Item = &KeyRange> {
+        let later = self.erasures.iter().filter(move |erasure| erasure.epoch > epoch);
+        later.map(|erasure| &erasure.keys)
+    }
+
+    /// Takes out of `slices` the rows deleted since `epoch`.
+    pub fn trim(&self, slices: Vec<Arc<Slice>>, epoch: u64) -> Vec<Arc<Slice>> {
+        self.erased_since(epoch).fold(slices, |slices, hole| {
+            slices.iter().flat_map(|slice| slice.without(hole)).collect()
+        })
+    }
+
+    /// Forgets the barriers and erasures that no source lies below. `merging_since` is the epoch
+    /// at which a compaction that is still to be installed was planned.
+    pub fn forget_settled(&mut self, merging_since: Option<u64>) {
+        let in_memory = self.oldest_memtable_epoch();
+        let unsettled = merging_since.map_or(in_memory, |epoch| epoch.min(in_memory));
+        self.erasures.retain(|erasure| erasure.epoch > unsettled);
+        let oldest = self.runs.iter().map(|run| run.oldest_epoch()).fold(in_memory, u64::min);
+        self.barriers.retain(|barrier| barrier.epoch > oldest);
+    }
+
+    /// Every slice of every run.
+    pub fn slices(&self) -> impl Iterator<Item = &Arc<Slice>> {
+        self.runs.iter().flat_map(|run| run.slices())
+    }
+}

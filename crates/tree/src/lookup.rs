@@ -1,0 +1,98 @@
+//! Reading one row.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use widerow_model::codec::equal;
+use widerow_model::delta::{Deletes, Delta, Merge};
+use widerow_model::retention::Policy;
+use widerow_model::{CellBuf, HashedKey, Result, Timestamp};
+use widerow_sstable::Access;
+
+use crate::Tree;
+
+impl Tree {
+    /// Gives `merge` the row's deltas. `visible` gives the highest sequence number to show.
+    #[inline]
+    pub fn gather(
+        &self,
+        key: HashedKey<'_>,
+        visible: &impl Fn() -> u64,
+        access: Access,
+        merge: &mut Merge,
+    ) -> Result<()> {
+        self.visit(key, visible, access, |delta, _| {
+            merge.push(delta);
+            Ok(merge.row_deleted())
+        })
+    }
+
+    /// The newest kept cell of a column.
+    ///
+    /// The search ends at a delete of the column, or at a cell that no older source can outdate.
+    #[inline]
+    pub fn latest(
+        &self,
+        key: HashedKey<'_>,
+        (family, qualifier): (&[u8], &[u8]),
+        visible: &impl Fn() -> u64,
+        policy: &Policy<'_>,
+    ) -> Result<Option<CellBuf>> {
+        let (mut merge, mut latest) = (Merge::default(), None);
+        self.visit(key, visible, Access::READ, |delta, older| {
+            merge.push(delta);
+            merge.start(Deletes::Drop)?;
+            if !merge.seek(policy, family, qualifier)? || !equal(merge.column().1, qualifier) {
+                let hidden = merge.family_deleted();
+                merge.clear();
+                return Ok(hidden);
+            }
+            latest = if merge.next_version(policy)? { merge.cell() } else { None };
+            Ok(merge.column_deleted()
+                || latest.as_ref().is_some_and(|cell| cell.timestamp() >= older))
+        })?;
+        Ok(latest)
+    }
+
+    /// Visits the row's deltas, newest first, until `visit` says that it is done. Each comes with a
+    /// bound on the timestamps of those left.
+    #[inline]
+    fn visit(
+        &self,
+        key: HashedKey<'_>,
+        visible: &impl Fn() -> u64,
+        access: Access,
+        mut visit: impl FnMut(Delta, Timestamp) -> Result<bool>,
+    ) -> Result<()> {
+        let newest_run_from =
+            |from| self.runs[from..].iter().map(|run| run.newest()).fold(Timestamp::ZERO, Ord::max);
+        for (index, memtable) in self.memtables.iter().enumerate() {
+            if self.erased_since(memtable.epoch()).any(|keys| keys.contains(key.bytes)) {
+                return Ok(());
+            }
+            let flow = memtable.visit(key, visible, |delta, older| {
+                let in_memory = self.memtables[index + 1..].iter().map(|older| older.newest());
+                stop_if(visit(delta, in_memory.fold(older.max(newest_run_from(0)), Ord::max)))
+            });
+            if let Break(result) = flow {
+                return result;
+            }
+        }
+        for (index, run) in self.runs.iter().enumerate() {
+            if let Some(slice) = run.slice_at(key.bytes).filter(|slice| slice.file.matters(access))
+                && let Some(delta) = slice.file.get(key, slice.epoch, access)?
+                && visit(delta, newest_run_from(index + 1))?
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn stop_if(done: Result<bool>) -> ControlFlow<Result<()>> {
+    match done {
+        Ok(false) => Continue(()),
+        done => Break(done.map(drop)),
+    }
+}

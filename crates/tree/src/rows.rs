@@ -1,0 +1,245 @@
+//! Walking the rows of all sources together.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use widerow_memtable as memtable;
+use widerow_model::codec::compare;
+use widerow_model::delta::Merge;
+use widerow_model::{KeyRange, Result};
+use widerow_sstable::{self as sstable, Access};
+
+use crate::{Run, Tree};
+
+/// Walks a key range, and hands each row's deltas to a [`Merge`].
+pub struct Rows {
+    /// Newest first.
+    sources: Vec<Source>,
+    /// The sources that have rows left, by their next key and then by age.
+    queue: SmallVec<[usize; 16]>,
+    /// How many at the front of the queue have given their row. They move on at the next call, so
+    /// that a scan that ends here reads nothing further.
+    taken: usize,
+    keys: KeyRange,
+    reverse: bool,
+}
+
+impl Rows {
+    /// A walk over the deltas up to sequence number `visible`. Call [`Self::seek`] first.
+    pub fn new(tree: &Tree, visible: u64, reverse: bool, access: Access) -> Self {
+        let mut sources = Vec::with_capacity(tree.memtables.len() + tree.runs.len());
+        for memtable in tree.memtables.iter().filter(|memtable| !memtable.is_empty()) {
+            let erased = KeyRange::union(tree.erased_since(memtable.epoch()).cloned().collect());
+            let cursor = memtable::Cursor::new(memtable.clone(), visible, reverse);
+            sources.push(Source::Memtable(MemtableRows { cursor, erased }));
+        }
+        sources.extend(tree.runs.iter().map(|run| {
+            Source::Run(RunRows { run: run.clone(), access, slices: 0..0, current: None })
+        }));
+        Self { sources, queue: SmallVec::new(), taken: 0, keys: KeyRange::ALL, reverse }
+    }
+
+    /// Starts on a range of keys, at its end if the walk is in reverse.
+    pub fn seek(&mut self, keys: KeyRange) -> Result<()> {
+        (self.keys, self.taken) = (keys, 0);
+        self.queue.clear();
+        for index in 0..self.sources.len() {
+            self.sources[index].seek(&self.keys, self.reverse)?;
+            self.queue.insert(0, index);
+            self.requeue(0);
+        }
+        Ok(())
+    }
+
+    /// The key of the next row, or `None` at the end of the range.
+    #[inline]
+    pub fn peek(&mut self) -> Result<Option<&[u8]>> {
+        while self.taken > 0 {
+            self.taken -= 1;
+            self.sources[self.queue[self.taken]].advance(&self.keys, self.reverse)?;
+            self.requeue(self.taken);
+        }
+        let key = self.queue.first().and_then(|&first| self.sources[first].key());
+        Ok(key.filter(|key| is_before_end(&self.keys, key, self.reverse)))
+    }
+
+    /// Gives `merge` the next row, which has at least one delta. False at the end of the range.
+    #[inline]
+    pub fn next(&mut self, merge: &mut Merge) -> Result<bool> {
+        merge.clear();
+        while merge.is_empty() {
+            if self.peek()?.is_none() {
+                return Ok(false);
+            }
+            let first = &self.sources[self.queue[0]];
+            first.give(merge)?;
+            self.taken = 1;
+            while let Some(source) = self.queue.get(self.taken).map(|&index| &self.sources[index])
+                && source.key() == first.key()
+            {
+                source.give(merge)?;
+                self.taken += 1;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Moves the source at `position` back to its place in the rest of the queue.
+    #[inline]
+    fn requeue(&mut self, mut position: usize) {
+        let index = self.queue[position];
+        let Some(key) = self.sources[index].key() else {
+            self.queue.remove(position);
+            return;
+        };
+        while let Some(&next) = self.queue.get(position + 1) {
+            let order =
+                self.sources[next].key().map_or(Ordering::Less, |other| compare(key, other));
+            let order = if self.reverse { order.reverse() } else { order };
+            if order.then(index.cmp(&next)).is_lt() {
+                break;
+            }
+            self.queue.swap(position, position + 1);
+            position += 1;
+        }
+    }
+}
+
+/// Whether a walk in this direction has not yet left `keys` behind at `key`.
+#[inline]
+fn is_before_end(keys: &KeyRange, key: &[u8], reverse: bool) -> bool {
+    if reverse { compare(key, &keys.start).is_ge() } else { keys.ends_after(key) }
+}
+
+enum Source {
+    Memtable(MemtableRows),
+    Run(RunRows),
+}
+
+impl Source {
+    fn seek(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
+        match self {
+            Self::Memtable(rows) => {
+                rows.cursor.seek(keys);
+                rows.pass_erased(reverse);
+                Ok(())
+            }
+            Self::Run(rows) => {
+                rows.slices = rows.run.overlapping(keys);
+                rows.next_slice(keys, reverse)
+            }
+        }
+    }
+
+    #[inline]
+    fn key(&self) -> Option<&[u8]> {
+        match self {
+            Self::Memtable(rows) => rows.cursor.key(),
+            Self::Run(rows) => rows.current.as_ref()?.cursor.key(),
+        }
+    }
+
+    #[inline]
+    fn give(&self, merge: &mut Merge) -> Result<()> {
+        match self {
+            Self::Memtable(rows) => rows.cursor.visit(|delta| merge.push(delta)),
+            Self::Run(RunRows { current: Some(rows), .. }) => {
+                merge.push(rows.cursor.delta(rows.epoch)?)
+            }
+            Self::Run(_) => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn advance(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
+        match self {
+            Self::Memtable(rows) => {
+                rows.cursor.advance();
+                rows.pass_erased(reverse);
+            }
+            Self::Run(rows) => {
+                if let Some(current) = &mut rows.current {
+                    current.cursor.advance()?;
+                    if !current.has_row(reverse) {
+                        rows.next_slice(keys, reverse)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct MemtableRows {
+    cursor: memtable::Cursor,
+    /// Sorted and apart.
+    erased: Vec<KeyRange>,
+}
+
+impl MemtableRows {
+    #[inline]
+    fn pass_erased(&mut self, reverse: bool) {
+        while !self.erased.is_empty()
+            && let Some(key) = self.cursor.key()
+            && let at = self.erased.partition_point(|keys| !keys.ends_after(key))
+            && let Some(hole) = self.erased.get(at).filter(|keys| keys.contains(key))
+        {
+            match (reverse, hole.end.clone()) {
+                (true, _) => self.cursor.seek(&KeyRange::new(..&hole.start[..])),
+                (false, Some(start)) => self.cursor.seek(&KeyRange { start, end: None }),
+                (false, None) => self.cursor.finish(),
+            }
+        }
+    }
+}
+
+struct RunRows {
+    run: Arc<Run>,
+    access: Access,
+    /// The positions of the slices not yet opened.
+    slices: Range<usize>,
+    current: Option<SliceRows>,
+}
+
+struct SliceRows {
+    cursor: sstable::Cursor,
+    epoch: u64,
+    /// The slice's keys, if its file goes on beyond them.
+    limit: Option<KeyRange>,
+}
+
+impl SliceRows {
+    #[inline]
+    fn has_row(&self, reverse: bool) -> bool {
+        let inside = |key| self.limit.as_ref().is_none_or(|keys| is_before_end(keys, key, reverse));
+        self.cursor.key().is_some_and(inside)
+    }
+}
+
+impl RunRows {
+    fn next_slice(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
+        self.current = None;
+        while let Some(at) = if reverse { self.slices.next_back() } else { self.slices.next() } {
+            let slice = &self.run.slices()[at];
+            if !slice.file.matters(self.access) {
+                continue;
+            }
+            let from = match reverse {
+                true => [&slice.keys.end, &keys.end].into_iter().flatten().min(),
+                false => Some((&slice.keys.start).max(&keys.start)),
+            };
+            let from = from.map_or(&[][..], Vec::as_slice);
+            let cursor = sstable::Cursor::new(slice.file.clone(), from, reverse, self.access)?;
+            let limit = (!slice.is_whole()).then(|| slice.keys.clone());
+            let rows = SliceRows { cursor, epoch: slice.epoch, limit };
+            if rows.has_row(reverse) {
+                self.current = Some(rows);
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+//! The end of an open database.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Engine, State};
+use crate::{Result, Timestamp};
+
+impl Engine {
+    /// Leaves the directory with no log to replay, and unlocks it. The threads have stopped.
+    pub(super) fn shut_down(&self) -> Result<()> {
+        let mut flusher = self.flusher.lock();
+        let had_log = !self.state.load().logs.is_empty();
+        let mut result = self.flush_all(&mut flusher, false);
+        if result.is_err() {
+            // The commits are safe all the same if the log can be sealed, and waiters are answered.
+            let _ = self.log.seal();
+        } else if had_log {
+            if let Err(error) = self.compact_before_closing() {
+                tracing::warn!(%error, "a compaction at close failed");
+            }
+        } else if self
+            .state
+            .load()
+            .tables
+            .iter()
+            .any(|table| table.tree.rules.expires() && !table.tree.runs.is_empty())
+        {
+            result = self.rewrite_manifest();
+        }
+        if result.is_ok() && self.manifest_in_doubt.load(Relaxed) {
+            result = self.rewrite_manifest();
+        }
+        *flusher = Default::default();
+        *self.compactor.lock() = Default::default();
+        let edits = self.edits.lock();
+        self.state.store(Arc::new(State::new(Timestamp::ZERO)));
+        self.store.remove_leftovers();
+        self.store.release();
+        drop((edits, self.directory_lock.lock().take()));
+        result
+    }
+}

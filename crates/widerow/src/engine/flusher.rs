@@ -1,0 +1,183 @@
+//! Flushes.
+//!
+//! All tables' memtables are sealed at one place in the log, where a new segment starts, and are
+//! installed by one manifest edit. So the files always hold a prefix of the commit order without
+//! the log being synced, and no quiet table keeps an old segment alive.
+//!
+//! A flush is also the cure for a log that has failed, and the end of every recovery.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use widerow_compaction::Flushed;
+use widerow_wal::Segment;
+
+use super::edit::log_path;
+use super::{Engine, TableId, TableState};
+use crate::{Result, Timestamp};
+
+#[derive(Default)]
+pub(super) struct Flusher {
+    sealed: Option<Sealed>,
+    written: Option<Vec<(TableId, Flushed)>>,
+}
+
+/// The memtables being flushed. They stay sealed, however often writing them fails.
+struct Sealed {
+    /// Those with sealed memtables, as they were at the seal.
+    tables: Vec<Arc<TableState>>,
+    at: Timestamp,
+    /// The last commit in them, and how many log segments they fill.
+    through: u64,
+    logs: usize,
+}
+
+impl Engine {
+    #[inline]
+    pub(super) fn request_flush(&self) {
+        if !self.flush_is_wanted.load(Relaxed) {
+            self.flush_is_wanted.store(true, Relaxed);
+            self.flush_worker.wake();
+        }
+    }
+
+    /// Seals, writes or installs, whichever is due. False if nothing is.
+    pub fn flush_step(&self) -> Result<bool> {
+        self.step_flusher(&mut self.flusher.lock())
+    }
+
+    fn step_flusher(&self, flusher: &mut Flusher) -> Result<bool> {
+        self.check_open()?;
+        let needs_log = self.write_is_waiting.load(Relaxed) && !self.log.is_writable();
+        if flusher.sealed.is_some() {
+            self.advance_flush(flusher)?;
+        } else if needs_log || self.flush_is_wanted.load(Relaxed) {
+            self.seal(flusher, true)?;
+        } else if self.manifest_in_doubt.load(Relaxed) {
+            self.rewrite_manifest()?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Does on this thread what a waiting commit would ask of the flusher.
+    pub fn make_writable(&self) -> Result<()> {
+        while !self.is_writable() {
+            self.write_is_waiting.store(true, Relaxed);
+            self.flush_step()?;
+        }
+        Ok(())
+    }
+
+    /// Puts every commit so far in files.
+    pub fn flush(&self) -> Result<()> {
+        let mut flusher = self.flusher.lock();
+        self.check_open()?;
+        self.flush_all(&mut flusher, true)
+    }
+
+    /// With `go_on`, a log that is in use is followed by a new one.
+    pub(super) fn flush_all(&self, flusher: &mut Flusher, go_on: bool) -> Result<()> {
+        self.finish_flush(flusher)?;
+        let logs = self.state.load().logs.len();
+        let is_fresh =
+            go_on && logs == 1 && self.log.is_writable() && self.log.segment_bytes() == 0;
+        if logs > 0 && !is_fresh {
+            self.seal(flusher, go_on)?;
+            self.finish_flush(flusher)?;
+        }
+        Ok(())
+    }
+
+    fn finish_flush(&self, flusher: &mut Flusher) -> Result<()> {
+        while flusher.sealed.is_some() {
+            self.advance_flush(flusher)?;
+        }
+        Ok(())
+    }
+
+    fn seal(&self, flusher: &mut Flusher, go_on: bool) -> Result<()> {
+        let logs = self.state.load().logs.len();
+        let segment = go_on.then(|| self.start_segment()).transpose()?;
+        let mut edit = self.edit();
+        let _rows = self.row_locks.lock_all();
+        let log_bytes = self.log.segment_bytes();
+        let through = self.log.writer().rotate(segment);
+        self.counters.logged_bytes.fetch_add(log_bytes, Relaxed);
+        self.counters.sealed_log_bytes.fetch_add(log_bytes, Relaxed);
+        self.memory.seal();
+        self.flush_is_wanted.store(false, Relaxed);
+        self.write_is_waiting.store(false, Relaxed);
+
+        let mut tables = Vec::new();
+        for table in edit.state.tables.iter_mut().filter(|table| table.memtable_bytes() > 0) {
+            Arc::make_mut(table).tree.seal_memtable();
+            tables.push(table.clone());
+        }
+        edit.publish();
+        flusher.sealed = (logs > 0).then(|| Sealed { tables, at: self.clock.now(), through, logs });
+        Ok(())
+    }
+
+    /// The manifest names a segment before it is used, so that its loss cannot go unnoticed.
+    fn start_segment(&self) -> Result<Segment> {
+        let number = self.take_number();
+        let path = log_path(&self.dir, number);
+        let segment =
+            Segment::create(&*self.vfs, &path).inspect_err(|_| self.store.remove(path))?;
+        let mut edit = self.edit();
+        edit.adopt_log(number);
+        edit.commit().map(|()| segment)
+    }
+
+    fn advance_flush(&self, flusher: &mut Flusher) -> Result<()> {
+        let Some(sealed) = &flusher.sealed else { return Ok(()) };
+        match flusher.written.take() {
+            None => flusher.written = Some(self.write_sealed(sealed)?),
+            Some(written) => {
+                self.install_sealed(sealed, &written)?;
+                flusher.sealed = None;
+                self.counters.sealed_log_bytes.store(0, Relaxed);
+                self.release_sealed_memory();
+                self.compaction_worker.wake();
+            }
+        }
+        Ok(())
+    }
+
+    fn write_sealed(&self, sealed: &Sealed) -> Result<Vec<(TableId, Flushed)>> {
+        let never = AtomicBool::new(false);
+        let mut written = Vec::new();
+        for table in &sealed.tables {
+            let mut flushed = Flushed::default();
+            let result = flushed.write(&table.tree, sealed.at, self.workshop(&never));
+            written.push((table.id, flushed));
+            if let Err(error) = result {
+                written
+                    .iter()
+                    .flat_map(|(_, flushed)| flushed.files())
+                    .for_each(|file| file.mark_obsolete());
+                return Err(error);
+            }
+        }
+        Ok(written)
+    }
+
+    fn install_sealed(&self, sealed: &Sealed, written: &[(TableId, Flushed)]) -> Result<()> {
+        let mut edit = self.edit();
+        let bytes = edit.adopt(written.iter().flat_map(|(_, flushed)| flushed.files()));
+        for (id, flushed) in written {
+            edit.state.get_mut(*id).into_iter().for_each(|table| flushed.install(&mut table.tree));
+        }
+        edit.state.logs.drain(..sealed.logs);
+        edit.write(self.clock.now())?;
+        // Files show all that they hold, so their commits must be visible first.
+        self.log.retire(sealed.through);
+        edit.publish();
+        self.counters.flushed_bytes.fetch_add(bytes, Relaxed);
+        tracing::debug!(tables = written.len(), bytes, "flushed");
+        Ok(())
+    }
+}

@@ -1,0 +1,292 @@
+//! The manifest: the whole [`State`], apart from the memtables, in one checksummed file.
+//!
+//! ```text
+//! file    = "widerowM"  version:u32  clock:signed  clock resets  next number  log*  table*  crc32:u32
+//! table   = id  name:bytes  swept at:signed  epoch  granularity:u8  family*  (name value)*
+//!           barrier*  erasure*  run*
+//! family  = name:bytes  aggregate:u8  rule
+//! rule    = 0 | 1 versions | 2 seconds nanoseconds | 3 rule* (union) | 4 rule* (intersection)
+//! barrier = epoch  clock:signed  family*
+//! erasure = epoch  keys
+//! run     = id  slice*
+//! slice   = epoch  whole:u8  [keys]  file
+//! file    = number  size  data size  compressed:u8  keys  bounds  (family:bytes bounds)*
+//! bounds  = oldest:signed  newest:signed  depth  deletes:u8  deletes versions:u8
+//! keys    = start:bytes  bounded:u8  [end:bytes]
+//! ```
+//!
+//! Unmarked numbers are varints, and `x*` is a count and that many. Writing all of it each time
+//! costs a few hundred bytes a file, and leaves no torn tail to tell from damage.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use widerow_model::codec::{Decoder, put_bytes, put_signed, put_varint};
+use widerow_model::delta::Bounds;
+use widerow_model::limits::MAX_DEPTH;
+use widerow_model::retention::Barrier;
+use widerow_sstable::{SsTable, Store, Summary};
+use widerow_tree::{Erasure, Run, Slice};
+
+use super::{State, TableState};
+use crate::{
+    Aggregate, Error, ErrorKind, Family, Granularity, KeyRange, Result, Rule, Schema, TimeRange,
+    Timestamp,
+};
+
+const MAGIC: &[u8; 8] = b"widerowM";
+const VERSION: u32 = 1;
+const AGGREGATES: [Option<Aggregate>; 4] =
+    [None, Some(Aggregate::Sum), Some(Aggregate::Min), Some(Aggregate::Max)];
+
+pub(super) struct Manifest {
+    pub state: State,
+    pub clock: Timestamp,
+    pub next_number: u64,
+}
+
+pub(super) fn encode(state: &State, clock: Timestamp, next_number: u64) -> Vec<u8> {
+    let mut out = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+    put_signed(&mut out, clock.as_micros());
+    put_varint(&mut out, state.clock_resets);
+    put_varint(&mut out, next_number);
+    put_list(&mut out, &state.logs, |out, number| put_varint(out, *number));
+    put_list(&mut out, &state.tables, |out, table| put_table(out, table));
+    out.extend(crc32fast::hash(&out).to_le_bytes());
+    out
+}
+
+pub(super) fn decode(bytes: &[u8], path: &Path, store: &Arc<Store>) -> Result<Manifest> {
+    let checked =
+        bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
+    let (body, _) =
+        checked.ok_or_else(|| Error::corrupt(path, 0, "the checksum does not match"))?;
+    let decoder = &mut Decoder::new(body.strip_prefix(MAGIC).unwrap_or_default());
+    if let Some(version) =
+        decoder.array().map(u32::from_le_bytes).filter(|version| *version != VERSION)
+    {
+        let problem = format!("format version {version} is not known to this release");
+        return Err(Error::in_file(ErrorKind::UnsupportedFormat, path, problem));
+    }
+    let manifest = manifest(decoder, store).filter(|_| decoder.rest().is_empty());
+    manifest.ok_or_else(|| {
+        Error::corrupt(
+            path,
+            (body.len() - decoder.rest().len()) as u64,
+            "the contents are malformed",
+        )
+    })
+}
+
+fn manifest(decoder: &mut Decoder<'_>, store: &Arc<Store>) -> Option<Manifest> {
+    let (clock, clock_resets, next_number) = (time(decoder)?, counter(decoder)?, counter(decoder)?);
+    let logs = decoder.list(Decoder::varint)?;
+    let tables = decoder.list(|decoder| table(decoder, store).map(Arc::new))?;
+    let state = State { tables, logs, clock_resets };
+    let mut numbers = state.tables.iter().flat_map(|table| {
+        let files = table.tree.slices().map(|slice| slice.file.summary().number);
+        files.chain(table.tree.runs.iter().map(|run| run.id())).chain([table.id])
+    });
+    let is_sound = state.is_well_formed() && numbers.all(|number| number < next_number);
+    drop(numbers);
+    is_sound.then_some(Manifest { state, clock, next_number })
+}
+
+fn put_table(out: &mut Vec<u8>, table: &TableState) {
+    let TableState { id, name, schema, tree, swept_at } = table;
+    put_varint(out, *id);
+    put_bytes(out, name.as_bytes());
+    put_signed(out, swept_at.as_micros());
+    put_varint(out, tree.epoch);
+    out.push(u8::from(schema.granularity == Granularity::Millis));
+    put_list(out, &schema.families, put_family);
+    put_list(out, &schema.metadata, |out, (name, value)| {
+        put_bytes(out, name.as_bytes());
+        put_bytes(out, value);
+    });
+    put_list(out, &tree.barriers, |out, barrier| {
+        put_varint(out, barrier.epoch);
+        put_signed(out, barrier.clock.as_micros());
+        put_list(out, &*barrier.families, put_family);
+    });
+    put_list(out, &tree.erasures, |out, erasure| {
+        put_varint(out, erasure.epoch);
+        put_keys(out, &erasure.keys);
+    });
+    put_list(out, &tree.runs, |out, run| {
+        put_varint(out, run.id());
+        put_list(out, run.slices(), |out, slice| put_slice(out, slice));
+    });
+}
+
+fn table(decoder: &mut Decoder<'_>, store: &Arc<Store>) -> Option<TableState> {
+    let (id, name, swept_at, epoch) =
+        (decoder.varint()?, decoder.text()?, time(decoder)?, counter(decoder)?);
+    let granularity = if flag(decoder)? { Granularity::Millis } else { Granularity::Micros };
+    let mut schema = Schema::new(families(decoder)?).granularity(granularity);
+    schema
+        .metadata
+        .extend(decoder.list(|decoder| Some((decoder.text()?.into(), decoder.bytes()?.into())))?);
+    let mut table = TableState::new(id, name, schema, swept_at);
+    let tree = &mut table.tree;
+    tree.epoch = epoch;
+    tree.memtables.clear();
+    tree.barriers = decoder.list(|decoder| {
+        let (epoch, clock) = (decoder.varint()?, time(decoder)?);
+        Some(Barrier::new(epoch, families(decoder)?, clock))
+    })?;
+    tree.erasures =
+        decoder.list(|decoder| Some(Erasure { epoch: decoder.varint()?, keys: keys(decoder)? }))?;
+    // Slices of one file must share its handle, which deletes it when the last is gone.
+    let mut files = HashMap::new();
+    tree.runs = decoder.list(|decoder| {
+        let id = decoder.varint()?;
+        let slices = decoder.list(|decoder| slice(decoder, store, &mut files))?;
+        let is_sorted = slices.is_sorted_by(|a, b| !a.keys.ends_after(&b.keys.start));
+        is_sorted.then(|| Run::new(id, slices))
+    })?;
+    let is_sound = tree.runs.is_sorted_by(|a, b| a.id() > b.id())
+        && tree.barriers.is_sorted_by(|a, b| a.epoch < b.epoch)
+        && tree.barriers.last().is_none_or(|barrier| barrier.epoch <= epoch)
+        && tree.slices().all(|slice| slice.epoch <= epoch);
+    is_sound.then_some(table)
+}
+
+fn put_family(out: &mut Vec<u8>, family: &Family) {
+    put_bytes(out, family.name.as_bytes());
+    out.push(AGGREGATES.iter().take_while(|kind| **kind != family.aggregate).count() as u8);
+    put_rule(out, &family.rule);
+}
+
+fn families(decoder: &mut Decoder<'_>) -> Option<Vec<Family>> {
+    let families = decoder.list(|decoder| {
+        let mut family = Family::new(decoder.text()?);
+        family.aggregate = *AGGREGATES.get(usize::from(decoder.byte()?))?;
+        Some(family.rule(rule(decoder, 0)?))
+    })?;
+    Some(Schema::new(families).validated().ok()?.families)
+}
+
+fn put_rule(out: &mut Vec<u8>, rule: &Rule) {
+    match rule {
+        Rule::KeepAll => out.push(0),
+        Rule::MaxVersions(versions) => {
+            [1, u64::from(*versions)].into_iter().for_each(|word| put_varint(out, word))
+        }
+        Rule::MaxAge(age) => [2, age.as_secs(), age.subsec_nanos().into()]
+            .into_iter()
+            .for_each(|word| put_varint(out, word)),
+        Rule::Union(members) | Rule::Intersection(members) => {
+            out.push(if matches!(rule, Rule::Union(_)) { 3 } else { 4 });
+            put_list(out, members, put_rule);
+        }
+    }
+}
+
+fn rule(decoder: &mut Decoder<'_>, depth: usize) -> Option<Rule> {
+    Some(match decoder.byte().filter(|_| depth <= MAX_DEPTH)? {
+        0 => Rule::KeepAll,
+        1 => Rule::MaxVersions(decoder.number()?),
+        2 => Rule::MaxAge(
+            Duration::from_secs(decoder.varint()?)
+                .checked_add(Duration::from_nanos(decoder.varint()?))?,
+        ),
+        3 => Rule::Union(decoder.list(|decoder| rule(decoder, depth + 1))?),
+        4 => Rule::Intersection(decoder.list(|decoder| rule(decoder, depth + 1))?),
+        _ => return None,
+    })
+}
+
+fn put_slice(out: &mut Vec<u8>, slice: &Slice) {
+    put_varint(out, slice.epoch);
+    out.push(u8::from(slice.is_whole()));
+    if !slice.is_whole() {
+        put_keys(out, &slice.keys);
+    }
+    let file = slice.file.summary();
+    [file.number, file.size_bytes, file.data_bytes]
+        .into_iter()
+        .for_each(|word| put_varint(out, word));
+    out.push(u8::from(file.compressed));
+    put_keys(out, &file.keys);
+    put_bounds(out, &file.bounds);
+    put_list(out, &file.families, |out, (name, bounds)| {
+        put_bytes(out, name);
+        put_bounds(out, bounds);
+    });
+}
+
+fn slice(
+    decoder: &mut Decoder<'_>,
+    store: &Arc<Store>,
+    files: &mut HashMap<u64, Arc<SsTable>>,
+) -> Option<Arc<Slice>> {
+    let epoch = decoder.varint()?;
+    let narrowed = if flag(decoder)? { None } else { Some(keys(decoder)?) };
+    let summary = Summary {
+        number: decoder.varint()?,
+        size_bytes: counter(decoder)?,
+        data_bytes: counter(decoder)?,
+        compressed: flag(decoder)?,
+        keys: keys(decoder)?,
+        bounds: bounds(decoder)?,
+        families: decoder.list(|decoder| Some((decoder.bytes()?.into(), bounds(decoder)?)))?,
+    };
+    let keys = narrowed.unwrap_or_else(|| summary.keys.clone());
+    let file =
+        files.entry(summary.number).or_insert_with(|| SsTable::new(store.clone(), summary)).clone();
+    (keys.end.is_some() && !keys.is_empty()).then(|| Arc::new(Slice { file, keys, epoch }))
+}
+
+fn put_bounds(out: &mut Vec<u8>, bounds: &Bounds) {
+    put_signed(out, bounds.times.oldest.as_micros());
+    put_signed(out, bounds.times.newest.as_micros());
+    put_varint(out, bounds.depth.into());
+    out.extend([bounds.deletes, bounds.deletes_versions].map(u8::from));
+}
+
+fn bounds(decoder: &mut Decoder<'_>) -> Option<Bounds> {
+    let times = TimeRange { oldest: time(decoder)?, newest: time(decoder)? };
+    Some(Bounds {
+        times,
+        depth: decoder.number()?,
+        deletes: flag(decoder)?,
+        deletes_versions: flag(decoder)?,
+    })
+}
+
+fn put_keys(out: &mut Vec<u8>, keys: &KeyRange) {
+    put_bytes(out, &keys.start);
+    out.push(u8::from(keys.end.is_some()));
+    keys.end.iter().for_each(|end| put_bytes(out, end));
+}
+
+fn keys(decoder: &mut Decoder<'_>) -> Option<KeyRange> {
+    let start = decoder.bytes()?.into();
+    Some(KeyRange { start, end: if flag(decoder)? { Some(decoder.bytes()?.into()) } else { None } })
+}
+
+fn put_list<T>(
+    out: &mut Vec<u8>,
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    put: impl Fn(&mut Vec<u8>, T),
+) {
+    let items = items.into_iter();
+    put_varint(out, items.len() as u64);
+    items.for_each(|item| put(out, item));
+}
+
+fn time(decoder: &mut Decoder<'_>) -> Option<Timestamp> {
+    decoder.signed().map(Timestamp::from_micros)
+}
+
+fn flag(decoder: &mut Decoder<'_>) -> Option<bool> {
+    decoder.byte().filter(|byte| *byte <= 1).map(|byte| byte == 1)
+}
+
+/// A number that will be added to, and so must leave room.
+fn counter(decoder: &mut Decoder<'_>) -> Option<u64> {
+    decoder.varint().filter(|number| *number < 1 << 56)
+}

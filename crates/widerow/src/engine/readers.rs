@@ -1,0 +1,77 @@
+//! The scans and snapshots that are running.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use widerow_wal::Log;
+
+/// One reader's place in the commit order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Pin {
+    pub sequence: u64,
+    /// The uptime at which it began.
+    since: Duration,
+}
+
+/// A pin's sequence number is read under the lock. So a fold that read the visible number first,
+/// and then finds no pin in its way, cannot be overtaken by one.
+#[derive(Default)]
+pub(crate) struct Readers(Mutex<VecDeque<Pin>>);
+
+impl Readers {
+    pub fn pin(&self, log: &Log, since: Duration) -> Pin {
+        let mut pins = self.0.lock();
+        let pin = Pin { sequence: log.visible(), since };
+        let position = pins.partition_point(|other| *other <= pin);
+        pins.insert(position, pin);
+        pin
+    }
+
+    pub fn unpin(&self, pin: Pin) {
+        let mut pins = self.0.lock();
+        if let Ok(position) = pins.binary_search(&pin) {
+            pins.remove(position);
+        }
+    }
+
+    /// The uptime at which the oldest began.
+    pub fn oldest(&self) -> Option<Duration> {
+        self.0.lock().front().map(|pin| pin.since)
+    }
+
+    pub fn of<'a>(&'a self, log: &'a Log) -> impl widerow_memtable::Readers + 'a {
+        ReadersOf { readers: self, log }
+    }
+}
+
+struct ReadersOf<'a> {
+    readers: &'a Readers,
+    log: &'a Log,
+}
+
+impl widerow_memtable::Readers for ReadersOf<'_> {
+    fn visible(&self) -> u64 {
+        self.log.visible()
+    }
+
+    fn any_within(&self, range: Range<u64>) -> bool {
+        let pins = self.readers.0.lock();
+        let first = pins.partition_point(|pin| pin.sequence < range.start);
+        pins.get(first).is_some_and(|pin| pin.sequence < range.end)
+    }
+}
+
+/// For a memtable that only its writer can see.
+pub(crate) struct NoReaders;
+
+impl widerow_memtable::Readers for NoReaders {
+    fn visible(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn any_within(&self, _: Range<u64>) -> bool {
+        false
+    }
+}

@@ -1,0 +1,42 @@
+//! Locks on rows, shared out by hash.
+
+use crossbeam::utils::CachePadded;
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::{SmallVec, smallvec};
+use widerow_model::HashedKey;
+
+const STRIPES: usize = 256;
+
+pub(crate) type Held<'a> = SmallVec<[MutexGuard<'a, ()>; 1]>;
+
+/// Stripes are always taken in rising order, so that batches cannot deadlock.
+pub(crate) struct RowLocks(Box<[CachePadded<Mutex<()>>]>);
+
+impl Default for RowLocks {
+    fn default() -> Self {
+        Self((0..STRIPES).map(|_| CachePadded::default()).collect())
+    }
+}
+
+impl RowLocks {
+    #[inline]
+    pub fn lock(&self, keys: &[HashedKey<'_>]) -> Held<'_> {
+        let stripe = |key: &HashedKey<'_>| (key.hash >> 40) as usize % STRIPES;
+        if let [key] = keys {
+            return smallvec![self.0[stripe(key)].lock()];
+        }
+        let mut wanted = [false; STRIPES];
+        keys.iter().for_each(|key| wanted[stripe(key)] = true);
+        self.0
+            .iter()
+            .zip(wanted)
+            .filter(|&(_, wanted)| wanted)
+            .map(|(lock, _)| lock.lock())
+            .collect()
+    }
+
+    /// Waits for the commits under way to reach their memtables, and holds off new ones.
+    pub fn lock_all(&self) -> Held<'_> {
+        self.0.iter().map(|lock| lock.lock()).collect()
+    }
+}

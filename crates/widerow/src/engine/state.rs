@@ -1,0 +1,93 @@
+//! The catalog, with each table's tree.
+
+use std::sync::Arc;
+
+use widerow_model::limits::TOKEN_LIFETIME;
+use widerow_model::retention::Rules;
+use widerow_tree::Tree;
+
+use crate::{Family, Schema, Timestamp};
+
+/// Never used twice, so a table that is dropped and made again is another table.
+pub(crate) type TableId = u64;
+
+/// The hidden table of idempotency tokens. They expire by its rule, like any other cell.
+const TOKENS: TableId = 0;
+pub(crate) const TOKEN_FAMILY: &str = "t";
+
+/// All that the database holds. It is replaced whole, never changed in place.
+#[derive(Clone)]
+pub(crate) struct State {
+    /// By id, the table of tokens first.
+    pub tables: Vec<Arc<TableState>>,
+    /// The numbers of the log segments that hold what no file does, oldest first.
+    pub logs: Vec<u64>,
+    /// How often the clock has been lowered. Readings from before the last time do not count.
+    pub clock_resets: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct TableState {
+    pub id: TableId,
+    pub name: Arc<str>,
+    /// Its families are in the order of the tree's rules.
+    pub schema: Arc<Schema>,
+    pub tree: Tree,
+    /// Nothing that was dead by this time is still on disk.
+    pub swept_at: Timestamp,
+}
+
+impl TableState {
+    pub fn new(id: TableId, name: &str, schema: Schema, now: Timestamp) -> Self {
+        let mut tree = Tree { rules: Rules::new(&schema.families), ..Tree::default() };
+        tree.seal_memtable();
+        Self { id, name: name.into(), schema: schema.into(), tree, swept_at: now }
+    }
+
+    pub fn memtable_bytes(&self) -> usize {
+        self.tree.memtables.iter().map(|memtable| memtable.size_bytes()).sum()
+    }
+}
+
+impl State {
+    pub fn new(now: Timestamp) -> Self {
+        let schema = Schema::new([Family::new(TOKEN_FAMILY).max_age(TOKEN_LIFETIME)]);
+        Self {
+            tables: vec![TableState::new(TOKENS, "", schema, now).into()],
+            logs: Vec::new(),
+            clock_resets: 0,
+        }
+    }
+
+    /// Whether the tables are in order, and that of the tokens is there.
+    pub fn is_well_formed(&self) -> bool {
+        self.tables.first().is_some_and(|first| first.id == TOKENS)
+            && self.tables.is_sorted_by(|a, b| a.id < b.id)
+    }
+
+    pub fn tokens(&self) -> &TableState {
+        &self.tables[0]
+    }
+
+    pub fn user_tables(&self) -> impl Iterator<Item = &Arc<TableState>> {
+        self.tables.iter().skip(1)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<TableState>> {
+        self.user_tables().find(|table| *table.name == *name)
+    }
+
+    #[inline]
+    pub fn get(&self, id: TableId) -> Option<&Arc<TableState>> {
+        self.position(id).map(|position| &self.tables[position])
+    }
+
+    pub fn get_mut(&mut self, id: TableId) -> Option<&mut TableState> {
+        self.position(id).map(|position| Arc::make_mut(&mut self.tables[position]))
+    }
+
+    #[inline]
+    fn position(&self, id: TableId) -> Option<usize> {
+        self.tables.binary_search_by_key(&id, |table| table.id).ok()
+    }
+}

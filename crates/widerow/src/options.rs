@@ -1,0 +1,99 @@
+//! How a database is opened.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use widerow_compaction::Tuning;
+use widerow_vfs::{OsVfs, Vfs};
+
+use crate::{Error, Result};
+
+const MIN_MEMORY_BUDGET_BYTES: usize = 1 << 20;
+
+/// What a commit that has returned survives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Durability {
+    /// A power cut. No reader sees the commit sooner.
+    #[default]
+    Synced,
+    /// A killed process. After a power cut, a prefix of the commit order is left.
+    Buffered,
+}
+
+/// Settings for [`Database::open_with`](crate::Database::open_with). None of them is stored.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) durability: Durability,
+    pub(crate) memory_budget_bytes: usize,
+    pub(crate) memory_map: bool,
+    pub(crate) max_open_files: usize,
+    pub(crate) space_deadline: Duration,
+    pub(crate) create_if_missing: bool,
+    pub(crate) vfs: Arc<dyn Vfs>,
+    pub(crate) threads: bool,
+    pub(crate) tuning: Tuning,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            durability: Durability::Synced,
+            memory_budget_bytes: 512 << 20,
+            memory_map: true,
+            max_open_files: 128,
+            space_deadline: Duration::from_hours(24),
+            create_if_missing: true,
+            vfs: Arc::new(OsVfs),
+            threads: true,
+            tuning: Tuning::default(),
+        }
+    }
+}
+
+impl Options {
+    /// The durability of commits that choose none. The default is [`Durability::Synced`].
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// The most memory for memtables, cached blocks, indexes and filters together. The default is
+    /// 512 MiB and the least 1 MiB. Mapped pages belong to the system's cache and do not count.
+    pub fn memory_budget_bytes(self, memory_budget_bytes: usize) -> Self {
+        Self { memory_budget_bytes, ..self }
+    }
+
+    /// Whether finished files are mapped, as they are by default. Without mapping, a failing device
+    /// or a file truncated from outside gives an error where it would raise `SIGBUS`.
+    pub fn memory_map(self, memory_map: bool) -> Self {
+        Self { memory_map, ..self }
+    }
+
+    /// The most descriptors kept open on data files when mapping is off. The default is 128.
+    pub fn max_open_files(self, max_open_files: usize) -> Self {
+        Self { max_open_files, ..self }
+    }
+
+    /// The time within which deleted, expired and surplus cells leave the disk, while the database
+    /// is open and no reader pins them. The default is 24 hours.
+    pub fn space_deadline(self, space_deadline: Duration) -> Self {
+        Self { space_deadline, ..self }
+    }
+
+    /// Whether a database is made where there is none, as it is by default.
+    pub fn create_if_missing(self, create_if_missing: bool) -> Self {
+        Self { create_if_missing, ..self }
+    }
+
+    /// Checks the settings, and fits the memtables into the budget.
+    pub(crate) fn validated(mut self) -> Result<Self> {
+        if self.memory_budget_bytes < MIN_MEMORY_BUDGET_BYTES {
+            let bytes = self.memory_budget_bytes;
+            return Err(Error::invalid(format!("a memory budget of {bytes} bytes is below 1 MiB")));
+        }
+        if self.max_open_files == 0 {
+            return Err(Error::invalid("max_open_files must be at least 1"));
+        }
+        self.tuning.memtable_bytes = self.tuning.memtable_bytes.min(self.memory_budget_bytes / 5);
+        Ok(self)
+    }
+}

@@ -1,0 +1,149 @@
+//! Reads: from a row's deltas, through the merge and a filter, to what the caller gets.
+
+mod assemble;
+mod scan;
+
+use widerow_model::HashedKey;
+use widerow_model::delta::Merge;
+use widerow_model::filter::Program;
+use widerow_model::limits::MAX_ROW_READ_BYTES;
+use widerow_model::retention::Policy;
+use widerow_sstable::Access;
+use widerow_tree::Tree;
+
+use self::assemble::Assembler;
+pub use self::scan::Scan;
+use crate::engine::Engine;
+use crate::{CellBuf, Condition, Error, Filter, Result, Row, Table, Timestamp};
+
+/// Reads single rows of one tree at one time.
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    pub engine: &'a Engine,
+    pub tree: &'a Tree,
+    pub now: Timestamp,
+    /// The last commit to see, or `None` for all that are visible.
+    pub sequence: Option<u64>,
+}
+
+impl Engine {
+    /// Runs a read of one row of the table as it is now.
+    #[inline]
+    pub(crate) fn read<T>(
+        &self,
+        table: &Table,
+        read: impl FnOnce(Reader<'_>) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let state = self.state.load();
+            let tree = &self.find(&state, table)?.tree;
+            let expires = tree.rules.expires();
+            let now = if expires { self.clock.read() } else { Timestamp::ZERO };
+            if !expires || self.is_current(&state) {
+                return read(Reader { engine: self, tree, now, sequence: None });
+            }
+        }
+    }
+}
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn policy(&self) -> Policy<'a> {
+        self.tree.policy(self.now)
+    }
+
+    #[inline]
+    fn visible(&self) -> u64 {
+        self.sequence.unwrap_or_else(|| self.engine.log.visible())
+    }
+
+    /// The latest cell of a column whose family must exist.
+    #[inline]
+    pub fn cell(&self, key: &[u8], family: &str, qualifier: &[u8]) -> Result<Option<CellBuf>> {
+        match self.latest(HashedKey::new(key), family, qualifier)? {
+            None if self.tree.rules.find(family.as_bytes()).is_none() => {
+                Err(Error::no_family(family))
+            }
+            cell => Ok(cell),
+        }
+    }
+
+    #[inline]
+    pub fn latest(
+        &self,
+        key: HashedKey<'_>,
+        family: &str,
+        qualifier: &[u8],
+    ) -> Result<Option<CellBuf>> {
+        self.tree.latest(key, (family.as_bytes(), qualifier), &|| self.visible(), &self.policy())
+    }
+
+    #[inline]
+    pub fn row(&self, key: &[u8], filter: Option<&Filter>) -> Result<Option<Row>> {
+        let program = filter.map_or(Ok(None), |filter| self.compile(filter))?;
+        let mut merge = Merge::default();
+        self.gather(HashedKey::new(key), self.access(program.as_deref()), &mut merge)?;
+        if merge.is_empty() {
+            return Ok(None);
+        }
+        let policy = self.policy();
+        if let Some(row) =
+            assemble::lend(&mut merge, &policy, program.as_deref(), MAX_ROW_READ_BYTES)
+        {
+            return Ok(Some(row));
+        }
+        Assembler::new(program).whole_row(&mut merge, &policy)
+    }
+
+    #[inline]
+    pub fn gather(&self, key: HashedKey<'_>, access: Access, merge: &mut Merge) -> Result<()> {
+        self.tree.gather(key, &|| self.visible(), access, merge)
+    }
+
+    /// Whether a validated condition holds for the row.
+    pub fn test(&self, key: HashedKey<'_>, condition: &Condition) -> Result<bool> {
+        let any_gives = |members: &[Condition], result: bool| {
+            members
+                .iter()
+                .try_fold(false, |found, member| Ok(found || self.test(key, member)? == result))
+        };
+        match condition {
+            Condition::Matches(filter) => {
+                let program = self.compile(filter)?;
+                let mut merge = Merge::default();
+                self.gather(key, self.access(program.as_deref()), &mut merge)?;
+                Assembler::new(program).has_output(&mut merge, &self.policy())
+            }
+            Condition::Latest { family, qualifier, comparison, value } => {
+                let cell = self.latest(key, family, qualifier)?;
+                Ok(cell.is_some_and(|cell| {
+                    comparison.holds(cell.value(), crate::AsValue::as_value(value))
+                }))
+            }
+            Condition::Not(inner) => Ok(!self.test(key, inner)?),
+            Condition::All(members) => Ok(!any_gives(members, false)?),
+            Condition::Any(members) => any_gives(members, true),
+        }
+    }
+
+    /// `None` for a filter that passes everything.
+    fn compile(&self, filter: &Filter) -> Result<Option<Box<Program>>> {
+        match filter {
+            Filter::PassAll => Ok(None),
+            filter => Ok(Some(Program::compile(filter, self.engine.vfs.random())?.into())),
+        }
+    }
+
+    /// Pushes the filter's time bounds down to the files. Cells newer than it wants must still be
+    /// read where they can push older ones out.
+    fn access(&self, program: Option<&Program>) -> Access {
+        let Some(program) = program else { return Access::READ };
+        let mut times = program.selection().times;
+        if times.newest < Timestamp::MAX
+            && (!self.tree.barriers.is_empty() || self.tree.rules.counts_versions())
+        {
+            times.newest = Timestamp::MAX;
+        }
+        Access { times, ..Access::READ }
+    }
+}

@@ -1,0 +1,183 @@
+//! Scans.
+
+use std::fmt;
+
+use widerow_model::HashedKey;
+use widerow_model::delta::{Builder, Merge};
+use widerow_model::limits::MAX_ROW_READ_BYTES;
+use widerow_sstable::Access;
+use widerow_tree::Rows;
+
+use super::Reader;
+use super::assemble::{Assembler, lend};
+use crate::{Bookmark, Error, KeyRange, Query, Result, Row, TableSnapshot};
+
+/// The rows of a [`Query`], as of one moment. It ends after its first error.
+///
+/// Until it ends or is dropped, it keeps the memory and the files of that moment from being freed.
+pub struct Scan {
+    walk: Option<Box<Walk>>,
+    /// Why the scan could not start.
+    error: Option<Error>,
+}
+
+struct Walk {
+    snapshot: TableSnapshot,
+    cursor: Cursor,
+    after: Option<Bookmark>,
+    rows_left: u64,
+    part_bytes: Option<usize>,
+    merge: Merge,
+    assembler: Assembler,
+    builder: Builder,
+}
+
+/// Finds the rows of several key ranges.
+struct Cursor {
+    /// The ranges not yet started, the next one last.
+    ranges: Vec<KeyRange>,
+    reverse: bool,
+    access: Access,
+    /// Made for the first range of more than one key.
+    rows: Option<Rows>,
+    is_within_range: bool,
+}
+
+impl Scan {
+    pub(crate) fn new(snapshot: Result<TableSnapshot>, query: Query) -> Self {
+        match snapshot.and_then(|snapshot| Walk::new(snapshot, query)) {
+            Ok(walk) => Self { walk: Some(walk), error: None },
+            Err(error) => Self { walk: None, error: Some(error) },
+        }
+    }
+
+    /// Returns a row that is wider than `max_bytes` as several of about that size, so that it may
+    /// be larger than memory. All but the last [continue](Row::continues), and a later scan can
+    /// go on from the [bookmark](Row::bookmark) of any. A limit still counts whole rows.
+    ///
+    /// ```
+    /// # use widerow::*;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let table = Database::open(&dir)?.create_table("t", [Family::new("f")])?;
+    /// let wide = (0..1000).fold(Mutation::row("k"), |row, n| row.set("f", format!("{n:03}"), n));
+    /// table.apply(wide)?;
+    ///
+    /// let page = table.scan(Query::key("k")).in_parts(1000).next().expect("a part")?;
+    /// let rest = Query::key("k").after(page.bookmark().expect("a cell"));
+    /// let rest = table.scan(rest).next().expect("more cells")?;
+    /// assert_eq!(page.cells().count() + rest.cells().count(), 1000);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn in_parts(mut self, max_bytes: usize) -> Self {
+        if let Some(walk) = &mut self.walk {
+            walk.part_bytes = Some(max_bytes.min(MAX_ROW_READ_BYTES));
+        }
+        self
+    }
+}
+
+impl Iterator for Scan {
+    type Item = Result<Row>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Result<Row>> {
+        let Some(walk) = &mut self.walk else { return self.error.take().map(Err) };
+        let item = walk.next().transpose();
+        if !matches!(item, Some(Ok(_))) {
+            self.walk = None;
+        }
+        item
+    }
+}
+
+impl std::iter::FusedIterator for Scan {}
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scan").field(&self.walk.as_ref().map(|walk| &walk.snapshot)).finish()
+    }
+}
+
+impl Walk {
+    fn new(snapshot: TableSnapshot, query: Query) -> Result<Box<Self>> {
+        let Query { mut ranges, filter, reverse, limit, after, .. } = query;
+        let reader = snapshot.reader()?;
+        let program = reader.compile(&filter)?;
+        let access = reader.access(program.as_deref());
+        if let Some(Bookmark { key, .. }) = &after {
+            let rest = if reverse {
+                KeyRange::new::<&[u8]>(..=&key[..])
+            } else {
+                KeyRange::new::<&[u8]>(&key[..]..)
+            };
+            ranges.iter_mut().for_each(|range| *range = range.intersect(&rest));
+        }
+        let mut ranges = KeyRange::union(ranges);
+        if !reverse {
+            ranges.reverse();
+        }
+        Ok(Box::new(Self {
+            snapshot,
+            cursor: Cursor { ranges, reverse, access, rows: None, is_within_range: false },
+            after,
+            rows_left: limit.unwrap_or(u64::MAX),
+            part_bytes: None,
+            merge: Merge::default(),
+            assembler: Assembler::new(program),
+            builder: Builder::default(),
+        }))
+    }
+
+    fn next(&mut self) -> Result<Option<Row>> {
+        let Self { merge, assembler, builder, .. } = self;
+        let reader = self.snapshot.reader()?;
+        let policy = reader.policy();
+        loop {
+            if !assembler.is_within_row() {
+                if self.rows_left == 0 || !self.cursor.next(&reader, merge)? {
+                    return Ok(None);
+                }
+                assembler.after = self.after.take().filter(|after| after.key == merge.key());
+                let max_bytes = self.part_bytes.unwrap_or(MAX_ROW_READ_BYTES);
+                if assembler.after.is_none()
+                    && let Some(row) = lend(merge, &policy, assembler.program(), max_bytes)
+                {
+                    self.rows_left -= 1;
+                    return Ok(Some(row));
+                }
+                assembler.start(merge, &policy)?;
+            }
+            if let Some(row) = assembler.next_part(merge, &policy, builder, self.part_bytes)? {
+                self.rows_left -= u64::from(!row.continues());
+                return Ok(Some(row));
+            }
+        }
+    }
+}
+
+impl Cursor {
+    /// Gives `merge` the next row's deltas. False at the end.
+    #[inline]
+    fn next(&mut self, reader: &Reader<'_>, merge: &mut Merge) -> Result<bool> {
+        loop {
+            if let Some(rows) = self.rows.as_mut().filter(|_| self.is_within_range)
+                && rows.next(merge)?
+            {
+                return Ok(true);
+            }
+            let Some(range) = self.ranges.pop() else { return Ok(false) };
+            self.is_within_range = range.single_key().is_none();
+            if self.is_within_range {
+                let new = || Rows::new(reader.tree, reader.visible(), self.reverse, self.access);
+                self.rows.get_or_insert_with(new).seek(range)?;
+            } else {
+                // A lookup can pass over most files by their row filters.
+                merge.clear();
+                reader.gather(HashedKey::new(&range.start), self.access, merge)?;
+                if !merge.is_empty() {
+                    return Ok(true);
+                }
+            }
+        }
+    }
+}

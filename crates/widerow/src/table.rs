@@ -1,0 +1,187 @@
+//! The handle on a table.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::engine::TableId;
+use crate::write::{Change, Settings};
+use crate::{
+    Alteration, AsValue, CellBuf, Database, Durability, Error, Filter, KeyRange, Mutation, Outcome,
+    Query, Result, Row, Scan, Schema, TableSnapshot,
+};
+
+/// A table of a [`Database`]. Clones are cheap, and any thread may use them.
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) db: Database,
+    pub(crate) id: TableId,
+    pub(crate) settings: Settings,
+    name: Arc<str>,
+}
+
+impl Table {
+    pub(crate) fn new(db: Database, id: TableId, name: &str) -> Self {
+        let settings = Settings { durability: db.engine().options.durability, timeout: None };
+        Self { db, id, settings, name: name.into() }
+    }
+
+    /// The table's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The table's families and settings.
+    pub fn schema(&self) -> Result<Schema> {
+        let engine = self.db.engine();
+        Ok(Schema::clone(&engine.find(&engine.state.load(), self)?.schema))
+    }
+
+    /// Changes the schema, in order, wholly or not at all. No file is read.
+    pub fn alter(&self, alterations: impl IntoIterator<Item = Alteration>) -> Result<()> {
+        let alterations = Vec::from_iter(alterations);
+        self.db.engine().alter_table(self, |_| Ok(alterations.clone()))
+    }
+
+    /// A handle whose commits have this durability.
+    pub fn with_durability(&self, durability: Durability) -> Self {
+        Self { settings: Settings { durability, ..self.settings }, ..self.clone() }
+    }
+
+    /// A handle whose commits fail with [`Busy`](crate::ErrorKind::Busy), having changed nothing,
+    /// rather than wait longer than this for flushes and compactions to catch up.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { settings: Settings { timeout: Some(timeout), ..self.settings }, ..self.clone() }
+    }
+
+    /// Applies a mutation, whole or not at all.
+    ///
+    /// ```
+    /// # use widerow::*;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let seats = Database::open(&dir)?.create_table("seats", [Family::new("f")])?;
+    /// let claim = |name| {
+    ///     Mutation::row("12A").when(!Condition::column_exists("f", "owner")).set("f", "owner", name)
+    /// };
+    /// assert!(seats.apply(claim("Ada"))?.matched);
+    /// assert!(!seats.apply(claim("Grace"))?.matched);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn apply(&self, mutation: impl Borrow<Mutation>) -> Result<Outcome> {
+        let change = Change { table: self, mutation: mutation.borrow() };
+        Ok(self.db.engine().commit(&[change], self.settings)?.swap_remove(0))
+    }
+
+    /// As [`Self::apply`], on any async runtime. No thread is held through the sync or through
+    /// back-pressure; the mutation's own reads and its write to the log happen in a poll.
+    ///
+    /// If the future is dropped after a poll, the mutation may still be applied.
+    pub fn apply_async(
+        &self,
+        mutation: Mutation,
+    ) -> impl Future<Output = Result<Outcome>> + Send + use<> {
+        let table = self.clone();
+        async move {
+            let changes = [Change { table: &table, mutation: &mutation }];
+            Ok(table.db.engine().commit_async(&changes, table.settings).await?.swap_remove(0))
+        }
+    }
+
+    /// Applies mutations of this table as one [`Batch`](crate::Batch).
+    pub fn apply_all(&self, mutations: &[Mutation]) -> Result<Vec<Outcome>> {
+        let changes =
+            Vec::from_iter(mutations.iter().map(|mutation| Change { table: self, mutation }));
+        self.db.engine().commit(&changes, self.settings).map(Vec::from_iter)
+    }
+
+    /// Adds to a counter and gives its new value. See [`Mutation::increment`].
+    pub fn increment(
+        &self,
+        key: impl AsRef<[u8]>,
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+        amount: i64,
+    ) -> Result<i64> {
+        let outcome = self.apply(Mutation::row(key).increment(family, &qualifier, amount))?;
+        outcome
+            .counter(family, qualifier)
+            .ok_or_else(|| Error::invalid("the increment gave no sum"))
+    }
+
+    /// Leaves a column with this value alone. See [`Mutation::replace`].
+    pub fn replace(
+        &self,
+        key: impl AsRef<[u8]>,
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+        value: impl AsValue,
+    ) -> Result<()> {
+        self.apply(Mutation::row(key).replace(family, qualifier, value)).map(drop)
+    }
+
+    /// Deletes a range of rows at once, however many it holds. It is always synced.
+    pub fn delete_rows(&self, keys: KeyRange) -> Result<()> {
+        self.db.engine().delete_rows(self, keys)
+    }
+
+    /// The latest cell of a column. A family that the table lacks is an error.
+    pub fn get_cell(
+        &self,
+        key: impl AsRef<[u8]>,
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+    ) -> Result<Option<CellBuf>> {
+        self.db.engine().read(self, |reader| reader.cell(key.as_ref(), family, qualifier.as_ref()))
+    }
+
+    /// All the kept cells of a row, or `None` if it has none.
+    pub fn get_row(&self, key: impl AsRef<[u8]>) -> Result<Option<Row>> {
+        self.db.engine().read(self, |reader| reader.row(key.as_ref(), None))
+    }
+
+    /// The cells of a row that pass `filter`, or `None` if none does.
+    pub fn get_row_with(&self, key: impl AsRef<[u8]>, filter: &Filter) -> Result<Option<Row>> {
+        self.db.engine().read(self, |reader| reader.row(key.as_ref(), Some(filter)))
+    }
+
+    /// Several rows as of one moment, in the order of `keys`.
+    pub fn get_rows(&self, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Option<Row>>> {
+        self.snapshot()?.get_rows(keys)
+    }
+
+    /// The rows that `query` asks for, as of this moment.
+    ///
+    /// ```
+    /// # use widerow::*;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let log = Database::open(&dir)?.create_table("log", [Family::new("f")])?;
+    /// for day in ["2027-01-01", "2027-01-02", "2027-02-01"] {
+    ///     log.replace(day, "f", "note", "quiet")?;
+    /// }
+    /// let last = log.scan(Query::prefix("2027-01").reverse()).next().expect("two rows")?;
+    /// assert_eq!(last.key(), b"2027-01-02");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn scan(&self, query: Query) -> Scan {
+        Scan::new(self.snapshot(), query)
+    }
+
+    /// Holds this moment, of this table, for later reads.
+    pub fn snapshot(&self) -> Result<TableSnapshot> {
+        TableSnapshot::take(self)
+    }
+
+    /// As [`Database::compact`], for this table alone.
+    pub fn compact(&self) -> Result<()> {
+        let engine = self.db.engine();
+        engine.find(&engine.state.load(), self)?;
+        engine.compact(Some(self.id))
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Table").field(&self.name).finish()
+    }
+}

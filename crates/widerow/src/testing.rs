@@ -1,0 +1,73 @@
+//! The handles that a simulation needs.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use widerow_compaction::Tuning;
+use widerow_vfs::Vfs;
+
+use crate::{Database, KeyRange, Options, Result};
+
+/// A background thread's job, for [`Database::step`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Worker {
+    /// Seals memtables, writes them, and installs the files.
+    Flusher,
+    /// Plans a step of compaction, writes it, and installs it.
+    Compactor,
+    /// The tick of once a second.
+    Timer,
+    /// Syncs the log for async commits.
+    Syncer,
+}
+
+impl Options {
+    /// Replaces the file system and the clock.
+    pub fn vfs(self, vfs: Arc<dyn Vfs>) -> Self {
+        Self { vfs, ..self }
+    }
+
+    /// Starts no threads. Work is done by [`Database::step`], or by a call that needs it done.
+    pub fn manual_background(self) -> Self {
+        Self { threads: false, ..self }
+    }
+
+    /// Replaces the sizes of memtables, blocks and files.
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning, ..self }
+    }
+}
+
+impl Database {
+    /// Does one step of a worker's job. False if it had nothing to do.
+    pub fn step(&self, worker: Worker) -> Result<bool> {
+        let engine = self.engine();
+        engine.check_open()?;
+        match worker {
+            Worker::Flusher => engine.flush_step(),
+            Worker::Compactor => engine.compaction_step(),
+            Worker::Timer => engine.tick().map(|()| true),
+            Worker::Syncer => {
+                let visible = engine.log.visible();
+                engine.log.sync_pending();
+                Ok(engine.log.visible() > visible)
+            }
+        }
+    }
+
+    /// Steps every worker until nothing is due.
+    pub fn settle(&self) -> Result<()> {
+        self.step(Worker::Syncer)?;
+        self.step(Worker::Timer)?;
+        self.wait_for_background()
+    }
+
+    /// Queues a merge of `keys` in a table's `runs`, counted from the newest. False if there are no
+    /// such runs or they are busy.
+    pub fn start_merge(&self, table: &str, runs: Range<usize>, keys: KeyRange) -> bool {
+        let state = self.engine().state.load_full();
+        let Some(id) = state.named(table).map(|table| table.id) else { return false };
+        self.engine().with_planner(id, |planner, tree| planner.merge(tree, runs, keys))
+            == Some(true)
+    }
+}

@@ -1,0 +1,152 @@
+//! Operations that need no reading, on their way to becoming one delta.
+
+use std::cmp::{Ordering, Reverse};
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use widerow_model::codec::{compare, equal};
+use widerow_model::delta::{Body, Builder, Entry};
+
+use crate::{AsValue, Timestamp, Value, ValueBuf};
+
+pub(super) type Column<'a> = (&'a str, &'a [u8]);
+
+#[derive(Clone, Copy)]
+pub(super) enum Effect<'a> {
+    Put(Value<'a>),
+    /// Puts the value at this index of the mutation's computed cells.
+    PutComputed(usize),
+    DeleteDownTo(Timestamp),
+    DeleteColumn,
+    DeleteFamily,
+}
+
+/// The result of an increment, an append or an accumulation.
+pub(super) struct Computed<'a> {
+    pub column: Column<'a>,
+    pub timestamp: Timestamp,
+    pub value: ValueBuf,
+    /// Whether the caller is told of it.
+    pub is_returned: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Item<'a> {
+    column: Column<'a>,
+    timestamp: Timestamp,
+    effect: Effect<'a>,
+    order: u32,
+}
+
+/// A delta's deletes hide only older deltas. So a delete of a family or of versions may not be
+/// added after a cell that it could hide: the draft must be staged first.
+#[derive(Default)]
+pub(super) struct Draft<'a> {
+    row_deleted: bool,
+    items: SmallVec<[Item<'a>; 8]>,
+    /// The last of the first `indexed` items for each column. A long draft alone needs it.
+    last_items: Option<HashMap<Column<'a>, usize>>,
+    indexed: usize,
+}
+
+impl<'a> Draft<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty() && !self.row_deleted
+    }
+
+    pub fn delete_row(&mut self) {
+        *self = Self { row_deleted: true, ..Self::default() };
+    }
+
+    #[inline]
+    pub fn push(&mut self, column: Column<'a>, timestamp: Timestamp, effect: Effect<'a>) {
+        self.items.push(Item { column, timestamp, effect, order: self.items.len() as u32 });
+    }
+
+    /// Whether there is anything but deletes of the row and of families, which come first.
+    pub fn has_columns(&self) -> bool {
+        self.items.last().is_some_and(|item| !matches!(item.effect, Effect::DeleteFamily))
+    }
+
+    /// Whether the row or any family is deleted.
+    pub fn deletes_widely(&self) -> bool {
+        self.row_deleted
+            || self.items.first().is_some_and(|item| matches!(item.effect, Effect::DeleteFamily))
+    }
+
+    pub fn last_effect(&mut self, column: Column<'a>) -> Option<Effect<'a>> {
+        if self.items.len() <= 16 {
+            return self.items.iter().rfind(|item| item.column == column).map(|item| item.effect);
+        }
+        let last_items = self.last_items.get_or_insert_default();
+        last_items.extend(self.items.iter().map(|item| item.column).zip(0..).skip(self.indexed));
+        self.indexed = self.items.len();
+        last_items.get(&column).map(|&index| self.items[index].effect)
+    }
+
+    /// Moves the draft's net effect into `builder`.
+    pub fn build(&mut self, computed: &[Computed<'_>], builder: &mut Builder) {
+        if self.row_deleted {
+            builder.delete_row();
+        }
+        self.items.sort_unstable_by(Item::compare);
+        let mut deleted_family = None;
+        for items in self.items.chunk_by(Item::same_column) {
+            let (family, qualifier) = items[0].column;
+            let (mut deleted_at, mut puts_from) = (None, 0);
+            for item in items.iter().take_while(|item| item.is_wide_delete()) {
+                match item.effect {
+                    Effect::DeleteFamily => deleted_family = Some(family),
+                    _ => deleted_at = deleted_at.max(Some(item.order)),
+                }
+                puts_from += 1;
+            }
+            let bare = Entry {
+                family_deleted: deleted_family == Some(family),
+                column_deleted: deleted_at.is_some(),
+                ..Entry::new(family.as_bytes(), qualifier, Timestamp::ZERO, Body::Nothing)
+            };
+            let (mut last_put, length_before) = (None, builder.len());
+            for item in items[puts_from..].iter().filter(|item| Some(item.order) > deleted_at) {
+                let body = match item.effect {
+                    Effect::DeleteDownTo(oldest) => Body::DeleteDownTo(oldest),
+                    _ if last_put.replace(item.timestamp) == Some(item.timestamp) => continue,
+                    Effect::Put(value) => value.into(),
+                    Effect::PutComputed(index) => computed[index].value.as_value().into(),
+                    Effect::DeleteColumn | Effect::DeleteFamily => continue,
+                };
+                builder.push(&Entry { timestamp: item.timestamp, body, ..bare });
+            }
+            if builder.len() == length_before {
+                builder.push(&bare);
+            }
+        }
+        self.items.clear();
+        (self.row_deleted, self.last_items, self.indexed) = (false, None, 0);
+    }
+}
+
+impl Item<'_> {
+    #[inline]
+    fn is_wide_delete(&self) -> bool {
+        matches!(self.effect, Effect::DeleteColumn | Effect::DeleteFamily)
+    }
+
+    #[inline]
+    fn same_column(&self, other: &Self) -> bool {
+        equal(self.column.1, other.column.1)
+            && equal(self.column.0.as_bytes(), other.column.0.as_bytes())
+    }
+
+    /// The order of a record's entries. Of two puts at one timestamp, the later comes first.
+    #[inline]
+    fn compare(&self, other: &Self) -> Ordering {
+        let within_column = |item: &Self| {
+            let is_put = !matches!(item.effect, Effect::DeleteDownTo(_));
+            (!item.is_wide_delete(), Reverse(item.timestamp), is_put, Reverse(item.order))
+        };
+        compare(self.column.0.as_bytes(), other.column.0.as_bytes())
+            .then_with(|| compare(self.column.1, other.column.1))
+            .then_with(|| within_column(self).cmp(&within_column(other)))
+    }
+}

@@ -1,0 +1,375 @@
+//! From a mutation's operations to plain cells and deletes.
+//!
+//! Whatever would make the merge depend on history is settled here, under the row's lock: the
+//! condition, sums, appends, and the cells that a delete of versions would otherwise bring back.
+
+use smallvec::SmallVec;
+use widerow_model::HashedKey;
+use widerow_model::codec::equal;
+use widerow_model::delta::{Builder, Deletes, Entry, Merge};
+use widerow_model::retention::{Moment, Retention};
+use widerow_sstable::Access;
+
+use super::check;
+use super::draft::{Column, Computed, Draft, Effect};
+use super::staging::Staging;
+use crate::engine::{TOKEN_FAMILY, TableState};
+use crate::read::Reader;
+use crate::{
+    Aggregate, AsValue, CellBuf, Error, ErrorKind, Mutation, Operation, Outcome, Result, Row,
+    TimeRange, Timestamp, Value, ValueBuf,
+};
+
+const END_OF_1970: Timestamp = Timestamp::from_secs(365 * 24 * 60 * 60);
+
+/// Stages the deltas of one mutation.
+pub(super) fn mutation<'a>(
+    staging: &mut Staging<'a>,
+    table: &'a TableState,
+    key: HashedKey<'_>,
+    mutation: &Mutation,
+) -> Result<Outcome> {
+    let now = staging.tick();
+    let timestamp = table.schema.granularity.floor(now);
+    let mut outcome = Outcome { matched: true, repeated: false, timestamp, computed: None };
+    if let Some(token) = mutation.token() {
+        outcome.repeated = !claim_token(staging, table, key.bytes, token, now)?;
+        if outcome.repeated {
+            return Ok(outcome);
+        }
+    }
+    if let Some(condition) = mutation.condition() {
+        outcome.matched = staging.reader(table, key).test(key, condition)?;
+    }
+    let mut resolver = Resolver::new(staging, table, key, now);
+    mutation.operations(outcome.matched).try_for_each(|operation| resolver.apply(operation))?;
+    resolver.stage()?;
+    outcome.computed = resolver.returned_cells();
+    Ok(outcome)
+}
+
+/// Notes a token in the hidden table of tokens, in the same commit. False if it is there already.
+fn claim_token(
+    staging: &mut Staging<'_>,
+    table: &TableState,
+    row: &[u8],
+    token: &[u8],
+    now: Timestamp,
+) -> Result<bool> {
+    let key = [&table.id.to_be_bytes()[..], &(row.len() as u16).to_be_bytes(), row, token].concat();
+    let (key, tokens) = (HashedKey::new(&key), staging.tokens());
+    if staging.reader(tokens, key).latest(key, TOKEN_FAMILY, &[])?.is_some() {
+        return Ok(false);
+    }
+    let mut resolver = Resolver::new(staging, tokens, key, now);
+    resolver.draft.push((TOKEN_FAMILY, &[]), now, Effect::Put(Value::Bool(true)));
+    resolver.stage().map(|()| true)
+}
+
+struct Resolver<'s, 'a, 'm> {
+    staging: &'s mut Staging<'a>,
+    table: &'a TableState,
+    key: HashedKey<'m>,
+    now: Timestamp,
+    /// The timestamp of cells that name none.
+    assigned: Timestamp,
+    draft: Draft<'m>,
+    computed: SmallVec<[Computed<'m>; 1]>,
+}
+
+impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
+    fn new(
+        staging: &'s mut Staging<'a>,
+        table: &'a TableState,
+        key: HashedKey<'m>,
+        now: Timestamp,
+    ) -> Self {
+        let assigned = table.schema.granularity.floor(now);
+        Self {
+            staging,
+            table,
+            key,
+            now,
+            assigned,
+            draft: Draft::default(),
+            computed: SmallVec::new(),
+        }
+    }
+
+    #[inline]
+    fn apply(&mut self, operation: Operation<'m>) -> Result<()> {
+        match operation {
+            Operation::Set { family, qualifier, timestamp, value } => {
+                let retention = self.plain_family(family)?;
+                if let Some(timestamp) = timestamp {
+                    self.check_timestamp((family, qualifier), retention, timestamp)?;
+                }
+                self.draft.push(
+                    (family, qualifier),
+                    timestamp.unwrap_or(self.assigned),
+                    Effect::Put(value),
+                );
+            }
+            Operation::DeleteVersions { family, qualifier, times } => {
+                self.delete_versions((family, qualifier), times.intersect(TimeRange::ALL))?;
+            }
+            Operation::DeleteFamily { family } => {
+                self.family(family)?;
+                if self.draft.has_columns() {
+                    self.stage()?;
+                }
+                self.draft.push((family, &[]), Timestamp::ZERO, Effect::DeleteFamily);
+            }
+            Operation::DeleteRow => self.draft.delete_row(),
+            Operation::Increment { family, qualifier, amount } => {
+                let column = (family, qualifier);
+                let total = self.latest_as_computed(column, Value::Int(0))?;
+                *total = ValueBuf::Int(add(column, integer(column, total.as_value())?, amount)?);
+            }
+            Operation::Append { family, qualifier, suffix } => {
+                let empty =
+                    if suffix.as_text().is_some() { Value::Text("") } else { Value::Bytes(&[]) };
+                append(
+                    (family, qualifier),
+                    self.latest_as_computed((family, qualifier), empty)?,
+                    suffix,
+                )?;
+            }
+            Operation::Accumulate { family, qualifier, timestamp, input } => {
+                self.accumulate((family, qualifier), timestamp, input)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn family(&self, name: &str) -> Result<(&'a Retention, Option<Aggregate>)> {
+        let TableState { tree, schema, .. } = self.table;
+        let index = tree.rules.find(name.as_bytes()).ok_or_else(|| Error::no_family(name))?;
+        Ok((tree.rules.at(Some(index)), schema.families[index].aggregate))
+    }
+
+    #[inline]
+    fn plain_family(&self, name: &str) -> Result<&'a Retention> {
+        match self.family(name)? {
+            (retention, None) => Ok(retention),
+            _ => Err(Error::invalid(format!(
+                "the family {name:?} aggregates, so only `accumulate` writes to it"
+            ))),
+        }
+    }
+
+    fn check_timestamp(
+        &mut self,
+        column: Column<'m>,
+        retention: &Retention,
+        timestamp: Timestamp,
+    ) -> Result<()> {
+        let micros = timestamp.as_micros();
+        if self.table.schema.granularity.floor(timestamp) != timestamp {
+            return Err(Error::invalid(format!(
+                "the table keeps milliseconds, and the timestamp {micros} is finer"
+            )));
+        }
+        if timestamp >= END_OF_1970 || !retention.expires() {
+            return Ok(());
+        }
+        let mut position = 0;
+        if retention.counts_versions() {
+            self.walk(column, Access::READ, |version| {
+                position += u32::from(version.timestamp > timestamp);
+                version.timestamp > timestamp
+            })?;
+        }
+        let keeps = |timestamp| retention.keeps(position, timestamp, Moment::exact(self.now));
+        if !keeps(timestamp) && keeps(self.now) {
+            return Err(Error::invalid(format!(
+                "the timestamp {micros} lies in 1970, so the maximum age of the family {:?} would \
+                 remove the cell at once: either it is a fixed timestamp meant to keep one cell (use \
+                 `replace`), or it is in seconds or milliseconds instead of microseconds",
+                column.0
+            )));
+        }
+        Ok(())
+    }
+
+    fn delete_versions(&mut self, column: Column<'m>, times: TimeRange) -> Result<()> {
+        let (retention, _) = self.family(column.0)?;
+        if times == TimeRange::ALL {
+            self.draft.push(column, Timestamp::ZERO, Effect::DeleteColumn);
+            return Ok(());
+        }
+        if times.is_empty() {
+            return Ok(());
+        }
+        if self.draft.last_effect(column).is_some() {
+            self.stage()?;
+        }
+        // Cells that the rule has pushed out lie below the oldest kept one. Were they left, the
+        // delete would lift them back into its reach.
+        if retention.counts_versions() && times.oldest > Timestamp::ZERO {
+            let mut oldest_kept = Timestamp::MAX;
+            self.walk(column, Access::READ, |version| {
+                oldest_kept = version.timestamp;
+                true
+            })?;
+            let pushed_out = TimeRange::new(..oldest_kept);
+            if !pushed_out.is_empty() {
+                self.draft.push(column, pushed_out.newest, Effect::DeleteDownTo(pushed_out.oldest));
+            }
+        }
+        self.draft.push(column, times.newest, Effect::DeleteDownTo(times.oldest));
+        Ok(())
+    }
+
+    /// Starts a new version of the column with the value of its latest, or else `missing`, and
+    /// gives that value to be changed.
+    fn latest_as_computed(
+        &mut self,
+        column: Column<'m>,
+        missing: Value<'_>,
+    ) -> Result<&mut ValueBuf> {
+        self.plain_family(column.0)?;
+        if let Some(Effect::PutComputed(index)) = self.draft.last_effect(column) {
+            return Ok(&mut self.computed[index].value);
+        }
+        let key = self.key;
+        let latest = self.reader(column)?.latest(key, column.0, column.1)?;
+        let timestamp =
+            latest.as_ref().map_or(self.assigned, |cell| cell.timestamp().max(self.assigned));
+        let value = latest.as_ref().map_or(missing, CellBuf::value);
+        self.staging.charge(value.as_bytes().map_or(0, <[u8]>::len))?;
+        Ok(self.put_computed(Computed {
+            column,
+            timestamp,
+            value: value.into(),
+            is_returned: true,
+        }))
+    }
+
+    fn put_computed(&mut self, cell: Computed<'m>) -> &mut ValueBuf {
+        let index = self.computed.len();
+        self.draft.push(cell.column, cell.timestamp, Effect::PutComputed(index));
+        self.computed.push(cell);
+        &mut self.computed[index].value
+    }
+
+    fn accumulate(&mut self, column: Column<'m>, timestamp: Timestamp, input: i64) -> Result<()> {
+        let (retention, Some(aggregate)) = self.family(column.0)? else {
+            return Err(Error::invalid(format!("the family {:?} does not aggregate", column.0)));
+        };
+        self.check_timestamp(column, retention, timestamp)?;
+        let mut state = None;
+        let access = Access { times: TimeRange::new(timestamp..), ..Access::READ };
+        self.walk(column, access, |version| {
+            state = version
+                .body
+                .value()
+                .and_then(Value::as_int)
+                .filter(|_| version.timestamp == timestamp);
+            version.timestamp > timestamp
+        })?;
+        let value = ValueBuf::Int(match (state, aggregate) {
+            (None, _) => input,
+            (Some(state), Aggregate::Sum) => add(column, state, input)?,
+            (Some(state), Aggregate::Min) => state.min(input),
+            (Some(state), Aggregate::Max) => state.max(input),
+        });
+        self.put_computed(Computed { column, timestamp, value, is_returned: false });
+        Ok(())
+    }
+
+    /// A reader that sees what the operations so far have done to `column`.
+    fn reader(&mut self, column: Column<'m>) -> Result<Reader<'_>> {
+        if self.draft.deletes_widely() || self.draft.last_effect(column).is_some() {
+            self.stage()?;
+        }
+        Ok(self.staging.reader(self.table, self.key))
+    }
+
+    /// Visits the column's kept cells, newest first, for as long as `visit` says to go on.
+    fn walk(
+        &mut self,
+        column: Column<'m>,
+        access: Access,
+        mut visit: impl FnMut(Entry<'_>) -> bool,
+    ) -> Result<()> {
+        let key = self.key;
+        let reader = self.reader(column)?;
+        let (policy, mut merge) = (reader.policy(), Merge::default());
+        reader.gather(key, access, &mut merge)?;
+        merge.start(Deletes::Drop)?;
+        if merge.seek(&policy, column.0.as_bytes(), column.1)? && equal(merge.column().1, column.1)
+        {
+            while merge.next_version(&policy)? && visit(merge.entry()) {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn stage(&mut self) -> Result<()> {
+        if self.draft.is_empty() {
+            return Ok(());
+        }
+        Builder::with_scratch(|builder| {
+            self.draft.build(&self.computed, builder);
+            self.staging.add(self.table, self.key, builder)
+        })
+    }
+
+    /// The last result for each column that was incremented or appended to.
+    fn returned_cells(mut self) -> Option<Row> {
+        self.computed.retain(|cell| cell.is_returned);
+        self.computed.first()?;
+        self.computed.sort_by_key(|cell| cell.column);
+        Builder::with_scratch(|builder| {
+            for cell in self.computed.chunk_by(|a, b| a.column == b.column).filter_map(<[_]>::last)
+            {
+                let (family, qualifier) = cell.column;
+                builder.push(&Entry::new(
+                    family.as_bytes(),
+                    qualifier,
+                    cell.timestamp,
+                    cell.value.as_value().into(),
+                ));
+            }
+            Some(builder.finish(self.key.bytes, false).into())
+        })
+    }
+}
+
+fn integer(column: Column<'_>, value: Value<'_>) -> Result<i64> {
+    value.as_int().ok_or_else(|| wrong_type(column, value, "incremented"))
+}
+
+fn add(column: Column<'_>, total: i64, amount: i64) -> Result<i64> {
+    total.checked_add(amount).ok_or_else(|| {
+        let message = format!("{} is {total}, and adding {amount} overflows 64 bits", name(column));
+        Error::new(ErrorKind::Overflow, message)
+    })
+}
+
+fn append(column: Column<'_>, value: &mut ValueBuf, suffix: Value<'_>) -> Result<()> {
+    let head = value
+        .as_value()
+        .as_bytes()
+        .ok_or_else(|| wrong_type(column, value.as_value(), "appended to"))?;
+    let tail = suffix.as_bytes().unwrap_or_default();
+    check::value_size(head.len() + tail.len())?;
+    match (&mut *value, suffix) {
+        (ValueBuf::Text(text), Value::Text(tail)) => text.push_str(tail),
+        (ValueBuf::Text(text), _) => *value = ValueBuf::Bytes([text.as_bytes(), tail].concat()),
+        (ValueBuf::Bytes(bytes), _) => bytes.extend_from_slice(tail),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn wrong_type(column: Column<'_>, value: Value<'_>, verb: &str) -> Error {
+    let message = format!("{} holds {}, which cannot be {verb}", name(column), value.type_name());
+    Error::new(ErrorKind::WrongType, message)
+}
+
+fn name((family, qualifier): Column<'_>) -> String {
+    format!("{family}:{}", qualifier.escape_ascii())
+}

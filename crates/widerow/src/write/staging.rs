@@ -1,0 +1,177 @@
+//! A commit's deltas, from their resolution to the log and the memtables.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use widerow_memtable::{Memtable, RowId};
+use widerow_model::HashedKey;
+use widerow_model::delta::{Builder, Record};
+use widerow_model::limits::{self, MAX_COMMIT_BYTES};
+use widerow_tree::Tree;
+use widerow_wal::{Frame, Ticket};
+
+use super::payload;
+use crate::engine::{Engine, NoReaders, State, TableId, TableState};
+use crate::read::Reader;
+use crate::{Durability, Result, Timestamp};
+
+/// The encoding adds to a commit's own bytes. Only a contrived one comes near this.
+const MAX_PAYLOAD_BYTES: usize = 2 * MAX_COMMIT_BYTES;
+
+pub(super) struct Staging<'a> {
+    engine: &'a Engine,
+    state: &'a State,
+    frame: &'a mut Frame,
+    deltas: SmallVec<[Staged<'a>; 2]>,
+    now: Timestamp,
+    /// The commit's bytes, with those of the values that appends have read.
+    size_bytes: usize,
+    overlay: Option<Box<Overlay>>,
+}
+
+struct Staged<'a> {
+    table: &'a TableState,
+    key_hash: u64,
+    /// Within the payload.
+    record: Range<usize>,
+    foldable: Option<RowId>,
+}
+
+/// Lets a commit read what it has staged. Most commits never need one.
+#[derive(Default)]
+struct Overlay {
+    /// Tables' trees, each topped by a private memtable.
+    trees: HashMap<TableId, Tree>,
+    /// The deltas not yet in those memtables, by table and key hash.
+    waiting: HashMap<(TableId, u64), SmallVec<[usize; 1]>>,
+    /// How many deltas `waiting` has been told of.
+    seen: usize,
+}
+
+impl<'a> Staging<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        state: &'a State,
+        frame: &'a mut Frame,
+        size_bytes: usize,
+    ) -> Self {
+        payload::start(frame, state.clock_resets);
+        Self {
+            engine,
+            state,
+            frame,
+            deltas: SmallVec::new(),
+            now: Timestamp::ZERO,
+            size_bytes,
+            overlay: None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.deltas.is_empty()
+    }
+
+    pub fn tokens(&self) -> &'a TableState {
+        self.state.tokens()
+    }
+
+    /// Moves on to the next mutation's time.
+    pub fn tick(&mut self) -> Timestamp {
+        self.now = self.engine.clock.tick();
+        self.now
+    }
+
+    /// Counts bytes that the commit will log and that the caller did not pass.
+    pub fn charge(&mut self, bytes: usize) -> Result<()> {
+        self.size_bytes += bytes;
+        limits::check(
+            "the commit's size in bytes, with the results of appends,",
+            self.size_bytes,
+            MAX_COMMIT_BYTES,
+        )
+    }
+
+    #[inline]
+    pub fn add(
+        &mut self,
+        table: &'a TableState,
+        key: HashedKey<'_>,
+        builder: &mut Builder,
+    ) -> Result<()> {
+        let length = payload::add(self.frame, table.id, table.tree.epoch, key.bytes, builder);
+        let end = self.frame.payload().len();
+        self.deltas.push(Staged {
+            table,
+            key_hash: key.hash,
+            record: end - length..end,
+            foldable: None,
+        });
+        limits::check("the commit's encoded size in bytes", end, MAX_PAYLOAD_BYTES)
+    }
+
+    /// A reader of one row that sees every logged commit, visible or not, and this one so far.
+    #[inline]
+    pub fn reader(&mut self, table: &'a TableState, key: HashedKey<'_>) -> Reader<'_> {
+        let (engine, now) = (self.engine, self.now);
+        if table.tree.rules.expires() {
+            engine.clock.note_use();
+        }
+        let tree = if self.deltas.is_empty() { &table.tree } else { self.overlaid(table, key) };
+        Reader { engine, tree, now, sequence: Some(u64::MAX) }
+    }
+
+    fn overlaid(&mut self, table: &'a TableState, key: HashedKey<'_>) -> &Tree {
+        let overlay = self.overlay.get_or_insert_default();
+        for (index, delta) in self.deltas.iter().enumerate().skip(overlay.seen) {
+            overlay.waiting.entry((delta.table.id, delta.key_hash)).or_default().push(index);
+        }
+        overlay.seen = self.deltas.len();
+        for index in overlay.waiting.remove(&(table.id, key.hash)).unwrap_or_default() {
+            let tree = overlay.trees.entry(table.id).or_insert_with(|| {
+                let mut tree = table.tree.clone();
+                tree.memtables.insert(0, Arc::new(Memtable::new(tree.epoch)));
+                tree
+            });
+            if let (_, Some(row)) = self.deltas[index].insert(tree, self.frame.payload(), 0) {
+                tree.fold(row, &NoReaders);
+            }
+        }
+        overlay.trees.get(&table.id).unwrap_or(&table.tree)
+    }
+
+    /// `None` if the log takes no records just now.
+    pub fn log(mut self, durability: Durability) -> Result<Option<Ticket>> {
+        let engine = self.engine;
+        payload::finish(self.frame, self.now);
+        let mut growth = 0;
+        let apply = |sequence, payload: &[u8]| {
+            for delta in &mut self.deltas {
+                let bytes;
+                (bytes, delta.foldable) = delta.insert(&delta.table.tree, payload, sequence);
+                growth += bytes as isize;
+            }
+        };
+        let ticket =
+            engine.log.writer().append(self.frame, durability == Durability::Synced, apply)?;
+        for delta in &self.deltas {
+            if let Some(row) = delta.foldable {
+                growth += delta.table.tree.fold(row, &engine.readers.of(&engine.log));
+            }
+        }
+        engine.note_growth(growth);
+        Ok(ticket)
+    }
+}
+
+impl Staged<'_> {
+    /// Gives the growth of the tree's first memtable, and the row if it may need folding.
+    #[inline]
+    fn insert(&self, tree: &Tree, payload: &[u8], sequence: u64) -> (usize, Option<RowId>) {
+        let Some(record) = Record::new(&payload[self.record.clone()]) else { return (0, None) };
+        let key = HashedKey { bytes: record.key(), hash: self.key_hash };
+        let inserted = tree.memtables[0].insert(key, sequence, &record);
+        (inserted.bytes, inserted.foldable)
+    }
+}
