@@ -1,0 +1,81 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Parser, value_parser};
+
+use crate::engines;
+
+const SCRATCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/runs");
+
+/// Runs widerow side by side with other embedded stores, and checks every answer.
+#[derive(Parser)]
+pub struct Args {
+    /// Run only the lines whose names contain one of these
+    #[arg(long, value_delimiter = ',', value_name = "TEXT,..")]
+    pub only: Vec<String>,
+    /// Run only these engines
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(engines::names()))]
+    pub engines: Vec<String>,
+    /// Report the median of this many rounds; 0 only reports what --results holds
+    #[arg(long, default_value_t = 1)]
+    pub rounds: usize,
+    /// Rows in the main scenario; the others scale with it
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(10_000..=100_000_000))]
+    pub rows: u64,
+    /// Seconds for a line that runs by time; a slow load is cut off at a multiple of it
+    #[arg(long, default_value = "0.4", value_parser = seconds)]
+    pub seconds: Duration,
+    /// Seconds of the TTL, and of the paced and sustained writes
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u64).range(1..=86_400))]
+    pub soak: u64,
+    /// Cut no load off, and run hot, queue and growth at five to ten times the size
+    #[arg(long)]
+    pub full: bool,
+    /// A CSV file with a header, gzipped or not, for the csv scenario
+    #[arg(long, value_name = "FILE")]
+    pub csv: Option<PathBuf>,
+    /// The CSV columns that make the row key, before the line number
+    #[arg(long, value_delimiter = ',', value_name = "COLUMN,..", requires = "csv")]
+    pub csv_key: Vec<String>,
+    /// Where the databases go, on the disk to be measured
+    #[arg(long, default_value = SCRATCH, hide_default_value = true)]
+    pub dir: PathBuf,
+    /// Append figures to this file, and report all that it holds [default: a new one in --dir]
+    #[arg(long, value_name = "FILE")]
+    pub results: Option<PathBuf>,
+    /// Add the peers' figures from an earlier results file, as a rough guide
+    #[arg(long, value_name = "FILE")]
+    pub against: Option<PathBuf>,
+    /// Write the table as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// Write the chart as SVG
+    #[arg(long, value_name = "FILE")]
+    pub svg: Option<PathBuf>,
+    /// List the lines and their targets
+    #[arg(long)]
+    pub list: bool,
+    /// Set on the process that runs one scenario for one engine.
+    #[arg(long, hide = true, num_args = 3, value_names = ["SCENARIO", "ENGINE", "RESULTS"])]
+    pub worker: Vec<String>,
+}
+
+impl Args {
+    pub fn selects_line(&self, scenario: &str, line: &str) -> bool {
+        let name = format!("{scenario}/{line}");
+        self.only.is_empty() || self.only.iter().any(|text| name.contains(text))
+    }
+
+    pub fn selects_engine(&self, engine: &str) -> bool {
+        self.engines.is_empty() || self.engines.iter().any(|name| name == engine)
+    }
+}
+
+fn seconds(text: &str) -> anyhow::Result<Duration> {
+    let seconds = text.parse()?;
+    anyhow::ensure!((0.001..=86_400.0).contains(&seconds), "must be from 0.001 to 86400");
+    Ok(Duration::from_secs_f64(seconds))
+}

@@ -1,0 +1,31 @@
+//! What every engine's reads are fed to.
+
+/// A Fletcher sum over 8-byte words. It makes each engine touch every byte that it returns, at the
+/// same small cost, and is compared with the expected one after the clock has stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digest {
+    items: u64,
+    sum: u64,
+    sum_of_sums: u64,
+}
+
+impl Digest {
+    /// Takes in one key or value.
+    #[inline]
+    pub fn add(&mut self, bytes: &[u8]) {
+        let Self { items, mut sum, mut sum_of_sums } = *self;
+        let (words, rest) = bytes.as_chunks();
+        for word in words {
+            sum = sum.wrapping_add(u64::from_le_bytes(*word));
+            sum_of_sums = sum_of_sums.wrapping_add(sum);
+        }
+        let tail = rest.iter().fold(bytes.len() as u64, |tail, &byte| tail << 8 | u64::from(byte));
+        sum = sum.wrapping_add(tail);
+        *self = Self { items: items + 1, sum, sum_of_sums: sum_of_sums.wrapping_add(sum) };
+    }
+
+    /// The part that does not depend on the order of the words.
+    pub fn unordered(self) -> Self {
+        Self { sum_of_sums: 0, ..self }
+    }
+}

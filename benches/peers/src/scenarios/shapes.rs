@@ -1,0 +1,50 @@
+//! A load, a compaction and reads, on data or in memory unlike that of the main scenario.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use widerow_benches::{Dataset, Shape};
+
+use crate::bench::Bench;
+use crate::engines::{Scan, Setup};
+use crate::store::Store;
+
+const LEAST_MEMORY_BYTES: usize = 8 << 20;
+
+pub fn run(bench: &mut Bench, shape: Shape) -> Result<()> {
+    let rows = bench.args.rows / 25 * 8 / shape.cells.max(4) as u64;
+    briefly(bench, Dataset::generate(shape, rows))
+}
+
+/// There are many shapes, so each gets little time.
+pub fn briefly(bench: &mut Bench, data: Dataset) -> Result<()> {
+    let store = bench.open(data, Setup::USUAL)?;
+    measure(bench, &store, bench.patience(1), bench.args.seconds / 4)
+}
+
+/// The data is ten times the engine's memory. The system's page cache is not limited.
+pub fn small_memory(bench: &mut Bench) -> Result<()> {
+    let data = Dataset::generate(Shape { value_bytes: 128, ..Shape::USUAL }, bench.args.rows / 6);
+    let memory_bytes = data.rows as usize * data.row(0, 0).size_bytes() / 10;
+    let memory_bytes = memory_bytes.max(LEAST_MEMORY_BYTES);
+    let store = bench.open(data, Setup { memory_bytes, ..Setup::USUAL })?;
+    bench.size += &format!(", {} MiB of memory", memory_bytes >> 20);
+    measure(bench, &store, bench.patience(5), bench.args.seconds)
+}
+
+pub fn large_values(bench: &mut Bench, value_bytes: usize) -> Result<()> {
+    let rows = (bench.args.rows * 128).div_ceil(value_bytes as u64);
+    let data = Dataset::generate(Shape { cells: 1, value_bytes, ..Shape::USUAL }, rows);
+    let store = bench.open(data, Setup::USUAL)?;
+    measure(bench, &store, bench.patience(3), bench.args.seconds / 2)
+}
+
+fn measure(bench: &Bench, store: &Store, patience: Duration, time: Duration) -> Result<()> {
+    bench.rate("write-row", &store.load(patience)?)?;
+    store.compact()?;
+    store.check_all()?;
+    store.warm()?;
+    bench.line("read-cell", || store.time_cells(time))?;
+    bench.line("read-row", || store.time_rows(time))?;
+    bench.line("scan-full", || store.time_scan(time, Scan::ALL))
+}
