@@ -94,7 +94,8 @@ macro_rules! as_value {
 as_value!(Value<'_> => |value| *value);
 as_value!([u8], Vec<u8>, bytes::Bytes => |bytes| Value::Bytes(bytes));
 as_value!(str, String, Cow<'_, str> => |text| Value::Text(text));
-as_value!(i64, i32, u32 => |number| Value::Int(i64::from(*number)));
+as_value!(i64 => |number| Value::Int(*number));
+as_value!(i32, u32 => |number| Value::Int(i64::from(*number)));
 as_value!(f64 => |number| Value::Float(*number));
 as_value!(bool => |truth| Value::Bool(*truth));
 
