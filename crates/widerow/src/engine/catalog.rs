@@ -124,6 +124,9 @@ impl Engine {
                 break (edit, rows);
             }
         };
+        // Unsealed, damage to the last commits would pass for a torn tail, and this change would
+        // outlive them. They are durable either way.
+        let _ = self.log.seal();
         let mut frozen = self.clock.freeze();
         let mut now = frozen.time;
         let result = change(&mut edit.state, &mut now)?;
