@@ -21,6 +21,8 @@ pub(crate) struct Clock {
     last: CachePadded<AtomicI64>,
     /// Whether an answer has depended on a reading that no file records.
     is_used: AtomicBool,
+    /// Whether a caller has been told a reading.
+    was_shown: AtomicBool,
 }
 
 /// Holds the clock still until it is dropped.
@@ -36,6 +38,7 @@ impl Clock {
             vfs,
             last: AtomicI64::new(recorded.as_micros().max(0)).into(),
             is_used: AtomicBool::new(false),
+            was_shown: AtomicBool::new(false),
         }
     }
 
@@ -85,7 +88,12 @@ impl Clock {
     }
 
     pub fn lead(&self) -> Duration {
+        self.was_shown.store(true, Relaxed);
         self.now().since(self.vfs.now())
+    }
+
+    pub fn was_shown(&self) -> bool {
+        self.was_shown.load(Relaxed)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Engine, State};
+use super::{Engine, State, TableState};
 use crate::{Result, Timestamp};
 
 impl Engine {
@@ -19,13 +19,7 @@ impl Engine {
             if let Err(error) = self.compact_before_closing() {
                 tracing::warn!(%error, "a compaction at close failed");
             }
-        } else if self
-            .state
-            .load()
-            .tables
-            .iter()
-            .any(|table| table.tree.rules.expires() && !table.tree.runs.is_empty())
-        {
+        } else if self.clock.was_shown() || self.state.load().tables.iter().any(can_expire) {
             result = self.rewrite_manifest();
         }
         if result.is_ok() && self.manifest_in_doubt.load(Relaxed) {
@@ -40,4 +34,8 @@ impl Engine {
         drop((edits, self.directory_lock.lock().take()));
         result
     }
+}
+
+fn can_expire(table: &Arc<TableState>) -> bool {
+    table.tree.rules.expires() && !table.tree.runs.is_empty()
 }
