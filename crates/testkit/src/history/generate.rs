@@ -1,0 +1,223 @@
+//! Making up a history: its setup, and the mix of its actions.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use widerow::vfs::sim::{Call, Fault, START};
+use widerow::{Durability, KeyRange, Timestamp, Tuning, Worker};
+
+use super::profile::Profile;
+use super::{Action, Change, Crash, Damage, Harm, Hazards, History, Setback, Setup, Stop};
+use crate::Choices;
+use crate::oracle::Oracle;
+
+pub(super) const DURABILITIES: [Durability; 2] = [Durability::Synced, Durability::Buffered];
+
+pub(super) struct Generator<'a, 'b> {
+    pub choices: &'a mut Choices<'b>,
+    pub profile: Profile,
+    /// The system clock, once the actions so far have run.
+    pub now: Timestamp,
+    /// The tables and families that probably exist by then.
+    pub catalog: Oracle,
+}
+
+type Make = fn(&mut Generator<'_, '_>) -> Action;
+
+impl History {
+    /// Makes up a history of at most about `length` actions.
+    pub fn generate(choices: &mut Choices<'_>, hazards: Hazards, length: usize) -> Self {
+        let profile = Profile::choose(choices);
+        let mut generator = Generator { choices, profile, now: START, catalog: Oracle::default() };
+        let setup = generator.setup(hazards);
+        let mix = generator.mix(hazards);
+        let mut actions = Vec::new();
+        while actions.len() < length && !generator.choices.is_exhausted() {
+            let action = match generator.missing_table() {
+                Some(name) if !generator.choices.one_in(4) => generator.create_table(name),
+                _ => generator.choices.weighted(&mix)(&mut generator),
+            };
+            actions.push(action);
+        }
+        Self { setup, actions }
+    }
+}
+
+impl Generator<'_, '_> {
+    pub fn several<T>(
+        &mut self,
+        count: RangeInclusive<usize>,
+        mut make: impl FnMut(&mut Self) -> T,
+    ) -> Vec<T> {
+        (0..self.choices.within(count)).map(|_| make(self)).collect()
+    }
+
+    pub fn sometimes<T>(&mut self, one_in: usize, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.choices.one_in(one_in).then(|| make(self))
+    }
+
+    fn setup(&mut self, hazards: Hazards) -> Setup {
+        let setbacks = if hazards == Hazards::None { Vec::new() } else { self.setbacks() };
+        let choices = &mut *self.choices;
+        Setup {
+            disk_seed: choices.below(1 << 16) as u64,
+            durability: choices.pick(&DURABILITIES),
+            memory_map: choices.one_in(2),
+            max_open_files: choices.pick(&[100, 1, 3]),
+            space_deadline: Duration::from_secs(choices.pick(&[86_400, 86_400, 5])),
+            tuning: Tuning {
+                memtable_bytes: choices.pick(&[1 << 20, 1 << 20, 8 << 10, 1 << 10, 200]),
+                block_bytes: choices.pick(&[4096, 200, 64, 16]),
+                file_bytes: choices.pick(&[1 << 20, 1000, 200, 30]),
+                merge_width: choices.pick(&[4, 2, 3, 8]),
+            },
+            setbacks,
+        }
+    }
+
+    /// The weight of each kind of action. Each history leaves some out and favours others, since
+    /// an even mix seldom builds up any one extreme.
+    fn mix(&mut self, hazards: Hazards) -> Vec<(usize, Make)> {
+        let reads = if hazards == Hazards::Crashes { 1 } else { 4 };
+        let rule_changes = if self.profile.hammers_rules { 10 } else { 4 };
+        let optional: [(usize, Make); _] = [
+            (6, |g| {
+                Action::Pipeline(
+                    g.several(1..=4, |g| (g.commit(), g.several(0..=1, Generator::worker))),
+                )
+            }),
+            (rule_changes, |g| g.alter_table()),
+            (2, |g| Action::Change(Change::DeleteRows(g.table(), g.key_range()))),
+            (1, |g| g.create_or_drop_table()),
+            (1, |_| Action::Change(Change::LowerClock)),
+            (8 * reads, |g| Action::Read(g.table(), g.read())),
+            (2 * reads, |_| Action::ReadAll),
+            (2, |_| Action::TakeSnapshot),
+            (reads, |g| Action::ReadSnapshot(g.choices.below(8), g.table(), g.read())),
+            (2, |g| Action::StartScan(g.table(), g.query(), g.parts(), g.choices.within(1..=3))),
+            (2, |_| Action::ReleaseReaders),
+            (12, |g| Action::Step(g.worker(), g.choices.within(1..=4))),
+            (10, |g| g.merge()),
+            (2, |_| Action::Settle),
+            (2, |_| Action::Sync),
+            (16, |_| Action::Flush),
+            (1, |g| Action::Compact(g.sometimes(2, Generator::table))),
+            (2, |_| Action::Reopen),
+            (12, |g| g.advance()),
+            (2, |g| g.set_time()),
+            (1, |g| g.idle()),
+        ];
+        let mut mix: Vec<(usize, Make)> = vec![(120, |g| Action::Commit(g.commit()))];
+        for (weight, make) in optional {
+            mix.push((weight * self.choices.pick(&[2, 2, 1, 6, 0]), make));
+        }
+        match hazards {
+            Hazards::None => {}
+            Hazards::Crashes => mix.push((self.choices.pick(&[40, 15]), |g| g.crash())),
+            Hazards::Faults => mix.extend::<[(_, Make); _]>([
+                (20, |g| Action::Inject(g.fault())),
+                (4, |g| Action::FillDisk(g.choices.pick(&[0, 100, 4200, 9000]))),
+                (30, |_| Action::Heal),
+                (12, |g| g.crash()),
+            ]),
+            Hazards::Damage => mix.push((50, |g| g.damage())),
+        }
+        mix
+    }
+
+    fn worker(&mut self) -> Worker {
+        self.choices.pick(&[Worker::Flusher, Worker::Compactor, Worker::Timer, Worker::Syncer])
+    }
+
+    fn merge(&mut self) -> Action {
+        let first = self.choices.pick(&[0, 1, 1, 2, 3]);
+        let runs = first..first + self.choices.pick(&[1, 2, 2, 3, 99]);
+        let keys = self.sometimes(3, Self::key_range).unwrap_or(KeyRange::ALL);
+        Action::Merge(self.table(), runs, keys, self.choices.pick(&[9, 9, 9, 2, 1, 0]))
+    }
+
+    fn duration(&mut self) -> Duration {
+        let (millisecond, second) = (1000, 1_000_000);
+        Duration::from_micros(self.choices.weighted(&[
+            (24, second),
+            (8, 3 * second),
+            (3, millisecond),
+            (2, 1),
+            (2, 14 * 60 * second),
+            (1, 25 * 60 * 60 * second),
+        ]))
+    }
+
+    fn advance(&mut self) -> Action {
+        let duration = self.duration();
+        self.now = self.now.saturating_add(duration);
+        Action::Advance(duration)
+    }
+
+    fn idle(&mut self) -> Action {
+        self.now = self.now.saturating_add(Duration::from_secs(Action::IDLE_SECONDS));
+        Action::Idle
+    }
+
+    fn set_time(&mut self) -> Action {
+        let step = self.duration() * self.choices.pick(&[1, 4]);
+        let moved = self.choices.pick(&[
+            Timestamp::saturating_sub,
+            Timestamp::saturating_sub,
+            Timestamp::saturating_add,
+        ]);
+        self.now = moved(self.now, step);
+        Action::SetTime(self.now)
+    }
+
+    fn stop(&mut self) -> Stop {
+        self.choices.pick(&[Stop::PowerCut, Stop::PowerCut, Stop::Kill])
+    }
+
+    fn crash(&mut self) -> Action {
+        Action::Crash(Crash {
+            at_call: self.choices.below(24) as u64,
+            stop: self.stop(),
+            variants: self.choices.below(3),
+            setbacks: self.setbacks(),
+        })
+    }
+
+    fn setbacks(&mut self) -> Vec<Setback> {
+        let most = self.choices.pick(&[0, 1, 3]);
+        self.several(0..=most, |g| match g.choices.one_in(4) {
+            true => Setback::Fault(g.fault()),
+            false => Setback::Stop(g.stop(), g.choices.within(1..=40) as u64),
+        })
+    }
+
+    fn fault(&mut self) -> Fault {
+        use Call::*;
+        let choices = &mut *self.choices;
+        let any_call = [Write, Sync, SyncDir, Create, Rename, Remove, Open, Read, Map, Size, List];
+        let fault = match choices.below(6) {
+            0 => Fault::io(),
+            1 | 2 => Fault::io().on(choices.pick(&any_call)),
+            3 => Fault::lost_pages(),
+            4 => Fault::no_space().on(Write).on(choices.pick(&[Create, Sync, Rename])),
+            _ => Fault::no_descriptors().on(Create).on(Open).on(SyncDir).on(List),
+        };
+        let fault = fault.path_containing(choices.pick(&["", "", "", ".log", ".sst", "MANIFEST"]));
+        match choices.pick(&[0, 0, 1, 3, 12]) {
+            0 => fault,
+            latest => fault.nth(choices.within(1..=latest) as u64),
+        }
+    }
+
+    fn damage(&mut self) -> Action {
+        let choices = &mut *self.choices;
+        let flip = Harm::FlipBit(choices.below(8) as u8);
+        Action::Damage(Damage {
+            after_close: choices.one_in(4),
+            suffix: choices.weighted(&[(8, ".sst"), (6, ".log"), (2, "MANIFEST"), (1, "LOCK")]),
+            file: choices.below(256),
+            place: choices.below(1 << 16),
+            harm: choices.weighted(&[(6, flip), (2, Harm::Truncate), (1, Harm::Delete)]),
+        })
+    }
+}

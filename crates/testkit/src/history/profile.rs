@@ -1,0 +1,69 @@
+//! The shapes of histories. Each is small in most ways, so that its actions run into one another.
+
+use crate::Choices;
+
+/// What may go wrong around the database in a history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hazards {
+    /// Nothing.
+    None,
+    /// Kills and power cuts, also during recovery.
+    Crashes,
+    /// Failing file calls and a full disk, with some crashes.
+    Faults,
+    /// Flipped bits, truncated files and deleted files.
+    Damage,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Profile {
+    pub tables: usize,
+    pub keys: usize,
+    pub families: usize,
+    pub qualifiers: usize,
+    /// The most in one list of a mutation.
+    pub operations: usize,
+    /// How many different timestamps each second offers.
+    pub versions_a_second: usize,
+    /// Whether to dwell on rules that mix age and count, changes of them and deletes of versions.
+    pub hammers_rules: bool,
+}
+
+const SMALL: Profile = Profile {
+    tables: 2,
+    keys: 4,
+    families: 3,
+    qualifiers: 3,
+    operations: 3,
+    versions_a_second: 1,
+    hammers_rules: false,
+};
+const ONE_COLUMN: Profile = Profile {
+    tables: 1,
+    keys: 1,
+    families: 1,
+    qualifiers: 1,
+    operations: 2,
+    hammers_rules: true,
+    ..SMALL
+};
+const FEW_COLUMNS: Profile = Profile { keys: 5, families: 2, ..ONE_COLUMN };
+const MANY_TABLES: Profile = Profile { tables: 4, keys: 2, families: 4, ..SMALL };
+const WIDE_ROWS: Profile = Profile { tables: 1, keys: 2, qualifiers: 40, operations: 24, ..SMALL };
+const MANY_VERSIONS: Profile =
+    Profile { keys: 2, qualifiers: 2, operations: 16, versions_a_second: 20, ..ONE_COLUMN };
+const MANY_ROWS: Profile = Profile { tables: 1, keys: 80, families: 2, qualifiers: 2, ..SMALL };
+
+impl Profile {
+    pub fn choose(choices: &mut Choices<'_>) -> Self {
+        choices.weighted(&[
+            (4, SMALL),
+            (4, ONE_COLUMN),
+            (4, FEW_COLUMNS),
+            (1, MANY_TABLES),
+            (1, WIDE_ROWS),
+            (1, MANY_VERSIONS),
+            (2, MANY_ROWS),
+        ])
+    }
+}

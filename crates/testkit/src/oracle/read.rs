@@ -1,0 +1,82 @@
+//! Reads of a table.
+
+use std::cmp::Reverse;
+
+use widerow::{Bookmark, ErrorKind, Filter, Query};
+
+use super::table::Columns;
+use super::{Cell, Refusal, Row, Table, filter};
+
+impl Table {
+    /// A missing row has no cells.
+    pub fn get_row(&self, key: &[u8], filter: &Filter) -> Result<Row, Refusal> {
+        if !filter::is_valid(filter) {
+            return Err(vec![ErrorKind::InvalidInput]);
+        }
+        let stored = self.rows.get(key).map(|row| cells(row)).unwrap_or_default();
+        Ok(Row { key: key.into(), cells: filter::output(filter, key, stored) })
+    }
+
+    /// A row of the column's latest cell, or of none.
+    pub fn get_cell(&self, key: &[u8], family: &str, qualifier: &[u8]) -> Result<Row, Refusal> {
+        self.schema.family(family).ok_or(vec![ErrorKind::NotFound])?;
+        self.get_row(key, &Filter::column(family, qualifier).then(Filter::FirstCells(1)))
+    }
+
+    pub fn scan(&self, query: &Query) -> Result<Vec<Row>, Refusal> {
+        if !filter::is_valid(&query.filter) {
+            return Err(vec![ErrorKind::InvalidInput]);
+        }
+        let mut keys = Vec::from_iter(self.rows.keys());
+        keys.retain(|key| query.ranges.iter().any(|range| range.contains(key)));
+        if query.reverse {
+            keys.reverse();
+        }
+        let mut rows = Vec::new();
+        for key in keys {
+            let mut row = self.get_row(key, &query.filter)?;
+            if let Some(bookmark) = &query.after {
+                row.cells.retain(|cell| is_after(key, cell, bookmark, query.reverse));
+            }
+            if !row.cells.is_empty() && query.limit.is_none_or(|limit| (rows.len() as u64) < limit)
+            {
+                rows.push(row);
+            }
+        }
+        Ok(rows)
+    }
+}
+
+fn is_after(key: &[u8], cell: &Cell, bookmark: &Bookmark, reverse: bool) -> bool {
+    if key != bookmark.key {
+        return (*key < *bookmark.key) == reverse;
+    }
+    cell.place() > (&bookmark.family, &bookmark.qualifier, Reverse(bookmark.timestamp))
+}
+
+/// The row's cells, in the order that reads give.
+pub(super) fn cells(row: &Columns) -> Vec<Cell> {
+    let columns = row.iter().flat_map(|((family, qualifier), versions)| {
+        versions.iter().rev().map(|(&timestamp, value)| Cell {
+            family: family.clone(),
+            qualifier: qualifier.clone(),
+            timestamp,
+            value: value.clone(),
+            label: None,
+        })
+    });
+    columns.collect()
+}
+
+impl Cell {
+    /// Sorts as cells do within a row.
+    pub fn place(&self) -> (&str, &[u8], Reverse<widerow::Timestamp>) {
+        (&self.family, &self.qualifier, Reverse(self.timestamp))
+    }
+}
+
+/// Sorts cells, and gives the duplicates of a version, whose order is unspecified, a fixed one.
+pub fn sort_cells(cells: &mut [Cell]) {
+    let contents = |cell: &Cell| format!("{:?} {:?}", cell.value, cell.label);
+    cells.sort_by(|a, b| a.place().cmp(&b.place()).then_with(|| contents(a).cmp(&contents(b))));
+}

@@ -1,0 +1,273 @@
+//! Running a history against the engine, and judging every answer.
+
+mod crash;
+mod damage;
+mod observe;
+mod read;
+mod timeline;
+mod write;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use widerow::vfs::Vfs;
+use widerow::vfs::sim::SimVfs;
+use widerow::{Database, Error, ErrorKind, Options, Remedy, Timestamp, Worker};
+
+use crate::History;
+use crate::history::{Action, Crash, Setup};
+use crate::oracle::Oracle;
+use read::Readers;
+use timeline::Timeline;
+
+const DIRECTORY: &str = "/db";
+
+/// The error says how the engine broke the contract.
+type Verdict<T = ()> = Result<T, String>;
+
+/// Counts of what was done and checked.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// Histories run.
+    pub histories: u64,
+    /// Commits that succeeded.
+    pub commits: u64,
+    /// Changes that the engine and the model both refused.
+    pub refusals: u64,
+    /// Reads compared with the model's.
+    pub reads: u64,
+    /// Crashes that were recovered from, and whose outcome was checked.
+    pub cycles: u64,
+    /// Further crashes in the middle of those recoveries.
+    pub recovery_crashes: u64,
+    /// Calls that failed because of a fault.
+    pub failed_calls: u64,
+    /// Damaged files.
+    pub damaged_files: u64,
+    /// Those of them that an error named.
+    pub damage_reports: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.histories += other.histories;
+        self.commits += other.commits;
+        self.refusals += other.refusals;
+        self.reads += other.reads;
+        self.cycles += other.cycles;
+        self.recovery_crashes += other.recovery_crashes;
+        self.failed_calls += other.failed_calls;
+        self.damaged_files += other.damaged_files;
+        self.damage_reports += other.damage_reports;
+    }
+}
+
+/// Returns how many file calls each action made.
+pub fn run(history: &History, tally: &mut Tally) -> Verdict<Vec<u64>> {
+    tally.histories += 1;
+    let all_actions = AssertUnwindSafe(|| {
+        let mut run = Run::start(&history.setup, tally)?;
+        run.follow_clock(0)?;
+        let mut calls = Vec::new();
+        for (index, action) in history.actions.iter().enumerate() {
+            let before = run.vfs.calls();
+            run.act(action).map_err(|problem| format!("action {index}: {problem}"))?;
+            calls.push(run.vfs.calls().saturating_sub(before));
+        }
+        run.finish().map_err(|problem| format!("at the end: {problem}")).map(|()| calls)
+    });
+    catch_unwind(all_actions).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        Err(format!("panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or_default()))
+    })
+}
+
+struct Run<'a> {
+    setup: &'a Setup,
+    tally: &'a mut Tally,
+    vfs: SimVfs,
+    db: Database,
+    timeline: Timeline,
+    readers: Readers,
+    /// The engine's clock when it was last asked.
+    clock: Timestamp,
+    /// The latest clock that may be on the disk.
+    highest_clock: Timestamp,
+    /// Whether faults have been injected and not yet healed.
+    is_faulty: bool,
+    coming_crash: Option<&'a Crash>,
+}
+
+impl<'a> Run<'a> {
+    fn start(setup: &'a Setup, tally: &'a mut Tally) -> Verdict<Self> {
+        let vfs = SimVfs::new(setup.disk_seed);
+        let (vfs, db, _) = crash::open_despite(setup, vfs, &setup.setbacks, tally)?;
+        let clock = vfs.now();
+        Ok(Self {
+            setup,
+            tally,
+            vfs,
+            db,
+            timeline: Timeline::new(vec![Oracle::default()]),
+            readers: Readers::default(),
+            clock,
+            highest_clock: clock,
+            is_faulty: false,
+            coming_crash: None,
+        })
+    }
+
+    fn act(&mut self, action: &'a Action) -> Verdict {
+        match action {
+            Action::Commit(commit) => self.commit(commit)?,
+            Action::Pipeline(commits) => self.pipeline(commits)?,
+            Action::Change(change) => self.change(change)?,
+            Action::Read(table, read) => self.read(table, read)?,
+            Action::ReadAll => self.read_all()?,
+            Action::TakeSnapshot => self.take_snapshot()?,
+            Action::ReadSnapshot(which, table, read) => self.read_snapshot(*which, table, read)?,
+            Action::StartScan(table, query, parts, items) => {
+                self.start_scan(table, query, *parts, *items)?;
+            }
+            Action::ReleaseReaders => self.release_readers()?,
+            Action::Step(worker, steps) => self.step(*worker, *steps)?,
+            Action::Merge(table, runs, keys, steps) => {
+                self.db.start_merge(table, runs.clone(), keys.clone());
+                self.step(Worker::Compactor, *steps)?;
+            }
+            Action::Settle => drop(self.maintain(Database::settle)?),
+            Action::Sync => self.make_durable(Database::sync)?,
+            Action::Flush => self.make_durable(Database::flush)?,
+            Action::Compact(None) => drop(self.maintain(Database::compact)?),
+            Action::Compact(Some(name)) => {
+                self.maintain(|db| db.table(name).map_or(Ok(()), |table| table.compact()))?;
+            }
+            Action::Reopen => self.reopen(|_| Ok(()))?,
+            Action::Advance(duration) => self.vfs.advance(*duration),
+            Action::SetTime(time) => self.vfs.set_time(*time),
+            Action::Idle => self.idle()?,
+            Action::Crash(crash) => self.arm(crash),
+            Action::Inject(fault) => {
+                self.is_faulty = true;
+                self.vfs.inject(fault.clone());
+            }
+            Action::FillDisk(free_bytes) => {
+                self.is_faulty = true;
+                self.vfs.set_capacity(Some(self.vfs.bytes_stored() + free_bytes));
+            }
+            Action::Heal => self.heal()?,
+            Action::Damage(damage) => self.damage(damage)?,
+        }
+        self.follow_clock(0)?;
+        self.recover_if_stopped()
+    }
+
+    fn finish(&mut self) -> Verdict {
+        self.release_readers()?;
+        self.read_all()
+    }
+
+    /// The contract leaves the engine's clock a little freedom, so the model is told it. Checks
+    /// that it has followed the system's, and has gone at most `ticks` microseconds further.
+    fn observe_clock(&mut self, ticks: usize) -> Verdict<Timestamp> {
+        let earliest = self.clock.max(self.vfs.now());
+        let latest = earliest.saturating_add(Duration::from_micros(ticks as u64));
+        self.clock = clock_of(&self.db, &self.vfs);
+        self.highest_clock = self.highest_clock.max(self.clock);
+        if !(earliest..=latest).contains(&self.clock) {
+            return Err(format!("the clock is {:?}, not {earliest:?} to {latest:?}", self.clock));
+        }
+        Ok(self.clock)
+    }
+
+    fn follow_clock(&mut self, ticks: usize) -> Verdict {
+        self.observe_clock(ticks).map(|clock| self.timeline.set_clock(clock))
+    }
+
+    fn idle(&mut self) -> Verdict {
+        self.read_all()?;
+        let as_read = self.timeline.present().cloned().collect();
+        for _ in 0..Action::IDLE_SECONDS {
+            self.vfs.advance(Duration::from_secs(1));
+            self.maintain(Database::settle)?;
+        }
+        if !self.is_troubled() {
+            self.timeline.mark_durable();
+            self.timeline.mark_sealed(self.timeline.durable());
+            self.timeline.record_expiry(as_read);
+        }
+        Ok(())
+    }
+
+    fn heal(&mut self) -> Verdict {
+        self.lift_faults();
+        self.maintain(Database::settle)?;
+        self.is_faulty = false;
+        self.make_durable(Database::sync)?;
+        self.settle_doubts()
+    }
+
+    fn lift_faults(&self) {
+        self.vfs.clear_faults();
+        self.vfs.set_capacity(None);
+    }
+
+    fn step(&mut self, worker: Worker, steps: usize) -> Verdict {
+        (0..steps).try_for_each(|_| self.maintain(|db| db.step(worker)).map(drop))
+    }
+
+    fn make_durable(&mut self, call: fn(&Database) -> widerow::Result<()>) -> Verdict {
+        if self.maintain(call)? {
+            self.timeline.mark_durable();
+        }
+        Ok(())
+    }
+
+    /// Makes a call that must change no answer, and returns whether it succeeded.
+    fn maintain<T>(&mut self, call: impl FnOnce(&Database) -> widerow::Result<T>) -> Verdict<bool> {
+        call(&self.db).map(|_| true).or_else(|error| self.excuse(&error).map(|()| false))
+    }
+
+    fn is_troubled(&self) -> bool {
+        self.is_faulty || self.vfs.is_stopped()
+    }
+
+    /// Accepts an error only if it is what a failing disk should cause, and the disk is failing.
+    fn excuse(&mut self, error: &Error) -> Verdict {
+        if !self.is_troubled() || !is_from_fault(error) {
+            return Err(format!("unexpected error: {error:?}"));
+        }
+        self.tally.failed_calls += u64::from(!self.vfs.is_stopped());
+        Ok(())
+    }
+}
+
+fn is_from_fault(error: &Error) -> bool {
+    let names_file = error.path().is_some() || error.kind() == ErrorKind::Busy;
+    matches!(error.kind().remedy(), Remedy::Retry | Remedy::Verify) && names_file
+}
+
+fn clock_of(db: &Database, vfs: &SimVfs) -> Timestamp {
+    vfs.now().saturating_add(db.clock_lead())
+}
+
+fn open(setup: &Setup, vfs: &SimVfs) -> widerow::Result<Database> {
+    let options = Options::default()
+        .vfs(Arc::new(vfs.clone()))
+        .manual_background()
+        .memory_budget_bytes(5 << 20)
+        .tuning(setup.tuning)
+        .durability(setup.durability)
+        .memory_map(setup.memory_map)
+        .max_open_files(setup.max_open_files)
+        .space_deadline(setup.space_deadline);
+    Database::open_with(DIRECTORY, options)
+}
+
+impl Drop for Run<'_> {
+    fn drop(&mut self) {
+        // Spares the database its closing flush.
+        self.vfs.stop_after(1);
+    }
+}

@@ -1,0 +1,137 @@
+//! Putting one read to the engine or to the model, with the answers in one form.
+
+use std::collections::BTreeMap;
+
+use widerow::{Database, Error, Filter, Query, Result, Scan, Schema, Snapshot, TableSnapshot};
+
+use crate::history::Read;
+use crate::oracle::{Cell, Oracle, Refusal, Row, sort_cells};
+
+/// Every table's schema and rows.
+pub type Contents = BTreeMap<String, (Schema, Vec<Row>)>;
+
+/// A table and its snapshot have the same read methods, but no trait in common.
+macro_rules! ask {
+    ($table:expr, $read:expr) => {{
+        let table = $table;
+        match $read {
+            Read::Cell(key, family, qualifier) => {
+                let cell = table.get_cell(key, family, qualifier)?.map(|cell| Cell {
+                    family: family.to_string(),
+                    qualifier: qualifier.clone(),
+                    timestamp: cell.timestamp(),
+                    value: cell.value().into(),
+                    label: None,
+                });
+                Ok(vec![Row { key: key.clone(), cells: Vec::from_iter(cell) }])
+            }
+            Read::Row(key, None) => Ok(vec![copy_or_empty(key, table.get_row(key)?)]),
+            Read::Row(key, Some(filter)) => {
+                Ok(vec![copy_or_empty(key, table.get_row_with(key, filter)?)])
+            }
+            Read::Rows(keys) => {
+                let rows = table.get_rows(keys)?;
+                Ok(keys.iter().zip(rows).map(|(key, row)| copy_or_empty(key, row)).collect())
+            }
+            Read::Scan(query, parts) => join(in_parts(table.scan(query.clone()), *parts)),
+            Read::Pages(query, bytes) => pages(query, |query| table.scan(query).in_parts(*bytes)),
+        }
+    }};
+}
+
+pub fn ask_database(db: &Database, table: &str, read: &Read) -> Result<Vec<Row>> {
+    ask!(db.table(table)?, read)
+}
+
+pub fn ask_snapshot(snapshot: &Snapshot, table: &str, read: &Read) -> Result<Vec<Row>> {
+    let table: TableSnapshot = snapshot.table(table)?;
+    ask!(table, read)
+}
+
+pub fn ask_oracle(oracle: &Oracle, table: &str, read: &Read) -> Result<Vec<Row>, Refusal> {
+    let table = oracle.table(table)?;
+    match read {
+        Read::Cell(key, family, qualifier) => Ok(vec![table.get_cell(key, family, qualifier)?]),
+        Read::Row(key, filter) => {
+            Ok(vec![table.get_row(key, filter.as_ref().unwrap_or(&Filter::PassAll))?])
+        }
+        Read::Rows(keys) => keys.iter().map(|key| table.get_row(key, &Filter::PassAll)).collect(),
+        Read::Scan(query, _) | Read::Pages(query, _) => table.scan(query),
+    }
+}
+
+pub fn contents_of(db: &Database) -> Result<Contents> {
+    let of_table = |name: String| {
+        let table = db.table(&name)?;
+        Ok((name, (table.schema()?, join(table.scan(Query::all()))?)))
+    };
+    db.table_names().into_iter().map(of_table).collect()
+}
+
+pub fn contents_of_oracle(oracle: &Oracle) -> Contents {
+    let tables = oracle.tables.iter().map(|(name, table)| {
+        let rows = table.scan(&Query::all()).expect("a valid query");
+        (name.clone(), (table.schema.clone(), rows))
+    });
+    tables.collect()
+}
+
+pub fn in_parts(scan: Scan, bytes: Option<usize>) -> Scan {
+    match bytes {
+        Some(bytes) => scan.in_parts(bytes),
+        None => scan,
+    }
+}
+
+/// Puts the parts of each row together again.
+pub fn join(parts: impl IntoIterator<Item = Result<widerow::Row>>) -> Result<Vec<Row>> {
+    let mut rows: Vec<Row> = Vec::new();
+    let mut continues = false;
+    for part in parts {
+        let part = part?;
+        assert!(part.cells().next().is_some(), "a scan gave a row or a part with no cells");
+        match rows.last_mut().filter(|_| continues) {
+            Some(row) => {
+                assert_eq!(row.key, part.key(), "a row that was to continue did not");
+                row.cells.extend(copy_cells(&part));
+            }
+            None => rows.push(Row { key: part.key().into(), cells: copy_cells(&part) }),
+        }
+        continues = part.continues();
+    }
+    assert!(!continues, "a scan ended in the middle of a row");
+    Ok(rows.into_iter().map(order_duplicates).collect())
+}
+
+fn pages(query: &Query, scan: impl Fn(Query) -> Scan) -> Result<Vec<Row>> {
+    let mut query = query.clone();
+    let mut parts = Vec::new();
+    while let Some(part) = scan(query.clone()).next().transpose()? {
+        assert_ne!(query.after, part.bookmark(), "a scan gave the bookmarked cell again");
+        query.after = part.bookmark();
+        parts.push(Ok::<_, Error>(part));
+    }
+    join(parts)
+}
+
+pub fn copy_cells(row: &widerow::Row) -> Vec<Cell> {
+    let copy = |cell: widerow::Cell<'_>| Cell {
+        family: cell.family.into(),
+        qualifier: cell.qualifier.into(),
+        timestamp: cell.timestamp,
+        value: cell.value.into(),
+        label: cell.label.map(String::from),
+    };
+    row.cells().map(copy).collect()
+}
+
+fn copy_or_empty(key: &[u8], row: Option<widerow::Row>) -> Row {
+    let Some(row) = row else { return Row { key: key.into(), cells: Vec::new() } };
+    assert!(row.cells().next().is_some(), "a read gave a row with no cells");
+    order_duplicates(Row { key: row.key().into(), cells: copy_cells(&row) })
+}
+
+fn order_duplicates(mut row: Row) -> Row {
+    row.cells.chunk_by_mut(|a, b| a.place() == b.place()).for_each(sort_cells);
+    row
+}

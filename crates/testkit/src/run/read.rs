@@ -1,0 +1,149 @@
+//! Judging reads, and the snapshots and scans that are held across later changes.
+
+use std::fmt::Debug;
+
+use widerow::{Query, Result, Scan, Snapshot};
+
+use super::observe::{
+    ask_database, ask_oracle, ask_snapshot, contents_of, contents_of_oracle, in_parts, join,
+};
+use super::{Run, Verdict};
+use crate::history::{Name, Read};
+use crate::oracle::{Oracle, Refusal, Row};
+
+const MAX_HELD: usize = 3;
+
+type Expected<T> = Vec<Result<T, Refusal>>;
+
+#[derive(Default)]
+pub struct Readers {
+    snapshots: Vec<(Snapshot, Vec<Oracle>)>,
+    scans: Vec<HeldScan>,
+}
+
+struct HeldScan {
+    scan: Scan,
+    taken: Vec<widerow::Row>,
+    expected: Expected<Vec<Row>>,
+}
+
+impl Run<'_> {
+    pub(super) fn read(&mut self, table: Name, read: &Read) -> Verdict {
+        let expected = self.expect(|oracle| ask_oracle(oracle, table, read));
+        self.judge_read(&expected, |run| ask_database(&run.db, table, read))
+    }
+
+    pub(super) fn read_all(&mut self) -> Verdict {
+        let expected = self.expect(|oracle| Ok(contents_of_oracle(oracle)));
+        self.judge_read(&expected, |run| contents_of(&run.db))
+    }
+
+    /// Once writes have resumed, a change of unknown outcome must stay as it is now found.
+    pub(super) fn settle_doubts(&mut self) -> Verdict {
+        if !self.vfs.is_stopped()
+            && let Ok(found) = contents_of(&self.db)
+        {
+            self.timeline.narrow(|oracle| contents_of_oracle(oracle) == found);
+        }
+        self.read_all()
+    }
+
+    pub(super) fn take_snapshot(&mut self) -> Verdict {
+        match self.db.snapshot() {
+            Ok(snapshot) => {
+                self.readers.snapshots.truncate(MAX_HELD - 1);
+                self.readers.snapshots.push((snapshot, self.timeline.present().cloned().collect()));
+                Ok(())
+            }
+            Err(error) => Err(format!("cannot take a snapshot: {error:?}")),
+        }
+    }
+
+    pub(super) fn read_snapshot(&mut self, which: usize, table: &str, read: &Read) -> Verdict {
+        let Some(which) = which.checked_rem(self.readers.snapshots.len()) else { return Ok(()) };
+        let states = self.readers.snapshots[which].1.iter();
+        let expected = states.map(|oracle| ask_oracle(oracle, table, read)).collect();
+        self.judge_read(&expected, |run| ask_snapshot(&run.readers.snapshots[which].0, table, read))
+            .map_err(|problem| format!("in a snapshot: {problem}"))
+    }
+
+    pub(super) fn start_scan(
+        &mut self,
+        table: Name,
+        query: &Query,
+        parts: Option<usize>,
+        items: usize,
+    ) -> Verdict {
+        let expected = self.expect(|oracle| oracle.table(table)?.scan(query));
+        let faults_before = self.vfs.faults_hit();
+        let started = self.db.table(table).and_then(|table| {
+            let mut scan = in_parts(table.scan(query.clone()), parts);
+            Ok((scan.by_ref().take(items).collect::<Result<_>>()?, scan))
+        });
+        match started {
+            Ok((taken, scan)) => {
+                self.readers.scans.truncate(MAX_HELD - 1);
+                self.readers.scans.push(HeldScan { scan, taken, expected });
+                Ok(())
+            }
+            Err(error) => self.judge_answer(&expected, Err(error), faults_before),
+        }
+    }
+
+    pub(super) fn release_readers(&mut self) -> Verdict {
+        while let Some(HeldScan { scan, taken, expected }) = self.readers.scans.pop() {
+            self.judge_read(&expected, |_| join(taken.into_iter().map(Ok).chain(scan)))
+                .map_err(|problem| format!("in a held scan: {problem}"))?;
+        }
+        while let Some((_, states)) = self.readers.snapshots.first() {
+            for table in Vec::from_iter(states[0].tables.keys().cloned()) {
+                self.read_snapshot(0, &table, &Read::Scan(Query::all(), None))?;
+            }
+            self.readers.snapshots.remove(0);
+        }
+        Ok(())
+    }
+
+    fn expect<T>(&self, answer: impl Fn(&Oracle) -> Result<T, Refusal>) -> Expected<T> {
+        self.timeline.present().map(answer).collect()
+    }
+
+    fn judge_read<T: PartialEq + Debug>(
+        &mut self,
+        expected: &Expected<T>,
+        read: impl FnOnce(&Self) -> Result<T>,
+    ) -> Verdict {
+        let faults_before = self.vfs.faults_hit();
+        let answer = read(self);
+        self.judge_answer(expected, answer, faults_before)
+    }
+
+    /// Whatever has befallen the writes, a read may fail only if one of its own file calls did.
+    fn judge_answer<T: PartialEq + Debug>(
+        &mut self,
+        expected: &Expected<T>,
+        answer: Result<T>,
+        faults_before: u64,
+    ) -> Verdict {
+        self.tally.reads += 1;
+        let met_fault = self.vfs.faults_hit() > faults_before || self.vfs.is_stopped();
+        match answer {
+            _ if expected.iter().any(|expected| agrees(expected, &answer)) => Ok(()),
+            Err(error) if met_fault => self.excuse(&error),
+            _ => Err(disagreement(&answer, expected)),
+        }
+    }
+}
+
+pub fn agrees<T: PartialEq>(expected: &Result<T, Refusal>, answer: &Result<T>) -> bool {
+    match (expected, answer) {
+        (Ok(expected), Ok(answer)) => expected == answer,
+        (Err(kinds), Err(error)) => kinds.contains(&error.kind()),
+        _ => false,
+    }
+}
+
+pub fn disagreement(answer: &impl Debug, expected: impl IntoIterator<Item: Debug>) -> String {
+    let lines = expected.into_iter().map(|expected| format!("\n model: {expected:?}"));
+    format!("the answers differ\nengine: {answer:?}{}", String::from_iter(lines))
+}
