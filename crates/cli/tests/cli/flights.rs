@@ -1,0 +1,83 @@
+//! Flights summed up by aeroplane: versions, counters and compaction together.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use flate2::read::GzDecoder;
+use serde_json::Value;
+
+use crate::Shell;
+
+#[derive(Debug, Default, PartialEq)]
+struct Figures {
+    planes: usize,
+    total_distance: i64,
+    /// The rest are those of N730MQ.
+    flights: i64,
+    distance: i64,
+    destinations: Vec<String>,
+}
+
+fn versions<'a>(row: &'a Value, qualifier: &'a str) -> impl Iterator<Item = &'a Value> {
+    let cells = row["cells"].as_array().unwrap().iter();
+    cells.filter(move |cell| cell["qualifier"] == qualifier).map(|cell| &cell["value"])
+}
+
+fn figures(shell: &Shell) -> Figures {
+    let latest = |row: &Value, name| versions(row, name).next().unwrap().as_i64().unwrap();
+    let plane = &shell.rows("get planes N730MQ")[0];
+    Figures {
+        planes: shell.run("count planes").trim().parse().unwrap(),
+        total_distance: shell.rows("scan planes").iter().map(|row| latest(row, "distance")).sum(),
+        flights: latest(plane, "flights"),
+        distance: latest(plane, "distance"),
+        destinations: versions(plane, "dest").map(|dest| dest.as_str().unwrap().into()).collect(),
+    }
+}
+
+fn check(csv: &str, expected: &Figures) {
+    let shell = Shell::new();
+    fs::write(shell.path("flights.csv"), csv).unwrap();
+    shell.run("create-table planes f:maxversions=3");
+    shell.run("import planes flights.csv --key tailnum --family f --add distance --count flights");
+    assert_eq!(figures(&shell), *expected);
+    shell.run("compact");
+    assert_eq!(figures(&shell), *expected);
+}
+
+#[test]
+fn generated_flights_add_up() {
+    let mut csv = String::from("tailnum,dest,distance\n");
+    let mut expected = Figures { planes: 97, ..Figures::default() };
+    for flight in 0..2_000 {
+        let (plane, dest, distance) = (700 + flight * 31 % 97, flight % 13, 80 + flight * 7 % 900);
+        csv += &format!("N{plane}MQ,D{dest},{distance}\n");
+        expected.total_distance += distance;
+        if plane == 730 {
+            expected.flights += 1;
+            expected.distance += distance;
+            expected.destinations.insert(0, format!("D{dest}"));
+        }
+    }
+    expected.destinations.truncate(3);
+    check(&csv, &expected);
+}
+
+/// The January rows of the nycflights13 data set, which the repository does not carry.
+#[test]
+fn real_flights_add_up() {
+    let relative = "../../../shared/data/flights-2013-01.csv.gz";
+    let Ok(file) = File::open(Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)) else {
+        // Unlike `eprintln!`, this gets past the test harness's capture.
+        return writeln!(io::stderr(), "skipped: flights-2013-01.csv.gz is absent").unwrap();
+    };
+    let expected = Figures {
+        planes: 3149,
+        total_distance: 27_188_805,
+        flights: 74,
+        distance: 38_325,
+        destinations: ["RDU", "RDU", "CLE"].map(String::from).into(),
+    };
+    check(&io::read_to_string(GzDecoder::new(file)).unwrap(), &expected);
+}
