@@ -36,6 +36,7 @@ impl Format {
 
 #[derive(Args)]
 pub struct Get {
+    /// The table's name
     table: String,
     /// The row's key
     key: OsString,
@@ -55,6 +56,7 @@ impl Get {
 
 #[derive(Args)]
 pub struct Scan {
+    /// The table's name
     table: String,
     #[command(flatten)]
     keys: Keys,
@@ -78,6 +80,7 @@ impl Scan {
 
 #[derive(Args)]
 pub struct Count {
+    /// The table's name
     table: String,
 }
 

@@ -11,6 +11,7 @@ use crate::terminal;
 
 #[derive(Args)]
 pub struct Create {
+    /// The table's name
     table: String,
     /// NAME[:RULE[:sum|min|max]], such as 'events:maxage=30d or maxversions=9'
     #[arg(value_name = "FAMILY", value_parser = args::family)]
@@ -33,6 +34,7 @@ pub fn list(db: &Database, out: &mut impl Write) -> Result<()> {
 
 #[derive(Args)]
 pub struct Describe {
+    /// The table's name
     table: String,
 }
 
@@ -52,6 +54,7 @@ impl Describe {
 #[derive(Args)]
 #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
 pub struct Alter {
+    /// The table's name
     table: String,
     /// Remove a family and its cells
     #[arg(long, group = "change", value_name = "NAME")]
@@ -79,6 +82,7 @@ impl Alter {
 
 #[derive(Args)]
 pub struct Remove {
+    /// The table's name
     table: String,
 }
 

@@ -12,6 +12,7 @@ use crate::args::{self, Column, Keys};
 /// The row that a command changes.
 #[derive(Args)]
 struct Target {
+    /// The table's name
     table: String,
     /// The row's key
     key: OsString,
@@ -113,6 +114,7 @@ impl Delete {
 
 #[derive(Args)]
 pub struct DeleteRows {
+    /// The table's name
     table: String,
     #[command(flatten)]
     keys: Keys,

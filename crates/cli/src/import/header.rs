@@ -19,6 +19,8 @@ pub struct Header {
     pub names: Vec<String>,
     /// The lines above it that are not blank.
     pub titles: usize,
+    /// Whether a space follows every delimiter, as it then will on the other lines.
+    pub is_padded: bool,
 }
 
 impl Header {
@@ -71,8 +73,12 @@ fn widening_lines(start: &[u8], delimiter: u8) -> Vec<Header> {
     let mut found: Vec<Header> = Vec::new();
     for titles in 0..=MAX_TITLES {
         let Ok(true) = lines.read(&mut fields) else { break };
-        let header =
-            Header { names: fields.iter().map(|name| name.trim().into()).collect(), titles };
+        let is_padded = fields.len() > 1 && fields.iter().skip(1).all(|name| name.starts_with(' '));
+        let header = Header {
+            names: fields.iter().map(|name| name.trim().into()).collect(),
+            titles,
+            is_padded,
+        };
         if found.last().is_none_or(|widest| header.width() > widest.width()) {
             found.push(header);
         }

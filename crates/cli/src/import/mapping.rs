@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
 use widerow::Mutation;
 
-use super::{Import, header};
+use super::Import;
+use super::header::{self, Header};
 
 pub struct Mapping {
     family: String,
@@ -16,6 +17,7 @@ pub struct Mapping {
     roles: Vec<Role>,
     key: Vec<usize>,
     count: Option<String>,
+    is_padded: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -28,7 +30,8 @@ enum Role {
 }
 
 impl Mapping {
-    pub fn new(names: &[String], options: &Import) -> Result<Self> {
+    pub fn new(header: &Header, options: &Import) -> Result<Self> {
+        let Header { ref names, is_padded, .. } = *header;
         let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let names = names[..width].to_vec();
         let mut seen = HashSet::new();
@@ -52,10 +55,23 @@ impl Mapping {
             });
             ensure!(!taken, "--count needs a name of its own, but a column is stored as {count:?}");
         }
-        Ok(Self { family: options.family.clone(), names, roles, key, count: options.count.clone() })
+        Ok(Self {
+            family: options.family.clone(),
+            names,
+            roles,
+            key,
+            count: options.count.clone(),
+            is_padded,
+        })
     }
 
-    pub fn mutation(&self, fields: &StringRecord) -> Result<Mutation> {
+    pub fn mutation(&self, fields: &mut StringRecord) -> Result<Mutation> {
+        if self.is_padded {
+            // To CSV, such a quote is part of the text.
+            let quoted = fields.iter().any(|field| field.starts_with(" \""));
+            ensure!(!quoted, "a space stands between a delimiter and an opening quote");
+            fields.trim();
+        }
         self.check_shape(fields)?;
         let parts = Vec::from_iter(self.key.iter().map(|&column| &fields[column]));
         ensure!(parts.iter().any(|part| !part.is_empty()), "the key is empty");

@@ -19,6 +19,7 @@ use mapping::Mapping;
 
 #[derive(Args)]
 pub struct Import {
+    /// The table's name
     table: String,
     /// UTF-8 text with a header, split by commas, semicolons or tabs
     file: PathBuf,
@@ -77,8 +78,8 @@ impl Import {
     fn open(&self) -> Result<(Lines<impl Read>, Mapping)> {
         let wanted = Vec::from_iter(self.key.iter().chain(&self.add).map(String::as_str));
         let (lines, header) = header::find(File::open(&self.file)?, &wanted)?;
-        let mapping = Mapping::new(&header.names, self)
-            .with_context(|| format!("line {}", lines.number()))?;
+        let mapping =
+            Mapping::new(&header, self).with_context(|| format!("line {}", lines.number()))?;
         if header.titles > 0 {
             let (titles, line) = (line_count(header.titles as u64), lines.number());
             terminal::report(
@@ -98,7 +99,7 @@ fn store(
 ) -> Result<()> {
     let mut fields = StringRecord::new();
     while lines.read(&mut fields)? {
-        table.apply(mapping.mutation(&fields)?)?;
+        table.apply(mapping.mutation(&mut fields)?)?;
         *progress = Progress { stored: progress.stored + 1, last_line: lines.number() };
     }
     Ok(())

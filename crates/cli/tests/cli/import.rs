@@ -40,6 +40,16 @@ fn everyday_variants_read_like_the_clean_file() {
 }
 
 #[test]
+fn spaces_are_data_unless_the_header_has_one_after_every_delimiter() {
+    for (header, cell) in [("n,id,note", r#" a f:note=" b""#), ("n, id, note", r#"a f:note="b""#)] {
+        let shell = with_file(format!("{header}\n, a, b\n"));
+        shell.run(IMPORT);
+        assert_eq!(shell.cells("scan t"), [cell]);
+    }
+    with_file("id, n, note\na, 1, \"b\"\n").fails(IMPORT, "line 2: a space stands between");
+}
+
+#[test]
 fn key_parts_are_joined_in_the_order_given() {
     let shell = with_file("a,b,c\n1,2,3\n1,2,\n");
     shell.run("import t in.csv --key b,a --family f --count seen");

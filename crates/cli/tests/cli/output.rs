@@ -3,9 +3,12 @@
 use std::fs;
 use std::io::Read;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
-use widerow::{Mutation, Timestamp};
+use widerow::vfs::sim::SimVfs;
+use widerow::{Database, Durability, Family, Mutation, Options, Timestamp};
 
 use crate::Shell;
 
@@ -68,7 +71,7 @@ fn a_closed_pipe_ends_quietly() {
 fn a_torn_tail_is_reported_once() {
     let shell = Shell::with_table();
     let db = shell.open();
-    let table = db.table("t").unwrap().with_durability(widerow::Durability::Buffered);
+    let table = db.table("t").unwrap().with_durability(Durability::Buffered);
     table.replace("k", "f", "q", "unfinished").unwrap();
     // A copy of the open directory, without the end of the unsynced commit.
     fs::create_dir(shell.path("crashed")).unwrap();
@@ -82,4 +85,21 @@ fn a_torn_tail_is_reported_once() {
     let [count, warning] = shell.outputs("count t --db crashed", true);
     assert!(count == "0\n" && warning.contains(".log: dropped"), "{count}{warning}");
     assert_eq!(shell.outputs("count t --db crashed", true), ["0\n", ""]);
+}
+
+#[test]
+fn a_clock_that_is_well_ahead_is_reported() {
+    let disk = Arc::new(SimVfs::new(1));
+    disk.set_time((SystemTime::now() + Duration::from_hours(1)).into());
+    let db = Database::open_with("/db", Options::default().vfs(disk.clone())).unwrap();
+    db.create_table("t", [Family::new("f")]).unwrap();
+    db.close().unwrap();
+    let shell = Shell::new();
+    fs::create_dir(shell.path("db")).unwrap();
+    for file in disk.files() {
+        let copy = shell.path("db").join(file.file_name().unwrap());
+        fs::write(copy, disk.contents(&file).unwrap()).unwrap();
+    }
+    let [tables, warning] = shell.outputs("tables", true);
+    assert!(tables == "t\n" && warning.contains("ahead of the system's"), "{tables}{warning}");
 }
