@@ -66,13 +66,25 @@ impl Builder {
         self.body.is_empty() && self.flags & flag::ROW_DELETED == 0
     }
 
+    /// Whether the delta's last entry so far is of `family`.
+    #[inline]
+    pub(super) fn is_in(&self, family: &[u8]) -> bool {
+        let names = self.last_names();
+        !names.is_empty() && equal(&names[self.family.clone()], family)
+    }
+
+    #[inline]
+    fn last_names(&self) -> &[u8] {
+        if self.body.is_empty() { &self.carried } else { &self.body }
+    }
+
     /// Adds the next entry, unless it says nothing new.
     #[inline]
     pub fn push(&mut self, entry: &Entry<'_>) {
         let first = self.body.is_empty();
-        let names = if first { &self.carried } else { &self.body };
-        let same_family = !names.is_empty() && equal(&names[self.family.clone()], entry.family);
-        let same_column = same_family && equal(&names[self.qualifier.clone()], entry.qualifier);
+        let same_family = self.is_in(entry.family);
+        let same_column =
+            same_family && equal(&self.last_names()[self.qualifier.clone()], entry.qualifier);
         if !same_column {
             self.versions = 0;
             self.deleted_down_to = None;

@@ -369,7 +369,7 @@ impl Merge {
             }
             if bare
                 && let entry = self.entry()
-                && (entry.family_deleted || entry.column_deleted)
+                && (entry.column_deleted || entry.family_deleted && !builder.is_in(entry.family))
             {
                 before_entry(self.key(), builder)?;
                 builder.push(&entry);
