@@ -20,6 +20,7 @@ pub(super) struct Generator<'a, 'b> {
     pub now: Timestamp,
     /// The tables and families that probably exist by then.
     pub catalog: Oracle,
+    pub uses_tokens: bool,
 }
 
 type Make = fn(&mut Generator<'_, '_>) -> Action;
@@ -28,7 +29,8 @@ impl History {
     /// Makes up a history of at most about `length` actions.
     pub fn generate(choices: &mut Choices<'_>, hazards: Hazards, length: usize) -> Self {
         let profile = Profile::choose(choices);
-        let mut generator = Generator { choices, profile, now: START, catalog: Oracle::default() };
+        let (catalog, uses_tokens) = (Oracle::default(), choices.one_in(3));
+        let mut generator = Generator { choices, profile, now: START, catalog, uses_tokens };
         let setup = generator.setup(hazards);
         let mix = generator.mix(hazards);
         let mut actions = Vec::new();
@@ -64,7 +66,7 @@ impl Generator<'_, '_> {
             durability: choices.pick(&DURABILITIES),
             memory_map: choices.one_in(2),
             max_open_files: choices.pick(&[100, 1, 3]),
-            space_deadline: Duration::from_secs(choices.pick(&[86_400, 86_400, 5])),
+            space_deadline: Duration::from_secs(choices.pick(&[86_400, 86_400, 86_400, 2])),
             tuning: Tuning {
                 memtable_bytes: choices.pick(&[1 << 20, 1 << 20, 8 << 10, 1 << 10, 200]),
                 block_bytes: choices.pick(&[4096, 200, 64, 16]),

@@ -28,7 +28,7 @@ impl Generator<'_, '_> {
             mutation = mutation.when(self.condition(2)).otherwise();
             self.push_operations(&mut mutation, table, may_increment);
         }
-        match self.choices.one_in(10) {
+        match self.uses_tokens && self.choices.one_in(5) {
             true => mutation.idempotency_token([b'a' + self.choices.below(3) as u8]),
             false => mutation,
         }
@@ -70,7 +70,7 @@ impl Generator<'_, '_> {
             (3, Kind::Replace),
             (if self.profile.hammers_rules { 18 } else { 7 } + scale, Kind::DeleteVersions),
             (2, Kind::DeleteColumn),
-            (1, Kind::DeleteFamily),
+            (if self.profile.is_bulky { 12 } else { 1 }, Kind::DeleteFamily),
             (1, Kind::DeleteRow),
             (if may_increment { 30 } else { 0 }, Kind::Increment),
             (if may_fail { 4 } else { 0 }, Kind::Append),
@@ -182,14 +182,16 @@ impl Generator<'_, '_> {
     }
 
     pub fn value(&mut self) -> ValueBuf {
-        match self.choices.below(24) {
+        // Longer than a small block, and mostly than a disk sector.
+        if self.choices.one_in(if self.profile.is_bulky { 3 } else { 24 }) {
+            return ValueBuf::Text("a".repeat(self.choices.within(20..=2500)));
+        }
+        match self.choices.below(23) {
             0..14 => ValueBuf::Int(self.number()),
             14..17 => ValueBuf::Bytes(self.bytes()),
             17..21 => ValueBuf::Text(self.choices.pick(&["a", "ab", "b", "", "é"]).into()),
             21 => ValueBuf::Float(self.number() as f64 / 2.0),
-            22 => ValueBuf::Bool(self.choices.one_in(2)),
-            // Longer than a small block, and at times than a disk sector.
-            _ => ValueBuf::Text("a".repeat(self.choices.within(20..=900))),
+            _ => ValueBuf::Bool(self.choices.one_in(2)),
         }
     }
 }

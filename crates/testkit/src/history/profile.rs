@@ -27,6 +27,9 @@ pub(super) struct Profile {
     pub versions_a_second: usize,
     /// Whether to dwell on rules that mix age and count, changes of them and deletes of versions.
     pub hammers_rules: bool,
+    /// Whether values are long and whole families are often deleted, so that rows are cut into
+    /// several records, in the memtable too, with delete markers at the cuts.
+    pub is_bulky: bool,
 }
 
 const SMALL: Profile = Profile {
@@ -37,6 +40,7 @@ const SMALL: Profile = Profile {
     operations: 3,
     versions_a_second: 1,
     hammers_rules: false,
+    is_bulky: false,
 };
 const ONE_COLUMN: Profile = Profile {
     tables: 1,
@@ -52,6 +56,7 @@ const MANY_TABLES: Profile = Profile { tables: 4, keys: 2, families: 4, ..SMALL 
 const WIDE_ROWS: Profile = Profile { tables: 1, keys: 2, qualifiers: 40, operations: 24, ..SMALL };
 const MANY_VERSIONS: Profile =
     Profile { keys: 2, qualifiers: 2, operations: 16, versions_a_second: 20, ..ONE_COLUMN };
+const BULKY_ROWS: Profile = Profile { tables: 1, keys: 1, operations: 6, is_bulky: true, ..SMALL };
 const MANY_ROWS: Profile = Profile { tables: 1, keys: 80, families: 2, qualifiers: 2, ..SMALL };
 
 impl Profile {
@@ -63,6 +68,7 @@ impl Profile {
             (1, MANY_TABLES),
             (1, WIDE_ROWS),
             (1, MANY_VERSIONS),
+            (2, BULKY_ROWS),
             (2, MANY_ROWS),
         ])
     }

@@ -25,6 +25,10 @@ impl Table {
         Self { schema, rows: BTreeMap::new(), tokens: BTreeMap::new() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     /// Whether the contract leaves it open if the mutation's token is still remembered.
     pub fn may_have_forgotten(&self, mutation: &Mutation) -> bool {
         let entry = mutation.token().map(|token| (mutation.key().to_vec(), token.to_vec()));

@@ -4,6 +4,7 @@ mod crash;
 mod damage;
 mod observe;
 mod read;
+mod space;
 mod timeline;
 mod write;
 
@@ -96,6 +97,7 @@ struct Run<'a> {
     highest_clock: Timestamp,
     /// Whether faults have been injected and not yet healed.
     is_faulty: bool,
+    has_used_tokens: bool,
     coming_crash: Option<&'a Crash>,
 }
 
@@ -114,6 +116,7 @@ impl<'a> Run<'a> {
             clock,
             highest_clock: clock,
             is_faulty: false,
+            has_used_tokens: false,
             coming_crash: None,
         })
     }
@@ -139,7 +142,7 @@ impl<'a> Run<'a> {
             Action::Settle => drop(self.maintain(Database::settle)?),
             Action::Sync => self.make_durable(Database::sync)?,
             Action::Flush => self.make_durable(Database::flush)?,
-            Action::Compact(None) => drop(self.maintain(Database::compact)?),
+            Action::Compact(None) => self.compact()?,
             Action::Compact(Some(name)) => {
                 self.maintain(|db| db.table(name).map_or(Ok(()), |table| table.compact()))?;
             }
@@ -188,6 +191,7 @@ impl<'a> Run<'a> {
     fn idle(&mut self) -> Verdict {
         self.read_all()?;
         let as_read = self.timeline.present().cloned().collect();
+        let empty_tables = self.empty_tables();
         for _ in 0..Action::IDLE_SECONDS {
             self.vfs.advance(Duration::from_secs(1));
             self.maintain(Database::settle)?;
@@ -196,6 +200,9 @@ impl<'a> Run<'a> {
             self.timeline.mark_durable();
             self.timeline.mark_sealed(self.timeline.durable());
             self.timeline.record_expiry(as_read);
+        }
+        if self.setup.space_deadline.as_secs() < Action::IDLE_SECONDS {
+            self.check_space(&empty_tables)?;
         }
         Ok(())
     }

@@ -21,6 +21,12 @@ pub struct Readers {
     scans: Vec<HeldScan>,
 }
 
+impl Readers {
+    pub fn is_empty(&self) -> bool {
+        self.snapshots.is_empty() && self.scans.is_empty()
+    }
+}
+
 struct HeldScan {
     scan: Scan,
     taken: Vec<widerow::Row>,

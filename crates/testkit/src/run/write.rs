@@ -98,6 +98,7 @@ impl Run<'_> {
         call: impl FnOnce(&Database) -> T,
     ) -> Verdict<(Sent<'c>, T)> {
         let (clock_before, durable_before) = (self.clock, self.timeline.durable());
+        self.has_used_tokens |= commit.batch.iter().any(|(_, it)| it.token().is_some());
         let answer = call(&self.db);
         // A commit starts again, at a later time, if the log fails under it.
         let attempts = if self.is_troubled() { MAX_ATTEMPTS } else { 1 };

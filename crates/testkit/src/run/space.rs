@@ -1,0 +1,40 @@
+//! Checking that what is gone also leaves the disk.
+
+use widerow::Database;
+
+use super::{Run, Verdict};
+
+impl Run<'_> {
+    pub(super) fn compact(&mut self) -> Verdict {
+        self.maintain(Database::compact)?;
+        self.check_space(&self.empty_tables())
+    }
+
+    pub(super) fn empty_tables(&self) -> Vec<String> {
+        let is_empty = |name: &String| {
+            self.timeline.present().all(|oracle| oracle.table(name).is_ok_and(|it| it.is_empty()))
+        };
+        self.db.table_names().into_iter().filter(is_empty).collect()
+    }
+
+    /// Those tables must have no files, and every data file must have a reason to be there.
+    pub(super) fn check_space(&self, empty_tables: &[String]) -> Verdict {
+        if self.is_troubled() {
+            return Ok(());
+        }
+        let stats = self.db.stats();
+        if stats.tables.iter().any(|table| table.files > 0 && empty_tables.contains(&table.name)) {
+            return Err(format!(
+                "of {empty_tables:?}, which have no rows, one has files: {stats:?}"
+            ));
+        }
+        let mut files = self.vfs.files();
+        files.retain(|path| path.extension() == Some("sst".as_ref()));
+        let named: usize = stats.tables.iter().map(|table| table.files).sum();
+        // The table of idempotency tokens has files too, but is hidden.
+        if files.len() > named && self.readers.is_empty() && !self.has_used_tokens {
+            return Err(format!("the tables have {named} files, but the disk has {files:?}"));
+        }
+        Ok(())
+    }
+}
