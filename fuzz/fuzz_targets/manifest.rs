@@ -1,0 +1,19 @@
+//! Using a database whose manifest was patched and its checksum made good.
+
+#![no_main]
+
+use widerow_fuzz::{database, patch};
+use widerow_testkit::Choices;
+
+const PATH: &str = "/db/MANIFEST";
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let vfs = database::killed();
+    let sound = vfs.contents(PATH).unwrap();
+    let mut bytes = sound[..sound.len() - size_of::<u32>()].to_vec();
+    patch(&mut Choices::Bytes(input), &mut bytes);
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    vfs.set_contents(PATH, bytes);
+    let result = database::exercise(&vfs);
+    assert!(result.is_ok() || !input.is_empty(), "{result:?}");
+});

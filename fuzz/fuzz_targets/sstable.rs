@@ -1,0 +1,135 @@
+//! Every way of reading a sorted file in which one page was patched and its checksum made good.
+
+#![no_main]
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use widerow::vfs::sim::SimVfs;
+use widerow::{Remedy, Result, TimeRange, Timestamp};
+use widerow_fuzz::{FAMILIES, merge, patch};
+use widerow_model::HashedKey;
+use widerow_model::delta::{Body, Builder, Deletes, Delta, Entry};
+use widerow_sstable::{Access, Cursor, Layout, SsTable, Store, StoreOptions, Summary, Writer};
+use widerow_testkit::Choices;
+
+const NUMBER: u64 = 1;
+const CHECKSUM_BYTES: usize = 4;
+
+/// A sound file.
+struct Template {
+    bytes: Vec<u8>,
+    summary: Summary,
+    /// Without their checksums, the last first.
+    pages: Vec<Range<usize>>,
+    rows: u8,
+}
+
+/// Many rows in a block; compressed pages; and more blocks than one partition holds.
+static TEMPLATES: LazyLock<[Template; 3]> =
+    LazyLock::new(|| [template(12, 200, false), template(12, 400, true), template(90, 1, false)]);
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let choices = &mut Choices::Bytes(input);
+    let template = &TEMPLATES[choices.below(TEMPLATES.len())];
+    let memory_map = choices.one_in(2);
+    let access =
+        Access { times: TimeRange::new(time(choices.below(4))..), cache: choices.one_in(2) };
+    let (key, random) = (key(choices.below(template.rows.into()) as u8), choices.below(1 << 32));
+
+    let page = choices.pick(&template.pages);
+    let mut bytes = template.bytes.clone();
+    let mut contents = bytes[page.clone()].to_vec();
+    patch(choices, &mut contents);
+    contents.resize(page.len(), 0);
+    contents.extend(checksum(page.start, &contents));
+    bytes[page.start..page.end + CHECKSUM_BYTES].copy_from_slice(&contents);
+
+    let vfs = SimVfs::new(0);
+    let store = store(&vfs, memory_map);
+    let is_sound = bytes == template.bytes;
+    vfs.set_contents(store.path(NUMBER), bytes);
+    let file = SsTable::new(store.clone(), template.summary.clone());
+    let results = [
+        file.get(HashedKey::new(&key), 0, access).and_then(read_row),
+        scan(&file, &key, false, access),
+        scan(&file, &key, true, access),
+        file.sample(random as u64).map(drop),
+    ];
+    for error in results.into_iter().filter_map(Result::err) {
+        assert!(!is_sound, "{error}");
+        assert_eq!(error.kind().remedy(), Remedy::Repair);
+        assert_eq!(error.path(), Some(&*store.path(NUMBER)));
+    }
+});
+
+fn scan(file: &Arc<SsTable>, key: &[u8], reverse: bool, access: Access) -> Result<()> {
+    let mut cursor = Cursor::new(file.clone(), key, reverse, access)?;
+    while cursor.key().is_some() {
+        read_row(Some(cursor.delta(0)?))?;
+        cursor.advance()?;
+    }
+    Ok(())
+}
+
+fn read_row(delta: Option<Delta>) -> Result<()> {
+    if let Some(rest) = delta.as_ref().and_then(|delta| delta.rest.as_ref()) {
+        rest.fetch(rest.locate(0, FAMILIES[1].as_bytes(), b"q")?.max(1))?;
+    }
+    merge(Vec::from_iter(delta), Deletes::Keep, usize::MAX).map(drop)
+}
+
+fn template(rows: u8, block_bytes: usize, compress: bool) -> Template {
+    let vfs = SimVfs::new(0);
+    let store = store(&vfs, false);
+    let mut writer =
+        Writer::create(store.clone(), NUMBER, Layout { block_bytes, compress }).unwrap();
+    let mut builder = Builder::default();
+    for row in 0..rows {
+        let is_wide = row % 6 == 5;
+        for family in FAMILIES {
+            for version in (0..2).rev().map(|version| time(version + usize::from(row % 3))) {
+                if is_wide && !builder.is_empty() {
+                    writer.add(&builder.finish(&key(row), true)).unwrap();
+                }
+                builder.push(&Entry::new(family.as_bytes(), b"q", version, Body::Text(b"value")));
+            }
+        }
+        writer.add(&builder.finish(&key(row), false)).unwrap();
+    }
+    let summary = writer.finish().unwrap().summary().clone();
+    let bytes = vfs.contents(store.path(NUMBER)).unwrap();
+    Template { pages: find_pages(&bytes), bytes, summary, rows }
+}
+
+/// A page ends where its checksum first comes out right.
+fn find_pages(bytes: &[u8]) -> Vec<Range<usize>> {
+    let (mut pages, mut start) = (Vec::new(), 0);
+    while start < bytes.len() {
+        let is_end = |&end: &usize| bytes[end..].starts_with(&checksum(start, &bytes[start..end]));
+        let end = (start + 1..bytes.len()).find(is_end).expect("the page format has changed");
+        pages.insert(0, start..end);
+        start = end + CHECKSUM_BYTES;
+    }
+    pages
+}
+
+fn checksum(offset: usize, contents: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    let seed = (NUMBER as u32).wrapping_mul(0x9e37_79b1) ^ offset as u32;
+    let mut hasher = crc32fast::Hasher::new_with_initial(seed);
+    hasher.update(contents);
+    hasher.finalize().to_le_bytes()
+}
+
+fn store(vfs: &SimVfs, memory_map: bool) -> Arc<Store> {
+    let options = StoreOptions { cache_bytes: 1 << 20, memory_map, max_open_files: 4 };
+    Store::new(Arc::new(vfs.clone()), "/".into(), options).unwrap()
+}
+
+fn key(row: u8) -> [u8; 2] {
+    [b'k', row]
+}
+
+fn time(seconds: usize) -> Timestamp {
+    Timestamp::from_secs(seconds as i64)
+}

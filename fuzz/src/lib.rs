@@ -1,0 +1,55 @@
+//! What the fuzz targets share. They get past checksums by computing them again after a patch.
+
+pub mod database;
+pub mod log;
+
+use std::sync::{Arc, LazyLock};
+
+use widerow::{Family, Result, Timestamp};
+use widerow_model::delta::{Builder, Deletes, Delta, Merge, Record};
+use widerow_model::retention::{Moment, Policy, Rules};
+use widerow_testkit::Choices;
+
+/// The families whose cells [`merge`] keeps.
+pub const FAMILIES: [&str; 2] = ["f", "g"];
+
+/// Spends all the remaining choices on overwriting, inserting and removing bytes.
+pub fn patch(choices: &mut Choices<'_>, bytes: &mut Vec<u8>) {
+    while !choices.is_exhausted() {
+        let at = choices.below(bytes.len() + 1);
+        let (removed, inserted) = choices.pick(&[
+            (1, 1),
+            (1, 1),
+            (1, 1),
+            (0, 1),
+            (1, 0),
+            (1, 9),
+            (9, 9),
+            (usize::MAX, 0),
+        ]);
+        let end = at.saturating_add(removed).min(bytes.len());
+        bytes.splice(at..end, vec![choices.below(256) as u8; inserted]);
+    }
+}
+
+/// The delta made of `records`, if there are any.
+pub fn delta_of(records: Vec<Record>) -> Option<Delta> {
+    let first = records.first()?.clone();
+    Some(Delta { first, rest: (records.len() > 1).then(|| Arc::new(records) as _), epoch: 0 })
+}
+
+/// Merges `deltas`, newest first, into records that are cut once they pass `record_bytes`.
+pub fn merge(deltas: Vec<Delta>, deletes: Deletes, record_bytes: usize) -> Result<Vec<Record>> {
+    static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(&FAMILIES.map(Family::new)));
+    let policy = Policy { barriers: &[], rules: &RULES, at: Moment::exact(Timestamp::ZERO) };
+    let (mut merge, mut builder, mut records) = (Merge::default(), Builder::default(), Vec::new());
+    deltas.into_iter().for_each(|delta| merge.push(delta));
+    merge.rewrite(&policy, deletes, &mut builder, |key, builder| {
+        if builder.len() > record_bytes {
+            records.push(builder.finish(key, true));
+        }
+        Ok(())
+    })?;
+    records.push(builder.finish(merge.key(), false));
+    Ok(records)
+}
