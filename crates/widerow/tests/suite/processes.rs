@@ -1,0 +1,162 @@
+//! Real processes: killed outright, or short of descriptors. Each test runs itself as its child.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::Instant;
+
+use widerow::*;
+
+use crate::support::*;
+
+const WRITERS: usize = 4;
+
+/// Kills a child with SIGKILL once it has made `count` reports. Gives all that it made.
+fn kill_after(count: usize, test: &str, orders: &[&str]) -> Vec<String> {
+    let mut child = child(test, orders).stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(child.stdout.take().unwrap()).lines().map(|line| line.unwrap());
+    let mut lines = lines.filter_map(|line| Some(line.split_once("report: ")?.1.to_owned()));
+    let mut reports = Vec::from_iter(lines.by_ref().take(count));
+    child.kill().unwrap();
+    reports.extend(lines);
+    assert_eq!(child.wait().unwrap().code(), None, "the child ended by itself");
+    reports
+}
+
+#[test]
+fn a_killed_process_loses_no_acknowledged_commit() -> Result<()> {
+    const TEST: &str = "processes::a_killed_process_loses_no_acknowledged_commit";
+    let _watchdog = watchdog();
+    if let Some([dir, level]) = orders() {
+        let durability = if level == "synced" { Durability::Synced } else { Durability::Buffered };
+        return write_for_ever(&dir, durability);
+    }
+    let mut rng = fastrand::Rng::with_seed(1);
+    for level in ["synced", "buffered"] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut acknowledged = 0;
+        for round in 0..12 {
+            let reports =
+                kill_after(rng.usize(1..1000), TEST, &[dir.path().to_str().unwrap(), level]);
+            acknowledged =
+                reports.iter().flat_map(|report| report.parse()).fold(acknowledged, i64::max);
+            // Every other time, the next child does the recovery.
+            if round % 2 == 1 {
+                check_survivors(&Database::open(&dir)?, acknowledged)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each commit adds a row to its writer's table, and counts it for the writer and for all.
+fn write_for_ever(dir: &str, durability: Durability) -> Result<()> {
+    let db = Database::open_with(dir, Options::default().durability(durability).tuning(tiny()))?;
+    let counts = db.ensure_table("counts", [Family::new("f").max_versions(1)])?;
+    let tables = Vec::from_iter((0..WRITERS).map(|n| db.ensure_table(&key(n), plain()).unwrap()));
+    let write = |writer: usize| -> Result<()> {
+        let written = counts.increment("k", "f", key(writer), 0)?;
+        (written as usize..).try_for_each(|number| {
+            let count = Mutation::row("k").increment("f", "q", 1).increment("f", key(writer), 1);
+            let batch = Batch::new().with(&counts, count).with(&tables[writer], numbered(number));
+            println!("report: {}", db.commit(batch)?[0].counter("f", "q").unwrap());
+            Ok(())
+        })
+    };
+    in_parallel(WRITERS, write).map(drop)
+}
+
+fn check_survivors(db: &Database, acknowledged: i64) -> Result<()> {
+    let counts = db.table("counts")?;
+    let mut rows = 0;
+    for writer in 0..WRITERS {
+        let count = counts.increment("k", "f", key(writer), 0)?;
+        assert_eq!(numbers(&db.table(&key(writer))?)?, Vec::from_iter(0..count as usize));
+        rows += count;
+    }
+    assert_eq!(versions(&counts)?, [rows]);
+    // Each writer may have had one commit in flight, in each of the last two runs.
+    assert!((acknowledged..=acknowledged + 2 * WRITERS as i64).contains(&rows));
+    Ok(())
+}
+
+#[test]
+fn a_thousand_tables_work_with_256_descriptors() -> Result<()> {
+    const TEST: &str = "processes::a_thousand_tables_work_with_256_descriptors";
+    let Some([dir]) = orders() else {
+        let dir = tempfile::tempdir().unwrap();
+        let output = child(TEST, &[dir.path().to_str().unwrap()]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(Database::open(&dir)?.table_names().len(), 1000);
+        return Ok(());
+    };
+    let _watchdog = watchdog();
+    let hoard = || Vec::from_iter((0..256).map_while(|_| std::fs::File::open(&dir).ok()));
+    assert!(hoard().len() < 256, "the limit is not in force");
+    for (round, memory_map) in [false, true].into_iter().enumerate() {
+        let options = Options::default().memory_map(memory_map).durability(Durability::Buffered);
+        let db = Database::open_with(&dir, options)?;
+        let tables = Vec::from_iter((0..1000).map(|n| db.ensure_table(&key(n), plain()).unwrap()));
+        tables.iter().try_for_each(|table| fill(table, [round]))?;
+        db.flush()?;
+
+        let hoard = hoard();
+        assert_eq!(kind(db.create_table("one more", plain())), ErrorKind::TooManyFiles);
+        drop(hoard);
+
+        let mut scans = Vec::from_iter(tables.iter().map(|table| table.scan(Query::all())));
+        scans.iter_mut().try_for_each(|scan| scan.next().unwrap().map(drop))?;
+        for table in &tables {
+            assert_eq!(numbers(table)?, Vec::from_iter(0..=round));
+        }
+        assert!(db.stats().background_error.is_none());
+        db.close()?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "a measurement; run it with --release and --nocapture"]
+fn time_to_reopen_after_a_kill_with_the_fullest_log() -> Result<()> {
+    const TEST: &str = "processes::time_to_reopen_after_a_kill_with_the_fullest_log";
+    if let Some([dir, shape]) = orders() {
+        // With no threads, nothing is flushed until writes would have to stop.
+        let options = stepped().durability(Durability::Buffered);
+        let (trial, db) =
+            (tempfile::tempdir().unwrap(), Database::open_with(dir, options.clone())?);
+        let most = write_until_flushed(&Database::open_with(&trial, options)?, &shape, usize::MAX)?;
+        let commits = write_until_flushed(&db, &shape, most - 1 - most / 1000)?;
+        drop(trial);
+        assert_eq!(db.stats().flushed_bytes, 0);
+        println!("report: {commits} {}", db.stats().log_bytes >> 20);
+        loop {
+            std::thread::park();
+        }
+    }
+    for shape in ["small", "large", "counter"] {
+        let dir = tempfile::tempdir().unwrap();
+        let report = kill_after(1, TEST, &[dir.path().to_str().unwrap(), shape]).remove(0);
+        let (commits, mib) = report.split_once(' ').unwrap();
+        let start = Instant::now();
+        let table = Database::open(&dir)?.table("t")?;
+        println!("{shape}: {commits} commits, {mib} MiB of log, open in {:.2?}", start.elapsed());
+        let cells: usize = table.scan(Query::all()).map(|row| row.unwrap().cells().count()).sum();
+        assert_eq!(cells.to_string(), commits);
+    }
+    Ok(())
+}
+
+/// Gives the number of commits, each of one new cell.
+fn write_until_flushed(db: &Database, shape: &str, most: usize) -> Result<usize> {
+    let table = db.create_table("t", plain())?;
+    let mut commits = 0;
+    while commits < most && db.stats().flushed_bytes == 0 {
+        let row = Mutation::row(noise(commits, 16));
+        table.apply(match shape {
+            "small" => row.set("f", "q", 1),
+            "large" => row.set("f", "q", noise(commits, 100_000)),
+            _ => Mutation::row("k").increment("f", "q", 1),
+        })?;
+        commits += 1;
+    }
+    Ok(commits)
+}
