@@ -55,6 +55,8 @@ fn main() -> Result<()> {
 fn run_rounds(args: &Args, scenarios: &[&Scenario], results: &Path) -> Result<Vec<String>> {
     let mut failures = Vec::new();
     for round in 0..args.rounds {
+        // Made here, so that there is a report even if no worker gets as far as a figure.
+        File::options().create(true).append(true).open(results)?;
         for scenario in scenarios {
             let mut engines = Vec::from_iter(engines::names());
             engines.retain(|engine| args.selects_engine(engine) && scenario.field.admits(engine));
