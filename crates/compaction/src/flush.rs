@@ -10,6 +10,9 @@ use widerow_tree::{Rows, Run, Slice, Tree};
 
 use crate::Workshop;
 
+/// Writers wait for flushes, and most of what they write is soon merged, so speed comes first.
+const ZSTD_LEVEL: i32 = -1;
+
 /// The files made of one table's sealed memtables, ready to be installed.
 #[derive(Default)]
 pub struct Flushed {
@@ -47,7 +50,7 @@ impl Flushed {
             rows.seek(KeyRange::ALL)?;
             self.runs.push((workshop.take_number(), Vec::new()));
             while rows.peek()?.is_some() {
-                let file = workshop.write_file(&mut rows, &policy, deletes, false)?;
+                let file = workshop.write_file(&mut rows, &policy, deletes, ZSTD_LEVEL)?;
                 if let Some((_, slices)) = self.runs.last_mut() {
                     slices.extend(file.map(|file| Slice::whole(file, epoch)));
                 }

@@ -59,8 +59,7 @@ impl Job {
                 (step.deletes == Deletes::Keep || !summary.bounds.deletes)
                     && families.all(|(name, bounds)| policy.keeps_all(slice.epoch, name, bounds))
             };
-            summary.compressed
-                && slice.is_whole()
+            slice.is_whole()
                 && slice.keys.intersect(&self.keys) == slice.keys
                 && match self.purpose {
                     Purpose::Merge => {

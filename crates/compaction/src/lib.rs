@@ -24,7 +24,7 @@ pub struct Tuning {
     /// The size of all memtables together, or of the log, at which they are flushed. A small
     /// memory budget lowers it.
     pub memtable_bytes: usize,
-    /// The size of a compressed file's blocks, before compression. Other files' are half that.
+    /// The size of a block before compression; at most 8 KiB.
     pub block_bytes: usize,
     /// The size, before compression, at which a merge starts a new file.
     pub file_bytes: usize,

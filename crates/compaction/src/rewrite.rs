@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use widerow_model::delta::{Builder, Deletes, Merge, Record};
+use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
 use widerow_model::retention::Policy;
 use widerow_model::{Error, ErrorKind, Result};
-use widerow_sstable::{Layout, SsTable, Store, Writer};
+use widerow_sstable::{SsTable, Store, Writer};
 use widerow_tree::Rows;
 
 use crate::Tuning;
@@ -40,42 +40,40 @@ impl Workshop<'_> {
         rows: &mut Rows,
         policy: &Policy<'_>,
         deletes: Deletes,
-        compress: bool,
+        zstd_level: i32,
     ) -> Result<Option<Arc<SsTable>>> {
         let Tuning { block_bytes, file_bytes, .. } = *self.tuning;
         let whole_row_bytes = WHOLE_ROW_BLOCKS * block_bytes;
-        // A plain block is verified on every read, so it is made smaller.
-        let layout =
-            Layout { compress, block_bytes: if compress { block_bytes } else { block_bytes / 2 } };
-        let mut output = Output { workshop: self, layout, writer: None, scratch: Vec::new() };
-        let (mut merge, mut builder) = (Merge::default(), Builder::default());
+        let mut output = Output { workshop: self, zstd_level, writer: None, scratch: Vec::new() };
+        let (mut deltas, mut merge, mut builder) =
+            (Deltas::default(), Merge::default(), Builder::default());
         let mut input_bytes = 0;
         while output.data_bytes() < file_bytes as u64
             && input_bytes < MAX_INPUT_FILES * file_bytes
-            && rows.next(&mut merge)?
+            && rows.next(&mut deltas)?
         {
-            input_bytes += merge.size_bytes();
-            let can_copy = |record: &&Record| {
-                (deletes == Deletes::Keep || !record.header().bounds.deletes)
-                    && (record.bytes().len() <= whole_row_bytes
-                        || record.entries().nth(1).is_none())
-            };
-            if let Some(record) = merge.intact(policy).filter(can_copy) {
+            input_bytes += deltas.iter().map(|delta| delta.first.bytes().len()).sum::<usize>();
+            if let Some(only @ Delta { first: record, .. }) = deltas.only()
+                && only
+                    .intact(policy)
+                    .is_some_and(|bounds| deletes == Deletes::Keep || !bounds.deletes)
+                && (record.bytes().len() <= whole_row_bytes || record.entries().nth(1).is_none())
+            {
                 output.add(record)?;
                 continue;
             }
             let mut cut_at = whole_row_bytes;
-            merge.rewrite(policy, deletes, &mut builder, |key, builder| {
+            merge.rewrite(&deltas, policy, deletes, &mut builder, |builder| {
                 if builder.len() < cut_at {
                     return Ok(());
                 }
                 cut_at = block_bytes;
-                output.add_built(key, true, builder)
+                output.add_built(deltas.key(), true, builder)
             })?;
             if builder.is_empty() {
                 builder.clear();
             } else {
-                output.add_built(merge.key(), false, &mut builder)?;
+                output.add_built(deltas.key(), false, &mut builder)?;
             }
         }
         output.writer.map(Writer::finish).transpose()
@@ -85,7 +83,7 @@ impl Workshop<'_> {
 /// A file that is created when its first record comes.
 struct Output<'a> {
     workshop: &'a Workshop<'a>,
-    layout: Layout,
+    zstd_level: i32,
     writer: Option<Writer>,
     scratch: Vec<u8>,
 }
@@ -103,7 +101,12 @@ impl Output<'_> {
             Some(writer) => writer,
             none => {
                 let (store, number) = (self.workshop.store.clone(), self.workshop.take_number());
-                none.insert(Writer::create(store, number, self.layout)?)
+                none.insert(Writer::create(
+                    store,
+                    number,
+                    self.workshop.tuning.block_bytes,
+                    self.zstd_level,
+                )?)
             }
         };
         writer.add(record)

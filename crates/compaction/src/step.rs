@@ -10,6 +10,8 @@ use widerow_tree::{Rows, Run, Slice, Tree};
 
 use crate::Workshop;
 
+const ZSTD_LEVEL: i32 = 1;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
     Rewrite,
@@ -84,7 +86,7 @@ impl Step {
         let mut rows = Rows::new(&self.input, 0, false, Access::SWEEP);
         rows.seek(self.keys.clone())?;
         let policy = self.input.policy_at(self.epoch, self.now, self.settled);
-        let file = workshop.write_file(&mut rows, &policy, self.deletes, true)?;
+        let file = workshop.write_file(&mut rows, &policy, self.deletes, ZSTD_LEVEL)?;
         self.output.extend(file.map(|file| Slice::whole(file, self.epoch)));
         if let Some(next) = rows.peek()? {
             self.keys.end = Some(next.into());

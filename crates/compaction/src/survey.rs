@@ -7,8 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use widerow_model::codec::equal;
-use widerow_model::delta::{Deletes, Entry, Merge};
+use widerow_model::delta::{Deletes, Deltas, Entry, Merge};
 use widerow_model::retention::Policy;
 use widerow_model::{HashedKey, Result, TimeRange, Timestamp};
 use widerow_sstable::{Access, SsTable};
@@ -150,16 +149,15 @@ impl<'a> Probe<'a> {
         let retention = policy.rules.of(cell.family);
         let newest = if retention.counts_versions() { Timestamp::MAX } else { timestamp };
         let access = Access { times: TimeRange { oldest: timestamp, newest }, cache: false };
-        let mut merge = Merge::default();
-        self.newer.gather(key, &|| 0, access, &mut merge)?;
-        if merge.row_deleted() || !retention.keeps(0, timestamp, policy.at) {
+        let (mut deltas, mut merge) = (Deltas::default(), Merge::default());
+        self.newer.gather(key, &|| 0, access, &mut deltas)?;
+        if deltas.row_deleted() || !retention.keeps(0, timestamp, policy.at) {
             return Ok(false);
         }
-        slice.file.get(key, slice.epoch, access)?.into_iter().for_each(|delta| merge.push(delta));
-        merge.start(Deletes::Drop)?;
-        if !merge.seek(policy, cell.family, cell.qualifier)?
-            || !equal(merge.column().1, cell.qualifier)
-        {
+        let source = deltas.len();
+        slice.file.get(key, slice.epoch, access)?.into_iter().for_each(|delta| deltas.push(delta));
+        merge.start(&deltas, Deletes::Drop)?;
+        if !merge.find(policy, cell.family, cell.qualifier)? {
             return Ok(false);
         }
         for _ in 0..MAX_VERSIONS_WALKED {
@@ -167,7 +165,7 @@ impl<'a> Probe<'a> {
                 return Ok(false);
             }
             if merge.entry().timestamp <= timestamp {
-                return Ok(merge.entry().timestamp == timestamp && merge.is_from_oldest());
+                return Ok(merge.entry().timestamp == timestamp && merge.source() == Some(source));
             }
         }
         Ok(true)

@@ -6,13 +6,13 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use smallvec::SmallVec;
 use widerow_model::Timestamp;
-use widerow_model::delta::{Builder, Deletes, Delta, Merge, Record, split_key};
+use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
 use widerow_model::retention::Policy;
 
-pub(crate) const LINK_BYTES: usize = size_of::<Link>();
+/// A link, and the allocator's and the reference count's share of its record.
+pub(crate) const LINK_BYTES: usize = size_of::<Link>() + 32;
 /// A delta this small is always folded, so that a hot small row is a single record.
 const SMALL_BYTES: usize = 512;
 /// Folds run on a writer's time, so none takes in more than this.
@@ -35,19 +35,21 @@ struct Link {
     sequence: u64,
     /// A bound on the timestamps of this delta and all older ones.
     newest: Timestamp,
-    first: Bytes,
+    contents: Contents,
+}
+
+struct Contents {
+    first: Record,
     /// All the records, if there are several.
     fragments: Option<Arc<Vec<Record>>>,
-    size_bytes: u32,
-    /// Whether a fold made it. If not, its bytes may lie in the arena and cannot be freed alone.
-    folded: bool,
+    size_bytes: usize,
 }
 
 impl Link {
     #[inline]
-    fn delta(&self, epoch: u64) -> Option<Delta> {
-        let rest = self.fragments.clone().map(|fragments| fragments as _);
-        Some(Delta { first: Record::new(self.first.clone())?, rest, epoch })
+    fn delta(&self, epoch: u64) -> Delta {
+        let Contents { first, fragments, .. } = &self.contents;
+        Delta { first: first.clone(), rest: fragments.clone().map(|all| all as _), epoch }
     }
 }
 
@@ -58,40 +60,41 @@ pub(crate) struct Chain(SmallVec<[Link; 1]>);
 /// Adjacent deltas on their way to becoming one.
 pub(crate) struct Fold {
     span: Range<usize>,
-    merge: Merge,
+    deltas: Deltas,
 }
 
 pub(crate) struct Folded {
     span: Range<usize>,
-    first: Bytes,
-    fragments: Option<Arc<Vec<Record>>>,
-    size_bytes: usize,
+    contents: Contents,
 }
 
 impl Chain {
     #[inline]
     pub fn key(&self) -> &[u8] {
-        self.0.last().map_or(&[], |link| split_key(&link.first).0)
+        self.0.last().map_or(&[], |link| link.contents.first.key())
     }
 
-    pub fn push(&mut self, sequence: u64, record: Bytes, newest: Timestamp) {
+    #[inline]
+    pub fn prefetch_newest(&self) {
+        if let Some(link) = self.0.last() {
+            link.contents.first.prefetch();
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, sequence: u64, first: Record, newest: Timestamp) {
         let newest = self.0.last().map_or(newest, |older| older.newest.max(newest));
-        let size_bytes = record.len() as u32;
-        self.0.push(Link {
-            sequence,
-            newest,
-            first: record,
-            fragments: None,
-            size_bytes,
-            folded: false,
-        });
+        let contents = Contents { size_bytes: first.bytes().len(), first, fragments: None };
+        self.0.push(Link { sequence, newest, contents });
     }
 
     /// Whether the newest delta has too many entries to be searched one by one.
+    #[inline]
     pub fn is_unwieldy(&self) -> bool {
-        let newest = self.0.last().filter(|link| !link.folded && link.first.len() > WHOLE_BYTES);
-        let record = newest.and_then(|link| Record::new(&link.first[..]));
-        record.is_some_and(|record| record.entries().nth(512).is_some())
+        let newest = self.0.last().map(|link| &link.contents.first);
+        newest.is_some_and(|record| {
+            record.bytes().len() > WHOLE_BYTES && record.entries().nth(512).is_some()
+        })
     }
 
     #[inline]
@@ -103,9 +106,7 @@ impl Chain {
     ) -> ControlFlow<B> {
         let mut links = self.up_to(visible);
         while let [older @ .., link] = links {
-            if let Some(delta) = link.delta(epoch) {
-                visit(delta, older.last().map_or(Timestamp::ZERO, |next| next.newest))?;
-            }
+            visit(link.delta(epoch), older.last().map_or(Timestamp::ZERO, |next| next.newest))?;
             links = older;
         }
         ControlFlow::Continue(())
@@ -124,31 +125,28 @@ impl Chain {
             true => self.0.len() - 1..self.0.len(),
             false => foldable_span(self.up_to(readers.visible()), readers)?,
         };
-        let mut merge = Merge::default();
-        for link in self.0[span.clone()].iter().rev() {
-            merge.push(link.delta(epoch)?);
-        }
-        Some(Fold { span, merge })
+        let mut deltas = Deltas::default();
+        self.0[span.clone()].iter().rev().for_each(|link| deltas.push(link.delta(epoch)));
+        Some(Fold { span, deltas })
     }
 
     /// Gives the change in size.
-    pub fn install(&mut self, folded: Folded) -> isize {
-        let Folded { span, first, fragments, size_bytes } = folded;
-        let freeable = self.0[span.clone()].iter().filter(|link| link.folded);
-        let freed = freeable.map(|link| link.size_bytes as usize).sum::<usize>();
-        let newest = &mut self.0[span.end - 1];
-        *newest = Link { first, fragments, size_bytes: size_bytes as u32, folded: true, ..*newest };
+    pub fn install(&mut self, Folded { span, contents }: Folded) -> isize {
+        let freed: usize =
+            self.0[span.clone()].iter().map(|link| link.contents.size_bytes + LINK_BYTES).sum();
+        let growth = (contents.size_bytes + LINK_BYTES) as isize - freed as isize;
+        self.0[span.end - 1].contents = contents;
         self.0.drain(span.start..span.end - 1);
-        size_bytes as isize - (freed + (span.len() - 1) * LINK_BYTES) as isize
+        growth
     }
 }
 
 /// The newest span of two or more links that is worth folding and that no reader splits.
 fn foldable_span(links: &[Link], readers: &impl Readers) -> Option<Range<usize>> {
     (1..=links.len()).rev().take(MAX_CANDIDATES).find_map(|end| {
-        let (mut start, mut bytes) = (end - 1, links[end - 1].size_bytes as usize);
+        let (mut start, mut bytes) = (end - 1, links[end - 1].contents.size_bytes);
         while let Some(older) = links[..start].last()
-            && let older_bytes = older.size_bytes as usize
+            && let older_bytes = older.contents.size_bytes
             && older_bytes <= SMALL_BYTES.max(bytes + bytes / 2)
             && older_bytes + bytes <= MAX_FOLD_BYTES
             && !readers.any_within(older.sequence..links[start].sequence)
@@ -161,34 +159,24 @@ fn foldable_span(links: &[Link], readers: &impl Readers) -> Option<Range<usize>>
 
 impl Fold {
     /// Merges the deltas. Those in memory cannot fail to be read.
-    pub fn run(mut self, policy: &Policy<'_>) -> Option<Folded> {
-        Builder::with_scratch(|builder| {
-            let mut records = Vec::new();
-            let cut = |key: &[u8], builder: &mut Builder| {
+    pub fn run(self, policy: &Policy<'_>) -> Option<Folded> {
+        let Self { span, deltas } = self;
+        let mut records = Vec::new();
+        let last = Builder::with_scratch(|builder| {
+            let cut = |builder: &mut Builder| {
                 if builder.len() >= FRAGMENT_BYTES {
-                    records.push(builder.finish(key, true));
+                    records.push(builder.finish(deltas.key(), true));
                 }
                 Ok(())
             };
-            self.merge.rewrite(policy, Deletes::Keep, builder, cut).ok()?;
-            let last = builder.finish(self.merge.key(), false);
-            let (span, mut size_bytes) = (self.span, last.bytes().len());
-            let Some(first) = records.first().cloned() else {
-                return Some(Folded {
-                    span,
-                    first: last.into_buffer(),
-                    fragments: None,
-                    size_bytes,
-                });
-            };
-            size_bytes += records.iter().map(|record| record.bytes().len() + 128).sum::<usize>();
-            records.push(last);
-            Some(Folded {
-                span,
-                first: first.into_buffer(),
-                fragments: Some(records.into()),
-                size_bytes,
-            })
-        })
+            Merge::default().rewrite(&deltas, policy, Deletes::Keep, builder, cut).ok()?;
+            Some(builder.finish(deltas.key(), false))
+        })?;
+        let others = records.iter().map(|record| record.bytes().len() + LINK_BYTES);
+        let size_bytes = last.bytes().len() + others.sum::<usize>();
+        let first = records.first().unwrap_or(&last).clone();
+        let fragments = (!records.is_empty())
+            .then(|| Arc::new(Vec::from_iter(records.into_iter().chain([last]))));
+        Some(Folded { span, contents: Contents { first, fragments, size_bytes } })
     }
 }

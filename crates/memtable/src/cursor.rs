@@ -1,21 +1,38 @@
 //! Walking a memtable in key order.
 
 use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use widerow_model::KeyRange;
+use widerow_model::codec::compare;
 use widerow_model::delta::Delta;
+use widerow_model::machine::prefetch;
 
 use crate::{Memtable, RowId};
 
 /// The most keys copied under one hold of a lock, so that writers never wait long.
 const MAX_BATCH: usize = 256;
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq)]
 struct Key(SmallVec<[u8; 24]>);
+
+impl Ord for Key {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        compare(&self.0, &other.0)
+    }
+}
+
+impl PartialOrd for Key {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Borrow<[u8]> for Key {
     #[inline]
@@ -98,6 +115,10 @@ impl Cursor {
             let keys = order.range::<[u8], _>((from, Bound::Unbounded));
             self.batch.extend(keys.take(self.batch_len).map(copy));
         }
+        // Rows lie in the order of their arrival, so each would be two cache misses in a row.
+        let rows = self.memtable.rows.read();
+        self.batch.iter().for_each(|(_, row)| prefetch(rows.chain(*row), 128));
+        self.batch.iter().for_each(|(_, row)| rows.chain(*row).prefetch_newest());
     }
 
     /// The key of the row in hand, or `None` at the end.

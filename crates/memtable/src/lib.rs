@@ -87,9 +87,9 @@ impl Memtable {
 
     /// Adds a copy of `record`, whose key is `key`, as its row's newest delta.
     pub fn insert(&self, key: HashedKey<'_>, sequence: u64, record: &Record<&[u8]>) -> Inserted {
-        let bounds = &record.header().bounds;
+        let (bounds, record) = (record.bounds(), record.to_shared());
         let mut rows = self.rows.write();
-        let inserted = rows.insert(key, sequence, record);
+        let inserted = rows.insert(key, sequence, record, bounds.times.newest);
         // Plain stores will do: the lock excludes other writers.
         self.size_bytes.store(self.size_bytes() + inserted.bytes, Ordering::Relaxed);
         self.newest.store(self.newest().max(bounds.times.newest).as_micros(), Ordering::Relaxed);

@@ -1,16 +1,15 @@
 //! The rows of a memtable, by hash.
 
-use bytes::{Bytes, BytesMut};
 use hashbrown::HashTable;
-use widerow_model::HashedKey;
+use widerow_model::codec::equal;
 use widerow_model::delta::Record;
+use widerow_model::{HashedKey, Timestamp};
 
 use crate::Inserted;
 use crate::chain::{Chain, LINK_BYTES};
 
-/// A row's chain, hash slot and place in key order, with the slack of their containers.
-const ROW_BYTES: usize = 176;
-const ARENA_CHUNK_BYTES: usize = 64 << 10;
+/// A row's hash slot and place in key order, with the slack of their containers.
+const ROW_BYTES: usize = 64;
 
 /// A row's place in its memtable. Rows are numbered as they first appear.
 #[derive(Clone, Copy, Debug)]
@@ -21,8 +20,6 @@ pub(crate) struct Rows {
     /// Half of each key's hash is kept, so that growing the table touches no row.
     index: HashTable<(u32, RowId)>,
     chains: Vec<Chain>,
-    arena: BytesMut,
-    arena_bytes: usize,
 }
 
 /// The table wants entropy in the top bits and the bottom ones.
@@ -47,7 +44,7 @@ impl Rows {
     #[inline]
     pub fn find(&self, key: HashedKey<'_>) -> Option<RowId> {
         let half = key.hash as u32;
-        let is_match = |&(other, row): &_| other == half && self.chain(row).key() == key.bytes;
+        let is_match = |&(other, row): &_| other == half && equal(self.chain(row).key(), key.bytes);
         self.index.find(spread(half), is_match).map(|&(_, row)| row)
     }
 
@@ -55,7 +52,8 @@ impl Rows {
         &mut self,
         key: HashedKey<'_>,
         sequence: u64,
-        record: &Record<&[u8]>,
+        record: Record,
+        newest: Timestamp,
     ) -> Inserted {
         let mut bytes = record.bytes().len() + LINK_BYTES;
         let existing = self.find(key);
@@ -63,26 +61,11 @@ impl Rows {
             let (half, row) = (key.hash as u32, RowId(self.len()));
             self.index.insert_unique(spread(half), (half, row), |&(half, _)| spread(half));
             self.chains.push(Chain::default());
-            bytes += ROW_BYTES - LINK_BYTES + key.bytes.len();
+            bytes += ROW_BYTES + key.bytes.len();
             row
         });
-        let copy = self.copy(record.bytes());
         let chain = self.chain_mut(row);
-        chain.push(sequence, copy, record.header().bounds.times.newest);
+        chain.push(sequence, record, newest);
         Inserted { bytes, foldable: (existing.is_some() || chain.is_unwieldy()).then_some(row) }
-    }
-
-    /// Small records share allocations, which grow with the memtable so that idle tables stay small.
-    fn copy(&mut self, bytes: &[u8]) -> Bytes {
-        if bytes.len() > ARENA_CHUNK_BYTES / 16 {
-            return Bytes::copy_from_slice(bytes);
-        }
-        if self.arena.capacity() < bytes.len() {
-            let capacity = (self.arena_bytes / 4).clamp(bytes.len(), ARENA_CHUNK_BYTES);
-            self.arena = BytesMut::with_capacity(capacity);
-            self.arena_bytes += capacity;
-        }
-        self.arena.extend_from_slice(bytes);
-        self.arena.split().freeze()
     }
 }

@@ -1,7 +1,7 @@
 //! The primitives of every stored format: little-endian words, LEB128 numbers and counted bytes.
 
 /// Appends `number` in groups of seven bits, lowest first.
-#[inline]
+#[inline(always)]
 pub fn put_varint(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
@@ -11,13 +11,13 @@ pub fn put_varint(out: &mut Vec<u8>, mut number: u64) {
 }
 
 /// Appends `number` zigzagged, so that small negative numbers stay short.
-#[inline]
+#[inline(always)]
 pub fn put_signed(out: &mut Vec<u8>, number: i64) {
     put_varint(out, ((number << 1) ^ (number >> 63)) as u64);
 }
 
 /// Appends the length of `bytes`, then `bytes`.
-#[inline]
+#[inline(always)]
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_varint(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
@@ -31,19 +31,19 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     /// Starts at the first of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes }
     }
 
     /// What has not been read yet.
-    #[inline]
+    #[inline(always)]
     pub fn rest(&self) -> &'a [u8] {
         self.rest
     }
 
     /// The next `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
         let (taken, rest) = self.rest.split_at_checked(len)?;
         self.rest = rest;
@@ -51,7 +51,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The next `N` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (taken, rest) = self.rest.split_first_chunk()?;
         self.rest = rest;
@@ -59,39 +59,36 @@ impl<'a> Decoder<'a> {
     }
 
     /// The next byte.
-    #[inline]
+    #[inline(always)]
     pub fn byte(&mut self) -> Option<u8> {
         self.array().map(|[byte]| byte)
     }
 
     /// See [`put_varint`].
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Option<u64> {
-        let mut byte = self.byte()?;
-        let mut number = u64::from(byte & 0x7f);
-        let mut shift = 0;
-        while byte >= 0x80 {
-            byte = self.byte()?;
-            shift += 7;
-            number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+        let first = self.byte()?;
+        if first < 0x80 {
+            return Some(first.into());
         }
-        Some(number)
+        let (number, len) = long_varint(first, self.rest)?;
+        self.take(len).map(|_| number)
     }
 
     /// A varint that must fit a narrower type.
-    #[inline]
+    #[inline(always)]
     pub fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
         self.varint()?.try_into().ok()
     }
 
     /// See [`put_signed`].
-    #[inline]
+    #[inline(always)]
     pub fn signed(&mut self) -> Option<i64> {
         self.varint().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
     }
 
     /// See [`put_bytes`].
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self) -> Option<&'a [u8]> {
         let len = self.number()?;
         self.take(len)
@@ -109,8 +106,21 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// The first eight bytes as a number that sorts as they do. Equal numbers decide nothing.
+/// Finishes a varint from `rest`, and says how many of those bytes it took.
 #[inline]
+fn long_varint(first: u8, rest: &[u8]) -> Option<(u64, usize)> {
+    let mut number = u64::from(first & 0x7f);
+    for (len, &byte) in (1..10).zip(rest) {
+        number |= u64::from(byte & 0x7f) << (7 * len);
+        if byte < 0x80 {
+            return Some((number, len));
+        }
+    }
+    None
+}
+
+/// The first eight bytes as a number that sorts as they do. Equal numbers decide nothing.
+#[inline(always)]
 pub fn abbreviate(bytes: &[u8]) -> u64 {
     // Overlapping loads, because a copy of a variable length would be a function call.
     let len = bytes.len();
@@ -127,19 +137,24 @@ pub fn abbreviate(bytes: &[u8]) -> u64 {
     }
 }
 
-/// Orders two byte strings, without a function call when their first eight bytes decide.
-#[inline]
-pub fn compare(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
-    abbreviate(a).cmp(&abbreviate(b)).then_with(|| match (a.get(8..), b.get(8..)) {
-        (Some(a), Some(b)) => a.cmp(b),
-        _ => a.len().cmp(&b.len()),
-    })
+/// Orders two byte strings. Keys and names are short, so this beats a call of `memcmp`.
+#[inline(always)]
+pub fn compare(mut a: &[u8], mut b: &[u8]) -> std::cmp::Ordering {
+    while let (Some((word, rest)), Some((other, other_rest))) =
+        (a.split_first_chunk(), b.split_first_chunk())
+    {
+        if word != other {
+            return u64::from_be_bytes(*word).cmp(&u64::from_be_bytes(*other));
+        }
+        (a, b) = (rest, other_rest);
+    }
+    abbreviate(a).cmp(&abbreviate(b)).then(a.len().cmp(&b.len()))
 }
 
 /// Whether two byte strings are equal, without a function call when they are short.
-#[inline]
+#[inline(always)]
 pub fn equal(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len() && abbreviate(a) == abbreviate(b) && (a.len() <= 8 || a[8..] == b[8..])
+    a.len() == b.len() && compare(a, b).is_eq()
 }
 
 /// How many leading bytes `a` and `b` have in common.

@@ -2,6 +2,8 @@
 
 use std::ops::{Bound, RangeBounds};
 
+use crate::codec::compare;
+
 /// The row keys from `start` up to, but not including, `end`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct KeyRange {
@@ -52,13 +54,13 @@ impl KeyRange {
     /// Whether `key` lies inside.
     #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
-        *self.start <= *key && self.ends_after(key)
+        compare(&self.start, key).is_le() && self.ends_after(key)
     }
 
     /// Whether `key` lies before the end.
     #[inline]
     pub fn ends_after(&self, key: &[u8]) -> bool {
-        self.end.as_deref().is_none_or(|end| key < end)
+        self.end.as_deref().is_none_or(|end| compare(key, end).is_lt())
     }
 
     /// Whether some key lies in both ranges, given that neither is empty.

@@ -10,6 +10,7 @@ mod error;
 pub mod filter;
 mod keys;
 pub mod limits;
+pub mod machine;
 mod mutation;
 mod query;
 pub mod retention;

@@ -15,7 +15,7 @@ const FOREVER: i64 = i64::MAX;
 const NEVER: i64 = -1;
 
 /// A [`Rule`] in the form that reads apply.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
     /// The greatest age in microseconds of a column's newest cell.
     first_age: i64,
@@ -39,8 +39,15 @@ impl Retention {
         Self { first_age, steps }
     }
 
+    /// One that keeps no more than any of `retentions`.
+    fn strictest<'a>(retentions: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let first_age = retentions.clone().map(|one| one.first_age).min().unwrap_or(NEVER);
+        let first_step = retentions.filter_map(|one| Some(one.steps.first()?.0)).min();
+        Self { first_age, steps: Vec::from_iter(first_step.map(|position| (position, NEVER))) }
+    }
+
     /// Whether a cell with `position` newer ones in its column is kept.
-    #[inline]
+    #[inline(always)]
     pub fn keeps(&self, position: u32, timestamp: Timestamp, at: Moment) -> bool {
         let within = |age, now: Timestamp| {
             age == FOREVER
@@ -62,7 +69,7 @@ impl Retention {
     }
 
     /// Whether `bounds` prove that every cell within them is kept, if no others exist.
-    #[inline]
+    #[inline(always)]
     pub fn keeps_all(&self, bounds: &Bounds, at: Moment) -> bool {
         bounds.depth == 0 || self.keeps(bounds.depth - 1, bounds.times.oldest, at)
     }
@@ -121,6 +128,8 @@ impl Moment {
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     families: Arc<[(Box<[u8]>, Retention)]>,
+    /// Keeps only what every family does.
+    strictest: Arc<Retention>,
     expires: bool,
 }
 
@@ -130,7 +139,9 @@ impl Rules {
         let compile =
             |family: &Family| (family.name.as_bytes().into(), Retention::new(&family.rule));
         let families: Arc<[(_, Retention)]> = families.iter().map(compile).collect();
-        Self { expires: families.iter().any(|(_, retention)| retention.expires()), families }
+        let retentions = || families.iter().map(|(_, retention)| retention);
+        let strictest = Retention::strictest(retentions()).into();
+        Self { expires: retentions().any(Retention::expires), strictest, families }
     }
 
     /// The index of the family of this name.
@@ -159,7 +170,7 @@ impl Rules {
 
     /// Whether any family's rule counts versions.
     pub fn counts_versions(&self) -> bool {
-        self.families.iter().any(|(_, retention)| retention.counts_versions())
+        self.strictest.counts_versions()
     }
 }
 
@@ -196,6 +207,14 @@ pub struct Policy<'a> {
 }
 
 impl Policy<'_> {
+    /// Whether a lone delta of `epoch` provably loses no cell, whichever families it has. Above
+    /// every barrier, there are none but today's.
+    #[inline(always)]
+    pub fn keeps_any_family(&self, epoch: u64, bounds: &Bounds) -> bool {
+        self.barriers.last().is_none_or(|newest| newest.epoch <= epoch)
+            && self.rules.strictest.keeps_all(bounds, self.at)
+    }
+
     /// Whether a lone delta of `epoch` provably loses no cell of `family`.
     #[inline]
     pub fn keeps_all(&self, epoch: u64, family: &[u8], bounds: &Bounds) -> bool {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::codec::equal;
 use crate::delta::{Position, Record};
+use crate::machine::as_text;
 use crate::{Bookmark, Timestamp, Value};
 
 /// One version of one column, borrowed from its [`Row`].
@@ -23,19 +24,32 @@ pub struct Cell<'a> {
 
 /// A key and at least one cell. It shares the stored bytes where it can, so cloning is cheap.
 #[derive(Clone)]
-pub struct Row(Record);
+pub struct Row {
+    record: Record,
+    /// One bit for each of the record's cells, lowest first, that a filter has let through. The
+    /// highest bit stands for all later cells too.
+    selected: i64,
+}
+
+const EVERY_CELL: i64 = -1;
 
 impl Row {
+    /// The cells of `record` whose bits are set in `selected`.
+    #[inline]
+    pub(crate) fn selection(record: Record, selected: i64) -> Self {
+        Self { record, selected }
+    }
+
     /// The row's key.
     #[inline]
     pub fn key(&self) -> &[u8] {
-        self.0.key()
+        self.record.key()
     }
 
     /// The cells, by family name, then by qualifier, then newest first.
-    #[inline]
+    #[inline(always)]
     pub fn cells(&self) -> Cells<'_> {
-        Cells { bytes: self.0.bytes(), position: self.0.start(), family: "" }
+        Cells::new(&self.record, self.selected)
     }
 
     /// The versions of one column, newest first.
@@ -55,7 +69,7 @@ impl Row {
 
     /// Whether a scan in parts has more of this row to give.
     pub fn continues(&self) -> bool {
-        self.0.header().continues()
+        self.record.continues()
     }
 
     /// The place of the last cell, from which [`Query::after`](crate::Query::after) goes on.
@@ -72,7 +86,7 @@ impl Row {
 impl From<Record> for Row {
     #[inline]
     fn from(record: Record) -> Self {
-        Self(record)
+        Self { record, selected: EVERY_CELL }
     }
 }
 
@@ -95,24 +109,41 @@ pub struct Cells<'a> {
     bytes: &'a [u8],
     position: Position,
     family: &'a str,
+    selected: i64,
+}
+
+impl<'a> Cells<'a> {
+    #[inline(always)]
+    fn new(record: &'a Record, selected: i64) -> Self {
+        Self { bytes: record.bytes(), position: record.start(), family: "", selected }
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(record: &'a Record) -> Self {
+        Self::new(record, EVERY_CELL)
+    }
 }
 
 impl<'a> Iterator for Cells<'a> {
     type Item = Cell<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Cell<'a>> {
-        loop {
+        while self.selected != 0 {
             self.position.advance(self.bytes)?;
-            let entry = self.position.entry(self.bytes);
             if self.position.starts_family() {
-                self.family = str::from_utf8(entry.family).ok()?;
+                self.family = as_text(self.position.family(self.bytes))?;
             }
             // A stored row that is lent out still holds its delete markers.
-            if let Some(cell) = entry.cell(self.family) {
-                return Some(cell);
+            if self.position.is_cell() {
+                let is_selected = self.selected & 1 != 0;
+                self.selected >>= 1;
+                if is_selected {
+                    return self.position.entry(self.bytes).cell(self.family);
+                }
             }
         }
+        None
     }
 }
 

@@ -1,12 +1,16 @@
 //! Walking a file's rows in either direction.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use widerow_model::Result;
-use widerow_model::delta::Delta;
+use widerow_model::codec::compare;
+use widerow_model::delta::{Delta, Record};
+use widerow_model::machine::prefetch;
 
-use crate::block::Block;
-use crate::partition::{BLOCKS_PER_PARTITION, BlockInfo, Partition};
+use crate::block::{self, Block, MAX_BLOCK_BYTES};
+use crate::partition::{BLOCKS_PER_PARTITION, Partition};
 use crate::{Access, SsTable};
 
 /// A place at one row of a file, or past its end.
@@ -17,9 +21,13 @@ pub struct Cursor {
     /// The partition that holds block `number`.
     partition: Arc<Partition>,
     number: u32,
-    /// Has no records at the end.
     block: Block,
-    index: usize,
+    /// Where the record in hand lies. Empty at the end.
+    record: Range<usize>,
+    /// In reverse, the ends of the block's records before the one in hand.
+    earlier_ends: SmallVec<[u32; 32]>,
+    /// The address of the next block, if it was cached. It is loaded while this one is read.
+    ahead: usize,
 }
 
 impl Cursor {
@@ -28,38 +36,56 @@ impl Cursor {
         let at = file.index()?.separators.find(key).unwrap_or(0) as u32;
         let partition = file.partition(at)?;
         let number = at * BLOCKS_PER_PARTITION + partition.separators.find(key).unwrap_or(0) as u32;
-        let block = Block::default();
-        let mut cursor = Self { file, access, reverse, partition, number, block, index: 0 };
-        cursor.enter(Some(number))?;
-        if cursor.number == number && cursor.key().is_some() {
-            // One step before the place wanted, which may be outside the block.
-            let below = cursor.block.count_below(key);
-            cursor.index = if reverse { below } else { below.wrapping_sub(1) };
+        let (block, earlier_ends) = (Block::default(), SmallVec::new());
+        let mut cursor = Self {
+            file,
+            access,
+            reverse,
+            partition,
+            number,
+            block,
+            record: 0..0,
+            earlier_ends,
+            ahead: 0,
+        };
+        cursor.enter(Some(number), true)?;
+        while cursor.key().is_some_and(|found| compare(found, key).is_lt() != reverse) {
             cursor.advance()?;
         }
         Ok(cursor)
     }
 
     /// The key of the row in hand, or `None` at the end.
-    #[inline]
+    #[inline(always)]
     pub fn key(&self) -> Option<&[u8]> {
-        (self.index < self.block.count()).then(|| self.block.key(self.index))
+        self.block.get(self.record.clone()).filter(|bytes| !bytes.is_empty()).map(Record::key_of)
     }
 
     /// The row in hand, labelled with `epoch`.
-    #[inline]
+    #[inline(always)]
     pub fn delta(&self, epoch: u64) -> Result<Delta> {
-        self.file.delta(self.number, self.info(), self.block.record(self.index), epoch, self.access)
+        self.file.delta(self.number, self.block.clone(), self.record.clone(), epoch, self.access)
     }
 
     /// Moves to the next row.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
-        self.index = self.index.wrapping_add_signed(self.direction() as isize);
-        if self.index < self.block.count() {
-            return Ok(());
+        if self.ahead != 0 {
+            prefetch(
+                (self.ahead + self.record.start - 16) as *const u8,
+                self.record.len().min(1024) + 16,
+            );
         }
-        self.enter(self.number.checked_add_signed(self.direction()))
+        let next = if self.reverse {
+            self.earlier_ends.pop().map(|end| end as usize)
+        } else {
+            Some(self.record.end)
+        };
+        match next.and_then(|offset| block::record_at(&self.block, offset)) {
+            Some(record) => self.record = record,
+            None => self.enter(self.number.checked_add_signed(self.direction()), false)?,
+        }
+        Ok(())
     }
 
     #[inline]
@@ -67,32 +93,44 @@ impl Cursor {
         if self.reverse { -1 } else { 1 }
     }
 
-    #[inline]
-    fn info(&self) -> &BlockInfo {
-        &self.partition.blocks[(self.number % BLOCKS_PER_PARTITION) as usize]
-    }
-
     /// Moves to the nearest block from `next` on in which a row starts that the reader needs.
-    fn enter(&mut self, mut next: Option<u32>) -> Result<()> {
-        self.block = Block::default();
+    fn enter(&mut self, mut next: Option<u32>, is_seek: bool) -> Result<()> {
+        self.record = 0..0;
         let count = self.file.index()?.block_count;
         while let Some(number) = next.filter(|&number| number < count) {
             if number / BLOCKS_PER_PARTITION != self.number / BLOCKS_PER_PARTITION {
                 self.partition = self.file.partition(number / BLOCKS_PER_PARTITION)?;
             }
             self.number = number;
-            let info = self.info();
-            next = match info.continuation.as_ref().map(|at| number - at.blocks_back) {
+            next = match self.partition.row_start(number) {
                 Some(start) if self.reverse => Some(start),
                 Some(start) => Some(self.file.gallop(start, number, |_, _| true)? + 1),
-                None if info.matters(self.access.times) => {
-                    self.block = self.file.block(number, info, self.access)?;
-                    self.index = if self.reverse { self.block.count() - 1 } else { 0 };
-                    break;
+                None if self.partition.matters(number, self.access.times) => {
+                    return self.open_block(is_seek);
                 }
                 None => number.checked_add_signed(self.direction()),
             };
         }
+        Ok(())
+    }
+
+    fn open_block(&mut self, is_seek: bool) -> Result<()> {
+        let was_prefetched = !is_seek && self.ahead != 0;
+        (self.block, self.ahead) =
+            self.file.block(self.number, &self.partition, self.access, self.direction())?;
+        if !was_prefetched {
+            prefetch(self.block.as_ptr(), self.block.len().min(MAX_BLOCK_BYTES));
+        }
+        let mut offset = 0;
+        if self.reverse {
+            self.earlier_ends.clear();
+            self.earlier_ends.push(0);
+            self.earlier_ends.extend(block::records(&self.block).map(|record| record.end as u32));
+            self.earlier_ends.pop();
+            offset = self.earlier_ends.pop().unwrap_or(0) as usize;
+        }
+        let record = block::record_at(&self.block, offset).filter(|record| !record.is_empty());
+        self.record = record.ok_or_else(|| self.file.malformed_block(self.number))?;
         Ok(())
     }
 }

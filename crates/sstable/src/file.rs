@@ -4,16 +4,21 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
-use widerow_model::delta::{Bounds, Delta, Record};
+use widerow_model::codec::{Decoder, equal};
+use widerow_model::delta::{Bounds, Delta, Record, Shared};
+use widerow_model::machine::prefetch;
 use widerow_model::{Error, ErrorKind, HashedKey, KeyRange, Result, TimeRange};
 
-use crate::block::Block;
+use crate::block::{self, Block};
+use crate::cache::Loaded;
 use crate::index::{FOOTER_BYTES, Footer, Index, VERSION};
-use crate::page::{self, Payload};
-use crate::partition::{BLOCKS_PER_PARTITION, BlockInfo, Partition};
-use crate::store::{Item, Part, Store};
+use crate::partition::{BLOCKS_PER_PARTITION, Partition};
+use crate::row_table::{Place, RowTable};
+use crate::store::Store;
 use crate::wide_row::WideRow;
+
+/// How much of a row a lookup asks memory for before it knows the row's length.
+const ROW_PREFETCH_BYTES: usize = 448;
 
 /// What the manifest records of a file, so that most questions need not open it.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,8 +29,6 @@ pub struct Summary {
     pub size_bytes: u64,
     /// The size of its records before compression.
     pub data_bytes: u64,
-    /// Whether its writer tried to compress it.
-    pub compressed: bool,
     /// From its first key to just after its last.
     pub keys: KeyRange,
     /// The bounds of all its records.
@@ -92,20 +95,41 @@ impl SsTable {
         epoch: u64,
         access: Access,
     ) -> Result<Option<Delta>> {
-        let Some(at) = self.index()?.separators.find(key.bytes) else { return Ok(None) };
-        let partition = self.partition(at as u32)?;
-        if !partition.filter.may_contain(key.hash) {
-            return Ok(None);
+        let index = self.index()?;
+        let Some(at) = index.separators.find(key.bytes) else { return Ok(None) };
+        for skip in 0.. {
+            let found = self.with_partition(at as u32, |loaded| {
+                let place = loaded.rows.candidate(key.hash, skip)?;
+                let cached = loaded.blocks[place.block].as_ref();
+                cached.inspect(|block| {
+                    prefetch(block.as_ptr().wrapping_add(place.offset), ROW_PREFETCH_BYTES)
+                });
+                Some((place, cached.cloned()))
+            })?;
+            let Some((Place { block: slot, offset }, cached)) = found else { break };
+            let number = at as u32 * BLOCKS_PER_PARTITION + slot as u32;
+            let block = match cached {
+                Some(block) => {
+                    index.shelves[at].note_use(slot);
+                    block
+                }
+                None if number >= index.block_count => {
+                    return Err(self.malformed(index.pages[at].start, "index"));
+                }
+                None => match self.partition(at as u32)? {
+                    partition if partition.matters(number, access.times) => {
+                        self.read_block(number, &partition, access)?
+                    }
+                    _ => continue,
+                },
+            };
+            let record =
+                block::record_at(&block, offset).ok_or_else(|| self.malformed_block(number))?;
+            if equal(Record::key_of(&block[record.clone()]), key.bytes) {
+                return self.delta(number, block, record, epoch, access).map(Some);
+            }
         }
-        let Some(within) = partition.separators.find(key.bytes) else { return Ok(None) };
-        let info = &partition.blocks[within];
-        if info.continuation.is_some() || !info.matters(access.times) {
-            return Ok(None);
-        }
-        let number = at as u32 * BLOCKS_PER_PARTITION + within as u32;
-        let block = self.block(number, info, access)?;
-        let Some(index) = block.find(key) else { return Ok(None) };
-        self.delta(number, info, block.into_record(index), epoch, access).map(Some)
+        Ok(None)
     }
 
     /// The record at a place chosen by `random`, with each stored byte about as likely as any
@@ -118,11 +142,11 @@ impl SsTable {
         let blocks = &partition.blocks;
         let within = blocks.partition_point(|info| info.page.end <= offset).min(blocks.len() - 1);
         let number = at as u32 * BLOCKS_PER_PARTITION + within as u32;
-        let block = self.block(number, &blocks[within], Access::SWEEP)?;
-        let byte = (block.size_bytes() * usize::from(random as u16)) >> 16;
-        let index = (0..block.count()).rfind(|&index| block.span(index).start <= byte).unwrap_or(0);
-        let depth = byte.saturating_sub(block.span(index).start);
-        Ok((self.record(&blocks[within], block.into_record(index))?, depth))
+        let (block, _) = self.block(number, &partition, Access::SWEEP, 0)?;
+        let byte = (block.len() * usize::from(random as u16)) >> 16;
+        let record = block::records(&block).find(|record| byte < record.end).unwrap_or_default();
+        let depth = byte.saturating_sub(record.start);
+        Ok((self.record(number, block, record)?, depth))
     }
 
     #[inline]
@@ -134,14 +158,14 @@ impl SsTable {
     fn load_index(&self) -> Result<&Index> {
         let size_bytes = self.summary.size_bytes;
         let footer_offset = size_bytes.saturating_sub(FOOTER_BYTES);
-        let footer = Footer::decode(&self.page(footer_offset..size_bytes)?.bytes);
+        let footer = Footer::decode(&self.page(footer_offset..size_bytes)?);
         let footer = footer.ok_or_else(|| self.malformed(footer_offset, "footer"))?;
         if footer.version != VERSION {
             let problem = format!("format version {} is not known to this release", footer.version);
             let path = self.store.path(self.summary.number);
             return Err(Error::in_file(ErrorKind::UnsupportedFormat, &path, problem));
         }
-        let index = Index::decode(&self.page(footer.index_offset..footer_offset)?.bytes);
+        let index = Index::decode(&self.page(footer.index_offset..footer_offset)?);
         let index = index.ok_or_else(|| self.malformed(footer.index_offset, "index"))?;
         Ok(self.index.get_or_init(|| {
             self.store.resident_bytes.fetch_add(index.size_bytes(), Ordering::Relaxed);
@@ -149,69 +173,104 @@ impl SsTable {
         }))
     }
 
-    #[inline]
-    pub(crate) fn partition(&self, at: u32) -> Result<Arc<Partition>> {
-        let key = (self.summary.number, Part::Partition(at));
-        if let Some(Item::Partition(partition)) = self.store.cache.get(&key) {
-            return Ok(partition);
-        }
+    /// Looks at a partition's index, loading it first if need be.
+    #[inline(always)]
+    fn with_partition<T>(&self, at: u32, look: impl Fn(&Loaded) -> T) -> Result<T> {
         let index = self.index()?;
-        let page = index.pages[at as usize].clone();
-        let partition = Partition::decode(&self.page(page.clone())?.bytes, index.blocks_of(at));
-        let partition = Arc::new(partition.ok_or_else(|| self.malformed(page.start, "index"))?);
-        self.store.cache.insert(key, Item::Partition(partition.clone()));
-        Ok(partition)
-    }
-
-    /// A plain block of a mapped file is never cached: the mapping is its cache. It is verified on
-    /// every use, since the system may have read it from the disk again.
-    #[inline]
-    pub(crate) fn block(&self, number: u32, info: &BlockInfo, access: Access) -> Result<Block> {
-        let key = (self.summary.number, Part::Block(number));
-        let may_be_cached = self.summary.compressed || !self.store.memory_map;
-        let bytes = match may_be_cached.then(|| self.store.cache.get(&key)) {
-            Some(Some(Item::Block(bytes))) => bytes,
-            _ => {
-                let Payload { bytes, was_compressed } = self.page(info.page.clone())?;
-                if access.cache && (was_compressed || !self.store.memory_map) {
-                    self.store.cache.insert(key, Item::Block(bytes.clone()));
-                }
-                bytes
-            }
-        };
-        Block::new(bytes).ok_or_else(|| self.malformed(info.page.start, "block"))
-    }
-
-    #[inline]
-    pub(crate) fn record(&self, info: &BlockInfo, bytes: Bytes) -> Result<Record> {
-        Record::new(bytes).ok_or_else(|| self.malformed(info.page.start, "record"))
-    }
-
-    /// The delta that starts with `record`, from block `number`.
-    #[inline]
-    pub(crate) fn delta(
-        self: &Arc<Self>,
-        number: u32,
-        info: &BlockInfo,
-        record: Bytes,
-        epoch: u64,
-        access: Access,
-    ) -> Result<Delta> {
-        let first = self.record(info, record)?;
-        let wide_row = || Arc::new(WideRow { file: self.clone(), start: number, access }) as _;
-        Ok(Delta { rest: first.header().continues().then(wide_row), first, epoch })
-    }
-
-    #[inline]
-    fn page(&self, range: Range<u64>) -> Result<Payload> {
-        let Summary { number, size_bytes, .. } = self.summary;
-        let offset = range.start;
-        page::unpack(number, offset, self.store.read(number, size_bytes, range)?)
-            .map_err(|problem| Error::corrupt(&self.store.path(number), offset, problem))
+        if let Some(found) = index.shelves[at as usize].read(&look) {
+            return Ok(found);
+        }
+        let loaded = self.read_partition(index, at)?;
+        let found = look(&loaded);
+        self.store.cache.insert_partition(&index.shelves, at as usize, loaded);
+        Ok(found)
     }
 
     #[cold]
-    pub(crate) fn malformed(&self, offset: u64, part: &str) -> Error {
+    fn read_partition(&self, index: &Index, at: u32) -> Result<Loaded> {
+        let page = &index.pages[at as usize];
+        let payload = self.page(page.clone())?;
+        let mut decoder = Decoder::new(&payload);
+        let partition = Partition::decode(&mut decoder, index.blocks_of(at));
+        let loaded = partition.zip(RowTable::decode(decoder.rest()));
+        loaded
+            .map(|(partition, rows)| Loaded::new(partition, rows))
+            .ok_or_else(|| self.malformed(page.start, "index"))
+    }
+
+    #[inline]
+    pub(crate) fn partition(&self, at: u32) -> Result<Arc<Partition>> {
+        self.with_partition(at, |loaded| loaded.partition.clone())
+    }
+
+    /// Block `number`, and the address of its neighbour in `direction` if that is cached, or 0.
+    #[inline]
+    pub(crate) fn block(
+        &self,
+        number: u32,
+        partition: &Partition,
+        access: Access,
+        direction: i32,
+    ) -> Result<(Block, usize)> {
+        let (at, slot) = (number / BLOCKS_PER_PARTITION, (number % BLOCKS_PER_PARTITION) as usize);
+        let (cached, ahead) = self.with_partition(at, |loaded| {
+            let ahead = loaded
+                .blocks
+                .get(slot.wrapping_add_signed(direction as isize))
+                .and_then(Option::as_ref);
+            (loaded.blocks[slot].clone(), ahead.map_or(0, |block| block.as_ptr().addr()))
+        })?;
+        let Some(block) = cached else {
+            return Ok((self.read_block(number, partition, access)?, ahead));
+        };
+        if access.cache {
+            self.index()?.shelves[at as usize].note_use(slot);
+        }
+        Ok((block, ahead))
+    }
+
+    fn read_block(&self, number: u32, partition: &Partition, access: Access) -> Result<Block> {
+        let block = self.page(partition.info(number).page.clone())?;
+        if access.cache {
+            let shelf = &self.index()?.shelves[(number / BLOCKS_PER_PARTITION) as usize];
+            self.store.cache.insert_block(shelf, (number % BLOCKS_PER_PARTITION) as usize, &block);
+        }
+        Ok(block)
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self, number: u32, block: Block, place: Range<usize>) -> Result<Record> {
+        Record::new(Shared::part(block, place)).ok_or_else(|| self.malformed_block(number))
+    }
+
+    /// The delta that starts at `place` in block `number`.
+    #[inline(always)]
+    pub(crate) fn delta(
+        self: &Arc<Self>,
+        number: u32,
+        block: Block,
+        place: Range<usize>,
+        epoch: u64,
+        access: Access,
+    ) -> Result<Delta> {
+        let first = self.record(number, block, place)?;
+        let wide_row = || Arc::new(WideRow { file: self.clone(), start: number, access }) as _;
+        Ok(Delta { rest: first.continues().then(wide_row), first, epoch })
+    }
+
+    #[inline]
+    fn page(&self, range: Range<u64>) -> Result<Arc<[u8]>> {
+        self.store.page(self.summary.number, self.summary.size_bytes, range)
+    }
+
+    #[cold]
+    pub(crate) fn malformed_block(&self, number: u32) -> Error {
+        let partition = self.partition(number / BLOCKS_PER_PARTITION);
+        self.malformed(partition.map_or(0, |partition| partition.info(number).page.start), "block")
+    }
+
+    #[cold]
+    fn malformed(&self, offset: u64, part: &str) -> Error {
         let path = self.store.path(self.summary.number);
         Error::corrupt(&path, offset, format!("the {part} is malformed"))
     }
@@ -223,12 +282,7 @@ impl Drop for SsTable {
         store.close_handle(*number);
         if let Some(index) = self.index.get() {
             store.resident_bytes.fetch_sub(index.size_bytes(), Ordering::Relaxed);
-            let partitions = (0..index.pages.len() as u32).map(Part::Partition);
-            if !store.cache.is_empty() {
-                for part in partitions.chain((0..index.block_count).map(Part::Block)) {
-                    store.cache.remove(&(*number, part));
-                }
-            }
+            store.cache.forget(&index.shelves);
         }
         if *self.obsolete.get_mut() {
             store.pinned_bytes.fetch_sub(*size_bytes, Ordering::Relaxed);

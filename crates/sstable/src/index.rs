@@ -12,6 +12,7 @@ use std::ops::Range;
 use widerow_model::codec::{Decoder, put_varint};
 
 use crate::Separators;
+use crate::cache::{Shelf, Shelves};
 use crate::partition::BLOCKS_PER_PARTITION;
 
 pub(crate) const VERSION: u32 = 1;
@@ -24,11 +25,22 @@ pub(crate) struct Index {
     pub separators: Separators,
     /// Where each partition's index lies in the file.
     pub pages: Vec<Range<u64>>,
+    /// Each partition's place in the cache.
+    pub shelves: Shelves,
 }
 
 impl Index {
+    pub fn new(block_count: u32, separators: Separators, pages: Vec<Range<u64>>) -> Self {
+        Self {
+            block_count,
+            separators,
+            shelves: pages.iter().map(|_| Shelf::default()).collect(),
+            pages,
+        }
+    }
+
     pub fn size_bytes(&self) -> usize {
-        self.separators.size_bytes() + size_of_val(&*self.pages)
+        self.separators.size_bytes() + size_of_val(&*self.pages) + size_of_val(&*self.shelves)
     }
 
     /// The numbers of a partition's blocks.
@@ -56,7 +68,7 @@ impl Index {
             Some(offset..offset.checked_add(decoder.varint()?)?)
         };
         let pages = (0..partitions).map(|_| page()).collect::<Option<_>>()?;
-        Some(Self { block_count, separators, pages })
+        Some(Self::new(block_count, separators, pages))
     }
 }
 

@@ -8,8 +8,10 @@
 //! number and the page's offset. So a sound page in the wrong place is damage too.
 
 use std::cell::RefCell;
+use std::iter::repeat_n;
+use std::sync::Arc;
 
-use bytes::Bytes;
+use widerow_model::machine::prefetch;
 use zstd::bulk::{Compressor, Decompressor};
 
 const PLAIN: u8 = 0;
@@ -35,8 +37,9 @@ pub(crate) struct Packer {
 }
 
 impl Packer {
-    pub fn new(file: u64, compress: bool) -> Self {
-        let compressor = compress.then(|| Compressor::new(1).ok()).flatten();
+    /// With no zstd `level`, pages stay plain.
+    pub fn new(file: u64, level: Option<i32>) -> Self {
+        let compressor = level.and_then(|level| Compressor::new(level).ok());
         Self { file, compressor, scratch: Vec::new(), misses: 0, untried: 0 }
     }
 
@@ -69,39 +72,30 @@ impl Packer {
     }
 }
 
-/// A verified page's payload.
-pub(crate) struct Payload {
-    pub bytes: Bytes,
-    pub was_compressed: bool,
-}
-
-/// Verifies and opens a page. The error says what is wrong with it.
+/// Verifies a page and gives its payload. The error says what is wrong with it.
 #[inline]
-pub(crate) fn unpack(file: u64, offset: u64, mut page: Bytes) -> Result<Payload, &'static str> {
+pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Arc<[u8]>, &'static str> {
+    // Its lines are wanted all at once, not one after the other as the checksum would ask.
+    prefetch(page.as_ptr(), page.len().min(4 << 10));
     let (covered, stored) = page.split_last_chunk().ok_or("the page is too short")?;
     if checksum(file, offset, covered) != *stored {
         return Err("the checksum does not match");
     }
     match covered.split_last() {
-        Some((&PLAIN, payload)) => {
-            page.truncate(payload.len());
-            Ok(Payload { bytes: page, was_compressed: false })
-        }
-        Some((&ZSTD, payload)) => {
-            let bytes = decompress(payload).ok_or("the page does not decompress")?;
-            Ok(Payload { bytes: bytes.into(), was_compressed: true })
-        }
+        Some((&PLAIN, payload)) => Ok(payload.into()),
+        Some((&ZSTD, frame)) => decompress(frame).ok_or("the page does not decompress"),
         _ => Err("the page's codec is unknown"),
     }
 }
 
-fn decompress(frame: &[u8]) -> Option<Vec<u8>> {
+fn decompress(frame: &[u8]) -> Option<Arc<[u8]>> {
     thread_local!(static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default());
     let len = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
-    let mut out = Vec::with_capacity((len <= MAX_PAYLOAD_BYTES).then_some(len as usize)?);
-    let mut run = |context: &mut Decompressor<'_>| context.decompress_to_buffer(frame, &mut out);
+    let mut payload =
+        Arc::from_iter(repeat_n(0, (len <= MAX_PAYLOAD_BYTES).then_some(len as usize)?));
+    let out: &mut [u8] = Arc::get_mut(&mut payload)?;
+    let mut run = |context: &mut Decompressor<'_>| context.decompress_to_buffer(frame, out);
     // A thread that reads from a destructor may have lost its context already.
     let result = CONTEXT.try_with(|context| run(&mut context.borrow_mut()));
-    result.unwrap_or_else(|_| run(&mut Decompressor::default())).ok()?;
-    Some(out)
+    result.unwrap_or_else(|_| run(&mut Decompressor::default())).ok().map(|_| payload)
 }

@@ -1,7 +1,7 @@
-//! The index and the row filter of up to 128 consecutive blocks.
+//! The index and the row table of up to 128 consecutive blocks.
 //!
 //! ```text
-//! partition index = separators  first offset:varint  entry * count  filter
+//! partition index = separators  first offset:varint  entry * count  row table
 //! entry           = length:varint  oldest:signed  newest:signed  kind:varint  [family  qualifier]
 //! ```
 //!
@@ -9,7 +9,7 @@
 //! times are steps from those of the entry before. The low bit of `kind` forbids skipping the
 //! block by its times. The other bits, if not zero, say that the block goes on with a wide row
 //! that started that many blocks back: then its separator is the row's key and a zero byte, and
-//! its first column follows. The filter holds the rows that start in the partition.
+//! its first column follows. The row table holds the rows that start in the partition.
 
 use std::ops::Range;
 
@@ -17,7 +17,6 @@ use widerow_model::codec::{Decoder, put_bytes, put_signed, put_varint};
 use widerow_model::{TimeRange, Timestamp};
 
 use crate::Separators;
-use crate::filter::Filter;
 
 pub(crate) const BLOCKS_PER_PARTITION: u32 = 128;
 /// An index keeps no more of a qualifier than this. A shortened one only starts a search earlier.
@@ -41,29 +40,49 @@ pub(crate) struct Continuation {
     pub qualifier: Box<[u8]>,
 }
 
-impl BlockInfo {
-    /// Whether a reader of the cells in `times` needs the block.
-    #[inline]
-    pub fn matters(&self, times: TimeRange) -> bool {
-        self.essential || !self.times.intersect(times).is_empty()
-    }
-}
-
 pub(crate) struct Partition {
     pub separators: Separators,
     /// As many as there are separators, and at least one.
     pub blocks: Vec<BlockInfo>,
-    pub filter: Filter,
+    /// Whether any block goes on with a wide row. If not, a scan of cached blocks needs no entry.
+    has_wide_rows: bool,
 }
 
 impl Partition {
+    pub fn new(separators: Separators, blocks: Vec<BlockInfo>) -> Self {
+        Self {
+            has_wide_rows: blocks.iter().any(|block| block.continuation.is_some()),
+            separators,
+            blocks,
+        }
+    }
+
+    /// The entry of the file's block `number`, which is in this partition.
+    #[inline]
+    pub fn info(&self, number: u32) -> &BlockInfo {
+        &self.blocks[(number % BLOCKS_PER_PARTITION) as usize]
+    }
+
+    /// Where the wide row starts that block `number` goes on with, if it does.
+    #[inline]
+    pub fn row_start(&self, number: u32) -> Option<u32> {
+        let continuation =
+            self.has_wide_rows.then(|| self.info(number).continuation.as_ref())??;
+        Some(number - continuation.blocks_back)
+    }
+
+    /// Whether a reader of the cells in `times` needs block `number`.
+    #[inline]
+    pub fn matters(&self, number: u32, times: TimeRange) -> bool {
+        times == TimeRange::ALL
+            || self.info(number).essential
+            || !self.info(number).times.intersect(times).is_empty()
+    }
+
     pub fn size_bytes(&self) -> usize {
         let columns = self.blocks.iter().filter_map(|block| block.continuation.as_ref());
         let columns: usize = columns.map(|at| 96 + at.family.len() + at.qualifier.len()).sum();
-        self.separators.size_bytes()
-            + size_of_val(&*self.blocks)
-            + columns
-            + self.filter.size_bytes()
+        self.separators.size_bytes() + size_of_val(&*self.blocks) + columns
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -83,12 +102,10 @@ impl Partition {
                 put_bytes(out, &at.qualifier);
             }
         }
-        self.filter.encode(out);
     }
 
     /// Reads the partition that holds the blocks numbered `numbers`.
-    pub fn decode(bytes: &[u8], numbers: Range<u32>) -> Option<Self> {
-        let decoder = &mut Decoder::new(bytes);
+    pub fn decode(decoder: &mut Decoder<'_>, numbers: Range<u32>) -> Option<Self> {
         let separators = Separators::decode(decoder).filter(|all| all.len() == numbers.len())?;
         let mut offset = decoder.varint()?;
         let (mut oldest, mut newest) = (0_i64, 0_i64);
@@ -110,6 +127,6 @@ impl Partition {
             let times = TimeRange { oldest, newest };
             blocks.push(BlockInfo { page, times, essential: kind & 1 != 0, continuation });
         }
-        Some(Self { separators, blocks, filter: Filter::decode(decoder.rest())? })
+        Some(Self::new(separators, blocks))
     }
 }

@@ -4,7 +4,9 @@
 //! separators = prefix:bytes  count:varint  suffix:bytes * count
 //! ```
 
-use widerow_model::codec::{Decoder, abbreviate, put_bytes, put_varint, shared_prefix};
+use widerow_model::codec::{
+    Decoder, abbreviate, compare, equal, put_bytes, put_varint, shared_prefix,
+};
 
 /// Sorted byte strings. A search compares one word of each, taken from behind their shared prefix.
 #[derive(Debug, Default)]
@@ -54,7 +56,9 @@ impl Separators {
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<usize> {
         let prefix = &self.bytes[..self.prefix_len];
-        let Some(suffix) = key.strip_prefix(prefix) else {
+        let Some((_, suffix)) =
+            key.split_at_checked(prefix.len()).filter(|(start, _)| equal(start, prefix))
+        else {
             return self.len().checked_sub(1).filter(|_| key > prefix);
         };
         let head = abbreviate(suffix);
@@ -63,7 +67,7 @@ impl Separators {
             let mut low = self.heads[..high].partition_point(|&other| other < head);
             while low < high {
                 let middle = (low + high) / 2;
-                if self.suffix(middle) <= suffix {
+                if compare(self.suffix(middle), suffix).is_le() {
                     low = middle + 1;
                 } else {
                     high = middle;

@@ -8,17 +8,17 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use bytes::Bytes;
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{OptionsBuilder, UnitWeighter, Weighter};
+use quick_cache::{OptionsBuilder, UnitWeighter};
 use widerow_model::{Error, ErrorKind, Result};
 use widerow_vfs::{File, Vfs};
 
-use crate::partition::Partition;
+use crate::cache::Cache;
+use crate::page;
 
 /// A quarter of the mappings that Linux allows a process by default.
 const MAX_MAPPINGS: usize = 16_000;
-/// What the cache and the allocator spend on an item besides its contents.
-const ITEM_OVERHEAD_BYTES: usize = 192;
+
+type Handles = quick_cache::sync::Cache<u64, Handle, UnitWeighter, FixedState>;
 
 /// How a [`Store`] reads.
 #[derive(Clone, Copy, Debug)]
@@ -35,9 +35,9 @@ pub struct StoreOptions {
 pub struct Store {
     pub(crate) vfs: Arc<dyn Vfs>,
     dir: PathBuf,
-    pub(crate) memory_map: bool,
-    pub(crate) cache: Cache<(u64, Part), Item, ItemWeighter, FixedState>,
-    handles: Cache<u64, Handle, UnitWeighter, FixedState>,
+    memory_map: bool,
+    pub(crate) cache: Cache,
+    handles: Handles,
     /// The top indexes, which stay with their files.
     pub(crate) resident_bytes: AtomicUsize,
     /// Files that the database has replaced and that readers still hold.
@@ -46,71 +46,38 @@ pub struct Store {
     leftovers: Mutex<Vec<PathBuf>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Part {
-    Partition(u32),
-    Block(u32),
-}
-
-#[derive(Clone)]
-pub(crate) enum Item {
-    Partition(Arc<Partition>),
-    Block(Bytes),
-}
-
-#[derive(Clone)]
-pub(crate) struct ItemWeighter;
-
-impl Weighter<(u64, Part), Item> for ItemWeighter {
-    fn weight(&self, _: &(u64, Part), item: &Item) -> u64 {
-        let contents = match item {
-            Item::Partition(partition) => partition.size_bytes(),
-            Item::Block(block) => block.len(),
-        };
-        (contents + ITEM_OVERHEAD_BYTES) as u64
-    }
-}
-
 #[derive(Clone)]
 enum Handle {
     Mapped(Bytes),
     Open(Arc<dyn File>),
 }
 
-/// The shard count and the hasher are fixed so that a simulated run replays exactly.
-fn new_cache<K: Eq + std::hash::Hash, V: Clone, W: Weighter<K, V> + Clone>(
-    capacity: usize,
-    items: usize,
-    shards: usize,
-    weighter: W,
-) -> Result<Cache<K, V, W, FixedState>> {
-    let mut options = OptionsBuilder::new();
-    options.weight_capacity(capacity as u64).estimated_items_capacity(items).shards(shards);
-    let options = options.build().map_err(|error| Error::invalid(error.to_string()))?;
-    Ok(Cache::with_options(options, weighter, FixedState::default(), DefaultLifecycle::default()))
-}
-
 impl Store {
     /// A store for the files in `dir`.
     pub fn new(vfs: Arc<dyn Vfs>, dir: PathBuf, options: StoreOptions) -> Result<Arc<Self>> {
         let StoreOptions { cache_bytes, memory_map, max_open_files } = options;
-        let shards = (cache_bytes >> 24).clamp(1, 64);
-        let handles = if memory_map { MAX_MAPPINGS } else { max_open_files };
-        Ok(Arc::new(Self {
+        let capacity = if memory_map { MAX_MAPPINGS } else { max_open_files };
+        // One shard keeps the cap exact, and a fixed hasher lets a simulated run replay.
+        let mut limits = OptionsBuilder::new();
+        limits.weight_capacity(capacity as u64).estimated_items_capacity(capacity).shards(1);
+        let limits = limits.build().map_err(|error| Error::invalid(error.to_string()))?;
+        let store = Self {
             vfs,
             dir,
             memory_map,
-            cache: new_cache(cache_bytes, cache_bytes / 4096 + 1, shards, ItemWeighter)?,
-            handles: new_cache(
-                handles,
-                handles,
-                if memory_map { shards } else { 1 },
+            cache: Cache::default(),
+            handles: Handles::with_options(
+                limits,
                 UnitWeighter,
-            )?,
+                FixedState::default(),
+                Default::default(),
+            ),
             resident_bytes: AtomicUsize::new(0),
             pinned_bytes: AtomicU64::new(0),
             leftovers: Mutex::default(),
-        }))
+        };
+        store.set_cache_bytes(cache_bytes);
+        Ok(Arc::new(store))
     }
 
     /// The path of the file with this number.
@@ -121,12 +88,12 @@ impl Store {
     /// Changes the memory for indexes, filters and blocks, evicting what no longer fits.
     pub fn set_cache_bytes(&self, bytes: usize) {
         let resident = self.resident_bytes.load(Ordering::Relaxed);
-        self.cache.set_capacity(bytes.saturating_sub(resident) as u64);
+        self.cache.set_capacity(bytes.saturating_sub(resident));
     }
 
     /// The memory that indexes, filters and blocks take now.
     pub fn cached_bytes(&self) -> usize {
-        self.cache.weight() as usize + self.resident_bytes.load(Ordering::Relaxed)
+        self.cache.size_bytes() + self.resident_bytes.load(Ordering::Relaxed)
     }
 
     /// The size of the replaced files that readers keep on disk.
@@ -136,7 +103,7 @@ impl Store {
 
     /// Lets go of all memory, mappings and descriptors that no reader holds.
     pub fn release(&self) {
-        self.cache.clear();
+        self.cache.set_capacity(0);
         self.handles.clear();
     }
 
@@ -157,22 +124,25 @@ impl Store {
         self.handles.remove(&number);
     }
 
-    /// The bytes in `range` of a file that must have `size_bytes`.
+    /// The verified payload of the page in `range` of a file that must have `size_bytes`.
     #[inline]
-    pub(crate) fn read(&self, number: u64, size_bytes: u64, range: Range<u64>) -> Result<Bytes> {
+    pub(crate) fn page(
+        &self,
+        number: u64,
+        size_bytes: u64,
+        range: Range<u64>,
+    ) -> Result<Arc<[u8]>> {
+        let damaged = |problem| Error::corrupt(&self.path(number), range.start, problem);
         if range.start > range.end || range.end > size_bytes {
-            return Err(Error::corrupt(&self.path(number), range.start, "a page is out of bounds"));
+            return Err(damaged("a page is out of bounds"));
         }
-        let handle = match self.handles.get(&number) {
-            Some(handle) => handle,
-            None => self.open(number, size_bytes)?,
-        };
-        match handle {
-            Handle::Mapped(mapping) => Ok(mapping.slice(range.start as usize..range.end as usize)),
+        let unpack = |page: &[u8]| page::unpack(number, range.start, page).map_err(damaged);
+        match self.handles.get(&number).map_or_else(|| self.open(number, size_bytes), Ok)? {
+            Handle::Mapped(mapping) => unpack(&mapping[range.start as usize..range.end as usize]),
             Handle::Open(file) => {
-                let mut bytes = vec![0; (range.end - range.start) as usize];
-                file.read_at(range.start, &mut bytes)?;
-                Ok(bytes.into())
+                let mut page = vec![0; (range.end - range.start) as usize];
+                file.read_at(range.start, &mut page)?;
+                unpack(&page)
             }
         }
     }

@@ -5,36 +5,8 @@ use std::sync::Arc;
 use widerow_model::delta::{Fragments, Record};
 use widerow_model::{Error, Result};
 
-use crate::partition::{BLOCKS_PER_PARTITION, BlockInfo, MAX_INDEXED_QUALIFIER_BYTES, Partition};
-use crate::{Access, SsTable};
-
-/// Looks up blocks' index entries, keeping the last partition in hand.
-struct Blocks<'a> {
-    file: &'a SsTable,
-    count: u32,
-    partition: Option<(u32, Arc<Partition>)>,
-}
-
-impl<'a> Blocks<'a> {
-    fn new(file: &'a SsTable) -> Result<Self> {
-        Ok(Self { file, count: file.index()?.block_count, partition: None })
-    }
-
-    /// Block `number`'s entry, if it goes on with the row that starts in block `start`.
-    fn continuation_of(&mut self, start: u32, number: u32) -> Result<Option<&BlockInfo>> {
-        if number >= self.count {
-            return Ok(None);
-        }
-        let at = number / BLOCKS_PER_PARTITION;
-        let (_, partition) = match self.partition.take().filter(|(held, _)| *held == at) {
-            Some(held) => self.partition.insert(held),
-            None => self.partition.insert((at, self.file.partition(at)?)),
-        };
-        let info = &partition.blocks[(number % BLOCKS_PER_PARTITION) as usize];
-        let ours = info.continuation.as_ref().is_some_and(|at| number - at.blocks_back == start);
-        Ok(ours.then_some(info))
-    }
-}
+use crate::partition::{BLOCKS_PER_PARTITION, MAX_INDEXED_QUALIFIER_BYTES, Partition};
+use crate::{Access, SsTable, block};
 
 /// A row that has blocks of its own, one record in each.
 pub(crate) struct WideRow {
@@ -44,14 +16,16 @@ pub(crate) struct WideRow {
 }
 
 impl Fragments for WideRow {
-    fn fetch(&self, mut from: u32) -> Result<Option<(u32, Record)>> {
-        let mut blocks = Blocks::new(&self.file)?;
-        while let Some(info) = blocks.continuation_of(self.start, self.start + from)? {
-            if info.matters(self.access.times) {
-                let block = self.file.block(self.start + from, info, self.access)?;
-                return Ok(Some((from, self.file.record(info, block.into_record(0))?)));
+    fn fetch(&self, from: u32) -> Result<Option<(u32, Record)>> {
+        let mut blocks = RowBlocks::new(&self.file, self.start)?;
+        let mut number = self.start + from;
+        while let Some(partition) = blocks.partition_of(number)? {
+            if partition.matters(number, self.access.times) {
+                let (block, _) = self.file.block(number, partition, self.access, 0)?;
+                let place = block::record_at(&block, 0).unwrap_or_default();
+                return Ok(Some((number - self.start, self.file.record(number, block, place)?)));
             }
-            from += 1;
+            number += 1;
         }
         Ok(None)
     }
@@ -72,11 +46,12 @@ impl SsTable {
         from: u32,
         is_early: impl Fn(&[u8], &[u8]) -> bool,
     ) -> Result<u32> {
-        let mut blocks = Blocks::new(self)?;
+        let mut blocks = RowBlocks::new(self, start)?;
         let mut passes = |number: u32| {
-            let at =
-                blocks.continuation_of(start, number)?.and_then(|info| info.continuation.as_ref());
-            Ok::<_, Error>(at.is_some_and(|at| is_early(&at.family, &at.qualifier)))
+            let first = blocks
+                .partition_of(number)?
+                .and_then(|partition| partition.info(number).continuation.as_ref());
+            Ok::<_, Error>(first.is_some_and(|first| is_early(&first.family, &first.qualifier)))
         };
         let (mut last, mut stride) = (from, 1);
         while passes(last.saturating_add(stride))? {
@@ -87,5 +62,32 @@ impl SsTable {
             last += if passes(last.saturating_add(stride))? { stride } else { 0 };
         }
         Ok(last)
+    }
+}
+
+/// Looks up the later blocks of one row, keeping the last partition in hand.
+struct RowBlocks<'a> {
+    file: &'a SsTable,
+    start: u32,
+    count: u32,
+    held: Option<(u32, Arc<Partition>)>,
+}
+
+impl<'a> RowBlocks<'a> {
+    fn new(file: &'a SsTable, start: u32) -> Result<Self> {
+        Ok(Self { file, start, count: file.index()?.block_count, held: None })
+    }
+
+    /// The partition of block `number`, if that goes on with the row.
+    fn partition_of(&mut self, number: u32) -> Result<Option<&Partition>> {
+        if number >= self.count {
+            return Ok(None);
+        }
+        let at = number / BLOCKS_PER_PARTITION;
+        let (_, partition) = match self.held.take().filter(|(held, _)| *held == at) {
+            Some(held) => self.held.insert(held),
+            None => self.held.insert((at, self.file.partition(at)?)),
+        };
+        Ok((partition.row_start(number) == Some(self.start)).then_some(&**partition))
     }
 }

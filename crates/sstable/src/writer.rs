@@ -4,30 +4,21 @@ use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
-use widerow_model::codec::{compare, shared_prefix};
+use widerow_model::codec::{compare, equal, put_bytes, shared_prefix};
 use widerow_model::delta::{Bounds, Record};
 use widerow_model::{HashedKey, KeyRange, Result};
 use widerow_vfs::File;
 
-use crate::block::{BlockBuilder, MAX_BLOCK_BYTES};
-use crate::filter::Filter;
+use crate::block::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
 use crate::index::{Footer, Index, VERSION};
 use crate::page::Packer;
 use crate::partition::{
     BLOCKS_PER_PARTITION, BlockInfo, Continuation, MAX_INDEXED_QUALIFIER_BYTES, Partition,
 };
+use crate::row_table::{Place, RowTable};
 use crate::{Separators, SsTable, Store, Summary};
 
 const WRITE_BUFFER_BYTES: usize = 512 << 10;
-
-/// How a file's rows are packed.
-#[derive(Clone, Copy, Debug)]
-pub struct Layout {
-    /// The size that a block does not pass, unless one record alone does.
-    pub block_bytes: usize,
-    /// Whether pages are compressed.
-    pub compress: bool,
-}
 
 /// Writes records, in order, to a new file. Dropped unfinished, it removes the file.
 pub struct Writer {
@@ -36,43 +27,49 @@ pub struct Writer {
     summary: Summary,
     last_key: Vec<u8>,
     /// The block in hand, and what the index will say of it.
-    block: BlockBuilder,
+    block: Vec<u8>,
+    block_rows: usize,
     block_bounds: Bounds,
     /// The first block of the last row added.
     row_start: u32,
     /// The partition in hand.
     separators: Vec<Vec<u8>>,
     blocks: Vec<BlockInfo>,
-    key_hashes: Vec<u64>,
+    rows: Vec<(u64, Place)>,
     /// The finished partitions.
     partition_separators: Vec<Vec<u8>>,
     partition_pages: Vec<Range<u64>>,
 }
 
 impl Writer {
-    /// Creates the file with this number.
-    pub fn create(store: Arc<Store>, number: u64, layout: Layout) -> Result<Self> {
+    /// Creates the file with this number. A block passes `block_bytes` only if one record does.
+    pub fn create(
+        store: Arc<Store>,
+        number: u64,
+        block_bytes: usize,
+        zstd_level: i32,
+    ) -> Result<Self> {
         let file = store.vfs.create(&store.path(number))?;
-        let packer = Packer::new(number, layout.compress);
+        let packer = Packer::new(number, Some(zstd_level));
         Ok(Self {
             output: Output { store, file, packer, buffer: Vec::new(), written: 0, finished: false },
-            block_bytes: layout.block_bytes.min(MAX_BLOCK_BYTES),
+            block_bytes: block_bytes.min(MAX_BLOCK_BYTES),
             summary: Summary {
                 number,
                 size_bytes: 0,
                 data_bytes: 0,
-                compressed: layout.compress,
                 keys: KeyRange::ALL,
                 bounds: Bounds::EMPTY,
                 families: Vec::new(),
             },
             last_key: Vec::new(),
-            block: BlockBuilder::default(),
+            block: Vec::new(),
+            block_rows: 0,
             block_bounds: Bounds::EMPTY,
             row_start: 0,
             separators: Vec::new(),
             blocks: Vec::new(),
-            key_hashes: Vec::new(),
+            rows: Vec::new(),
             partition_separators: Vec::new(),
             partition_pages: Vec::new(),
         })
@@ -85,19 +82,24 @@ impl Writer {
 
     /// Adds the first record of a row above the last, or the next record of the last row.
     pub fn add(&mut self, record: &Record<impl AsRef<[u8]>>) -> Result<()> {
-        let (key, header) = (HashedKey::new(record.key()), record.header());
-        debug_assert!(header.continued() || *key.bytes > *self.last_key, "rows out of order");
-        let wide = header.continues() || header.continued();
-        if wide || self.block.len() + record.bytes().len() > self.block_bytes {
+        let (key, bounds) = (HashedKey::new(record.key()), record.bounds());
+        debug_assert!(record.continued() || *key.bytes > *self.last_key, "rows out of order");
+        let wide = record.continues() || record.continued();
+        if wide
+            || self.block.len() + record.bytes().len() > self.block_bytes
+            || self.block_rows == MAX_BLOCK_ROWS
+        {
             self.finish_block(None, false)?;
         }
-        if self.block.len() == 0 {
-            self.separators.push(self.separator(key.bytes, header.continued()));
+        if self.block.is_empty() {
+            self.separators.push(self.separator(key.bytes, record.continued()));
         }
-        self.block.add(key.hash, record.bytes());
-        self.block_bounds.include(&header.bounds);
-        self.summarize(record);
-        if header.continued() {
+        let place = Place { block: self.blocks.len(), offset: self.block.len() };
+        put_bytes(&mut self.block, record.bytes());
+        self.block_rows += 1;
+        self.block_bounds.include(&bounds);
+        self.summarize(record, &bounds);
+        if record.continued() {
             let (family, qualifier) = record.first_column();
             let qualifier = qualifier[..qualifier.len().min(MAX_INDEXED_QUALIFIER_BYTES)].into();
             let blocks_back = self.block_count() - self.row_start;
@@ -105,7 +107,7 @@ impl Writer {
             return self.finish_block(Some(continuation.into()), false);
         }
         self.row_start = self.block_count();
-        self.key_hashes.push(key.hash);
+        self.rows.push((key.hash, place));
         self.last_key.clear();
         self.last_key.extend_from_slice(key.bytes);
         if wide { self.finish_block(None, true) } else { Ok(()) }
@@ -119,19 +121,29 @@ impl Writer {
         }
     }
 
-    fn summarize(&mut self, record: &Record<impl AsRef<[u8]>>) {
-        let Summary { data_bytes, keys, bounds, families, .. } = &mut self.summary;
-        if *data_bytes == 0 {
-            keys.start = record.key().into();
+    fn summarize(&mut self, record: &Record<impl AsRef<[u8]>>, bounds: &Bounds) {
+        let summary = &mut self.summary;
+        if summary.data_bytes == 0 {
+            summary.keys.start = record.key().into();
         }
-        *data_bytes += record.bytes().len() as u64;
-        bounds.include(&record.header().bounds);
-        for family in record.families() {
-            match families.binary_search_by(|(name, _)| compare(name, family)) {
-                Ok(index) => families[index].1.include(&record.header().bounds),
-                Err(index) => families.insert(index, (family.into(), record.header().bounds)),
+        summary.data_bytes += record.bytes().len() as u64;
+        summary.bounds.include(bounds);
+        // Both lists are sorted, and rows tend to have the same families.
+        let mut index = 0;
+        record.all_families(|family| {
+            let known = &mut summary.families;
+            if known.get(index).is_none_or(|(name, _)| !equal(name, family)) {
+                index = known.binary_search_by(|(name, _)| compare(name, family)).unwrap_or_else(
+                    |index| {
+                        known.insert(index, (family.into(), Bounds::EMPTY));
+                        index
+                    },
+                );
             }
-        }
+            known[index].1.include(bounds);
+            index += 1;
+            true
+        });
     }
 
     fn block_count(&self) -> u32 {
@@ -143,10 +155,11 @@ impl Writer {
         continuation: Option<Box<Continuation>>,
         starts_wide_row: bool,
     ) -> Result<()> {
-        if self.block.len() == 0 {
+        if self.block.is_empty() {
             return Ok(());
         }
-        let page = self.output.page(|out| self.block.finish_into(out))?;
+        let page = self.output.page(|out| out.append(&mut self.block))?;
+        self.block_rows = 0;
         let Bounds { times, deletes, .. } = take(&mut self.block_bounds);
         self.blocks.push(BlockInfo {
             page,
@@ -163,11 +176,14 @@ impl Writer {
     fn finish_partition(&mut self) -> Result<()> {
         let separators = Separators::new(&self.separators);
         let Some(first) = self.separators.drain(..).next() else { return Ok(()) };
-        let filter = Filter::new(&self.key_hashes);
-        self.key_hashes.clear();
-        let partition = Partition { separators, blocks: take(&mut self.blocks), filter };
+        let (partition, rows) =
+            (Partition::new(separators, take(&mut self.blocks)), RowTable::new(&self.rows));
+        self.rows.clear();
         self.partition_separators.push(first);
-        self.partition_pages.push(self.output.page(|out| partition.encode(out))?);
+        self.partition_pages.push(self.output.page(|out| {
+            partition.encode(out);
+            rows.encode(out);
+        })?);
         Ok(())
     }
 
@@ -177,9 +193,9 @@ impl Writer {
         let block_count = self.block_count();
         self.finish_partition()?;
         let separators = Separators::new(&self.partition_separators);
-        let index = Index { block_count, separators, pages: self.partition_pages };
+        let index = Index::new(block_count, separators, self.partition_pages);
         let index_offset = self.output.page(|out| index.encode(out))?.start;
-        self.output.packer = Packer::new(self.summary.number, false);
+        self.output.packer = Packer::new(self.summary.number, None);
         let footer =
             self.output.page(|out| Footer { index_offset, version: VERSION }.encode(out))?;
         self.output.drain()?;

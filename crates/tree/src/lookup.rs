@@ -2,8 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use widerow_model::codec::equal;
-use widerow_model::delta::{Deletes, Delta, Merge};
+use widerow_model::delta::{Deletes, Delta, Deltas, Merge};
 use widerow_model::retention::Policy;
 use widerow_model::{CellBuf, HashedKey, Result, Timestamp};
 use widerow_sstable::Access;
@@ -11,18 +10,18 @@ use widerow_sstable::Access;
 use crate::Tree;
 
 impl Tree {
-    /// Gives `merge` the row's deltas. `visible` gives the highest sequence number to show.
+    /// Adds the row's deltas to `deltas`. `visible` gives the highest sequence number to show.
     #[inline]
     pub fn gather(
         &self,
         key: HashedKey<'_>,
         visible: &impl Fn() -> u64,
         access: Access,
-        merge: &mut Merge,
+        deltas: &mut Deltas,
     ) -> Result<()> {
         self.visit(key, visible, access, |delta, _| {
-            merge.push(delta);
-            Ok(merge.row_deleted())
+            deltas.push(delta);
+            Ok(deltas.row_deleted())
         })
     }
 
@@ -37,14 +36,13 @@ impl Tree {
         visible: &impl Fn() -> u64,
         policy: &Policy<'_>,
     ) -> Result<Option<CellBuf>> {
-        let (mut merge, mut latest) = (Merge::default(), None);
+        let (mut deltas, mut merge, mut latest) = (Deltas::default(), Merge::default(), None);
         self.visit(key, visible, Access::READ, |delta, older| {
-            merge.push(delta);
-            merge.start(Deletes::Drop)?;
-            if !merge.seek(policy, family, qualifier)? || !equal(merge.column().1, qualifier) {
-                let hidden = merge.family_deleted();
-                merge.clear();
-                return Ok(hidden);
+            deltas.push(delta);
+            merge.start(&deltas, Deletes::Drop)?;
+            if !merge.find(policy, family, qualifier)? {
+                deltas.clear();
+                return Ok(merge.family_deleted());
             }
             latest = if merge.next_version(policy)? { merge.cell() } else { None };
             Ok(merge.column_deleted()

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use widerow_memtable as memtable;
-use widerow_model::codec::compare;
-use widerow_model::delta::Merge;
+use widerow_model::codec::{compare, equal};
+use widerow_model::delta::Deltas;
 use widerow_model::{KeyRange, Result};
 use widerow_sstable::{self as sstable, Access};
 
 use crate::{Run, Tree};
 
-/// Walks a key range, and hands each row's deltas to a [`Merge`].
+/// Walks a key range, and gathers each row's deltas.
 pub struct Rows {
     /// Newest first.
     sources: Vec<Source>,
@@ -54,7 +54,7 @@ impl Rows {
     }
 
     /// The key of the next row, or `None` at the end of the range.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<&[u8]>> {
         while self.taken > 0 {
             self.taken -= 1;
@@ -65,21 +65,21 @@ impl Rows {
         Ok(key.filter(|key| is_before_end(&self.keys, key, self.reverse)))
     }
 
-    /// Gives `merge` the next row, which has at least one delta. False at the end of the range.
-    #[inline]
-    pub fn next(&mut self, merge: &mut Merge) -> Result<bool> {
-        merge.clear();
-        while merge.is_empty() {
+    /// Gives `deltas` the next row, which has at least one delta. False at the end of the range.
+    #[inline(always)]
+    pub fn next(&mut self, deltas: &mut Deltas) -> Result<bool> {
+        deltas.clear();
+        while deltas.is_empty() {
             if self.peek()?.is_none() {
                 return Ok(false);
             }
             let first = &self.sources[self.queue[0]];
-            first.give(merge)?;
+            first.give(deltas)?;
             self.taken = 1;
             while let Some(source) = self.queue.get(self.taken).map(|&index| &self.sources[index])
-                && source.key() == first.key()
+                && source.key().zip(first.key()).is_some_and(|(key, first)| equal(key, first))
             {
-                source.give(merge)?;
+                source.give(deltas)?;
                 self.taken += 1;
             }
         }
@@ -87,7 +87,7 @@ impl Rows {
     }
 
     /// Moves the source at `position` back to its place in the rest of the queue.
-    #[inline]
+    #[inline(always)]
     fn requeue(&mut self, mut position: usize) {
         let index = self.queue[position];
         let Some(key) = self.sources[index].key() else {
@@ -108,7 +108,7 @@ impl Rows {
 }
 
 /// Whether a walk in this direction has not yet left `keys` behind at `key`.
-#[inline]
+#[inline(always)]
 fn is_before_end(keys: &KeyRange, key: &[u8], reverse: bool) -> bool {
     if reverse { compare(key, &keys.start).is_ge() } else { keys.ends_after(key) }
 }
@@ -133,7 +133,7 @@ impl Source {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&self) -> Option<&[u8]> {
         match self {
             Self::Memtable(rows) => rows.cursor.key(),
@@ -141,19 +141,19 @@ impl Source {
         }
     }
 
-    #[inline]
-    fn give(&self, merge: &mut Merge) -> Result<()> {
+    #[inline(always)]
+    fn give(&self, deltas: &mut Deltas) -> Result<()> {
         match self {
-            Self::Memtable(rows) => rows.cursor.visit(|delta| merge.push(delta)),
+            Self::Memtable(rows) => rows.cursor.visit(|delta| deltas.push(delta)),
             Self::Run(RunRows { current: Some(rows), .. }) => {
-                merge.push(rows.cursor.delta(rows.epoch)?)
+                deltas.push(rows.cursor.delta(rows.epoch)?)
             }
             Self::Run(_) => {}
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
         match self {
             Self::Memtable(rows) => {
@@ -180,7 +180,7 @@ struct MemtableRows {
 }
 
 impl MemtableRows {
-    #[inline]
+    #[inline(always)]
     fn pass_erased(&mut self, reverse: bool) {
         while !self.erased.is_empty()
             && let Some(key) = self.cursor.key()
@@ -212,7 +212,7 @@ struct SliceRows {
 }
 
 impl SliceRows {
-    #[inline]
+    #[inline(always)]
     fn has_row(&self, reverse: bool) -> bool {
         let inside = |key| self.limit.as_ref().is_none_or(|keys| is_before_end(keys, key, reverse));
         self.cursor.key().is_some_and(inside)

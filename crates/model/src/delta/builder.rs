@@ -3,12 +3,11 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::record::{flag, tag};
+use super::entry::tag;
+use super::record::flag;
 use super::{Body, Bounds, Entry, Record};
 use crate::codec::{equal, put_bytes, put_signed, put_varint};
 use crate::{TimeRange, Timestamp};
-
-const SMALL_ENOUGH: &str = "the limits keep a record far below 4 GiB";
 
 /// Encodes one delta at a time, from entries given in order. It reuses its buffers.
 #[derive(Default)]
@@ -27,19 +26,20 @@ pub struct Builder {
     versions: u32,
     /// How far down the column's deletes of versions reach.
     deleted_down_to: Option<Timestamp>,
+    /// Where a record is put together before it gets a buffer of its own.
+    spare: Vec<u8>,
 }
 
 impl Builder {
     /// Lends out an empty builder whose buffers this thread has used before.
     #[inline]
     pub fn with_scratch<T>(work: impl FnOnce(&mut Self) -> T) -> T {
-        thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-        let body = SCRATCH.try_with(Cell::take).unwrap_or_default();
-        let mut builder = Self { body, ..Self::default() };
+        thread_local!(static SCRATCH: Cell<Option<Box<Builder>>> = const { Cell::new(None) });
+        let mut builder = SCRATCH.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let result = work(&mut builder);
-        if builder.body.capacity() <= 256 << 10 {
-            builder.body.clear();
-            let _ = SCRATCH.try_with(|scratch| scratch.set(builder.body));
+        if builder.body.capacity() <= 2 << 20 {
+            builder.clear();
+            let _ = SCRATCH.try_with(|scratch| scratch.set(Some(builder)));
         }
         result
     }
@@ -79,7 +79,7 @@ impl Builder {
     }
 
     /// Adds the next entry, unless it says nothing new.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: &Entry<'_>) {
         let first = self.body.is_empty();
         let same_family = self.is_in(entry.family);
@@ -96,7 +96,7 @@ impl Builder {
         };
         if first && let Some(oldest) = self.deleted_down_to.filter(|at| *at <= entry.timestamp) {
             // A reader may enter here, so a delete that is still open is written again.
-            self.write(starts, &Entry { body: Body::DeleteDownTo(oldest), ..*entry });
+            self.reopen_delete(starts, &Entry { body: Body::DeleteDownTo(oldest), ..*entry });
             starts = 0;
         }
         let redundant = match entry.body {
@@ -109,7 +109,12 @@ impl Builder {
         }
     }
 
-    #[inline]
+    #[cold]
+    fn reopen_delete(&mut self, starts: u8, entry: &Entry<'_>) {
+        self.write(starts, entry);
+    }
+
+    #[inline(always)]
     fn write(&mut self, starts: u8, entry: &Entry<'_>) {
         let start = self.body.len();
         if start == 0 {
@@ -129,7 +134,7 @@ impl Builder {
         if entry.family_deleted || entry.column_deleted {
             self.flags |= flag::DELETES;
         }
-        if entry.timestamp != self.timestamp && entry.body != Body::Nothing {
+        if entry.timestamp != self.timestamp && !matches!(entry.body, Body::Nothing) {
             tag |= tag::TIME_FOLLOWS;
             put_signed(&mut self.body, step(self.timestamp, entry.timestamp));
             self.timestamp = entry.timestamp;
@@ -147,14 +152,14 @@ impl Builder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_name(&mut self, name: &[u8]) -> Range<usize> {
         put_bytes(&mut self.body, name);
         self.body.len() - name.len()..self.body.len()
     }
 
     /// Gives the entry's kind.
-    #[inline]
+    #[inline(always)]
     fn write_payload(&mut self, entry: &Entry<'_>) -> u8 {
         let out = &mut self.body;
         match entry.body {
@@ -183,6 +188,7 @@ impl Builder {
     }
 
     /// Appends the record in hand to `out`. With `continues`, the delta goes on in another.
+    #[inline]
     pub fn finish_into<'a>(
         &mut self,
         key: &[u8],
@@ -190,29 +196,46 @@ impl Builder {
         out: &'a mut Vec<u8>,
     ) -> Record<&'a [u8]> {
         let start = out.len();
-        self.encode(key, continues, out);
-        Record::new(&out[start..]).expect(SMALL_ENOUGH)
-    }
-
-    fn encode(&mut self, key: &[u8], continues: bool, out: &mut Vec<u8>) {
-        out.reserve(key.len() + self.body.len() + 40);
-        put_bytes(out, key);
-        out.push(self.flags | if continues { flag::CONTINUES } else { 0 });
-        put_varint(out, self.bounds.depth.into());
-        out.extend_from_slice(&self.base.as_micros().to_le_bytes());
-        let Bounds { times, depth, .. } = self.bounds;
-        for distance in [step(self.base, times.newest), step(times.oldest, self.base)] {
-            put_varint(out, if depth == 0 { 0 } else { distance as u64 });
-        }
+        self.write_header(key, continues, out);
         out.extend_from_slice(&self.body);
-        if continues { self.carry_on() } else { self.clear() }
+        if continues {
+            self.carry_on()
+        } else {
+            self.clear()
+        }
+        Record(&out[start..])
     }
 
     /// As [`Self::finish_into`], into a buffer of its own.
+    #[inline]
     pub fn finish(&mut self, key: &[u8], continues: bool) -> Record {
-        let mut out = Vec::new();
-        self.encode(key, continues, &mut out);
-        Record::new(out.into()).expect(SMALL_ENOUGH)
+        let mut out = std::mem::take(&mut self.spare);
+        out.clear();
+        let record = self.finish_into(key, continues, &mut out).to_shared();
+        self.spare = out;
+        record
+    }
+
+    #[inline]
+    fn write_header(&self, key: &[u8], continues: bool, out: &mut Vec<u8>) {
+        let Bounds { times, depth, .. } = self.bounds;
+        let is_spread = depth != 1 || times != TimeRange { oldest: self.base, newest: self.base };
+        let [low, high] = (key.len() as u16).to_le_bytes();
+        out.extend_from_slice(&[
+            low,
+            high,
+            self.flags
+                | (u8::from(continues) * flag::CONTINUES)
+                | (u8::from(is_spread) * flag::SPREAD),
+        ]);
+        out.extend_from_slice(key);
+        out.extend_from_slice(&self.base.as_micros().to_le_bytes());
+        if is_spread {
+            put_varint(out, depth.into());
+            for distance in [step(self.base, times.newest), step(times.oldest, self.base)] {
+                put_varint(out, if depth == 0 { 0 } else { distance as u64 });
+            }
+        }
     }
 
     /// Forgets the delta in hand.

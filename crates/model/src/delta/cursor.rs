@@ -1,9 +1,10 @@
 //! One delta's place in a merge.
 
-use super::record::tag;
-use super::{Delta, Position, Record};
-use crate::codec::{compare, equal};
-use crate::{CellBuf, Result, Timestamp};
+use std::sync::Arc;
+
+use super::{Delta, Fragments, Position, Record};
+use crate::codec::{abbreviate, compare, equal};
+use crate::{Result, Timestamp};
 
 /// Where a cursor's entry lies, seen from the column that the merge is at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,125 +17,106 @@ pub(super) enum Place {
 
 /// Walks the entries of a delta, across its records.
 pub(super) struct Cursor {
-    pub delta: Delta,
-    /// The record in hand and its number, once the first is left behind.
-    later: Option<(u32, Record)>,
+    /// The record in hand, and its number.
+    pub record: Record,
+    number: u32,
     pub position: Position,
     pub place: Place,
+    /// The start of the qualifier, as a number that sorts like it.
+    pub head: u64,
     /// Set while in a column: how far down the deletes of versions passed so far reach.
     pub deleted_down_to: Option<Timestamp>,
+    rest: Option<Arc<dyn Fragments>>,
+    pub epoch: u64,
 }
 
 impl Cursor {
+    /// Before the first entry.
     #[inline]
-    pub fn new(delta: Delta) -> Self {
-        let position = Position::default();
-        Self { delta, later: None, position, place: Place::End, deleted_down_to: None }
+    pub fn new(delta: &Delta) -> Self {
+        let Delta { first: record, rest, epoch } = delta.clone();
+        let (position, place) = (record.start(), Place::Beyond);
+        Self { record, number: 0, position, place, head: 0, deleted_down_to: None, rest, epoch }
     }
 
-    /// Moves to the first entry.
-    #[inline]
-    pub fn rewind(&mut self) -> Result<()> {
-        self.later = None;
-        self.position = self.delta.first.start();
-        self.place = Place::Beyond;
-        self.advance(&[], &[])
-    }
-
-    #[inline]
-    fn record(&self) -> &Record {
-        self.later.as_ref().map_or(&self.delta.first, |(_, record)| record)
-    }
-
-    fn number(&self) -> u32 {
-        self.later.as_ref().map_or(0, |(number, _)| *number)
-    }
-
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        self.record().bytes()
-    }
-
-    #[inline]
-    pub fn family(&self) -> &[u8] {
-        self.position.family(self.bytes())
-    }
-
-    #[inline]
-    pub fn qualifier(&self) -> &[u8] {
-        self.position.qualifier(self.bytes())
-    }
-
-    #[inline]
-    pub fn at_cell(&self) -> bool {
-        self.position.kind() < tag::DELETE_VERSIONS
-    }
-
-    pub fn cell(&self) -> CellBuf {
-        CellBuf::new(self.record().clone(), self.position.clone())
-    }
-
-    /// Moves to the next entry. The merge is at the column `family`, `qualifier`.
     #[inline(always)]
-    pub fn advance(&mut self, family: &[u8], qualifier: &[u8]) -> Result<()> {
-        if !self.step() {
-            return self.load(self.number() + 1, family, qualifier);
-        }
-        Ok(())
+    pub fn family(&self) -> &[u8] {
+        self.position.family(self.record.bytes())
+    }
+
+    #[inline(always)]
+    pub fn qualifier(&self) -> &[u8] {
+        self.position.qualifier(self.record.bytes())
+    }
+
+    /// Moves to the next entry.
+    #[inline(always)]
+    pub fn advance(&mut self) -> Result<()> {
+        if self.step() { Ok(()) } else { self.load(self.number + 1) }
     }
 
     /// Moves to the next entry of the record in hand, if it has one.
     #[inline(always)]
     fn step(&mut self) -> bool {
-        let record = self.later.as_ref().map_or(&self.delta.first, |(_, record)| record);
-        if self.position.advance(record.bytes()).is_none() {
-            return false;
+        let moved = self.position.advance(self.record.bytes()).is_some();
+        if moved {
+            self.note_names();
         }
-        if self.position.starts_family() {
-            self.place = Place::Beyond;
-        } else if self.position.starts_column() && self.place == Place::InColumn {
-            self.place = Place::InFamily;
+        moved
+    }
+
+    #[inline(always)]
+    fn note_names(&mut self) {
+        if self.position.starts_column() {
+            self.head = abbreviate(self.qualifier());
+            if self.position.starts_family() {
+                self.place = Place::Beyond;
+            } else if self.place == Place::InColumn {
+                self.place = Place::InFamily;
+            }
         }
-        true
     }
 
     /// Moves to the first entry of the first record numbered `from` or higher.
-    fn load(&mut self, mut from: u32, family: &[u8], qualifier: &[u8]) -> Result<()> {
-        let was = std::mem::replace(&mut self.place, Place::End);
-        while let Some(rest) = &self.delta.rest
+    #[inline]
+    fn load(&mut self, mut from: u32) -> Result<()> {
+        while let Some(rest) = &self.rest
             && let Some((number, record)) = rest.fetch(from)?
         {
-            self.position = record.start();
-            self.later = Some((number, record));
-            if self.step() {
-                // A record repeats the names that it starts with, so they must be compared.
-                self.place = match was {
-                    Place::Beyond => Place::Beyond,
-                    _ if !equal(self.family(), family) => Place::Beyond,
-                    Place::InColumn if equal(self.qualifier(), qualifier) => Place::InColumn,
-                    _ => Place::InFamily,
-                };
-                break;
+            let (bytes, mut position) = (record.bytes(), record.start());
+            if position.advance(bytes).is_some() {
+                let same_family = equal(position.family(bytes), self.family());
+                position.carry_on(
+                    same_family,
+                    same_family && equal(position.qualifier(bytes), self.qualifier()),
+                );
+                (self.record, self.number, self.position) = (record, number, position);
+                self.note_names();
+                return Ok(());
             }
             from = number + 1;
+        }
+        self.place = Place::End;
+        Ok(())
+    }
+
+    /// Moves past the column that the merge is at, if the cursor is in it.
+    #[inline(always)]
+    pub fn leave_column(&mut self) -> Result<()> {
+        while self.place == Place::InColumn {
+            if !self.step() {
+                self.load_beyond_column()?;
+            }
         }
         Ok(())
     }
 
-    /// Moves past the column `family`, `qualifier`, if the cursor is in it.
-    #[inline]
-    pub fn leave_column(&mut self, family: &[u8], qualifier: &[u8]) -> Result<()> {
-        while self.place == Place::InColumn {
-            if self.step() {
-                continue;
-            }
-            let mut next = self.number() + 1;
-            if let Some(rest) = &self.delta.rest {
-                next = rest.locate(next, family, &[qualifier, &[0]].concat())?;
-            }
-            self.load(next, family, qualifier)?;
+    fn load_beyond_column(&mut self) -> Result<()> {
+        let mut next = self.number + 1;
+        if let Some(rest) = &self.rest {
+            next = rest.locate(next, self.family(), &[self.qualifier(), &[0]].concat())?;
         }
-        Ok(())
+        self.load(next)
     }
 
     /// Moves to the first entry of `family` or a later one.
@@ -147,9 +129,8 @@ impl Cursor {
                 self.place = if order.is_eq() { Place::InFamily } else { Place::Beyond };
                 break;
             }
-            self.place = Place::Beyond;
             if std::mem::replace(&mut jumped, true) || !self.jump(family, &[])? {
-                self.advance(family, &[])?;
+                self.advance()?;
             }
         }
         Ok(())
@@ -161,10 +142,13 @@ impl Cursor {
         if self.place == Place::InColumn {
             self.place = Place::InFamily;
         }
-        let mut jumped = false;
-        while self.place == Place::InFamily && compare(self.qualifier(), qualifier).is_lt() {
+        let (head, mut jumped) = (abbreviate(qualifier), false);
+        while self.place == Place::InFamily
+            && (self.head < head
+                || self.head == head && compare(self.qualifier(), qualifier).is_lt())
+        {
             if std::mem::replace(&mut jumped, true) || !self.jump(family, qualifier)? {
-                self.advance(family, qualifier)?;
+                self.advance()?;
             }
         }
         Ok(())
@@ -173,11 +157,11 @@ impl Cursor {
     /// Passes over the records that hold only earlier columns. False if there are none.
     #[inline]
     fn jump(&mut self, family: &[u8], qualifier: &[u8]) -> Result<bool> {
-        let Some(rest) = &self.delta.rest else { return Ok(false) };
-        let number = rest.locate(self.number(), family, qualifier)?;
-        let moves = number > self.number();
+        let Some(rest) = &self.rest else { return Ok(false) };
+        let number = rest.locate(self.number, family, qualifier)?;
+        let moves = number > self.number;
         if moves {
-            self.load(number, family, qualifier)?;
+            self.load(number)?;
         }
         Ok(moves)
     }

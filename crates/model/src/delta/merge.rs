@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 
 use super::cursor::{Cursor, Place};
-use super::record::tag;
-use super::{Body, Builder, Delta, Entry, Record};
+use super::entry::tag;
+use super::{Body, Builder, Deltas, Entry};
 use crate::codec::{compare, equal};
 use crate::retention::{Moment, Policy};
 use crate::{CellBuf, Result, Timestamp};
@@ -20,244 +20,275 @@ pub enum Deletes {
 
 /// Merges the deltas of one row into the cells that are still there, streaming.
 ///
-/// [`push`](Self::push) the deltas, newest first, and [`start`](Self::start). Then
-/// [`next_column`](Self::next_column) or [`seek`](Self::seek) finds a column, and
-/// [`next_version`](Self::next_version) walks it. Every call takes the same policy.
+/// After [`start`](Self::start), [`next_column`](Self::next_column) or [`seek`](Self::seek) finds
+/// a column, and [`next_version`](Self::next_version) walks it. Every call takes the same policy.
 #[derive(Default)]
 pub struct Merge {
-    cursors: SmallVec<[Cursor; 2]>,
+    /// Newest first.
+    cursors: SmallVec<[Cursor; 3]>,
     keep_deletes: bool,
+    row_deleted: bool,
+
     /// Empty until a family is entered.
     family: SmallVec<[u8; 32]>,
-    qualifier: SmallVec<[u8; 32]>,
-    /// The newest cursor that deletes the family. Older ones are hidden there.
-    family_deleter: Option<usize>,
-    column_deleted: bool,
+    /// How many cursors count in the family. A delete of it hides the rest.
+    visible: usize,
+    family_deleted: bool,
+    /// The family's index in the policy's rules, and one gate for each barrier.
+    rule: Option<usize>,
+    gates: Vec<Gate>,
+
     /// The cursors that are in the column and not hidden, newest first.
     active: SmallVec<[u32; 8]>,
+    /// No other cursor's next qualifier starts below this, while one alone is in the column.
+    rival_head: u64,
+    column_deleted: bool,
+    /// The column's name, kept only if it may have to be written with no entry at hand.
+    bare_qualifier: SmallVec<[u8; 32]>,
+    /// How many of the column's cells have been kept.
+    kept: u32,
+    /// A cursor whose cells down to a timestamp meet no other cursor's entry and no barrier.
+    leader: Option<(usize, Timestamp)>,
     /// The cursor whose entry was last returned. It moves on at the next call.
     returned: Option<usize>,
-    /// One for each barrier, and a last one for the policy's rules.
-    gates: SmallVec<[Gate; 2]>,
 }
 
-/// One set of rules at work on a column.
+/// A barrier's rule at work on a column.
 struct Gate {
-    family: Option<usize>,
+    rule: Option<usize>,
     kept: u32,
 }
 
 impl Merge {
-    /// Forgets the row.
+    /// Moves to the start of a row.
     #[inline]
-    pub fn clear(&mut self) {
-        self.cursors.clear();
-    }
-
-    /// Adds the next older delta, unless a newer one hides it.
-    #[inline]
-    pub fn push(&mut self, delta: Delta) {
-        if !self.row_deleted() {
-            self.cursors.push(Cursor::new(delta));
-        }
-    }
-
-    /// Whether the deltas so far hide all older ones.
-    #[inline]
-    pub fn row_deleted(&self) -> bool {
-        self.cursors.last().is_some_and(|oldest| oldest.delta.first.header().row_deleted())
-    }
-
-    /// Whether there are no deltas.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.cursors.is_empty()
-    }
-
-    /// The bytes of the deltas' first records.
-    #[inline]
-    pub fn size_bytes(&self) -> usize {
-        self.cursors.iter().map(|cursor| cursor.delta.first.bytes().len()).sum()
-    }
-
-    /// The row's key.
-    #[inline]
-    pub fn key(&self) -> &[u8] {
-        self.cursors.first().map_or(&[], |cursor| cursor.delta.first.key())
-    }
-
-    /// The row's record, if it has only one and a merge would remove no cell from it.
-    #[inline]
-    pub fn intact(&self, policy: &Policy<'_>) -> Option<&Record> {
-        match &self.cursors[..] {
-            [only] if only.delta.is_intact(policy) => Some(&only.delta.first),
-            _ => None,
-        }
-    }
-
-    /// Takes the first record of the oldest delta.
-    #[inline]
-    pub fn pop(&mut self) -> Option<Record> {
-        self.cursors.pop().map(|cursor| cursor.delta.first)
-    }
-
-    /// Moves to the start of the row.
-    #[inline]
-    pub fn start(&mut self, deletes: Deletes) -> Result<()> {
+    pub fn start(&mut self, deltas: &Deltas, deletes: Deletes) -> Result<()> {
         self.keep_deletes = deletes == Deletes::Keep;
+        self.row_deleted = deltas.row_deleted();
         self.family.clear();
         self.active.clear();
-        self.returned = None;
-        self.cursors.iter_mut().try_for_each(Cursor::rewind)
+        (self.visible, self.rival_head, self.returned) = (0, 0, None);
+        self.cursors.clear();
+        deltas.iter().for_each(|delta| self.cursors.push(Cursor::new(delta)));
+        self.cursors.iter_mut().try_for_each(Cursor::advance)
     }
 
-    /// The family and qualifier of the column in hand.
+    /// The qualifier of a column that has just been found.
     #[inline]
-    pub fn column(&self) -> (&[u8], &[u8]) {
-        (&self.family, &self.qualifier)
+    pub fn qualifier(&self) -> &[u8] {
+        self.active.first().map_or(&[], |&index| self.cursors[index as usize].qualifier())
     }
 
-    /// Whether the family in hand is hidden in any delta older than those pushed.
+    /// Whether the family in hand is hidden in any delta older than those merged.
     #[inline]
     pub fn family_deleted(&self) -> bool {
-        self.family_deleter.is_some() || self.row_deleted()
+        self.family_deleted || self.row_deleted
     }
 
-    /// Whether the column in hand is hidden in any delta older than those pushed.
+    /// Whether the column in hand is hidden in any delta older than those merged.
     #[inline]
     pub fn column_deleted(&self) -> bool {
         self.column_deleted || self.family_deleted()
     }
 
     /// Moves to the next column, which may turn out to have no cells. False at the row's end.
+    #[inline]
     pub fn next_column(&mut self, policy: &Policy<'_>) -> Result<bool> {
         while !self.next_in_family()? {
-            self.pass_hidden()?;
-            let ahead = self.cursors.iter().filter_map(|cursor| match cursor.place {
-                Place::Beyond => Some(cursor.family()),
-                _ => None,
-            });
-            match ahead.min_by(|a, b| compare(a, b)).map(SmallVec::<[u8; 32]>::from_slice) {
-                Some(family) => self.enter_family(policy, &family)?,
-                None => return Ok(false),
+            if !self.next_family(policy)? {
+                return Ok(false);
             }
         }
         Ok(true)
     }
 
     /// As [`Self::next_column`], but false at the family's end.
-    #[inline]
+    #[inline(always)]
     pub fn next_in_family(&mut self) -> Result<bool> {
-        for cursor in &mut self.cursors {
-            cursor.leave_column(&self.family, &self.qualifier)?;
+        // Most columns are in one delta, and so is the next.
+        if let [index] = self.active[..]
+            && self.rival_head > 0
+        {
+            let cursor = &mut self.cursors[index as usize];
+            cursor.leave_column()?;
+            if cursor.place == Place::InFamily && cursor.head < self.rival_head {
+                (cursor.place, cursor.deleted_down_to) = (Place::InColumn, None);
+                let deleted = cursor.position.column_deleted();
+                self.open_column(deleted);
+                return Ok(true);
+            }
         }
+        self.cursors[..self.visible].iter_mut().try_for_each(Cursor::leave_column)?;
         Ok(self.enter_column())
     }
 
     /// Moves to the first column of `family` from `qualifier` on. False if there is none. It cannot
     /// go back, nor to a column whose versions have been walked.
+    #[inline]
     pub fn seek(&mut self, policy: &Policy<'_>, family: &[u8], qualifier: &[u8]) -> Result<bool> {
         if !equal(&self.family, family) {
-            self.enter_family(policy, family)?;
+            self.family = SmallVec::from_slice(family);
+            self.enter_family(policy)?;
         }
-        let visible = self.visible_in_family();
-        for cursor in &mut self.cursors[..visible] {
+        for cursor in &mut self.cursors[..self.visible] {
             cursor.seek(family, qualifier)?;
         }
         Ok(self.enter_column())
     }
 
-    /// Moves the cursors that the family's deleter hides past the family.
-    fn pass_hidden(&mut self) -> Result<()> {
-        if !self.cursors.iter().any(|cursor| cursor.place == Place::InFamily) {
-            return Ok(());
+    /// As [`Self::seek`], but true only for that very column.
+    #[inline]
+    pub fn find(&mut self, policy: &Policy<'_>, family: &[u8], qualifier: &[u8]) -> Result<bool> {
+        Ok(self.seek(policy, family, qualifier)? && equal(self.qualifier(), qualifier))
+    }
+
+    fn next_family(&mut self, policy: &Policy<'_>) -> Result<bool> {
+        for hidden in
+            self.cursors[self.visible..].iter_mut().filter(|cursor| cursor.place == Place::InFamily)
+        {
+            hidden.enter_family(&[&self.family[..], &[0]].concat())?;
         }
-        let next_family = [&self.family[..], &[0]].concat();
-        self.cursors.iter_mut().try_for_each(|cursor| cursor.enter_family(&next_family))
+        let ahead = self.cursors.iter().filter(|cursor| cursor.place == Place::Beyond);
+        let Some(family) = ahead.map(Cursor::family).min_by(|a, b| compare(a, b)) else {
+            return Ok(false);
+        };
+        self.family.clear();
+        self.family.extend_from_slice(family);
+        self.enter_family(policy).map(|()| true)
     }
 
     #[inline]
-    fn visible_in_family(&self) -> usize {
-        self.family_deleter.map_or(self.cursors.len(), |deleter| deleter + 1)
-    }
-
-    fn enter_family(&mut self, policy: &Policy<'_>, family: &[u8]) -> Result<()> {
-        self.family.clear();
-        self.family.extend_from_slice(family);
+    fn enter_family(&mut self, policy: &Policy<'_>) -> Result<()> {
+        let family = &self.family[..];
         self.cursors.iter_mut().try_for_each(|cursor| cursor.enter_family(family))?;
-        self.family_deleter = self
-            .cursors
-            .iter()
-            .position(|cursor| cursor.place == Place::InFamily && cursor.position.family_deleted());
+        let deletes =
+            |cursor: &Cursor| cursor.place == Place::InFamily && cursor.position.family_deleted();
+        let deleter = self.cursors.iter().position(deletes);
+        self.family_deleted = deleter.is_some();
+        self.visible = deleter.map_or(self.cursors.len(), |index| index + 1);
+        self.rule = policy.rules.find(family);
         self.gates.clear();
-        for rules in policy.barriers.iter().map(|barrier| &barrier.rules).chain([policy.rules]) {
-            self.gates.push(Gate { family: rules.find(family), kept: 0 });
-        }
+        self.gates.extend(
+            policy
+                .barriers
+                .iter()
+                .map(|barrier| Gate { rule: barrier.rules.find(family), kept: 0 }),
+        );
+        self.active.clear();
         Ok(())
     }
 
     /// Takes up the lowest column that is left in the family.
     fn enter_column(&mut self) -> bool {
-        self.returned = None;
+        let cursors = &mut self.cursors[..self.visible];
+        let (mut lowest, mut rival_head) = (None::<&Cursor>, u64::MAX);
         self.active.clear();
-        let visible = if self.family.is_empty() { 0 } else { self.visible_in_family() };
-        let mut lowest: &[u8] = &[];
-        for (index, cursor) in self.cursors[..visible].iter().enumerate() {
-            if cursor.place != Place::InFamily {
-                continue;
+        for (index, cursor) in
+            cursors.iter().enumerate().filter(|(_, cursor)| cursor.place == Place::InFamily)
+        {
+            if let Some(other) = lowest {
+                rival_head = rival_head.min(cursor.head.max(other.head));
+                match cursor
+                    .head
+                    .cmp(&other.head)
+                    .then_with(|| compare(cursor.qualifier(), other.qualifier()))
+                {
+                    std::cmp::Ordering::Less => self.active.clear(),
+                    std::cmp::Ordering::Equal => {}
+                    std::cmp::Ordering::Greater => continue,
+                }
             }
-            let order = compare(cursor.qualifier(), lowest);
-            if self.active.is_empty() || order.is_lt() {
-                lowest = cursor.qualifier();
-                self.active.clear();
-            } else if order.is_gt() {
-                continue;
-            }
+            lowest = Some(cursor);
             self.active.push(index as u32);
         }
-        self.qualifier.clear();
-        self.qualifier.extend_from_slice(lowest);
+        self.rival_head = if self.active.len() == 1 { rival_head } else { 0 };
+        let (mut count, mut deleted) = (0, false);
+        for &index in &self.active {
+            let cursor = &mut cursors[index as usize];
+            (cursor.place, cursor.deleted_down_to) = (Place::InColumn, None);
+            count += usize::from(!deleted);
+            deleted |= cursor.position.column_deleted();
+        }
+        self.active.truncate(count);
+        self.open_column(deleted);
+        count > 0
+    }
+
+    #[inline(always)]
+    fn open_column(&mut self, deleted: bool) {
+        (self.column_deleted, self.kept, self.returned) = (deleted, 0, None);
         self.gates.iter_mut().for_each(|gate| gate.kept = 0);
-        self.column_deleted = false;
-        self.active.retain(|index| {
-            let cursor = &mut self.cursors[*index as usize];
-            cursor.place = Place::InColumn;
-            cursor.deleted_down_to = None;
-            let hidden = self.column_deleted;
-            self.column_deleted |= cursor.position.column_deleted();
-            !hidden
-        });
-        !self.active.is_empty()
+        self.leader = match self.active[..] {
+            [index] if self.gates.is_empty() => Some((index as usize, Timestamp::ZERO)),
+            _ => None,
+        };
+        if self.keep_deletes && (deleted || self.family_deleted) {
+            self.bare_qualifier = SmallVec::from_slice(self.qualifier());
+        }
     }
 
     /// Moves to the column's next kept cell, or its next delete of versions if those are kept.
+    #[inline(always)]
     pub fn next_version(&mut self, policy: &Policy<'_>) -> Result<bool> {
         if let Some(index) = self.returned.take() {
-            self.cursors[index].advance(&self.family, &self.qualifier)?;
+            self.cursors[index].advance()?;
         }
+        if let Some((index, down_to)) = self.leader {
+            let cursor = &self.cursors[index];
+            let timestamp = cursor.position.timestamp();
+            if cursor.place != Place::InColumn {
+                if self.active.len() == 1 {
+                    return Ok(false);
+                }
+            } else if cursor.position.is_cell()
+                && timestamp >= down_to
+                && self.admit(policy, timestamp)
+            {
+                self.returned = Some(index);
+                return Ok(true);
+            }
+        }
+        self.next_contested(policy)
+    }
+
+    /// Applies today's rule to a cell that has outlived all deletes and barriers.
+    #[inline(always)]
+    fn admit(&mut self, policy: &Policy<'_>, timestamp: Timestamp) -> bool {
+        let is_kept = policy.rules.at(self.rule).keeps(self.kept, timestamp, policy.at);
+        self.kept = self.kept.saturating_add(is_kept.into());
+        is_kept
+    }
+
+    fn next_contested(&mut self, policy: &Policy<'_>) -> Result<bool> {
+        self.leader = None;
         while let Some(index) = self.newest_entry() {
             let cursor = &mut self.cursors[index];
-            self.returned = match cursor.position.kind() {
-                tag::NOTHING => None,
+            let timestamp = cursor.position.timestamp();
+            let passed = match cursor.position.kind() {
+                tag::NOTHING => index,
                 tag::DELETE_VERSIONS => {
                     let oldest = cursor.position.deleted_down_to();
                     cursor.deleted_down_to =
-                        Some(cursor.deleted_down_to.unwrap_or(oldest).min(oldest));
-                    (self.keep_deletes && !self.column_deleted()).then_some(index)
-                }
-                _ => {
-                    let timestamp = cursor.position.timestamp();
-                    self.returned = self.settle(policy, timestamp)?;
-                    match self.returned {
-                        Some(_) => return Ok(true),
-                        None => continue,
+                        Some(cursor.deleted_down_to.map_or(oldest, |other| other.min(oldest)));
+                    if self.keep_deletes && !self.column_deleted() {
+                        self.returned = Some(index);
+                        return Ok(true);
                     }
+                    index
                 }
+                _ => match self.settle(policy, timestamp)? {
+                    Some(survivor) if self.admit(policy, timestamp) => {
+                        self.returned = Some(survivor);
+                        self.leader = self.unchallenged(survivor);
+                        return Ok(true);
+                    }
+                    // Whatever removed this cell removes the older ones too.
+                    Some(_) if !self.keep_deletes => break,
+                    Some(survivor) => survivor,
+                    None => continue,
+                },
             };
-            if self.returned.is_some() {
-                return Ok(true);
-            }
-            self.cursors[index].advance(&self.family, &self.qualifier)?;
+            self.cursors[passed].advance()?;
         }
         Ok(false)
     }
@@ -270,7 +301,7 @@ impl Merge {
             let cursor = &self.cursors[index];
             match cursor.position.kind() {
                 tag::NOTHING => (Timestamp::MAX, true),
-                _ => (cursor.position.timestamp(), !cursor.at_cell()),
+                _ => (cursor.position.timestamp(), !cursor.position.is_cell()),
             }
         })
     }
@@ -279,100 +310,104 @@ impl Merge {
     /// cursor whose cell is left, if any, and moves the others on.
     #[inline]
     fn settle(&mut self, policy: &Policy<'_>, timestamp: Timestamp) -> Result<Option<usize>> {
-        let (family, qualifier) = (&self.family[..], &self.qualifier[..]);
-        let mut gates = self.gates.iter_mut();
-        let mut barriers = policy.barriers.iter().peekable();
+        let mut barriers = policy.barriers.iter().zip(&mut self.gates).peekable();
         let mut survivor = None;
         for index in self.active.iter().rev().map(|&index| Some(index as usize)).chain([None]) {
-            let epoch = index.map_or(u64::MAX, |index| self.cursors[index].delta.epoch);
+            let cursor = index.map(|index| &self.cursors[index]);
+            let epoch = cursor.map_or(u64::MAX, |cursor| cursor.epoch);
             let mut removed = false;
-            while let Some(barrier) = barriers.next_if(|barrier| barrier.epoch <= epoch)
-                && let Some(gate) = gates.next()
+            while let Some((barrier, gate)) =
+                barriers.next_if(|(barrier, _)| barrier.epoch <= epoch)
             {
                 if survivor.is_some() && !removed {
-                    let retention = barrier.rules.at(gate.family);
-                    removed = !retention.keeps(gate.kept, timestamp, Moment::exact(barrier.clock));
+                    removed = !barrier.rules.at(gate.rule).keeps(
+                        gate.kept,
+                        timestamp,
+                        Moment::exact(barrier.clock),
+                    );
                     gate.kept = gate.kept.saturating_add(u32::from(!removed));
                 }
             }
-            let mut written = None;
-            if let Some(index) = index {
-                let cursor = &self.cursors[index];
-                removed |= cursor.deleted_down_to.is_some_and(|oldest| oldest <= timestamp);
-                if cursor.place == Place::InColumn && cursor.position.timestamp() == timestamp {
-                    written = Some(index);
-                }
-            }
-            if (removed || written.is_some())
-                && let Some(loser) = std::mem::replace(&mut survivor, written)
+            removed |= cursor
+                .and_then(|cursor| cursor.deleted_down_to)
+                .is_some_and(|oldest| oldest <= timestamp);
+            let writes = cursor.is_some_and(|cursor| {
+                cursor.place == Place::InColumn && cursor.position.timestamp() == timestamp
+            });
+            if (removed || writes)
+                && let Some(loser) = std::mem::replace(&mut survivor, index.filter(|_| writes))
             {
-                self.cursors[loser].advance(family, qualifier)?;
+                self.cursors[loser].advance()?;
             }
         }
-        let (Some(index), Some(gate)) = (survivor, gates.next()) else { return Ok(None) };
-        if policy.rules.at(gate.family).keeps(gate.kept, timestamp, policy.at) {
-            gate.kept = gate.kept.saturating_add(1);
-            return Ok(survivor);
-        }
-        if self.keep_deletes {
-            self.cursors[index].advance(family, qualifier)?;
-        } else {
-            // Whatever removed this cell removes the older ones too.
-            self.active.clear();
-        }
-        Ok(None)
+        Ok(survivor)
+    }
+
+    /// How far down a cursor's cells need no settling, now that one of them has survived. A delete
+    /// that is open and did not reach that one cannot reach older ones.
+    #[inline]
+    fn unchallenged(&self, index: usize) -> Option<(usize, Timestamp)> {
+        let others = self.active.iter().filter(|&&other| other as usize != index);
+        let others = others
+            .map(|&other| &self.cursors[other as usize])
+            .filter(|cursor| cursor.place == Place::InColumn);
+        let above = |cursor: &Cursor| {
+            Timestamp::from_micros(cursor.position.timestamp().as_micros().saturating_add(1))
+        };
+        self.gates.is_empty().then(|| (index, others.map(above).max().unwrap_or_default()))
     }
 
     /// The entry that [`Self::next_version`] moved to, or else the column's bare delete flags.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self) -> Entry<'_> {
-        let (timestamp, body) = self.returned.map_or((Timestamp::ZERO, Body::Nothing), |index| {
-            let cursor = &self.cursors[index];
-            (cursor.position.timestamp(), cursor.position.body(cursor.bytes()))
-        });
-        let marks = self.keep_deletes && !self.row_deleted();
-        let family_deleted = marks && self.family_deleter.is_some();
-        let column_deleted = marks && self.column_deleted && !family_deleted;
-        let entry = Entry::new(&self.family, &self.qualifier, timestamp, body);
-        Entry { family_deleted, column_deleted, ..entry }
+        let entry = match self.returned.map(|index| &self.cursors[index]) {
+            Some(cursor) => cursor.position.entry(cursor.record.bytes()),
+            None => Entry::new(&self.family, &self.bare_qualifier, Timestamp::ZERO, Body::Nothing),
+        };
+        let marks = self.keep_deletes && !self.row_deleted;
+        let family_deleted = marks && self.family_deleted;
+        Entry {
+            family_deleted,
+            column_deleted: marks && self.column_deleted && !family_deleted,
+            ..entry
+        }
     }
 
-    /// Whether the entry that [`Self::next_version`] moved to comes from the last delta pushed.
-    pub fn is_from_oldest(&self) -> bool {
-        self.returned.is_some_and(|index| index + 1 == self.cursors.len())
+    /// Which delta, counted from the newest, the entry that [`Self::next_version`] moved to is from.
+    pub fn source(&self) -> Option<usize> {
+        self.returned
     }
 
     /// The cell that [`Self::next_version`] moved to, holding on to its bytes.
+    #[inline]
     pub fn cell(&self) -> Option<CellBuf> {
-        self.returned.map(|index| self.cursors[index].cell())
+        let cursor = &self.cursors[self.returned?];
+        Some(CellBuf::new(cursor.record.clone(), cursor.position.clone()))
     }
 
-    /// Merges the whole row into `builder`, calling `before_entry` with the key so that it can be cut into
-    /// records as it grows.
+    /// Merges a whole row into `builder`. `before_entry` may cut it into records as it grows.
+    #[inline]
     pub fn rewrite(
         &mut self,
+        deltas: &Deltas,
         policy: &Policy<'_>,
         deletes: Deletes,
         builder: &mut Builder,
-        mut before_entry: impl FnMut(&[u8], &mut Builder) -> Result<()>,
+        mut before_entry: impl FnMut(&mut Builder) -> Result<()>,
     ) -> Result<()> {
-        self.start(deletes)?;
-        if self.keep_deletes && self.row_deleted() {
+        self.start(deltas, deletes)?;
+        let marks = self.keep_deletes && !self.row_deleted;
+        if self.keep_deletes && self.row_deleted {
             builder.delete_row();
         }
         while self.next_column(policy)? {
-            let mut bare = true;
-            while self.next_version(policy)? {
-                bare = false;
-                before_entry(self.key(), builder)?;
+            let marks_family = self.family_deleted && !builder.is_in(&self.family);
+            let mut is_bare =
+                marks && (marks_family || self.column_deleted && !self.family_deleted);
+            while self.next_version(policy)? || is_bare {
+                is_bare = false;
+                before_entry(builder)?;
                 builder.push(&self.entry());
-            }
-            if bare
-                && let entry = self.entry()
-                && (entry.column_deleted || entry.family_deleted && !builder.is_in(entry.family))
-            {
-                before_entry(self.key(), builder)?;
-                builder.push(&entry);
             }
         }
         Ok(())

@@ -6,14 +6,18 @@
 
 mod builder;
 mod cursor;
+mod entry;
 mod merge;
 mod record;
 
 use std::sync::Arc;
 
 pub use builder::Builder;
+pub use entry::{Body, Entry, Position};
 pub use merge::{Deletes, Merge};
-pub use record::{Body, Bounds, Entry, Header, Position, Record, split_key};
+pub use record::{Bounds, Record, Shared};
+
+use smallvec::SmallVec;
 
 use crate::Result;
 use crate::retention::Policy;
@@ -30,13 +34,68 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// Whether this is one record of which `policy` provably removes nothing. If the row has no
-    /// other delta, that record can be lent out or copied as it is.
+    /// The bounds of the record, if the delta is one record of which `policy` provably removes
+    /// nothing. If the row has no other delta, that record can be lent out or copied as it is.
+    #[inline(always)]
+    pub fn intact(&self, policy: &Policy<'_>) -> Option<Bounds> {
+        let bounds = self.first.bounds();
+        let is_intact = self.rest.is_none()
+            && (policy.keeps_any_family(self.epoch, &bounds)
+                || self.first.all_families(|family| policy.keeps_all(self.epoch, family, &bounds)));
+        is_intact.then_some(bounds)
+    }
+}
+
+/// The deltas of one row, newest first.
+#[derive(Default)]
+pub struct Deltas(SmallVec<[Delta; 4]>);
+
+impl Deltas {
+    /// Adds the next older delta, unless a newer one hides it.
+    #[inline(always)]
+    pub fn push(&mut self, delta: Delta) {
+        if !self.row_deleted() {
+            self.0.push(delta);
+        }
+    }
+
+    /// Takes out the oldest.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Delta> {
+        self.0.pop()
+    }
+
+    /// Forgets the row.
     #[inline]
-    pub fn is_intact(&self, policy: &Policy<'_>) -> bool {
-        let bounds = &self.first.header().bounds;
-        self.rest.is_none()
-            && self.first.families().all(|family| policy.keeps_all(self.epoch, family, bounds))
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Whether these deltas hide all older ones.
+    #[inline(always)]
+    pub fn row_deleted(&self) -> bool {
+        self.last().is_some_and(|oldest| oldest.first.row_deleted())
+    }
+
+    /// The row's key.
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        self.first().map_or(&[], |delta| delta.first.key())
+    }
+
+    /// The row's one delta, if it has no other.
+    #[inline(always)]
+    pub fn only(&self) -> Option<&Delta> {
+        if let [only] = &self.0[..] { Some(only) } else { None }
+    }
+}
+
+impl std::ops::Deref for Deltas {
+    type Target = [Delta];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Delta] {
+        &self.0
     }
 }
 

@@ -1,27 +1,30 @@
-//! Reading the row encoding.
+//! A record's key and header. `entry.rs` reads what follows them.
 //!
 //! ```text
-//! record = key  flags:u8  depth:varint  base:i64  newest-base:varint  base-oldest:varint  entry*
-//! entry  = tag:u8  [family]  [qualifier]  [timestamp step:signed]  [label]  payload
-//! tag    = time follows | column deleted | new column | family deleted | new family | kind:3 bits
+//! record = key length:u16  flags:u8  key  base:i64  [spread]  entry*
+//! spread = depth:varint  newest-base:varint  base-oldest:varint
 //! ```
 //!
-//! Keys, names, labels, bytes and text are counted bytes. Entries are sorted by family, qualifier
-//! and falling timestamp, and repeat only what differs from the one before; the first timestamp
-//! is `base`. Replacing `f:q` of row `k` with the integer 3 at time 1 gives:
+//! Without a spread, every cell is its column's only one and is dated `base`. Replacing `f:q` of
+//! row `k` with the integer 3 at time 1 gives:
 //!
 //! ```text
-//! 01 6b  02  01  01 00 00 00 00 00 00 00  00  00    6a  01 66  01 71  06
+//! 01 00  02  6b  01 00 00 00 00 00 00 00    6a  01 66  01 71  06
 //! ```
 //!
 //! Records reach this module from behind a checksum. A malformed one reads as if cut short.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use bytes::Bytes;
-
+use super::{Entry, Position};
 use crate::codec::Decoder;
-use crate::{Cell, TimeRange, Timestamp, Value};
+use crate::machine::prefetch;
+use crate::{TimeRange, Timestamp};
+
+const KEY_OFFSET: usize = 3;
+/// What an `Arc` keeps just before its contents.
+const REFERENCE_COUNT_BYTES: usize = 16;
 
 pub(super) mod flag {
     pub const ROW_DELETED: u8 = 1;
@@ -31,23 +34,7 @@ pub(super) mod flag {
     pub const CONTINUES: u8 = 16;
     pub const CONTINUED: u8 = 32;
     pub const LABELLED: u8 = 64;
-}
-
-pub(super) mod tag {
-    pub const BYTES: u8 = 0;
-    pub const TEXT: u8 = 1;
-    pub const INT: u8 = 2;
-    pub const FLOAT: u8 = 3;
-    pub const FALSE: u8 = 4;
-    pub const TRUE: u8 = 5;
-    pub const DELETE_VERSIONS: u8 = 6;
-    pub const NOTHING: u8 = 7;
-    pub const KIND: u8 = 7;
-    pub const NEW_FAMILY: u8 = 8;
-    pub const FAMILY_DELETED: u8 = 16;
-    pub const NEW_COLUMN: u8 = 32;
-    pub const COLUMN_DELETED: u8 = 64;
-    pub const TIME_FOLLOWS: u8 = 128;
+    pub const SPREAD: u8 = 128;
 }
 
 /// What is known of a record, a block or a file without reading its entries.
@@ -84,111 +71,143 @@ impl Default for Bounds {
     }
 }
 
-/// The fields before a record's entries.
-#[derive(Clone, Copy, Debug)]
-pub struct Header {
-    /// The bounds of the entries.
-    pub bounds: Bounds,
-    flags: u8,
-    base: Timestamp,
+/// A part of a shared buffer, such as one record of a cached block.
+#[derive(Clone, Debug)]
+pub struct Shared {
+    buffer: Arc<[u8]>,
+    range: Range<u32>,
 }
 
-impl Header {
+impl Shared {
+    /// The bytes of `buffer` in `range`, or none if that is out of bounds.
     #[inline]
-    fn decode(decoder: &mut Decoder<'_>) -> Option<Self> {
-        let flags = decoder.byte()?;
-        let depth = decoder.number()?;
-        let base = i64::from_le_bytes(decoder.array()?);
-        let newest = Timestamp::from_micros(base.wrapping_add_unsigned(decoder.varint()?));
-        let oldest = Timestamp::from_micros(base.wrapping_sub_unsigned(decoder.varint()?));
-        let bounds = Bounds {
-            times: if depth == 0 { TimeRange::EMPTY } else { TimeRange { oldest, newest } },
-            depth,
-            deletes: flags & flag::DELETES != 0,
-            deletes_versions: flags & flag::DELETES_VERSIONS != 0,
-        };
-        Some(Self { bounds, flags, base: Timestamp::from_micros(base) })
+    pub fn part(buffer: Arc<[u8]>, range: Range<usize>) -> Self {
+        Self { buffer, range: range.start as u32..range.end as u32 }
+    }
+}
+
+impl From<&[u8]> for Shared {
+    #[inline]
+    fn from(bytes: &[u8]) -> Self {
+        Self::part(bytes.into(), 0..bytes.len())
+    }
+}
+
+impl AsRef<[u8]> for Shared {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        slice(&self.buffer, &self.range)
+    }
+}
+
+#[inline(always)]
+pub(super) fn slice<'a>(bytes: &'a [u8], range: &Range<u32>) -> &'a [u8] {
+    bytes.get(range.start as usize..range.end as usize).unwrap_or_default()
+}
+
+/// A delta, or a part of one, in the row encoding.
+#[derive(Clone, Debug)]
+pub struct Record<B = Shared>(pub(super) B);
+
+impl Record {
+    /// Starts loading the record, or the start of a long one, into the processor's cache.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        let bytes = self.bytes();
+        prefetch(bytes.as_ptr().wrapping_sub(REFERENCE_COUNT_BYTES), bytes.len().min(512) + 64);
+    }
+}
+
+impl<'a> Record<&'a [u8]> {
+    /// The key of the record that starts `bytes`. Empty if that is malformed.
+    #[inline(always)]
+    pub fn key_of(bytes: &'a [u8]) -> &'a [u8] {
+        let Some((&[low, high, _], rest)) = bytes.split_first_chunk() else { return &[] };
+        rest.get(..usize::from(u16::from_le_bytes([low, high]))).unwrap_or_default()
+    }
+}
+
+impl<B: AsRef<[u8]>> Record<B> {
+    /// `None` if the bytes do not start with a key and a header.
+    #[inline]
+    pub fn new(bytes: B) -> Option<Self> {
+        let (len, key_len) = (bytes.as_ref().len(), Record::key_of(bytes.as_ref()).len());
+        (key_len > 0 && KEY_OFFSET + key_len + 8 <= len && len <= u32::MAX as usize)
+            .then_some(Self(bytes))
+    }
+
+    /// The whole encoding.
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+
+    /// A copy in a buffer of its own.
+    #[inline]
+    pub fn to_shared(&self) -> Record {
+        Record(self.bytes().into())
+    }
+
+    /// The row's key.
+    #[inline(always)]
+    pub fn key(&self) -> &[u8] {
+        Record::key_of(self.bytes())
+    }
+
+    #[inline(always)]
+    fn has(&self, flag: u8) -> bool {
+        self.bytes().get(KEY_OFFSET - 1).is_some_and(|flags| flags & flag != 0)
     }
 
     /// Whether the delta hides all of older ones.
     #[inline]
     pub fn row_deleted(&self) -> bool {
-        self.flags & flag::ROW_DELETED != 0
+        self.has(flag::ROW_DELETED)
     }
 
     /// Whether another record of the delta follows this one.
     #[inline]
     pub fn continues(&self) -> bool {
-        self.flags & flag::CONTINUES != 0
+        self.has(flag::CONTINUES)
     }
 
     /// Whether another record of the delta precedes this one.
     #[inline]
     pub fn continued(&self) -> bool {
-        self.flags & flag::CONTINUED != 0
-    }
-}
-
-/// The key of an encoded record, and what follows it.
-#[inline]
-pub fn split_key(record: &[u8]) -> (&[u8], &[u8]) {
-    let mut decoder = Decoder::new(record);
-    decoder.bytes().map_or((&[], &[]), |key| (key, decoder.rest()))
-}
-
-/// A delta, or a part of one, in the row encoding.
-#[derive(Clone, Debug)]
-pub struct Record<B = Bytes> {
-    bytes: B,
-    key: Range<u32>,
-    entries: u32,
-    header: Header,
-}
-
-impl<B: AsRef<[u8]>> Record<B> {
-    /// Reads the key and the header. `None` if they are malformed.
-    #[inline]
-    pub fn new(bytes: B) -> Option<Self> {
-        let len = u32::try_from(bytes.as_ref().len()).ok()?;
-        let mut decoder = Decoder::new(bytes.as_ref());
-        let key = counted(&mut decoder, len)?;
-        let header = Header::decode(&mut decoder)?;
-        let entries = len - decoder.rest().len() as u32;
-        Some(Self { bytes, key, entries, header })
+        self.has(flag::CONTINUED)
     }
 
-    /// The whole encoding.
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        self.bytes.as_ref()
+    /// The base, the depth and times of the cells, and the entries.
+    #[inline(always)]
+    fn header(&self) -> Option<(Timestamp, u32, TimeRange, &[u8])> {
+        let mut decoder = Decoder::new(self.bytes().get(KEY_OFFSET + self.key().len()..)?);
+        let micros = i64::from_le_bytes(decoder.array()?);
+        let base = Timestamp::from_micros(micros);
+        if !self.has(flag::SPREAD) {
+            return Some((base, 1, TimeRange { oldest: base, newest: base }, decoder.rest()));
+        }
+        let depth = decoder.number()?;
+        let newest = Timestamp::from_micros(micros.wrapping_add_unsigned(decoder.varint()?));
+        let oldest = Timestamp::from_micros(micros.wrapping_sub_unsigned(decoder.varint()?));
+        let times = if depth == 0 { TimeRange::EMPTY } else { TimeRange { oldest, newest } };
+        Some((base, depth, times, decoder.rest()))
     }
 
-    /// The buffer that holds the encoding.
-    pub fn into_buffer(self) -> B {
-        self.bytes
-    }
-
-    /// The row's key.
-    #[inline]
-    pub fn key(&self) -> &[u8] {
-        slice(self.bytes(), &self.key)
-    }
-
-    /// The fields before the entries.
-    #[inline]
-    pub fn header(&self) -> &Header {
-        &self.header
+    /// The bounds of the entries.
+    #[inline(always)]
+    pub fn bounds(&self) -> Bounds {
+        let Some((_, depth, times, _)) = self.header() else { return Bounds::EMPTY };
+        let (deletes, deletes_versions) =
+            (self.has(flag::DELETES), self.has(flag::DELETES_VERSIONS));
+        Bounds { times, depth, deletes, deletes_versions }
     }
 
     /// The position before the first entry.
-    #[inline]
+    #[inline(always)]
     pub fn start(&self) -> Position {
-        Position {
-            next: self.entries,
-            labelled: self.header.flags & flag::LABELLED != 0,
-            timestamp: self.header.base,
-            ..Position::default()
-        }
+        let (base, entries) =
+            self.header().map_or((Timestamp::ZERO, 0), |header| (header.0, header.3.len()));
+        Position::new(self.bytes().len() - entries, base, self.has(flag::LABELLED))
     }
 
     /// Every entry, in order.
@@ -203,256 +222,18 @@ impl<B: AsRef<[u8]>> Record<B> {
         self.entries().next().map_or((&[], &[]), |entry| (entry.family, entry.qualifier))
     }
 
-    /// The name of each family that has an entry.
+    /// Calls `test` on the name of each family that has an entry, until it fails.
     #[inline]
-    pub fn families(&self) -> impl Iterator<Item = &[u8]> {
-        let bytes = self.bytes();
-        let mut position = (self.header.flags & flag::MANY_FAMILIES != 0).then(|| self.start());
-        let after_tag = bytes.get(self.entries as usize + 1..).filter(|_| position.is_none());
-        let mut only = after_tag.and_then(|rest| Decoder::new(rest).bytes());
-        std::iter::from_fn(move || {
-            let Some(position) = &mut position else { return only.take() };
-            position.advance(bytes)?;
-            while !position.starts_family() {
-                position.advance(bytes)?;
+    pub fn all_families(&self, mut test: impl FnMut(&[u8]) -> bool) -> bool {
+        let (bytes, mut position) = (self.bytes(), self.start());
+        while position.advance(bytes).is_some() {
+            if position.starts_family() && !test(position.family(bytes)) {
+                return false;
             }
-            Some(position.family(bytes))
-        })
-    }
-}
-
-/// A cell, a delete of versions, or a bare place for the delete of a family or a column.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Entry<'a> {
-    /// The family's name.
-    pub family: &'a [u8],
-    /// Whether the delta hides this family in older ones.
-    pub family_deleted: bool,
-    /// The column's name.
-    pub qualifier: &'a [u8],
-    /// Whether the delta hides this column in older ones.
-    pub column_deleted: bool,
-    /// The cell's version, or the newest that is deleted.
-    pub timestamp: Timestamp,
-    /// What the entry is.
-    pub body: Body<'a>,
-    /// Empty, except in the result of a filter.
-    pub label: &'a [u8],
-}
-
-/// What an [`Entry`] is. Text stays unchecked until someone looks at it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Body<'a> {
-    /// A cell of bytes.
-    Bytes(&'a [u8]),
-    /// A cell of text.
-    Text(&'a [u8]),
-    /// A cell with an integer.
-    Int(i64),
-    /// A cell with a float.
-    Float(f64),
-    /// A cell with a boolean.
-    Bool(bool),
-    /// Hides older deltas' versions from the entry's timestamp down to this one. It comes before
-    /// a cell of the same timestamp.
-    DeleteDownTo(Timestamp),
-    /// Only carries the entry's flags.
-    Nothing,
-}
-
-impl<'a> Body<'a> {
-    /// The value, if this is a cell.
-    #[inline]
-    pub fn value(self) -> Option<Value<'a>> {
-        Some(match self {
-            Self::Bytes(bytes) => Value::Bytes(bytes),
-            Self::Text(text) => str::from_utf8(text).map_or(Value::Bytes(text), Value::Text),
-            Self::Int(number) => Value::Int(number),
-            Self::Float(number) => Value::Float(number),
-            Self::Bool(truth) => Value::Bool(truth),
-            Self::DeleteDownTo(_) | Self::Nothing => return None,
-        })
-    }
-}
-
-impl<'a> From<Value<'a>> for Body<'a> {
-    #[inline]
-    fn from(value: Value<'a>) -> Self {
-        match value {
-            Value::Bytes(bytes) => Self::Bytes(bytes),
-            Value::Text(text) => Self::Text(text.as_bytes()),
-            Value::Int(number) => Self::Int(number),
-            Value::Float(number) => Self::Float(number),
-            Value::Bool(truth) => Self::Bool(truth),
+            if !self.has(flag::MANY_FAMILIES) {
+                break;
+            }
         }
+        true
     }
-}
-
-impl<'a> Entry<'a> {
-    /// An entry that deletes no family or column.
-    #[inline]
-    pub fn new(
-        family: &'a [u8],
-        qualifier: &'a [u8],
-        timestamp: Timestamp,
-        body: Body<'a>,
-    ) -> Self {
-        let (family_deleted, column_deleted) = (false, false);
-        Self { family, family_deleted, qualifier, column_deleted, timestamp, body, label: &[] }
-    }
-
-    /// The entry as a cell, if it is one. `family` is the entry's own, already checked as text.
-    #[inline]
-    pub fn cell(&self, family: &'a str) -> Option<Cell<'a>> {
-        let label = if self.label.is_empty() { None } else { str::from_utf8(self.label).ok() };
-        let Self { qualifier, timestamp, .. } = *self;
-        Some(Cell { family, qualifier, timestamp, value: self.body.value()?, label })
-    }
-}
-
-impl<'a> From<Cell<'a>> for Entry<'a> {
-    #[inline]
-    fn from(cell: Cell<'a>) -> Self {
-        let entry =
-            Self::new(cell.family.as_bytes(), cell.qualifier, cell.timestamp, cell.value.into());
-        Self { label: cell.label.unwrap_or_default().as_bytes(), ..entry }
-    }
-}
-
-/// A place among a record's entries. It borrows nothing, so it can be kept beside the record.
-#[derive(Clone, Debug, Default)]
-pub struct Position {
-    next: u32,
-    tag: u8,
-    labelled: bool,
-    family: Range<u32>,
-    qualifier: Range<u32>,
-    label: Range<u32>,
-    contents: Range<u32>,
-    number: i64,
-    timestamp: Timestamp,
-}
-
-impl Position {
-    /// Moves to the next entry of `record`. After `None` the position must not be used.
-    #[inline(always)]
-    pub fn advance(&mut self, record: &[u8]) -> Option<()> {
-        let len = record.len() as u32;
-        let mut decoder = Decoder::new(record.get(self.next as usize..)?);
-        self.tag = decoder.byte()?;
-        if self.starts_family() {
-            self.family = counted(&mut decoder, len)?;
-        }
-        if self.starts_column() {
-            self.qualifier = counted(&mut decoder, len)?;
-        }
-        if self.tag & tag::TIME_FOLLOWS != 0 {
-            let micros = self.timestamp.as_micros().wrapping_add(decoder.signed()?);
-            self.timestamp = Timestamp::from_micros(micros);
-        }
-        if self.labelled {
-            self.label = counted(&mut decoder, len)?;
-        }
-        match self.tag & tag::KIND {
-            tag::BYTES | tag::TEXT => self.contents = counted(&mut decoder, len)?,
-            tag::INT | tag::DELETE_VERSIONS => self.number = decoder.signed()?,
-            tag::FLOAT => self.number = i64::from_le_bytes(decoder.array()?),
-            _ => {}
-        }
-        self.next = len - decoder.rest().len() as u32;
-        Some(())
-    }
-
-    /// Whether the entry is the record's first in its family.
-    #[inline]
-    pub fn starts_family(&self) -> bool {
-        self.tag & tag::NEW_FAMILY != 0
-    }
-
-    #[inline]
-    pub(super) fn starts_column(&self) -> bool {
-        self.tag & tag::NEW_COLUMN != 0
-    }
-
-    #[inline]
-    pub(super) fn family_deleted(&self) -> bool {
-        self.tag & tag::FAMILY_DELETED != 0
-    }
-
-    #[inline]
-    pub(super) fn column_deleted(&self) -> bool {
-        self.tag & tag::COLUMN_DELETED != 0
-    }
-
-    #[inline]
-    pub(super) fn kind(&self) -> u8 {
-        self.tag & tag::KIND
-    }
-
-    #[inline]
-    pub(super) fn family<'a>(&self, record: &'a [u8]) -> &'a [u8] {
-        slice(record, &self.family)
-    }
-
-    #[inline]
-    pub(super) fn qualifier<'a>(&self, record: &'a [u8]) -> &'a [u8] {
-        slice(record, &self.qualifier)
-    }
-
-    /// The entry's timestamp.
-    #[inline]
-    pub fn timestamp(&self) -> Timestamp {
-        self.timestamp
-    }
-
-    /// How many bytes of the record lie before the next entry.
-    pub fn offset(&self) -> usize {
-        self.next as usize
-    }
-
-    #[inline]
-    pub(super) fn deleted_down_to(&self) -> Timestamp {
-        Timestamp::from_micros(self.timestamp.as_micros().wrapping_sub(self.number))
-    }
-
-    #[inline(always)]
-    pub(super) fn body<'a>(&self, record: &'a [u8]) -> Body<'a> {
-        match self.kind() {
-            tag::BYTES => Body::Bytes(slice(record, &self.contents)),
-            tag::TEXT => Body::Text(slice(record, &self.contents)),
-            tag::INT => Body::Int(self.number),
-            tag::FLOAT => Body::Float(f64::from_bits(self.number as u64)),
-            tag::FALSE => Body::Bool(false),
-            tag::TRUE => Body::Bool(true),
-            tag::DELETE_VERSIONS => Body::DeleteDownTo(self.deleted_down_to()),
-            _ => Body::Nothing,
-        }
-    }
-
-    /// The entry at this position of `record`.
-    #[inline(always)]
-    pub fn entry<'a>(&self, record: &'a [u8]) -> Entry<'a> {
-        Entry {
-            family: self.family(record),
-            family_deleted: self.family_deleted(),
-            qualifier: self.qualifier(record),
-            column_deleted: self.column_deleted(),
-            timestamp: self.timestamp,
-            body: self.body(record),
-            label: slice(record, &self.label),
-        }
-    }
-}
-
-/// Reads counted bytes, and gives their place in a record of `record_len` bytes.
-#[inline(always)]
-fn counted(decoder: &mut Decoder<'_>, record_len: u32) -> Option<Range<u32>> {
-    let len = decoder.bytes()?.len() as u32;
-    let end = record_len - decoder.rest().len() as u32;
-    Some(end - len..end)
-}
-
-#[inline(always)]
-fn slice<'a>(record: &'a [u8], range: &Range<u32>) -> &'a [u8] {
-    record.get(range.start as usize..range.end as usize).unwrap_or_default()
 }

@@ -6,11 +6,11 @@
 //!
 //! The graph is built from the output backwards: every edge leads to a lower index.
 
-use super::Filter;
 use super::pattern::Pattern;
 use super::predicate::Predicate;
+use super::{Filter, Flow};
 use crate::limits::{self, MAX_DEPTH, MAX_LABEL_BYTES, MAX_NODES};
-use crate::{Error, Result};
+use crate::{Cell, Error, Result};
 
 /// The most copies of one cell that a filter may make. Interleaves in a chain multiply them.
 const MAX_COPIES: usize = 1 << 16;
@@ -54,6 +54,25 @@ pub(super) struct Graph {
     pub entry: Edge,
     pub has_labels: bool,
     pub has_conditions: bool,
+    pub shape: Shape,
+}
+
+/// How simple a graph is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shape {
+    /// One path through every node, each of which judges a cell alone.
+    Predicates,
+    /// One path that drops cells and changes none, the same way each time.
+    Path,
+    Other,
+}
+
+impl Node {
+    /// See [`Predicate::rejects`]. Other kinds of node reject nothing here.
+    #[inline(always)]
+    pub fn rejects(&self, cell: &Cell<'_>) -> Option<Flow> {
+        if let Step::Keep(predicate) = &self.step { predicate.rejects(cell) } else { None }
+    }
 }
 
 impl Graph {
@@ -62,7 +81,26 @@ impl Graph {
         let Part { entry, has_labels, .. } = builder.add(filter, Edge::Output, Place::default())?;
         let nodes = builder.nodes;
         let has_conditions = nodes.iter().any(|node| matches!(node.step, Step::Branch { .. }));
-        Ok(Self { nodes, entry, has_labels, has_conditions })
+        let shape = Shape::of(&nodes, entry);
+        Ok(Self { nodes, entry, has_labels, has_conditions, shape })
+    }
+}
+
+impl Shape {
+    fn of(nodes: &[Node], entry: Edge) -> Self {
+        let edges = nodes.iter().map(|node| node.next).chain([entry]);
+        let is_path = edges.eq([Edge::Output].into_iter().chain((0..nodes.len()).map(Edge::Node)));
+        nodes.iter().fold(if is_path { Self::Predicates } else { Self::Other }, |shape, node| {
+            match node.step {
+                Step::Keep(_) => shape,
+                Step::Key(_) | Step::Skip(_) | Step::First(_) | Step::Latest(_)
+                    if shape != Self::Other =>
+                {
+                    Self::Path
+                }
+                _ => Self::Other,
+            }
+        })
     }
 }
 

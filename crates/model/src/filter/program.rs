@@ -2,10 +2,11 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::graph::{Edge, Graph, Node, Step};
+use super::graph::{Edge, Graph, Node, Shape, Step};
 use super::selection::{Needs, Scope};
 use super::{Filter, Selection};
-use crate::{Cell, Result, Value};
+use crate::delta::Record;
+use crate::{Cell, Cells, Result, Row, Value};
 
 /// What a program wants after a cell. A greater one skips more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,6 +94,41 @@ impl Program {
         edge == Edge::Output
     }
 
+    /// The output for a row whose kept cells are those of `record`, without copying them. The error
+    /// gives the record back, if the filter does more than choose among its first 63 cells.
+    #[inline]
+    pub fn select(&mut self, record: Record) -> Result<Option<Row>, Record> {
+        let shape = self.graph.shape;
+        let selected = match shape {
+            Shape::Predicates => {
+                let nodes = &self.graph.nodes[..];
+                select_with(&record, |cell| {
+                    match nodes.iter().rev().find_map(|node| node.rejects(cell)) {
+                        None => (true, Flow::Next),
+                        Some(flow) => (false, flow),
+                    }
+                })
+            }
+            Shape::Path if !self.start_row(record.key()) => Some(0),
+            Shape::Path => {
+                // The cells of one column share the very bytes of its name.
+                let mut column = std::ptr::null();
+                select_with(&record, |cell| {
+                    let new_column =
+                        std::mem::replace(&mut column, cell.qualifier.as_ptr()) != column;
+                    let mut passed = false;
+                    let flow = self.feed(*cell, new_column, &mut |_| passed = true);
+                    (passed, flow)
+                })
+            }
+            Shape::Other => None,
+        };
+        match selected {
+            Some(selected) => Ok((selected != 0).then(|| Row::selection(record, selected))),
+            None => Err(record),
+        }
+    }
+
     /// Starts a row and its first pass. False if the key alone shows that nothing will come out.
     #[inline]
     pub fn start_row(&mut self, key: &[u8]) -> bool {
@@ -137,6 +173,23 @@ impl Program {
         let flow = self.pass.send(&self.graph.nodes, self.graph.entry, cell, emit);
         if self.pass.is_decided() { Flow::EndOfRow } else { flow }
     }
+}
+
+/// One bit for each cell that passes `judge`. `None` if there are too many to judge.
+#[inline(always)]
+fn select_with(record: &Record, mut judge: impl FnMut(&Cell<'_>) -> (bool, Flow)) -> Option<i64> {
+    let mut selected = 0;
+    for (index, cell) in Cells::of(record).enumerate() {
+        if index == 63 {
+            return None;
+        }
+        let (passed, flow) = judge(&cell);
+        selected |= i64::from(passed) << index;
+        if flow == Flow::EndOfRow {
+            break;
+        }
+    }
+    Some(selected)
 }
 
 impl Pass {

@@ -10,7 +10,7 @@
 //! erasure = epoch  keys
 //! run     = id  slice*
 //! slice   = epoch  whole:u8  [keys]  file
-//! file    = number  size  data size  compressed:u8  keys  bounds  (family:bytes bounds)*
+//! file    = number  size  data size  keys  bounds  (family:bytes bounds)*
 //! bounds  = oldest:signed  newest:signed  depth  deletes:u8  deletes versions:u8
 //! keys    = start:bytes  bounded:u8  [end:bytes]
 //! ```
@@ -209,7 +209,6 @@ fn put_slice(out: &mut Vec<u8>, slice: &Slice) {
     [file.number, file.size_bytes, file.data_bytes]
         .into_iter()
         .for_each(|word| put_varint(out, word));
-    out.push(u8::from(file.compressed));
     put_keys(out, &file.keys);
     put_bounds(out, &file.bounds);
     put_list(out, &file.families, |out, (name, bounds)| {
@@ -229,7 +228,6 @@ fn slice(
         number: decoder.varint()?,
         size_bytes: counter(decoder)?,
         data_bytes: counter(decoder)?,
-        compressed: flag(decoder)?,
         keys: keys(decoder)?,
         bounds: bounds(decoder)?,
         families: decoder.list(|decoder| Some((decoder.bytes()?.into(), bounds(decoder)?)))?,

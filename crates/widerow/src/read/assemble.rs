@@ -1,31 +1,38 @@
 //! Building the rows that reads return.
 
-use widerow_model::delta::{Builder, Deletes, Entry, Merge};
+use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Entry, Merge};
 use widerow_model::filter::{Flow, Program};
 use widerow_model::limits::MAX_ROW_READ_BYTES;
+use widerow_model::machine::as_text;
 use widerow_model::retention::Policy;
 
 use crate::{Bookmark, Error, ErrorKind, Result, Row};
 
-/// The stored record itself, if it is exactly what a merge and `program` would give.
-#[inline]
+/// The row's output, if it can be had without a merge: none, or cells of the stored record itself.
+#[inline(always)]
 pub(super) fn lend(
-    merge: &mut Merge,
+    deltas: &mut Deltas,
     policy: &Policy<'_>,
-    program: Option<&Program>,
+    program: Option<&mut Program>,
     max_bytes: usize,
-) -> Option<Row> {
-    let record = merge.intact(policy)?;
-    let depth = record.header().bounds.depth;
-    let is_unchanged = program.is_none_or(|program| program.passes_whole(depth));
-    (depth > 0 && is_unchanged && record.bytes().len() <= max_bytes)
-        .then(|| merge.pop())?
-        .map(Row::from)
+) -> Option<Option<Row>> {
+    let Some(only) = deltas.only() else { return deltas.is_empty().then_some(None) };
+    let depth = only.intact(policy).filter(|_| only.first.bytes().len() <= max_bytes)?.depth;
+    let Delta { first, epoch, .. } = deltas.pop()?;
+    match program {
+        _ if depth == 0 => Some(None),
+        Some(program) if !program.passes_whole(depth) => program
+            .select(first)
+            .map_err(|first| deltas.push(Delta { first, rest: None, epoch }))
+            .ok(),
+        _ => Some(Some(first.into())),
+    }
 }
 
 /// Walks a row's kept cells through a filter, and can pause between any two.
 pub(super) struct Assembler {
-    program: Option<Box<Program>>,
+    pub program: Option<Box<Program>>,
+    merge: Merge,
     /// Output up to and including this cell is left out. Only the row in hand has it.
     pub after: Option<Bookmark>,
     /// The selection's range of columns in hand.
@@ -46,10 +53,10 @@ enum Stage {
 
 impl Assembler {
     pub fn new(program: Option<Box<Program>>) -> Self {
-        Self { program, after: None, span: 0, stage: Stage::Done }
+        Self { program, merge: Merge::default(), after: None, span: 0, stage: Stage::Done }
     }
 
-    pub fn program(&self) -> Option<&Program> {
+    fn program(&self) -> Option<&Program> {
         self.program.as_deref()
     }
 
@@ -59,33 +66,33 @@ impl Assembler {
         self.stage != Stage::Done
     }
 
-    pub fn whole_row(&mut self, merge: &mut Merge, policy: &Policy<'_>) -> Result<Option<Row>> {
-        self.start(merge, policy)?;
-        Builder::with_scratch(|builder| self.next_part(merge, policy, builder, None))
+    pub fn whole_row(&mut self, deltas: &Deltas, policy: &Policy<'_>) -> Result<Option<Row>> {
+        self.start(deltas, policy)?;
+        Builder::with_scratch(|builder| self.next_part(deltas, policy, builder, None))
     }
 
-    pub fn has_output(&mut self, merge: &mut Merge, policy: &Policy<'_>) -> Result<bool> {
-        self.start(merge, policy)?;
+    pub fn has_output(&mut self, deltas: &Deltas, policy: &Policy<'_>) -> Result<bool> {
+        self.start(deltas, policy)?;
         let mut found = false;
-        while !found && self.feed(merge, policy, &mut |_| found = true)? {}
+        while !found && self.feed(policy, &mut |_| found = true)? {}
         Ok(found)
     }
 
-    /// Starts on the row in `merge`, and makes the passes that decide the filter's conditions.
-    pub fn start(&mut self, merge: &mut Merge, policy: &Policy<'_>) -> Result<()> {
+    /// Starts on the row of `deltas`, and makes the passes that decide the filter's conditions.
+    pub fn start(&mut self, deltas: &Deltas, policy: &Policy<'_>) -> Result<()> {
         self.stage = Stage::Done;
-        if merge.is_empty()
-            || self.program.as_mut().is_some_and(|program| !program.start_row(merge.key()))
+        if deltas.is_empty()
+            || self.program.as_mut().is_some_and(|program| !program.start_row(deltas.key()))
         {
             return Ok(());
         }
         loop {
-            merge.start(Deletes::Drop)?;
+            self.merge.start(deltas, Deletes::Drop)?;
             (self.span, self.stage) = (0, Stage::BeforeSpan);
             if !self.program().is_some_and(Program::is_deciding) {
                 return Ok(());
             }
-            while self.feed(merge, policy, &mut |_| {})? {}
+            while self.feed(policy, &mut |_| {})? {}
             self.program.iter_mut().for_each(|program| program.next_pass());
         }
     }
@@ -94,7 +101,7 @@ impl Assembler {
     /// of a row, and between parts holds the cell that showed that there is another.
     pub fn next_part(
         &mut self,
-        merge: &mut Merge,
+        deltas: &Deltas,
         policy: &Policy<'_>,
         builder: &mut Builder,
         part_bytes: Option<usize>,
@@ -103,17 +110,17 @@ impl Assembler {
             builder.allow_labels();
         }
         let mut part = None;
-        while part.is_none() && self.advance(merge, policy)? {
+        while part.is_none() && self.advance(policy)? {
             // Copies of one cell stay in one part, so that a bookmark lies after all of them.
             let mut is_full = part_bytes.is_some_and(|bytes| builder.len() >= bytes.max(1));
-            self.emit(merge, &mut |entry| {
+            self.emit(&mut |entry| {
                 if std::mem::take(&mut is_full) {
-                    part = Some(builder.finish(merge.key(), true).into());
+                    part = Some(builder.finish(deltas.key(), true).into());
                 }
                 builder.push(entry);
             });
             if part_bytes.is_none() && builder.len() > MAX_ROW_READ_BYTES {
-                let key = merge.key().escape_ascii();
+                let key = deltas.key().escape_ascii();
                 let message = format!(
                     "the row \"{key}\" is larger than {MAX_ROW_READ_BYTES} bytes; scan it in parts"
                 );
@@ -127,36 +134,31 @@ impl Assembler {
             }
             return Ok(part);
         }
-        let row = (!builder.is_empty()).then(|| builder.finish(merge.key(), false).into());
+        let row = (!builder.is_empty()).then(|| builder.finish(deltas.key(), false).into());
         builder.clear();
         Ok(row)
     }
 
     /// Passes the next cell through the filter. False at the end of the pass.
-    fn feed(
-        &mut self,
-        merge: &mut Merge,
-        policy: &Policy<'_>,
-        output: &mut impl FnMut(&Entry<'_>),
-    ) -> Result<bool> {
-        let found = self.advance(merge, policy)?;
+    fn feed(&mut self, policy: &Policy<'_>, output: &mut impl FnMut(&Entry<'_>)) -> Result<bool> {
+        let found = self.advance(policy)?;
         if found {
-            self.emit(merge, output);
+            self.emit(output);
         }
         Ok(found)
     }
 
-    /// Moves `merge` to the next cell that the filter wants to see.
-    #[inline]
-    fn advance(&mut self, merge: &mut Merge, policy: &Policy<'_>) -> Result<bool> {
+    /// Moves the merge to the next cell that the filter wants to see.
+    #[inline(always)]
+    fn advance(&mut self, policy: &Policy<'_>) -> Result<bool> {
         loop {
             let stage = self.stage;
             self.stage = match stage {
-                Stage::AtColumn | Stage::InColumn if merge.next_version(policy)? => {
+                Stage::AtColumn | Stage::InColumn if self.merge.next_version(policy)? => {
                     return Ok(true);
                 }
                 Stage::Done | Stage::Finishing => Stage::Done,
-                _ if self.next_column(merge, policy)? => Stage::AtColumn,
+                _ if self.next_column(policy)? => Stage::AtColumn,
                 _ => Stage::Done,
             };
             if self.stage == Stage::Done {
@@ -165,9 +167,9 @@ impl Assembler {
         }
     }
 
-    #[inline]
-    fn emit(&mut self, merge: &Merge, output: &mut impl FnMut(&Entry<'_>)) {
-        let entry = merge.entry();
+    #[inline(always)]
+    fn emit(&mut self, output: &mut impl FnMut(&Entry<'_>)) {
+        let entry = self.merge.entry();
         let is_seen = self.after.as_ref().is_some_and(|after| {
             (entry.family, entry.qualifier, after.timestamp)
                 <= (after.family.as_bytes(), &after.qualifier, entry.timestamp)
@@ -179,7 +181,7 @@ impl Assembler {
                 output(&entry)
             };
         };
-        let Some(cell) = entry.cell(str::from_utf8(entry.family).unwrap_or_default()) else {
+        let Some(cell) = entry.cell(as_text(entry.family).unwrap_or_default()) else {
             return;
         };
         self.stage = match program.feed(cell, new_column, &mut |cell| {
@@ -194,25 +196,29 @@ impl Assembler {
     }
 
     /// Moves to the next column that is selected and does not lie before the bookmark.
-    #[inline]
-    fn next_column(&mut self, merge: &mut Merge, policy: &Policy<'_>) -> Result<bool> {
+    #[inline(always)]
+    fn next_column(&mut self, policy: &Policy<'_>) -> Result<bool> {
         let program = self.program.as_deref();
         let after = self.after.as_ref().filter(|_| program.is_none_or(Program::is_columnwise));
         let floor = after.map(|after| (after.family.as_bytes(), &after.qualifier[..]));
         let mut entering = self.stage == Stage::BeforeSpan;
         let Some(spans) = program.and_then(|program| program.selection().columns.as_deref()) else {
             return match floor.filter(|_| entering) {
-                Some((family, qualifier)) if merge.seek(policy, family, qualifier)? => Ok(true),
-                _ => merge.next_column(policy),
+                Some((family, qualifier)) if self.merge.seek(policy, family, qualifier)? => {
+                    Ok(true)
+                }
+                _ => self.merge.next_column(policy),
             };
         };
         while let Some((family, qualifiers)) = spans.get(self.span) {
             let start = (family.as_bytes(), &qualifiers.start[..]).max(floor.unwrap_or_default());
             let found = match entering {
-                true => start.0 == family.as_bytes() && merge.seek(policy, start.0, start.1)?,
-                false => qualifiers.single_key().is_none() && merge.next_in_family()?,
+                true => {
+                    start.0 == family.as_bytes() && self.merge.seek(policy, start.0, start.1)?
+                }
+                false => qualifiers.single_key().is_none() && self.merge.next_in_family()?,
             };
-            if found && qualifiers.ends_after(merge.column().1) {
+            if found && qualifiers.ends_after(self.merge.qualifier()) {
                 return Ok(true);
             }
             (self.span, entering) = (self.span + 1, true);

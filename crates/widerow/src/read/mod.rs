@@ -4,7 +4,7 @@ mod assemble;
 mod scan;
 
 use widerow_model::HashedKey;
-use widerow_model::delta::Merge;
+use widerow_model::delta::Deltas;
 use widerow_model::filter::Program;
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 use widerow_model::retention::Policy;
@@ -80,24 +80,18 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn row(&self, key: &[u8], filter: Option<&Filter>) -> Result<Option<Row>> {
-        let program = filter.map_or(Ok(None), |filter| self.compile(filter))?;
-        let mut merge = Merge::default();
-        self.gather(HashedKey::new(key), self.access(program.as_deref()), &mut merge)?;
-        if merge.is_empty() {
-            return Ok(None);
+        let mut program = filter.map_or(Ok(None), |filter| self.compile(filter))?;
+        let (policy, mut deltas) = (self.policy(), Deltas::default());
+        self.gather(HashedKey::new(key), self.access(program.as_deref()), &mut deltas)?;
+        match assemble::lend(&mut deltas, &policy, program.as_deref_mut(), MAX_ROW_READ_BYTES) {
+            Some(output) => Ok(output),
+            None => Assembler::new(program).whole_row(&deltas, &policy),
         }
-        let policy = self.policy();
-        if let Some(row) =
-            assemble::lend(&mut merge, &policy, program.as_deref(), MAX_ROW_READ_BYTES)
-        {
-            return Ok(Some(row));
-        }
-        Assembler::new(program).whole_row(&mut merge, &policy)
     }
 
     #[inline]
-    pub fn gather(&self, key: HashedKey<'_>, access: Access, merge: &mut Merge) -> Result<()> {
-        self.tree.gather(key, &|| self.visible(), access, merge)
+    pub fn gather(&self, key: HashedKey<'_>, access: Access, deltas: &mut Deltas) -> Result<()> {
+        self.tree.gather(key, &|| self.visible(), access, deltas)
     }
 
     /// Whether a validated condition holds for the row.
@@ -110,9 +104,9 @@ impl<'a> Reader<'a> {
         match condition {
             Condition::Matches(filter) => {
                 let program = self.compile(filter)?;
-                let mut merge = Merge::default();
-                self.gather(key, self.access(program.as_deref()), &mut merge)?;
-                Assembler::new(program).has_output(&mut merge, &self.policy())
+                let mut deltas = Deltas::default();
+                self.gather(key, self.access(program.as_deref()), &mut deltas)?;
+                Assembler::new(program).has_output(&deltas, &self.policy())
             }
             Condition::Latest { family, qualifier, comparison, value } => {
                 let cell = self.latest(key, family, qualifier)?;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use widerow_model::HashedKey;
-use widerow_model::delta::{Builder, Merge};
+use widerow_model::delta::{Builder, Deltas};
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 use widerow_sstable::Access;
 use widerow_tree::Rows;
@@ -27,7 +27,7 @@ struct Walk {
     after: Option<Bookmark>,
     rows_left: u64,
     part_bytes: Option<usize>,
-    merge: Merge,
+    deltas: Deltas,
     assembler: Assembler,
     builder: Builder,
 }
@@ -122,32 +122,36 @@ impl Walk {
             after,
             rows_left: limit.unwrap_or(u64::MAX),
             part_bytes: None,
-            merge: Merge::default(),
+            deltas: Deltas::default(),
             assembler: Assembler::new(program),
             builder: Builder::default(),
         }))
     }
 
     fn next(&mut self) -> Result<Option<Row>> {
-        let Self { merge, assembler, builder, .. } = self;
+        let Self { deltas, assembler, builder, .. } = self;
         let reader = self.snapshot.reader()?;
         let policy = reader.policy();
         loop {
             if !assembler.is_within_row() {
-                if self.rows_left == 0 || !self.cursor.next(&reader, merge)? {
+                if self.rows_left == 0 || !self.cursor.next(&reader, deltas)? {
                     return Ok(None);
                 }
-                assembler.after = self.after.take().filter(|after| after.key == merge.key());
+                if self.after.is_some() || assembler.after.is_some() {
+                    assembler.after = self.after.take().filter(|after| after.key == deltas.key());
+                }
                 let max_bytes = self.part_bytes.unwrap_or(MAX_ROW_READ_BYTES);
                 if assembler.after.is_none()
-                    && let Some(row) = lend(merge, &policy, assembler.program(), max_bytes)
+                    && let Some(output) =
+                        lend(deltas, &policy, assembler.program.as_deref_mut(), max_bytes)
                 {
+                    let Some(row) = output else { continue };
                     self.rows_left -= 1;
                     return Ok(Some(row));
                 }
-                assembler.start(merge, &policy)?;
+                assembler.start(deltas, &policy)?;
             }
-            if let Some(row) = assembler.next_part(merge, &policy, builder, self.part_bytes)? {
+            if let Some(row) = assembler.next_part(deltas, &policy, builder, self.part_bytes)? {
                 self.rows_left -= u64::from(!row.continues());
                 return Ok(Some(row));
             }
@@ -156,12 +160,12 @@ impl Walk {
 }
 
 impl Cursor {
-    /// Gives `merge` the next row's deltas. False at the end.
+    /// Gives `deltas` the next row's deltas. False at the end.
     #[inline]
-    fn next(&mut self, reader: &Reader<'_>, merge: &mut Merge) -> Result<bool> {
+    fn next(&mut self, reader: &Reader<'_>, deltas: &mut Deltas) -> Result<bool> {
         loop {
             if let Some(rows) = self.rows.as_mut().filter(|_| self.is_within_range)
-                && rows.next(merge)?
+                && rows.next(deltas)?
             {
                 return Ok(true);
             }
@@ -172,9 +176,9 @@ impl Cursor {
                 self.rows.get_or_insert_with(new).seek(range)?;
             } else {
                 // A lookup can pass over most files by their row filters.
-                merge.clear();
-                reader.gather(HashedKey::new(&range.start), self.access, merge)?;
-                if !merge.is_empty() {
+                deltas.clear();
+                reader.gather(HashedKey::new(&range.start), self.access, deltas)?;
+                if !deltas.is_empty() {
                     return Ok(true);
                 }
             }

@@ -70,7 +70,7 @@ impl<'a> Payload<'a> {
         let (table, epoch) = (self.deltas.varint()?, self.deltas.varint()?);
         let length = u32::from_le_bytes(self.deltas.array()?);
         let record = Record::new(self.deltas.take(length as usize)?)?;
-        let is_whole = !record.header().continues() && !record.header().continued();
-        (is_whole && !record.key().is_empty()).then_some((table, epoch, record))
+        let is_whole = !record.continues() && !record.continued();
+        is_whole.then_some((table, epoch, record))
     }
 }

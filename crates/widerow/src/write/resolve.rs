@@ -5,8 +5,7 @@
 
 use smallvec::SmallVec;
 use widerow_model::HashedKey;
-use widerow_model::codec::equal;
-use widerow_model::delta::{Builder, Deletes, Entry, Merge};
+use widerow_model::delta::{Builder, Deletes, Deltas, Entry, Merge};
 use widerow_model::retention::{Moment, Retention};
 use widerow_sstable::Access;
 
@@ -296,11 +295,11 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     ) -> Result<()> {
         let key = self.key;
         let reader = self.reader(column)?;
-        let (policy, mut merge) = (reader.policy(), Merge::default());
-        reader.gather(key, access, &mut merge)?;
-        merge.start(Deletes::Drop)?;
-        if merge.seek(&policy, column.0.as_bytes(), column.1)? && equal(merge.column().1, column.1)
-        {
+        let (policy, mut deltas, mut merge) =
+            (reader.policy(), Deltas::default(), Merge::default());
+        reader.gather(key, access, &mut deltas)?;
+        merge.start(&deltas, Deletes::Drop)?;
+        if merge.find(&policy, column.0.as_bytes(), column.1)? {
             while merge.next_version(&policy)? && visit(merge.entry()) {}
         }
         Ok(())
