@@ -17,7 +17,13 @@ pub(super) struct Generator<'a, 'b> {
     pub choices: &'a mut Choices<'b>,
     pub profile: Profile,
     /// The system clock, once the actions so far have run.
-    pub now: Timestamp,
+    now: Timestamp,
+    /// About where the engine's clock is by then.
+    pub clock: Timestamp,
+    /// The timestamps of the puts so far.
+    pub written: Vec<Timestamp>,
+    /// Actions that are to come straight after the one being made.
+    sequel: Vec<Action>,
     /// The tables and families that probably exist by then.
     pub catalog: Oracle,
     pub uses_tokens: bool,
@@ -29,8 +35,17 @@ impl History {
     /// Makes up a history of at most about `length` actions.
     pub fn generate(choices: &mut Choices<'_>, hazards: Hazards, length: usize) -> Self {
         let profile = Profile::choose(choices);
-        let (catalog, uses_tokens) = (Oracle::default(), choices.one_in(3));
-        let mut generator = Generator { choices, profile, now: START, catalog, uses_tokens };
+        let uses_tokens = choices.one_in(3);
+        let mut generator = Generator {
+            choices,
+            profile,
+            now: START,
+            clock: START,
+            written: Vec::new(),
+            sequel: Vec::new(),
+            catalog: Oracle::default(),
+            uses_tokens,
+        };
         let setup = generator.setup(hazards);
         let mix = generator.mix(hazards);
         let mut actions = Vec::new();
@@ -40,6 +55,8 @@ impl History {
                 _ => generator.choices.weighted(&mix)(&mut generator),
             };
             actions.push(action);
+            actions.append(&mut generator.sequel);
+            generator.clock = generator.clock.max(generator.now);
         }
         Self { setup, actions }
     }
@@ -91,7 +108,7 @@ impl Generator<'_, '_> {
             (rule_changes, |g| g.alter_table()),
             (2, |g| Action::Change(Change::DeleteRows(g.table(), g.key_range()))),
             (1, |g| g.create_or_drop_table()),
-            (1, |_| Action::Change(Change::LowerClock)),
+            (1, |g| g.lower_clock()),
             (8 * reads, |g| Action::Read(g.table(), g.read())),
             (2 * reads, |_| Action::ReadAll),
             (2, |_| Action::TakeSnapshot),
@@ -113,9 +130,23 @@ impl Generator<'_, '_> {
         for (weight, make) in optional {
             mix.push((weight * self.choices.pick(&[2, 2, 1, 6, 0]), make));
         }
+        if self.profile.lifts_versions {
+            mix.extend::<[(_, Make); _]>([
+                (900, |g| Action::Commit(g.commit())),
+                (300, |_| Action::Flush),
+                (400, |g| g.advance()),
+                (300, |g| g.merge()),
+                (100, |_| Action::Step(Worker::Timer, 1)),
+                (200, |g| Action::Step(Worker::Compactor, g.choices.within(1..=4))),
+            ]);
+            mix.iter_mut().for_each(|(weight, _)| *weight = weight.div_ceil(4));
+        }
         match hazards {
             Hazards::None => {}
-            Hazards::Crashes => mix.push((self.choices.pick(&[40, 15]), |g| g.crash())),
+            Hazards::Crashes => mix.extend::<[(_, Make); _]>([
+                (self.choices.pick(&[40, 15]), |g| g.crash()),
+                (4, |g| g.crash_with_clock_step()),
+            ]),
             Hazards::Faults => mix.extend::<[(_, Make); _]>([
                 (20, |g| Action::Inject(g.fault())),
                 (4, |g| Action::FillDisk(g.choices.pick(&[0, 100, 4200, 9000]))),
@@ -132,7 +163,8 @@ impl Generator<'_, '_> {
     }
 
     fn merge(&mut self) -> Action {
-        let first = self.choices.pick(&[0, 1, 1, 2, 3]);
+        self.sequel.push(Action::ReadAll);
+        let first = self.choices.pick(&[0, 0, 1, 1, 2, 3]);
         let runs = first..first + self.choices.pick(&[1, 2, 2, 3, 99]);
         let keys = self.sometimes(3, Self::key_range).unwrap_or(KeyRange::ALL);
         Action::Merge(self.table(), runs, keys, self.choices.pick(&[9, 9, 9, 2, 1, 0]))
@@ -159,6 +191,22 @@ impl Generator<'_, '_> {
     fn idle(&mut self) -> Action {
         self.now = self.now.saturating_add(Duration::from_secs(Action::IDLE_SECONDS));
         Action::Idle
+    }
+
+    fn lower_clock(&mut self) -> Action {
+        self.clock = self.now;
+        Action::Change(Change::LowerClock)
+    }
+
+    /// The one event that can bring expired cells back, unless the clock has been recorded.
+    fn crash_with_clock_step(&mut self) -> Action {
+        let advance = self.advance();
+        let pause = if self.choices.one_in(2) { Action::ReadAll } else { self.idle() };
+        self.clock = self.clock.max(self.now);
+        self.now = self.now.saturating_sub(Duration::from_secs(8));
+        let crash = Crash { at_call: 0, stop: self.stop(), variants: 0, setbacks: Vec::new() };
+        self.sequel.extend([pause, Action::SetTime(self.now), Action::Crash(crash)]);
+        advance
     }
 
     fn set_time(&mut self) -> Action {

@@ -104,6 +104,9 @@ impl Generator<'_, '_> {
             }
             Kind::Append => Operation::Append { family, qualifier, suffix: value },
         };
+        if let Operation::Set { timestamp, .. } = operation {
+            self.written.push(timestamp.unwrap_or(self.clock));
+        }
         mutation.push(operation);
     }
 
@@ -140,7 +143,8 @@ impl Generator<'_, '_> {
     /// reach their greatest age exactly.
     pub fn timestamp(&mut self, may_be_odd: bool) -> Timestamp {
         let steps = self.profile.versions_a_second;
-        let seconds = self.now.as_millis() / 1000 + 1 - self.choices.below(7) as i64;
+        let back = self.choices.below(if self.profile.lifts_versions { 4 } else { 7 });
+        let seconds = self.clock.as_millis() / 1000 + 1 - back as i64;
         let millis = seconds * 1000 + (self.choices.below(steps) * 1000 / steps) as i64;
         let usual = Timestamp::from_millis(millis);
         if !(may_be_odd && self.choices.one_in(12)) {
@@ -159,6 +163,14 @@ impl Generator<'_, '_> {
     }
 
     pub fn time_range(&mut self) -> TimeRange {
+        let recent = &self.written[self.written.len().saturating_sub(4)..];
+        if !recent.is_empty() && (self.profile.lifts_versions || self.choices.one_in(3)) {
+            let time = self.choices.pick(recent);
+            let second_later = time.saturating_add(Duration::from_secs(1));
+            return self
+                .choices
+                .pick(&[TimeRange::new(time..), TimeRange::new(time..second_later)]);
+        }
         let (a, b) = (self.timestamp(true), self.timestamp(false));
         match self.choices.below(8) {
             0 => TimeRange::new(..=a),

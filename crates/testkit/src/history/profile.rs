@@ -30,6 +30,10 @@ pub(super) struct Profile {
     /// Whether values are long and whole families are often deleted, so that rows are cut into
     /// several records, in the memtable too, with delete markers at the cuts.
     pub is_bulky: bool,
+    /// Whether to do little but put, delete recent versions, flush, wait and merge, under rules
+    /// such as "3 seconds, but always the newest". A merge that cannot see such a delete is apt to
+    /// remove a cell that the delete has made the newest.
+    pub lifts_versions: bool,
 }
 
 const SMALL: Profile = Profile {
@@ -41,6 +45,7 @@ const SMALL: Profile = Profile {
     versions_a_second: 1,
     hammers_rules: false,
     is_bulky: false,
+    lifts_versions: false,
 };
 const ONE_COLUMN: Profile = Profile {
     tables: 1,
@@ -51,6 +56,7 @@ const ONE_COLUMN: Profile = Profile {
     hammers_rules: true,
     ..SMALL
 };
+const LIFTED_VERSIONS: Profile = Profile { keys: 2, lifts_versions: true, ..ONE_COLUMN };
 const FEW_COLUMNS: Profile = Profile { keys: 5, families: 2, ..ONE_COLUMN };
 const MANY_TABLES: Profile = Profile { tables: 4, keys: 2, families: 4, ..SMALL };
 const WIDE_ROWS: Profile = Profile { tables: 1, keys: 2, qualifiers: 40, operations: 24, ..SMALL };
@@ -65,6 +71,7 @@ impl Profile {
             (4, SMALL),
             (4, ONE_COLUMN),
             (4, FEW_COLUMNS),
+            (4, LIFTED_VERSIONS),
             (1, MANY_TABLES),
             (1, WIDE_ROWS),
             (1, MANY_VERSIONS),

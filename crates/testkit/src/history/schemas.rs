@@ -84,6 +84,10 @@ impl Generator<'_, '_> {
     }
 
     fn rule(&mut self) -> Rule {
+        if self.profile.lifts_versions && !self.choices.one_in(4) {
+            let age = Duration::from_secs(self.choices.within(3..=6) as u64);
+            return Rule::MaxAge(age).and(Rule::MaxVersions(self.choices.pick(&[1, 1, 2])));
+        }
         match self.choices.below(if self.profile.hammers_rules { 3 } else { 8 }) {
             1 => self.max_age().and(self.max_versions()),
             3 | 4 => Rule::KeepAll,
