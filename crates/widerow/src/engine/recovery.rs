@@ -120,7 +120,7 @@ impl Engine {
             self.rewrite_manifest()?;
         }
         strays.into_iter().for_each(|name| self.store.remove(self.dir.join(name)));
-        self.note_growth(state.tables.iter().map(|table| table.memtable_bytes() as isize).sum());
+        self.note_growth(state.tables.iter().map(|table| table.memtable_bytes() as isize).sum(), 0);
         self.edit().publish();
         match self.flush_all(&mut self.flusher.lock(), false) {
             // Reads can go on. The first write will finish the flush, once there is room.

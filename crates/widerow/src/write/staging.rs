@@ -160,7 +160,7 @@ impl<'a> Staging<'a> {
                 growth += delta.table.tree.fold(row, &engine.readers.of(&engine.log));
             }
         }
-        engine.note_growth(growth);
+        engine.note_growth(growth, self.deltas.len());
         Ok(ticket)
     }
 }

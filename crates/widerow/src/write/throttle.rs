@@ -139,7 +139,7 @@ impl Engine {
         let tuning = &self.options.tuning;
         let (flush_bytes, width) = (tuning.memtable_bytes, tuning.merge_width.max(2));
         let log_bytes = self.log.segment_bytes() + self.counters.sealed_log_bytes.load(Relaxed);
-        let unflushed = self.memory.memtable_bytes().max(log_bytes as usize);
+        let unflushed = self.memory.unflushed_bytes().max(log_bytes as usize);
         [
             between(unflushed, (flush_bytes * 7 / 4, flush_bytes * 5 / 2 + 1)),
             between(self.most_runs.load(Relaxed), (RUN_LIMITS.0 * width, RUN_LIMITS.1 * width)),

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use widerow::*;
 
@@ -124,7 +124,7 @@ fn time_to_reopen_after_a_kill_with_the_fullest_log() -> Result<()> {
         let (trial, db) =
             (tempfile::tempdir().unwrap(), Database::open_with(dir, options.clone())?);
         let most = write_until_flushed(&Database::open_with(&trial, options)?, &shape, usize::MAX)?;
-        let commits = write_until_flushed(&db, &shape, most - 1 - most / 1000)?;
+        let commits = write_until_flushed(&db, &shape, most - 2 - most / 500)?;
         drop(trial);
         assert_eq!(db.stats().flushed_bytes, 0);
         println!("report: {commits} {}", db.stats().log_bytes >> 20);
@@ -132,29 +132,38 @@ fn time_to_reopen_after_a_kill_with_the_fullest_log() -> Result<()> {
             std::thread::park();
         }
     }
-    for shape in ["small", "large", "counter"] {
+    for shape in ["small", "large", "counter", "counters"] {
         let dir = tempfile::tempdir().unwrap();
         let report = kill_after(1, TEST, &[dir.path().to_str().unwrap(), shape]).remove(0);
         let (commits, mib) = report.split_once(' ').unwrap();
-        let start = Instant::now();
+        let (start, cpu_before) = (Instant::now(), cpu_time());
         let table = Database::open(&dir)?.table("t")?;
-        println!("{shape}: {commits} commits, {mib} MiB of log, open in {:.2?}", start.elapsed());
+        let (elapsed, cpu) = (start.elapsed(), cpu_time().zip(cpu_before).map(|(a, b)| a - b));
+        println!("{shape}: {commits} commits, {mib} MiB of log, {elapsed:.2?}, CPU {cpu:.2?}");
         let cells: usize = table.scan(Query::all()).map(|row| row.unwrap().cells().count()).sum();
         assert_eq!(cells.to_string(), commits);
     }
     Ok(())
 }
 
+/// How long this thread has run, where the system tells. Other load hardly changes it.
+fn cpu_time() -> Option<Duration> {
+    let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    statistics.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+}
+
 /// Gives the number of commits, each of one new cell.
 fn write_until_flushed(db: &Database, shape: &str, most: usize) -> Result<usize> {
     let table = db.create_table("t", plain())?;
     let mut commits = 0;
-    while commits < most && db.stats().flushed_bytes == 0 {
+    // Statistics cost more than a commit, so they are asked for ever less often.
+    while commits < most && (commits % (1 + commits / 2000) > 0 || db.stats().flushed_bytes == 0) {
         let row = Mutation::row(noise(commits, 16));
         table.apply(match shape {
             "small" => row.set("f", "q", 1),
             "large" => row.set("f", "q", noise(commits, 100_000)),
-            _ => Mutation::row("k").increment("f", "q", 1),
+            "counter" => Mutation::row("k").increment("f", "q", 1),
+            _ => Mutation::row(noise(commits % 50_000, 16)).increment("f", "q", 1),
         })?;
         commits += 1;
     }

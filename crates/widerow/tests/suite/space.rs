@@ -237,6 +237,19 @@ fn a_quiet_table_keeps_no_old_log_alive() -> Result<()> {
 }
 
 #[test]
+fn tiny_commits_are_flushed_by_their_number_so_that_recovery_is_short() -> Result<()> {
+    let rig = Rig::new(buffered().tuning(tiny()), plain())?;
+    // These would not fill the log or the memtable.
+    for round in 0..tiny().memtable_bytes as i64 / 100 {
+        rig.table.replace("k", "f", "q", round)?;
+    }
+    assert!(rig.db.stats().log_bytes < tiny().memtable_bytes as u64);
+    rig.db.wait_for_background()?;
+    assert_eq!(rig.stats().files, 1);
+    Ok(())
+}
+
+#[test]
 fn an_old_scan_is_reported_and_dropping_it_frees_its_files() -> Result<()> {
     let rig = Rig::new(buffered(), [Family::new("f").max_versions(1)])?;
     fill(&rig.table, 0..1000)?;
