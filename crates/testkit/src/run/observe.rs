@@ -40,7 +40,10 @@ macro_rules! ask {
 }
 
 pub fn ask_database(db: &Database, table: &str, read: &Read) -> Result<Vec<Row>> {
-    ask!(db.table(table)?, read)
+    match read {
+        Read::Pages(..) => ask!(db.table(table)?.snapshot()?, read),
+        _ => ask!(db.table(table)?, read),
+    }
 }
 
 pub fn ask_snapshot(snapshot: &Snapshot, table: &str, read: &Read) -> Result<Vec<Row>> {

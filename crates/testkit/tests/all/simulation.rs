@@ -14,13 +14,13 @@ fn run(scenario: Scenario, seeds: u64) -> Tally {
 
 #[test]
 fn random_histories_give_the_answers_of_the_model() {
-    let tally = run(Scenario::Model, 1000);
+    let tally = run(Scenario::Model, 1500);
     assert!(tally.commits > tally.refusals && tally.refusals > 0 && tally.reads > 0, "{tally:?}");
 }
 
 #[test]
 fn random_crashes_leave_a_prefix_with_every_durable_commit() {
-    let tally = run(Scenario::Crashes, 300);
+    let tally = run(Scenario::Crashes, 600);
     assert!(tally.cycles > 1000 && tally.recovery_crashes > 100, "{tally:?}");
 }
 
