@@ -8,7 +8,7 @@ use widerow_model::delta::{Deletes, Record};
 
 libfuzzer_sys::fuzz_target!(|deltas: Vec<Vec<Vec<u8>>>| {
     let deltas = deltas.into_iter().take(4).filter_map(|records| {
-        let records = records.into_iter().filter_map(|bytes| Record::new(bytes.into()));
+        let records = records.into_iter().filter_map(|bytes| Record::new(bytes[..].into()));
         delta_of(records.inspect(read_alone).collect())
     });
     let deltas = Vec::from_iter(deltas);
@@ -20,6 +20,6 @@ libfuzzer_sys::fuzz_target!(|deltas: Vec<Vec<Vec<u8>>>| {
 fn read_alone(record: &Record) {
     let entries = record.entries().count();
     assert!(entries <= record.bytes().len());
-    assert!(record.families().count() <= entries.max(1));
+    assert!(record.all_families(|family| family.len() < record.bytes().len()));
     assert!(Row::from(record.clone()).cells().count() <= entries);
 }

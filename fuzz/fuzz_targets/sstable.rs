@@ -10,11 +10,13 @@ use widerow::{Remedy, Result, TimeRange, Timestamp};
 use widerow_fuzz::{FAMILIES, merge, patch};
 use widerow_model::HashedKey;
 use widerow_model::delta::{Body, Builder, Deletes, Delta, Entry};
-use widerow_sstable::{Access, Cursor, Layout, SsTable, Store, StoreOptions, Summary, Writer};
+use widerow_sstable::{Access, Cursor, SsTable, Store, StoreOptions, Summary, Writer};
 use widerow_testkit::Choices;
 
 const NUMBER: u64 = 1;
 const CHECKSUM_BYTES: usize = 4;
+/// A zstd level so hasty that no page shrinks, so that patches land in the payload itself.
+const PLAIN: i32 = -100_000;
 
 /// A sound file.
 struct Template {
@@ -27,7 +29,7 @@ struct Template {
 
 /// Many rows in a block; compressed pages; and more blocks than one partition holds.
 static TEMPLATES: LazyLock<[Template; 3]> =
-    LazyLock::new(|| [template(12, 200, false), template(12, 400, true), template(90, 1, false)]);
+    LazyLock::new(|| [template(12, 200, PLAIN), template(12, 400, 1), template(90, 1, PLAIN)]);
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let choices = &mut Choices::Bytes(input);
@@ -79,11 +81,10 @@ fn read_row(delta: Option<Delta>) -> Result<()> {
     merge(Vec::from_iter(delta), Deletes::Keep, usize::MAX).map(drop)
 }
 
-fn template(rows: u8, block_bytes: usize, compress: bool) -> Template {
+fn template(rows: u8, block_bytes: usize, zstd_level: i32) -> Template {
     let vfs = SimVfs::new(0);
     let store = store(&vfs, false);
-    let mut writer =
-        Writer::create(store.clone(), NUMBER, Layout { block_bytes, compress }).unwrap();
+    let mut writer = Writer::create(store.clone(), NUMBER, block_bytes, zstd_level).unwrap();
     let mut builder = Builder::default();
     for row in 0..rows {
         let is_wide = row % 6 == 5;

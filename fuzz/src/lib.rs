@@ -6,7 +6,7 @@ pub mod log;
 use std::sync::{Arc, LazyLock};
 
 use widerow::{Family, Result, Timestamp};
-use widerow_model::delta::{Builder, Deletes, Delta, Merge, Record};
+use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
 use widerow_model::retention::{Moment, Policy, Rules};
 use widerow_testkit::Choices;
 
@@ -42,14 +42,14 @@ pub fn delta_of(records: Vec<Record>) -> Option<Delta> {
 pub fn merge(deltas: Vec<Delta>, deletes: Deletes, record_bytes: usize) -> Result<Vec<Record>> {
     static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(&FAMILIES.map(Family::new)));
     let policy = Policy { barriers: &[], rules: &RULES, at: Moment::exact(Timestamp::ZERO) };
-    let (mut merge, mut builder, mut records) = (Merge::default(), Builder::default(), Vec::new());
-    deltas.into_iter().for_each(|delta| merge.push(delta));
-    merge.rewrite(&policy, deletes, &mut builder, |key, builder| {
+    let (mut row, mut builder, mut records) = (Deltas::default(), Builder::default(), Vec::new());
+    deltas.into_iter().for_each(|delta| row.push(delta));
+    Merge::default().rewrite(&row, &policy, deletes, &mut builder, |builder| {
         if builder.len() > record_bytes {
-            records.push(builder.finish(key, true));
+            records.push(builder.finish(row.key(), true));
         }
         Ok(())
     })?;
-    records.push(builder.finish(merge.key(), false));
+    records.push(builder.finish(row.key(), false));
     Ok(records)
 }
