@@ -28,7 +28,7 @@ pub struct Tuning {
     pub block_bytes: usize,
     /// The size, before compression, at which a merge starts a new file.
     pub file_bytes: usize,
-    /// The fewest runs that are worth a merge.
+    /// The fewest runs that are worth a merge if nobody reads them.
     pub merge_width: usize,
 }
 
@@ -38,7 +38,7 @@ impl Default for Tuning {
             memtable_bytes: 64 << 20,
             block_bytes: 4 << 10,
             file_bytes: 64 << 20,
-            merge_width: 4,
+            merge_width: 10,
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Which job a table runs next.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use widerow_model::{KeyRange, Result, Timestamp};
@@ -11,6 +13,11 @@ use crate::job::{Job, Purpose};
 use crate::survey::Survey;
 use crate::{Step, Tuning};
 
+/// A lookup in one more run takes about as long as merging this many bytes.
+const BYTES_MERGED_PER_LOOKUP: u64 = 32;
+/// And a merge's syncs take about as long as merging this many.
+const MERGE_OVERHEAD_BYTES: u64 = 256 << 10;
+
 /// One table's compaction in progress. None of it is stored: after a restart, the runs that a job
 /// had half merged are simply runs.
 #[derive(Default)]
@@ -18,6 +25,8 @@ pub struct Planner {
     /// Each job is over newer runs than the one before, and goes first.
     jobs: Vec<Job>,
     survey: Survey,
+    /// For each run, the table's count of reads when it appeared.
+    reads_before: BTreeMap<u64, u64>,
 }
 
 impl Planner {
@@ -35,7 +44,9 @@ impl Planner {
         {
             self.jobs.extend(Job::new(Purpose::Sweep, &tree.runs, KeyRange::ALL));
         }
-        self.jobs.extend(pick_by_size(self.free_runs(tree), tuning));
+        let runs = self.free_runs(tree);
+        let count = count_by_size(runs, tuning).max(self.count_by_reads(tree, runs));
+        self.jobs.extend(Job::new(Purpose::Merge, &runs[..count], KeyRange::ALL));
         while let Some(job) = self.jobs.last() {
             match job.next_step(tree, now, tuning) {
                 Some(step) if step.changes_nothing() => self.record(&step),
@@ -44,6 +55,23 @@ impl Planner {
             }
         }
         None
+    }
+
+    /// How many of the newest runs to merge because reading past them has cost as much as that will.
+    fn count_by_reads(&mut self, tree: &Tree, runs: &[Arc<Run>]) -> usize {
+        let reads = tree.reads.load(Ordering::Relaxed);
+        let first_seen =
+            |run: &Arc<Run>| (run.id(), self.reads_before.get(&run.id()).copied().unwrap_or(reads));
+        self.reads_before = tree.runs.iter().map(first_seen).collect();
+        let (mut wasted, mut cost, mut count) = (0, MERGE_OVERHEAD_BYTES, 0);
+        for (position, run) in runs.iter().enumerate() {
+            cost += run.data_bytes();
+            if wasted >= cost {
+                count = position + 1;
+            }
+            wasted += (reads - self.reads_before[&run.id()]) * BYTES_MERGED_PER_LOOKUP;
+        }
+        count
     }
 
     /// Notes that `step` has been installed.
@@ -105,18 +133,20 @@ impl Planner {
     }
 }
 
-/// Merges the newest runs into the oldest one that they outweigh twice over. A row is then
-/// rewritten about once each time the table grows fourfold.
-fn pick_by_size(runs: &[Arc<Run>], tuning: &Tuning) -> Option<Job> {
+/// How many of the newest runs to merge so that they stay few: down to the oldest that the newer
+/// ones outweigh several times. A row is then rewritten about once each time the table grows by the
+/// merge width.
+fn count_by_size(runs: &[Arc<Run>], tuning: &Tuning) -> usize {
     let width = tuning.merge_width.max(2);
-    let is_crowded = runs.len() >= 3 * width;
+    let is_crowded = runs.len() >= 2 * width;
     let (mut newer_bytes, mut count) = (0, if is_crowded { width } else { 0 });
     for (position, run) in runs.iter().enumerate() {
         let bytes = run.data_bytes();
-        if position + 1 >= width && newer_bytes >= if is_crowded { bytes / 2 } else { bytes * 2 } {
+        let enough = if is_crowded { bytes } else { bytes * (width as u64 / 2) };
+        if position + 1 >= width && newer_bytes >= enough {
             count = position + 1;
         }
         newer_bytes += bytes;
     }
-    Job::new(Purpose::Merge, &runs[..count], KeyRange::ALL)
+    count
 }

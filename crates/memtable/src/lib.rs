@@ -4,16 +4,17 @@
 //! a scan or a flush asks for it, so a load that nobody scans never pays for a tree insert.
 //!
 //! Any thread may read. Writers of one row must exclude each other, and insert in rising sequence
-//! order. `order` is locked before `rows`, never after.
+//! order. `order` and `gaps` are locked before `rows`, never after.
 
 mod chain;
 mod cursor;
+mod gaps;
 mod rows;
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use widerow_model::delta::{Delta, Record};
 use widerow_model::retention::Policy;
 use widerow_model::{HashedKey, Timestamp};
@@ -21,6 +22,7 @@ use widerow_model::{HashedKey, Timestamp};
 pub use crate::chain::Readers;
 pub use crate::cursor::Cursor;
 use crate::cursor::Order;
+pub use crate::gaps::Gap;
 pub use crate::rows::RowId;
 use crate::rows::Rows;
 
@@ -29,6 +31,7 @@ pub struct Memtable {
     epoch: u64,
     rows: RwLock<Rows>,
     order: RwLock<Order>,
+    gaps: Mutex<Vec<Gap>>,
     // Summaries that spare readers the lock. They are written before the commit that changes them
     // becomes visible, and that publication orders them, so relaxed accesses are enough.
     size_bytes: AtomicUsize,
@@ -51,6 +54,7 @@ impl Memtable {
             epoch,
             rows: RwLock::default(),
             order: RwLock::default(),
+            gaps: Mutex::default(),
             size_bytes: AtomicUsize::new(0),
             newest: AtomicI64::new(0),
             deletes_versions: AtomicBool::new(false),
@@ -89,7 +93,7 @@ impl Memtable {
     pub fn insert(&self, key: HashedKey<'_>, sequence: u64, record: &Record<&[u8]>) -> Inserted {
         let (bounds, record) = (record.bounds(), record.to_shared());
         let mut rows = self.rows.write();
-        let inserted = rows.insert(key, sequence, record, bounds.times.newest);
+        let inserted = rows.insert(key, sequence, record, &bounds);
         // Plain stores will do: the lock excludes other writers.
         self.size_bytes.store(self.size_bytes() + inserted.bytes, Ordering::Relaxed);
         self.newest.store(self.newest().max(bounds.times.newest).as_micros(), Ordering::Relaxed);

@@ -1,9 +1,11 @@
 //! The rows of a memtable, by hash.
 
+use std::ops::RangeInclusive;
+
 use hashbrown::HashTable;
+use widerow_model::HashedKey;
 use widerow_model::codec::equal;
-use widerow_model::delta::Record;
-use widerow_model::{HashedKey, Timestamp};
+use widerow_model::delta::{Bounds, Record};
 
 use crate::Inserted;
 use crate::chain::{Chain, LINK_BYTES};
@@ -20,6 +22,8 @@ pub(crate) struct Rows {
     /// Half of each key's hash is kept, so that growing the table touches no row.
     index: HashTable<(u32, RowId)>,
     chains: Vec<Chain>,
+    /// The sequence number and the row of each insert that had a cell.
+    journal: Vec<(u64, RowId)>,
 }
 
 /// The table wants entropy in the top bits and the bottom ones.
@@ -48,12 +52,22 @@ impl Rows {
         self.index.find(spread(half), is_match).map(|&(_, row)| row)
     }
 
+    /// The keys of the rows that gained cells in these commits.
+    pub fn written_within(&self, sequences: RangeInclusive<u64>) -> impl Iterator<Item = &[u8]> {
+        let first = *sequences.start();
+        let latest =
+            self.journal.iter().rev().skip_while(move |(sequence, _)| sequence > sequences.end());
+        latest
+            .take_while(move |(sequence, _)| *sequence >= first)
+            .map(|(_, row)| self.chain(*row).key())
+    }
+
     pub fn insert(
         &mut self,
         key: HashedKey<'_>,
         sequence: u64,
         record: Record,
-        newest: Timestamp,
+        bounds: &Bounds,
     ) -> Inserted {
         let mut bytes = record.bytes().len() + LINK_BYTES;
         let existing = self.find(key);
@@ -64,8 +78,12 @@ impl Rows {
             bytes += ROW_BYTES + key.bytes.len();
             row
         });
+        if bounds.depth > 0 {
+            self.journal.push((sequence, row));
+            bytes += size_of::<(u64, RowId)>();
+        }
         let chain = self.chain_mut(row);
-        chain.push(sequence, record, newest);
+        chain.push(sequence, record, bounds.times.newest);
         Inserted { bytes, foldable: (existing.is_some() || chain.is_unwieldy()).then_some(row) }
     }
 }

@@ -17,6 +17,9 @@ impl KeyRange {
     /// Every key.
     pub const ALL: Self = Self { start: Vec::new(), end: None };
 
+    /// No key.
+    pub const NONE: Self = Self { start: Vec::new(), end: Some(Vec::new()) };
+
     /// From any Rust range, such as `"a".."c"`, `"a"..` or `..="c"`.
     pub fn new<K: AsRef<[u8]>>(range: impl RangeBounds<K>) -> Self {
         let successor = |key: &K| [key.as_ref(), &[0]].concat();

@@ -12,6 +12,7 @@ mod rows;
 mod run;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use widerow_memtable::{Memtable, Readers, RowId};
 use widerow_model::retention::{Barrier, Moment, Policy, Rules};
@@ -36,6 +37,8 @@ pub struct Tree {
     pub memtables: Vec<Arc<Memtable>>,
     /// Newest first.
     pub runs: Vec<Arc<Run>>,
+    /// About how much reading there has been, in lookups. Every run adds to the cost of each.
+    pub reads: Arc<AtomicU64>,
 }
 
 /// The delete of a range of rows.
@@ -146,6 +149,14 @@ impl Tree {
         self.erasures.retain(|erasure| erasure.epoch > unsettled);
         let oldest = self.runs.iter().map(|run| run.oldest_epoch()).fold(in_memory, u64::min);
         self.barriers.retain(|barrier| barrier.epoch > oldest);
+    }
+
+    /// Counts reading that a merge of runs would have made cheaper.
+    #[inline]
+    fn note_reads(&self, lookups: u64) {
+        if self.runs.len() > 1 {
+            self.reads.fetch_add(lookups, Ordering::Relaxed);
+        }
     }
 
     /// Every slice of every run.

@@ -75,6 +75,10 @@ impl Tree {
                 return result;
             }
         }
+        // Counting a sample keeps readers from fighting over the counter.
+        if key.hash >> 12 & 15 == 0 {
+            self.note_reads(16);
+        }
         for (index, run) in self.runs.iter().enumerate() {
             if let Some(slice) = run.slice_at(key.bytes).filter(|slice| slice.file.matters(access))
                 && let Some(delta) = slice.file.get(key, slice.epoch, access)?

@@ -13,6 +13,9 @@ use widerow_sstable::{self as sstable, Access};
 
 use crate::{Run, Tree};
 
+/// What a run adds to a short scan, which no row table can spare it.
+const LOOKUPS_PER_SCAN: u64 = 12;
+
 /// Walks a key range, and gathers each row's deltas.
 pub struct Rows {
     /// Newest first.
@@ -29,6 +32,7 @@ pub struct Rows {
 impl Rows {
     /// A walk over the deltas up to sequence number `visible`. Call [`Self::seek`] first.
     pub fn new(tree: &Tree, visible: u64, reverse: bool, access: Access) -> Self {
+        tree.note_reads(LOOKUPS_PER_SCAN);
         let mut sources = Vec::with_capacity(tree.memtables.len() + tree.runs.len());
         for memtable in tree.memtables.iter().filter(|memtable| !memtable.is_empty()) {
             let erased = KeyRange::union(tree.erased_since(memtable.epoch()).cloned().collect());

@@ -1,6 +1,7 @@
 //! Reads: from a row's deltas, through the merge and a filter, to what the caller gets.
 
 mod assemble;
+mod cursor;
 mod scan;
 
 use widerow_model::HashedKey;

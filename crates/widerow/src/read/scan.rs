@@ -2,14 +2,11 @@
 
 use std::fmt;
 
-use widerow_model::HashedKey;
 use widerow_model::delta::{Builder, Deltas};
 use widerow_model::limits::MAX_ROW_READ_BYTES;
-use widerow_sstable::Access;
-use widerow_tree::Rows;
 
-use super::Reader;
 use super::assemble::{Assembler, lend};
+use super::cursor::Cursor;
 use crate::{Bookmark, Error, KeyRange, Query, Result, Row, TableSnapshot};
 
 /// The rows of a [`Query`], as of one moment. It ends after its first error.
@@ -30,17 +27,6 @@ struct Walk {
     deltas: Deltas,
     assembler: Assembler,
     builder: Builder,
-}
-
-/// Finds the rows of several key ranges.
-struct Cursor {
-    /// The ranges not yet started, the next one last.
-    ranges: Vec<KeyRange>,
-    reverse: bool,
-    access: Access,
-    /// Made for the first range of more than one key.
-    rows: Option<Rows>,
-    is_within_range: bool,
 }
 
 impl Scan {
@@ -112,13 +98,9 @@ impl Walk {
             };
             ranges.iter_mut().for_each(|range| *range = range.intersect(&rest));
         }
-        let mut ranges = KeyRange::union(ranges);
-        if !reverse {
-            ranges.reverse();
-        }
         Ok(Box::new(Self {
             snapshot,
-            cursor: Cursor { ranges, reverse, access, rows: None, is_within_range: false },
+            cursor: Cursor::new(ranges, reverse, access),
             after,
             rows_left: limit.unwrap_or(u64::MAX),
             part_bytes: None,
@@ -154,33 +136,6 @@ impl Walk {
             if let Some(row) = assembler.next_part(deltas, &policy, builder, self.part_bytes)? {
                 self.rows_left -= u64::from(!row.continues());
                 return Ok(Some(row));
-            }
-        }
-    }
-}
-
-impl Cursor {
-    /// Gives `deltas` the next row's deltas. False at the end.
-    #[inline]
-    fn next(&mut self, reader: &Reader<'_>, deltas: &mut Deltas) -> Result<bool> {
-        loop {
-            if let Some(rows) = self.rows.as_mut().filter(|_| self.is_within_range)
-                && rows.next(deltas)?
-            {
-                return Ok(true);
-            }
-            let Some(range) = self.ranges.pop() else { return Ok(false) };
-            self.is_within_range = range.single_key().is_none();
-            if self.is_within_range {
-                let new = || Rows::new(reader.tree, reader.visible(), self.reverse, self.access);
-                self.rows.get_or_insert_with(new).seek(range)?;
-            } else {
-                // A lookup can pass over most files by their row filters.
-                deltas.clear();
-                reader.gather(HashedKey::new(&range.start), self.access, deltas)?;
-                if !deltas.is_empty() {
-                    return Ok(true);
-                }
             }
         }
     }

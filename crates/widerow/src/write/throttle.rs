@@ -21,7 +21,7 @@ const MIN_PAUSE: Duration = Duration::from_micros(200);
 const MAX_PAUSE: Duration = Duration::from_millis(100);
 /// A table's writes slow down from the first many runs, and stop at the second, times the number
 /// of runs in a merge.
-const RUN_LIMITS: (usize, usize) = (4, 10);
+const RUN_LIMITS: (usize, usize) = (3, 8);
 
 /// Spaces commits out.
 #[derive(Default)]
