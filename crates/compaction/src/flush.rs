@@ -6,7 +6,7 @@ use widerow_memtable::Memtable;
 use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
 use widerow_sstable::{Access, SsTable};
-use widerow_tree::{Rows, Run, Slice, Tree};
+use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
 
 use crate::Workshop;
 
@@ -46,11 +46,12 @@ impl Flushed {
                 erasures: tree.erasures.clone(),
                 ..Tree::default()
             };
-            let mut rows = Rows::new(&input, u64::MAX, false, Access::SWEEP);
+            let mut rows = Rows::new(&input, &Sealed, false, Access::SWEEP);
             rows.seek(KeyRange::ALL)?;
             self.runs.push((workshop.take_number(), Vec::new()));
             while rows.peek()?.is_some() {
-                let file = workshop.write_file(&mut rows, &policy, deletes, ZSTD_LEVEL)?;
+                let file =
+                    workshop.write_file(&mut rows, &policy, deletes, ZSTD_LEVEL, tree.is_read())?;
                 if let Some((_, slices)) = self.runs.last_mut() {
                     slices.extend(file.map(|file| Slice::whole(file, epoch)));
                 }

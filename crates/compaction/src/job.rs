@@ -134,7 +134,7 @@ impl Job {
             _ => Timestamp::ZERO,
         };
         // Memtables are left out so that a long step does not keep them from being freed.
-        let mut input = Tree { memtables: Vec::new(), reads: Arc::default(), ..tree.clone() };
+        let mut input = Tree { memtables: Vec::new(), ..tree.clone() };
         input.runs.retain(|run| self.runs.contains(&run.id()));
         Some(Step {
             work: Work::Rewrite,

@@ -41,6 +41,7 @@ impl Workshop<'_> {
         policy: &Policy<'_>,
         deletes: Deletes,
         zstd_level: i32,
+        is_read: bool,
     ) -> Result<Option<Arc<SsTable>>> {
         let Tuning { block_bytes, file_bytes, .. } = *self.tuning;
         let whole_row_bytes = WHOLE_ROW_BLOCKS * block_bytes;
@@ -76,7 +77,13 @@ impl Workshop<'_> {
                 output.add_built(deltas.key(), false, &mut builder)?;
             }
         }
-        output.writer.map(Writer::finish).transpose()
+        let file = output.writer.map(Writer::finish).transpose()?;
+        if let Some(file) = file.as_ref().filter(|_| is_read) {
+            // Readers would otherwise meet a cold file where warm rows were. They will also meet,
+            // and report, whatever stops this.
+            let _ = file.warm();
+        }
+        Ok(file)
     }
 }
 

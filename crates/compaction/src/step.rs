@@ -6,7 +6,7 @@ use std::sync::Arc;
 use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
 use widerow_sstable::{Access, SsTable};
-use widerow_tree::{Rows, Run, Slice, Tree};
+use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
 
 use crate::Workshop;
 
@@ -83,10 +83,16 @@ impl Step {
         if self.work == Work::Move {
             return Ok(());
         }
-        let mut rows = Rows::new(&self.input, 0, false, Access::SWEEP);
+        let mut rows = Rows::new(&self.input, &Sealed, false, Access::SWEEP);
         rows.seek(self.keys.clone())?;
         let policy = self.input.policy_at(self.epoch, self.now, self.settled);
-        let file = workshop.write_file(&mut rows, &policy, self.deletes, ZSTD_LEVEL)?;
+        let file = workshop.write_file(
+            &mut rows,
+            &policy,
+            self.deletes,
+            ZSTD_LEVEL,
+            self.input.is_read(),
+        )?;
         self.output.extend(file.map(|file| Slice::whole(file, self.epoch)));
         if let Some(next) = rows.peek()? {
             self.keys.end = Some(next.into());

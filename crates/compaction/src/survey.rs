@@ -11,7 +11,7 @@ use widerow_model::delta::{Deletes, Deltas, Entry, Merge};
 use widerow_model::retention::Policy;
 use widerow_model::{HashedKey, Result, TimeRange, Timestamp};
 use widerow_sstable::{Access, SsTable};
-use widerow_tree::{Slice, Tree};
+use widerow_tree::{Sealed, Slice, Tree};
 
 use crate::job::{Job, Purpose};
 
@@ -150,7 +150,7 @@ impl<'a> Probe<'a> {
         let newest = if retention.counts_versions() { Timestamp::MAX } else { timestamp };
         let access = Access { times: TimeRange { oldest: timestamp, newest }, cache: false };
         let (mut deltas, mut merge) = (Deltas::default(), Merge::default());
-        self.newer.gather(key, &|| 0, access, &mut deltas)?;
+        self.newer.gather(key, &Sealed, access, &mut deltas)?;
         if deltas.row_deleted() || !retention.keeps(0, timestamp, policy.at) {
             return Ok(false);
         }

@@ -1,7 +1,7 @@
 //! One row's deltas, and the folding that keeps them few.
 //!
-//! A delta is folded into the one before it only while they are of like size, as digits carry in
-//! a counter. So a row of `n` cells has about `log n` deltas, and a cell is copied as often.
+//! Deltas are folded when several of like size have gathered, as digits carry in a counter. So a
+//! row of `n` cells has about `log n` deltas, and a cell is copied as often.
 
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
@@ -13,15 +13,17 @@ use widerow_model::retention::Policy;
 
 /// A link, and the allocator's and the reference count's share of its record.
 pub(crate) const LINK_BYTES: usize = size_of::<Link>() + 32;
-/// A delta this small is always folded, so that a hot small row is a single record.
-const SMALL_BYTES: usize = 512;
+/// The fewest deltas in a fold. Most of a small fold's cost is in starting it.
+const FOLD_WIDTH: usize = 6;
+/// Deltas up to this size count as alike.
+const SMALL_BYTES: usize = 256;
 /// Folds run on a writer's time, so none takes in more than this.
 const MAX_FOLD_BYTES: usize = 2 << 20;
 /// A longer delta is cut into records, so that reads can enter it at a column.
 const WHOLE_BYTES: usize = 16 << 10;
 const FRAGMENT_BYTES: usize = 2 << 10;
 /// How far down the chain a fold looks for work.
-const MAX_CANDIDATES: usize = 16;
+const MAX_CANDIDATES: usize = 4;
 
 /// What a fold must know of those who read the memtable.
 pub trait Readers {
@@ -55,7 +57,28 @@ impl Link {
 
 /// Oldest first, and never empty once its row is in the table.
 #[derive(Default)]
-pub(crate) struct Chain(SmallVec<[Link; 1]>);
+pub(crate) struct Chain {
+    links: SmallVec<[Link; 1]>,
+    merged: Option<Box<Merged>>,
+}
+
+/// The whole row, files included, as a reader once merged it. Later readers use it in place of
+/// all that it was made of. Flushes ignore it.
+struct Merged {
+    /// It deletes the row, so that nothing older is looked at.
+    record: Record,
+    /// The last commit that it includes. A fold may later join that with newer ones, and laying
+    /// such a delta over the merged row is harmless.
+    sequence: u64,
+    /// The clock at which the rules were applied to it.
+    now: Timestamp,
+}
+
+impl Merged {
+    fn size_bytes(&self) -> isize {
+        (self.record.bytes().len() + LINK_BYTES) as isize
+    }
+}
 
 /// Adjacent deltas on their way to becoming one.
 pub(crate) struct Fold {
@@ -71,41 +94,71 @@ pub(crate) struct Folded {
 impl Chain {
     #[inline]
     pub fn key(&self) -> &[u8] {
-        self.0.last().map_or(&[], |link| link.contents.first.key())
+        self.links.last().map_or(&[], |link| link.contents.first.key())
     }
 
     #[inline]
     pub fn prefetch_newest(&self) {
-        if let Some(link) = self.0.last() {
+        if let Some(link) = self.links.last() {
             link.contents.first.prefetch();
         }
     }
 
     #[inline]
     pub fn push(&mut self, sequence: u64, first: Record, newest: Timestamp) {
-        let newest = self.0.last().map_or(newest, |older| older.newest.max(newest));
+        let newest = self.links.last().map_or(newest, |older| older.newest.max(newest));
         let contents = Contents { size_bytes: first.bytes().len(), first, fragments: None };
-        self.0.push(Link { sequence, newest, contents });
+        self.links.push(Link { sequence, newest, contents });
     }
 
     /// Whether the newest delta has too many entries to be searched one by one.
     #[inline]
     pub fn is_unwieldy(&self) -> bool {
-        let newest = self.0.last().map(|link| &link.contents.first);
+        let newest = self.links.last().map(|link| &link.contents.first);
         newest.is_some_and(|record| {
             record.bytes().len() > WHOLE_BYTES && record.entries().nth(512).is_some()
         })
     }
 
+    /// Whether a fold may find work. It is cheap, and errs towards yes.
+    #[inline]
+    pub fn is_foldable(&self) -> bool {
+        let is_small = |link: &Link| link.contents.size_bytes <= SMALL_BYTES;
+        let sizes =
+            |links: &[Link]| links.iter().map(|link| link.contents.size_bytes).sum::<usize>();
+        self.is_unwieldy()
+            || matches!(self.links.last_chunk::<FOLD_WIDTH>(), Some([oldest, newer @ ..]) if is_small(oldest) || oldest.contents.size_bytes <= sizes(newer))
+    }
+
+    /// Gives the change in size.
+    pub fn remember(&mut self, record: Record, visible: u64, now: Timestamp) -> isize {
+        let newest = self.links.last().map(|link| link.sequence);
+        let Some(sequence) = newest.filter(|newest| *newest <= visible) else { return 0 };
+        let merged = Merged { record, sequence, now };
+        merged.size_bytes() - self.merged.replace(merged.into()).map_or(0, |old| old.size_bytes())
+    }
+
+    /// With a clock, a merged row may stand in for the older deltas.
     #[inline]
     pub fn visit<B>(
         &self,
         visible: u64,
+        now: Option<Timestamp>,
         epoch: u64,
         mut visit: impl FnMut(Delta, Timestamp) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
+        let merged = self
+            .merged
+            .as_ref()
+            .filter(|merged| merged.sequence <= visible && Some(merged.now) <= now);
         let mut links = self.up_to(visible);
         while let [older @ .., link] = links {
+            if let Some(merged) = merged.filter(|merged| link.sequence <= merged.sequence) {
+                return visit(
+                    Delta { first: merged.record.clone(), rest: None, epoch },
+                    Timestamp::ZERO,
+                );
+            }
             visit(link.delta(epoch), older.last().map_or(Timestamp::ZERO, |next| next.newest))?;
             links = older;
         }
@@ -114,46 +167,46 @@ impl Chain {
 
     #[inline]
     fn up_to(&self, sequence: u64) -> &[Link] {
-        match self.0.last() {
-            Some(newest) if newest.sequence <= sequence => &self.0,
-            _ => &self.0[..self.0.partition_point(|link| link.sequence <= sequence)],
+        match self.links.last() {
+            Some(newest) if newest.sequence <= sequence => &self.links,
+            _ => &self.links[..self.links.partition_point(|link| link.sequence <= sequence)],
         }
     }
 
     pub fn plan_fold(&self, readers: &impl Readers, epoch: u64) -> Option<Fold> {
         let span = match self.is_unwieldy() {
-            true => self.0.len() - 1..self.0.len(),
+            true => self.links.len() - 1..self.links.len(),
             false => foldable_span(self.up_to(readers.visible()), readers)?,
         };
         let mut deltas = Deltas::default();
-        self.0[span.clone()].iter().rev().for_each(|link| deltas.push(link.delta(epoch)));
+        self.links[span.clone()].iter().rev().for_each(|link| deltas.push(link.delta(epoch)));
         Some(Fold { span, deltas })
     }
 
     /// Gives the change in size.
     pub fn install(&mut self, Folded { span, contents }: Folded) -> isize {
         let freed: usize =
-            self.0[span.clone()].iter().map(|link| link.contents.size_bytes + LINK_BYTES).sum();
+            self.links[span.clone()].iter().map(|link| link.contents.size_bytes + LINK_BYTES).sum();
         let growth = (contents.size_bytes + LINK_BYTES) as isize - freed as isize;
-        self.0[span.end - 1].contents = contents;
-        self.0.drain(span.start..span.end - 1);
+        self.links[span.end - 1].contents = contents;
+        self.links.drain(span.start..span.end - 1);
         growth
     }
 }
 
-/// The newest span of two or more links that is worth folding and that no reader splits.
+/// The newest span of links that is worth folding and that no reader splits.
 fn foldable_span(links: &[Link], readers: &impl Readers) -> Option<Range<usize>> {
     (1..=links.len()).rev().take(MAX_CANDIDATES).find_map(|end| {
         let (mut start, mut bytes) = (end - 1, links[end - 1].contents.size_bytes);
         while let Some(older) = links[..start].last()
             && let older_bytes = older.contents.size_bytes
-            && older_bytes <= SMALL_BYTES.max(bytes + bytes / 2)
+            && older_bytes <= SMALL_BYTES.max(bytes)
             && older_bytes + bytes <= MAX_FOLD_BYTES
             && !readers.any_within(older.sequence..links[start].sequence)
         {
             (start, bytes) = (start - 1, bytes + older_bytes);
         }
-        (end - start > 1).then_some(start..end)
+        (end - start >= FOLD_WIDTH).then_some(start..end)
     })
 }
 

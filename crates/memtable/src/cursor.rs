@@ -7,10 +7,10 @@ use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use widerow_model::KeyRange;
 use widerow_model::codec::compare;
 use widerow_model::delta::Delta;
 use widerow_model::machine::prefetch;
+use widerow_model::{KeyRange, Timestamp};
 
 use crate::{Memtable, RowId};
 
@@ -73,6 +73,7 @@ impl Memtable {
 pub struct Cursor {
     memtable: Arc<Memtable>,
     visible: u64,
+    now: Option<Timestamp>,
     reverse: bool,
     batch: Vec<(Key, RowId)>,
     index: usize,
@@ -82,9 +83,15 @@ pub struct Cursor {
 
 impl Cursor {
     /// A cursor over the deltas up to sequence number `visible`. Call [`Self::seek`] first.
-    pub fn new(memtable: Arc<Memtable>, visible: u64, reverse: bool) -> Self {
+    /// See [`Memtable::visit`] for `now`.
+    pub fn new(
+        memtable: Arc<Memtable>,
+        visible: u64,
+        now: Option<Timestamp>,
+        reverse: bool,
+    ) -> Self {
         memtable.catch_up();
-        Self { memtable, visible, reverse, batch: Vec::new(), index: 0, batch_len: 0 }
+        Self { memtable, visible, now, reverse, batch: Vec::new(), index: 0, batch_len: 0 }
     }
 
     /// Moves to the first row that is not before `range` in the cursor's direction.
@@ -132,7 +139,7 @@ impl Cursor {
     pub fn visit(&self, mut visit: impl FnMut(Delta)) {
         let Some(&(_, row)) = self.batch.get(self.index) else { return };
         let rows = self.memtable.rows.read();
-        let _ = rows.chain(row).visit(self.visible, self.memtable.epoch, |delta, _| {
+        let _ = rows.chain(row).visit(self.visible, self.now, self.memtable.epoch, |delta, _| {
             visit(delta);
             ControlFlow::<()>::Continue(())
         });

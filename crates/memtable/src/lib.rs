@@ -94,8 +94,7 @@ impl Memtable {
         let (bounds, record) = (record.bounds(), record.to_shared());
         let mut rows = self.rows.write();
         let inserted = rows.insert(key, sequence, record, &bounds);
-        // Plain stores will do: the lock excludes other writers.
-        self.size_bytes.store(self.size_bytes() + inserted.bytes, Ordering::Relaxed);
+        self.resize(inserted.bytes as isize);
         self.newest.store(self.newest().max(bounds.times.newest).as_micros(), Ordering::Relaxed);
         if bounds.deletes_versions {
             self.deletes_versions.store(true, Ordering::Relaxed);
@@ -111,7 +110,29 @@ impl Memtable {
         };
         let Some(folded) = plan.run(policy) else { return 0 };
         let mut rows = self.rows.write();
-        let growth = rows.chain_mut(row).install(folded);
+        self.resize(rows.chain_mut(row).install(folded))
+    }
+
+    /// Keeps `record`, a row as merged from this memtable and all older sources at `now`, for later
+    /// readers. It must delete the row, and `visible` must have been read before its deltas were.
+    /// Gives the change in size.
+    pub fn remember(
+        &self,
+        key: HashedKey<'_>,
+        record: &Record,
+        visible: u64,
+        now: Timestamp,
+    ) -> isize {
+        let Some(row) = (!self.is_empty()).then(|| self.rows.read().find(key)).flatten() else {
+            return 0;
+        };
+        let Some(mut rows) = self.rows.try_write() else { return 0 };
+        self.resize(rows.chain_mut(row).remember(record.clone(), visible, now))
+    }
+
+    /// The caller holds the write lock, so a plain store will do.
+    #[inline]
+    fn resize(&self, growth: isize) -> isize {
         self.size_bytes.store(self.size_bytes().saturating_add_signed(growth), Ordering::Relaxed);
         growth
     }
@@ -119,12 +140,14 @@ impl Memtable {
     /// Visits the row's deltas, newest first, each with a bound on the timestamps of those left.
     ///
     /// `visible` gives the highest sequence number to show. It is called under the lock that folds
-    /// take, so a reader of one row needs no entry among the [`Readers`].
+    /// take, so a reader of one row needs no entry among the [`Readers`]. A reader of the whole
+    /// table gives its clock as `now`, and may then be shown a [remembered](Self::remember) row.
     #[inline]
     pub fn visit<B>(
         &self,
         key: HashedKey<'_>,
         visible: impl FnOnce() -> u64,
+        now: Option<Timestamp>,
         visit: impl FnMut(Delta, Timestamp) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         if self.is_empty() {
@@ -132,7 +155,7 @@ impl Memtable {
         }
         let rows = self.rows.read();
         match rows.find(key) {
-            Some(row) => rows.chain(row).visit(visible(), self.epoch, visit),
+            Some(row) => rows.chain(row).visit(visible(), now, self.epoch, visit),
             None => ControlFlow::Continue(()),
         }
     }

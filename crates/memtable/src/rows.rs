@@ -70,8 +70,7 @@ impl Rows {
         bounds: &Bounds,
     ) -> Inserted {
         let mut bytes = record.bytes().len() + LINK_BYTES;
-        let existing = self.find(key);
-        let row = existing.unwrap_or_else(|| {
+        let row = self.find(key).unwrap_or_else(|| {
             let (half, row) = (key.hash as u32, RowId(self.len()));
             self.index.insert_unique(spread(half), (half, row), |&(half, _)| spread(half));
             self.chains.push(Chain::default());
@@ -84,6 +83,6 @@ impl Rows {
         }
         let chain = self.chain_mut(row);
         chain.push(sequence, record, bounds.times.newest);
-        Inserted { bytes, foldable: (existing.is_some() || chain.is_unwieldy()).then_some(row) }
+        Inserted { bytes, foldable: chain.is_foldable().then_some(row) }
     }
 }

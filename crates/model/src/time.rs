@@ -16,6 +16,7 @@ impl Timestamp {
     pub const MAX: Self = Self(i64::MAX);
 
     /// From microseconds since 1970.
+    #[inline]
     pub const fn from_micros(micros: i64) -> Self {
         Self(micros)
     }

@@ -103,6 +103,11 @@ impl Cache {
         self.size_bytes.load(Relaxed)
     }
 
+    /// Whether a little more can go in without pushing anything out.
+    pub fn has_room(&self) -> bool {
+        self.size_bytes() < self.capacity_bytes.load(Relaxed) / 16 * 15
+    }
+
     pub fn set_capacity(&self, bytes: usize) {
         self.capacity_bytes.store(bytes, Relaxed);
         self.make_room();

@@ -87,6 +87,25 @@ impl SsTable {
         bounds.deletes || !bounds.times.intersect(access.times).is_empty()
     }
 
+    /// Starts loading what a lookup of `key` will need first, if that is cached.
+    #[inline]
+    pub fn prefetch(&self, key: HashedKey<'_>) {
+        if let Some(index) = self.index.get()
+            && let Some(at) = index.separators.find(key.bytes)
+        {
+            index.shelves[at].read(|loaded| loaded.rows.prefetch(key.hash));
+        }
+    }
+
+    /// Reads the file into the cache for as long as that has room to spare.
+    pub fn warm(&self) -> Result<()> {
+        for number in (0..self.index()?.block_count).take_while(|_| self.store.cache.has_room()) {
+            let partition = self.partition(number / BLOCKS_PER_PARTITION)?;
+            self.read_block(number, &partition, Access::READ)?;
+        }
+        Ok(())
+    }
+
     /// The row's delta, if the file has one, labelled with `epoch`.
     #[inline]
     pub fn get(

@@ -10,6 +10,8 @@
 //! the fingerprint. An entry that finds its bucket full goes to the next, or from the last to the
 //! first. About one absent key in 250 meets its fingerprint.
 
+use widerow_model::machine::prefetch;
+
 const ENTRIES: usize = 16;
 /// Leaves most buckets with room, so that a search for an absent key ends at the first.
 const ROWS_PER_BUCKET: usize = 13;
@@ -52,6 +54,11 @@ impl RowTable {
     #[inline]
     fn home(&self, hash: u64) -> usize {
         (((hash >> 32) * self.0.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        prefetch(&self.0[self.home(hash)], 2 * size_of::<Bucket>());
     }
 
     /// The place that may hold the row with this hash, after `skip` others that do not.

@@ -41,6 +41,27 @@ pub struct Tree {
     pub reads: Arc<AtomicU64>,
 }
 
+/// Where a reader stands in time.
+pub trait Viewpoint {
+    /// The highest sequence number to show. A lookup asks while it holds a memtable's lock.
+    fn visible(&self) -> u64;
+    /// The clock, for a reader of a table's whole tree.
+    fn now(&self) -> Option<Timestamp>;
+}
+
+/// The viewpoint of background work on sources that no longer change.
+pub struct Sealed;
+
+impl Viewpoint for Sealed {
+    fn visible(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn now(&self) -> Option<Timestamp> {
+        None
+    }
+}
+
 /// The delete of a range of rows.
 #[derive(Clone, Debug)]
 pub struct Erasure {
@@ -151,12 +172,14 @@ impl Tree {
         self.barriers.retain(|barrier| barrier.epoch > oldest);
     }
 
-    /// Counts reading that a merge of runs would have made cheaper.
     #[inline]
     fn note_reads(&self, lookups: u64) {
-        if self.runs.len() > 1 {
-            self.reads.fetch_add(lookups, Ordering::Relaxed);
-        }
+        self.reads.fetch_add(lookups, Ordering::Relaxed);
+    }
+
+    /// Whether the table has been read since it was opened, and so is worth room in the cache.
+    pub fn is_read(&self) -> bool {
+        self.reads.load(Ordering::Relaxed) > 0
     }
 
     /// Every slice of every run.

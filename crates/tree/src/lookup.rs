@@ -7,19 +7,19 @@ use widerow_model::retention::Policy;
 use widerow_model::{CellBuf, HashedKey, Result, Timestamp};
 use widerow_sstable::Access;
 
-use crate::Tree;
+use crate::{Tree, Viewpoint};
 
 impl Tree {
-    /// Adds the row's deltas to `deltas`. `visible` gives the highest sequence number to show.
+    /// Adds the row's deltas to `deltas`.
     #[inline]
     pub fn gather(
         &self,
         key: HashedKey<'_>,
-        visible: &impl Fn() -> u64,
+        view: &impl Viewpoint,
         access: Access,
         deltas: &mut Deltas,
     ) -> Result<()> {
-        self.visit(key, visible, access, |delta, _| {
+        self.visit(key, view, access, |delta, _| {
             deltas.push(delta);
             Ok(deltas.row_deleted())
         })
@@ -33,11 +33,11 @@ impl Tree {
         &self,
         key: HashedKey<'_>,
         (family, qualifier): (&[u8], &[u8]),
-        visible: &impl Fn() -> u64,
+        view: &impl Viewpoint,
         policy: &Policy<'_>,
     ) -> Result<Option<CellBuf>> {
         let (mut deltas, mut merge, mut latest) = (Deltas::default(), Merge::default(), None);
-        self.visit(key, visible, Access::READ, |delta, older| {
+        self.visit(key, view, Access::READ, |delta, older| {
             deltas.push(delta);
             merge.start(&deltas, Deletes::Drop)?;
             if !merge.find(policy, family, qualifier)? {
@@ -57,26 +57,36 @@ impl Tree {
     fn visit(
         &self,
         key: HashedKey<'_>,
-        visible: &impl Fn() -> u64,
+        view: &impl Viewpoint,
         access: Access,
         mut visit: impl FnMut(Delta, Timestamp) -> Result<bool>,
     ) -> Result<()> {
         let newest_run_from =
             |from| self.runs[from..].iter().map(|run| run.newest()).fold(Timestamp::ZERO, Ord::max);
+        // Each source costs a cache miss or two, and these can overlap.
+        let at_once = usize::from(self.memtables.iter().all(|memtable| memtable.is_empty()));
+        for run in self.runs.iter().skip(at_once) {
+            run.slice_at(key.bytes).inspect(|slice| slice.file.prefetch(key));
+        }
         for (index, memtable) in self.memtables.iter().enumerate() {
             if self.erased_since(memtable.epoch()).any(|keys| keys.contains(key.bytes)) {
                 return Ok(());
             }
-            let flow = memtable.visit(key, visible, |delta, older| {
-                let in_memory = self.memtables[index + 1..].iter().map(|older| older.newest());
-                stop_if(visit(delta, in_memory.fold(older.max(newest_run_from(0)), Ord::max)))
-            });
+            let flow = memtable.visit(
+                key,
+                || view.visible(),
+                view.now(),
+                |delta, older| {
+                    let in_memory = self.memtables[index + 1..].iter().map(|older| older.newest());
+                    stop_if(visit(delta, in_memory.fold(older.max(newest_run_from(0)), Ord::max)))
+                },
+            );
             if let Break(result) = flow {
                 return result;
             }
         }
         // Counting a sample keeps readers from fighting over the counter.
-        if key.hash >> 12 & 15 == 0 {
+        if key.hash >> 12 & 15 == 0 && access.cache {
             self.note_reads(16);
         }
         for (index, run) in self.runs.iter().enumerate() {

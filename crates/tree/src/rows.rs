@@ -11,7 +11,7 @@ use widerow_model::delta::Deltas;
 use widerow_model::{KeyRange, Result};
 use widerow_sstable::{self as sstable, Access};
 
-use crate::{Run, Tree};
+use crate::{Run, Tree, Viewpoint};
 
 /// What a run adds to a short scan, which no row table can spare it.
 const LOOKUPS_PER_SCAN: u64 = 12;
@@ -25,29 +25,40 @@ pub struct Rows {
     /// How many at the front of the queue have given their row. They move on at the next call, so
     /// that a scan that ends here reads nothing further.
     taken: usize,
+    /// The key at which the front source meets the next one or the range's end, unless that is
+    /// still to be worked out. Empty if there is none.
+    limit: Option<SmallVec<[u8; 32]>>,
     keys: KeyRange,
     reverse: bool,
 }
 
 impl Rows {
-    /// A walk over the deltas up to sequence number `visible`. Call [`Self::seek`] first.
-    pub fn new(tree: &Tree, visible: u64, reverse: bool, access: Access) -> Self {
-        tree.note_reads(LOOKUPS_PER_SCAN);
+    /// A walk from a fixed viewpoint. Call [`Self::seek`] first.
+    pub fn new(tree: &Tree, view: &impl Viewpoint, reverse: bool, access: Access) -> Self {
+        tree.note_reads(if access.cache { LOOKUPS_PER_SCAN } else { 0 });
         let mut sources = Vec::with_capacity(tree.memtables.len() + tree.runs.len());
         for memtable in tree.memtables.iter().filter(|memtable| !memtable.is_empty()) {
             let erased = KeyRange::union(tree.erased_since(memtable.epoch()).cloned().collect());
-            let cursor = memtable::Cursor::new(memtable.clone(), visible, reverse);
+            let cursor =
+                memtable::Cursor::new(memtable.clone(), view.visible(), view.now(), reverse);
             sources.push(Source::Memtable(MemtableRows { cursor, erased }));
         }
         sources.extend(tree.runs.iter().map(|run| {
             Source::Run(RunRows { run: run.clone(), access, slices: 0..0, current: None })
         }));
-        Self { sources, queue: SmallVec::new(), taken: 0, keys: KeyRange::ALL, reverse }
+        Self {
+            sources,
+            queue: SmallVec::new(),
+            taken: 0,
+            limit: None,
+            keys: KeyRange::ALL,
+            reverse,
+        }
     }
 
     /// Starts on a range of keys, at its end if the walk is in reverse.
     pub fn seek(&mut self, keys: KeyRange) -> Result<()> {
-        (self.keys, self.taken) = (keys, 0);
+        (self.keys, self.taken, self.limit) = (keys, 0, None);
         self.queue.clear();
         for index in 0..self.sources.len() {
             self.sources[index].seek(&self.keys, self.reverse)?;
@@ -61,6 +72,7 @@ impl Rows {
     #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<&[u8]>> {
         while self.taken > 0 {
+            self.limit = None;
             self.taken -= 1;
             self.sources[self.queue[self.taken]].advance(&self.keys, self.reverse)?;
             self.requeue(self.taken);
@@ -69,22 +81,55 @@ impl Rows {
         Ok(key.filter(|key| is_before_end(&self.keys, key, self.reverse)))
     }
 
-    /// Gives `deltas` the next row, which has at least one delta. False at the end of the range.
+    /// Gives `deltas` the next row, which has at least one. False at the end of the range.
     #[inline(always)]
     pub fn next(&mut self, deltas: &mut Deltas) -> Result<bool> {
         deltas.clear();
+        // Most rows come from the same run as the last, and from no other source.
+        if let (Some(limit), Some(&front)) = (&self.limit, self.queue.first())
+            && let Source::Run(rows) = &mut self.sources[front]
+        {
+            rows.advance(&self.keys, self.reverse)?;
+            let beyond = if self.reverse { Ordering::Greater } else { Ordering::Less };
+            if let Some(SliceRows { cursor, epoch, .. }) = &rows.current
+                && cursor.key().is_some_and(|key| limit.is_empty() || compare(key, limit) == beyond)
+            {
+                deltas.push(cursor.delta(*epoch)?);
+                return Ok(true);
+            }
+            (self.taken, self.limit) = (0, None);
+            self.requeue(0);
+        }
+        self.next_of_all(deltas)
+    }
+
+    fn next_of_all(&mut self, deltas: &mut Deltas) -> Result<bool> {
         while deltas.is_empty() {
             if self.peek()?.is_none() {
                 return Ok(false);
             }
             let first = &self.sources[self.queue[0]];
-            first.give(deltas)?;
-            self.taken = 1;
-            while let Some(source) = self.queue.get(self.taken).map(|&index| &self.sources[index])
-                && source.key().zip(first.key()).is_some_and(|(key, first)| equal(key, first))
-            {
-                source.give(deltas)?;
+            let mut rival = None;
+            for source in self.queue.iter().map(|&index| &self.sources[index]) {
+                let key = source.key().unwrap_or_default();
+                if self.taken > 0 && !first.key().is_some_and(|first| equal(key, first)) {
+                    rival = Some(key);
+                    break;
+                }
+                if !deltas.row_deleted() {
+                    source.give(deltas)?;
+                }
                 self.taken += 1;
+            }
+            if self.taken == 1 && matches!(first, Source::Run(_)) {
+                let end = if self.reverse {
+                    Some(&self.keys.start[..])
+                } else {
+                    self.keys.end.as_deref()
+                };
+                let limit =
+                    rival.filter(|key| is_before_end(&self.keys, key, self.reverse)).or(end);
+                self.limit = Some(SmallVec::from_slice(limit.unwrap_or_default()));
             }
         }
         Ok(true)
@@ -117,6 +162,7 @@ fn is_before_end(keys: &KeyRange, key: &[u8], reverse: bool) -> bool {
     if reverse { compare(key, &keys.start).is_ge() } else { keys.ends_after(key) }
 }
 
+#[allow(clippy::large_enum_variant, reason = "most sources are runs")]
 enum Source {
     Memtable(MemtableRows),
     Run(RunRows),
@@ -164,14 +210,7 @@ impl Source {
                 rows.cursor.advance();
                 rows.pass_erased(reverse);
             }
-            Self::Run(rows) => {
-                if let Some(current) = &mut rows.current {
-                    current.cursor.advance()?;
-                    if !current.has_row(reverse) {
-                        rows.next_slice(keys, reverse)?;
-                    }
-                }
-            }
+            Self::Run(rows) => rows.advance(keys, reverse)?,
         }
         Ok(())
     }
@@ -224,6 +263,13 @@ impl SliceRows {
 }
 
 impl RunRows {
+    #[inline(always)]
+    fn advance(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
+        let Some(current) = &mut self.current else { return Ok(()) };
+        current.cursor.advance()?;
+        if current.has_row(reverse) { Ok(()) } else { self.next_slice(keys, reverse) }
+    }
+
     fn next_slice(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
         self.current = None;
         while let Some(at) = if reverse { self.slices.next_back() } else { self.slices.next() } {

@@ -60,6 +60,11 @@ impl Builder {
         self.body.len()
     }
 
+    /// Whether the record in hand has any entry.
+    pub fn has_entries(&self) -> bool {
+        !self.body.is_empty()
+    }
+
     /// Whether the record in hand would change nothing.
     #[inline]
     pub fn is_empty(&self) -> bool {

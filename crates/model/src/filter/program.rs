@@ -103,10 +103,12 @@ impl Program {
             Shape::Predicates => {
                 let nodes = &self.graph.nodes[..];
                 select_with(&record, |cell| {
-                    match nodes.iter().rev().find_map(|node| node.rejects(cell)) {
-                        None => (true, Flow::Next),
-                        Some(flow) => (false, flow),
+                    for node in nodes.iter().rev() {
+                        if let Some(flow) = node.rejects(cell) {
+                            return (false, flow);
+                        }
                     }
+                    (true, Flow::Next)
                 })
             }
             Shape::Path if !self.start_row(record.key()) => Some(0),
@@ -178,16 +180,17 @@ impl Program {
 /// One bit for each cell that passes `judge`. `None` if there are too many to judge.
 #[inline(always)]
 fn select_with(record: &Record, mut judge: impl FnMut(&Cell<'_>) -> (bool, Flow)) -> Option<i64> {
-    let mut selected = 0;
-    for (index, cell) in Cells::of(record).enumerate() {
-        if index == 63 {
+    let (mut selected, mut bit) = (0, 1_i64);
+    for cell in Cells::of(record) {
+        if bit < 0 {
             return None;
         }
         let (passed, flow) = judge(&cell);
-        selected |= i64::from(passed) << index;
+        selected |= if passed { bit } else { 0 };
         if flow == Flow::EndOfRow {
             break;
         }
+        bit <<= 1;
     }
     Some(selected)
 }

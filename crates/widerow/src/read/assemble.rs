@@ -29,6 +29,19 @@ pub(super) fn lend(
     }
 }
 
+/// Refuses a row that has grown too large to be read whole.
+#[inline]
+pub(super) fn check_size(key: &[u8], builder: &Builder) -> Result<()> {
+    if builder.len() > MAX_ROW_READ_BYTES {
+        let key = key.escape_ascii();
+        let message = format!(
+            "the row \"{key}\" is larger than {MAX_ROW_READ_BYTES} bytes; scan it in parts"
+        );
+        return Err(Error::new(ErrorKind::RowTooLarge, message));
+    }
+    Ok(())
+}
+
 /// Walks a row's kept cells through a filter, and can pause between any two.
 pub(super) struct Assembler {
     pub program: Option<Box<Program>>,
@@ -58,6 +71,11 @@ impl Assembler {
 
     fn program(&self) -> Option<&Program> {
         self.program.as_deref()
+    }
+
+    /// Whether every cell of the row in hand is wanted.
+    pub fn is_plain(&self) -> bool {
+        self.program.is_none() && self.after.is_none()
     }
 
     /// Whether a row has been started and has more to give.
@@ -119,12 +137,8 @@ impl Assembler {
                 }
                 builder.push(entry);
             });
-            if part_bytes.is_none() && builder.len() > MAX_ROW_READ_BYTES {
-                let key = deltas.key().escape_ascii();
-                let message = format!(
-                    "the row \"{key}\" is larger than {MAX_ROW_READ_BYTES} bytes; scan it in parts"
-                );
-                return Err(Error::new(ErrorKind::RowTooLarge, message));
+            if part_bytes.is_none() {
+                check_size(deltas.key(), builder)?;
             }
         }
         if part.is_some() {

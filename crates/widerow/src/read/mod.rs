@@ -5,17 +5,19 @@ mod cursor;
 mod scan;
 
 use widerow_model::HashedKey;
-use widerow_model::delta::Deltas;
+use widerow_model::delta::{Builder, Deletes, Deltas, Merge};
 use widerow_model::filter::Program;
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 use widerow_model::retention::Policy;
 use widerow_sstable::Access;
-use widerow_tree::Tree;
+use widerow_tree::{Tree, Viewpoint};
 
 use self::assemble::Assembler;
 pub use self::scan::Scan;
 use crate::engine::Engine;
 use crate::{CellBuf, Condition, Error, Filter, Result, Row, Table, Timestamp};
+
+const MAX_REMEMBERED_BYTES: usize = 4 << 10;
 
 /// Reads single rows of one tree at one time.
 #[derive(Clone, Copy)]
@@ -47,15 +49,22 @@ impl Engine {
     }
 }
 
+impl Viewpoint for Reader<'_> {
+    #[inline]
+    fn visible(&self) -> u64 {
+        self.sequence.unwrap_or_else(|| self.engine.log.visible())
+    }
+
+    #[inline]
+    fn now(&self) -> Option<Timestamp> {
+        Some(self.now)
+    }
+}
+
 impl<'a> Reader<'a> {
     #[inline]
     pub fn policy(&self) -> Policy<'a> {
         self.tree.policy(self.now)
-    }
-
-    #[inline]
-    fn visible(&self) -> u64 {
-        self.sequence.unwrap_or_else(|| self.engine.log.visible())
     }
 
     /// The latest cell of a column whose family must exist.
@@ -76,23 +85,50 @@ impl<'a> Reader<'a> {
         family: &str,
         qualifier: &[u8],
     ) -> Result<Option<CellBuf>> {
-        self.tree.latest(key, (family.as_bytes(), qualifier), &|| self.visible(), &self.policy())
+        self.tree.latest(key, (family.as_bytes(), qualifier), self, &self.policy())
     }
 
     #[inline]
     pub fn row(&self, key: &[u8], filter: Option<&Filter>) -> Result<Option<Row>> {
         let mut program = filter.map_or(Ok(None), |filter| self.compile(filter))?;
-        let (policy, mut deltas) = (self.policy(), Deltas::default());
+        let (policy, mut deltas, visible) = (self.policy(), Deltas::default(), self.visible());
         self.gather(HashedKey::new(key), self.access(program.as_deref()), &mut deltas)?;
         match assemble::lend(&mut deltas, &policy, program.as_deref_mut(), MAX_ROW_READ_BYTES) {
             Some(output) => Ok(output),
+            None if program.is_none() => self.merge_whole(&deltas, visible),
             None => Assembler::new(program).whole_row(&deltas, &policy),
         }
     }
 
+    /// Merges all of a row. If it is small and has recent writes, the result is kept with those, so
+    /// that a row which is read more often than it is written is merged once.
+    fn merge_whole(&self, deltas: &Deltas, visible: u64) -> Result<Option<Row>> {
+        let record = Builder::with_scratch(|builder| {
+            builder.delete_row();
+            let check = |builder: &mut Builder| assemble::check_size(deltas.key(), builder);
+            Merge::default().rewrite(deltas, &self.policy(), Deletes::Drop, builder, check)?;
+            assemble::check_size(deltas.key(), builder)?;
+            Ok::<_, Error>((builder.has_entries()).then(|| builder.finish(deltas.key(), false)))
+        })?;
+        if let Some(record) =
+            record.as_ref().filter(|record| record.bytes().len() <= MAX_REMEMBERED_BYTES)
+        {
+            let growth = self.tree.memtables[0].remember(
+                HashedKey::new(record.key()),
+                record,
+                visible,
+                self.now,
+            );
+            if growth != 0 {
+                self.engine.note_growth(growth, 0);
+            }
+        }
+        Ok(record.map(Row::from))
+    }
+
     #[inline]
     pub fn gather(&self, key: HashedKey<'_>, access: Access, deltas: &mut Deltas) -> Result<()> {
-        self.tree.gather(key, &|| self.visible(), access, deltas)
+        self.tree.gather(key, self, access, deltas)
     }
 
     /// Whether a validated condition holds for the row.

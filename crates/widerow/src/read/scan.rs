@@ -9,6 +9,8 @@ use super::assemble::{Assembler, lend};
 use super::cursor::Cursor;
 use crate::{Bookmark, Error, KeyRange, Query, Result, Row, TableSnapshot};
 
+const MAX_SHORT_SCAN_ROWS: u64 = 256;
+
 /// The rows of a [`Query`], as of one moment. It ends after its first error.
 ///
 /// Until it ends or is dropped, it keeps the memory and the files of that moment from being freed.
@@ -23,6 +25,8 @@ struct Walk {
     cursor: Cursor,
     after: Option<Bookmark>,
     rows_left: u64,
+    /// Whether the rows that it merges are few enough to be worth remembering.
+    is_short: bool,
     part_bytes: Option<usize>,
     deltas: Deltas,
     assembler: Assembler,
@@ -103,6 +107,7 @@ impl Walk {
             cursor: Cursor::new(ranges, reverse, access),
             after,
             rows_left: limit.unwrap_or(u64::MAX),
+            is_short: limit.is_some_and(|rows| rows <= MAX_SHORT_SCAN_ROWS),
             part_bytes: None,
             deltas: Deltas::default(),
             assembler: Assembler::new(program),
@@ -128,6 +133,13 @@ impl Walk {
                         lend(deltas, &policy, assembler.program.as_deref_mut(), max_bytes)
                 {
                     let Some(row) = output else { continue };
+                    self.rows_left -= 1;
+                    return Ok(Some(row));
+                }
+                if self.is_short && assembler.is_plain() && self.part_bytes.is_none() {
+                    let Some(row) = reader.merge_whole(deltas, self.snapshot.sequence())? else {
+                        continue;
+                    };
                     self.rows_left -= 1;
                     return Ok(Some(row));
                 }

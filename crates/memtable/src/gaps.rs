@@ -1,0 +1,69 @@
+//! Key ranges that scans have found to hold no live row.
+//!
+//! A queue is read at its head and deleted from there, so each read would pass over every row
+//! deleted before it. A scan that has done so notes the range, and later ones start beyond it. What
+//! is removed stays removed, so only a later write can end a gap; the journal tells of those.
+
+use std::ops::Bound::{Excluded, Unbounded};
+
+use widerow_model::{KeyRange, Timestamp};
+
+use crate::Memtable;
+
+const MAX_GAPS: usize = 64;
+
+/// A range with no kept cell in the whole table, from one moment on.
+pub struct Gap {
+    /// The range. One end is where the scans that meet it start.
+    pub keys: KeyRange,
+    /// Whether they run in reverse.
+    pub reverse: bool,
+    /// The last commit that is known to have left it empty.
+    pub sequence: u64,
+    /// The clock at which it was seen empty.
+    pub now: Timestamp,
+}
+
+impl Gap {
+    fn starts_like(&self, other: &Self) -> bool {
+        self.reverse == other.reverse
+            && if self.reverse {
+                self.keys.end == other.keys.end
+            } else {
+                self.keys.start == other.keys.start
+            }
+    }
+}
+
+impl Memtable {
+    /// Remembers a gap. This memtable must have been the newest of the tree that showed it.
+    pub fn note_gap(&self, gap: Gap) {
+        let mut gaps = self.gaps.lock();
+        gaps.retain(|other| !other.starts_like(&gap));
+        if gaps.len() == MAX_GAPS {
+            gaps.remove(0);
+        }
+        gaps.push(gap);
+    }
+
+    /// Narrows `scan`, a range and the moment at which it is to be read, by the gap at its start.
+    pub fn skip_gap(&self, scan: &Gap) -> Option<KeyRange> {
+        let mut gaps = self.gaps.lock();
+        let applies = |gap: &&mut Gap| {
+            gap.starts_like(scan) && gap.sequence <= scan.sequence && gap.now <= scan.now
+        };
+        let gap = gaps.iter_mut().find(applies)?;
+        for key in self.rows.read().written_within(gap.sequence + 1..=scan.sequence) {
+            if gap.keys.contains(key) {
+                let nearer = if gap.reverse {
+                    KeyRange::new::<&[u8]>((Excluded(key), Unbounded))
+                } else {
+                    KeyRange::new::<&[u8]>(..key)
+                };
+                gap.keys = gap.keys.intersect(&nearer);
+            }
+        }
+        gap.sequence = scan.sequence;
+        Some(scan.keys.without(&gap.keys).next().unwrap_or(KeyRange::NONE))
+    }
+}

@@ -1,0 +1,124 @@
+//! Finding the rows of a scan's key ranges.
+
+use std::ops::Bound::{Excluded, Unbounded};
+
+use widerow_memtable::Gap;
+use widerow_model::HashedKey;
+use widerow_model::delta::{Deletes, Deltas, Merge};
+use widerow_sstable::Access;
+use widerow_tree::{Rows, Viewpoint};
+
+use super::Reader;
+use crate::{KeyRange, Result, TimeRange};
+
+/// This many dead rows at the start of a range are worth noting as a gap.
+const MIN_GAP_ROWS: usize = 4;
+
+pub(super) struct Cursor {
+    /// The ranges not yet started, the next one last.
+    ranges: Vec<KeyRange>,
+    reverse: bool,
+    access: Access,
+    /// Made for the first range of more than one key.
+    rows: Option<Rows>,
+    is_within_range: bool,
+}
+
+impl Cursor {
+    pub fn new(ranges: Vec<KeyRange>, reverse: bool, access: Access) -> Self {
+        let mut ranges = KeyRange::union(ranges);
+        if !reverse {
+            ranges.reverse();
+        }
+        Self { ranges, reverse, access, rows: None, is_within_range: false }
+    }
+
+    /// Gives `deltas` the next row. False at the end.
+    #[inline(always)]
+    pub fn next(&mut self, reader: &Reader<'_>, deltas: &mut Deltas) -> Result<bool> {
+        if self.is_within_range
+            && let Some(rows) = &mut self.rows
+            && rows.next(deltas)?
+        {
+            return Ok(true);
+        }
+        self.next_range(reader, deltas)
+    }
+
+    fn next_range(&mut self, reader: &Reader<'_>, deltas: &mut Deltas) -> Result<bool> {
+        while let Some(keys) = self.ranges.pop() {
+            self.is_within_range = keys.single_key().is_none();
+            let found = if self.is_within_range {
+                self.start_range(reader, keys, deltas)?
+            } else {
+                // A lookup can pass over most files by their row tables.
+                deltas.clear();
+                reader.gather(HashedKey::new(&keys.start), self.access, deltas)?;
+                !deltas.is_empty()
+            };
+            if found {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Finds the range's first row that is not dead, and spares later scans the way there.
+    fn start_range(
+        &mut self,
+        reader: &Reader<'_>,
+        keys: KeyRange,
+        deltas: &mut Deltas,
+    ) -> Result<bool> {
+        let (reverse, sequence, memtable) =
+            (self.reverse, reader.visible(), &reader.tree.memtables[0]);
+        let mut gap = Gap { keys, reverse, sequence, now: reader.now };
+        let keys = memtable.skip_gap(&gap).unwrap_or_else(|| gap.keys.clone());
+        if keys.is_empty() {
+            return Ok(false);
+        }
+        let rows =
+            self.rows.get_or_insert_with(|| Rows::new(reader.tree, reader, reverse, self.access));
+        rows.seek(keys)?;
+        // A scan that passes over files by their times cannot tell which rows are dead.
+        let sees_all = self.access.times == TimeRange::ALL;
+        let mut dead_rows = 0;
+        let mut found = rows.next(deltas)?;
+        while found && sees_all && is_dead(reader, deltas)? {
+            dead_rows += 1;
+            found = rows.next(deltas)?;
+        }
+        if dead_rows >= MIN_GAP_ROWS {
+            if found {
+                let beyond = (Excluded(deltas.key()), Unbounded);
+                let before = if reverse {
+                    KeyRange::new::<&[u8]>(beyond)
+                } else {
+                    KeyRange::new::<&[u8]>(..deltas.key())
+                };
+                gap.keys = gap.keys.intersect(&before);
+            }
+            memtable.note_gap(gap);
+        }
+        Ok(found)
+    }
+}
+
+/// Whether the row has no kept cell. A wide one is taken to be alive without a look.
+fn is_dead(reader: &Reader<'_>, deltas: &Deltas) -> Result<bool> {
+    let policy = reader.policy();
+    if let Some(bounds) = deltas.only().and_then(|only| only.intact(&policy)) {
+        return Ok(bounds.depth == 0);
+    }
+    if deltas.iter().any(|delta| delta.rest.is_some()) {
+        return Ok(false);
+    }
+    let mut merge = Merge::default();
+    merge.start(deltas, Deletes::Drop)?;
+    while merge.next_column(&policy)? {
+        if merge.next_version(&policy)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
