@@ -48,7 +48,7 @@ pub fn merge(deltas: Vec<Delta>, deletes: Deletes, record_bytes: usize) -> Resul
         if builder.len() > record_bytes {
             records.push(builder.finish(row.key(), true));
         }
-        Ok(())
+        Ok(record_bytes)
     })?;
     records.push(builder.finish(row.key(), false));
     Ok(records)

@@ -70,7 +70,8 @@ impl Args {
     }
 
     pub fn selects_engine(&self, engine: &str) -> bool {
-        self.engines.is_empty() || self.engines.iter().any(|name| name == engine)
+        self.engines.is_empty() && engine != engines::LMDB_WRITE_MAP
+            || self.engines.iter().any(|name| name == engine)
     }
 }
 

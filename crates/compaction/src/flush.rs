@@ -5,13 +5,10 @@ use std::sync::Arc;
 use widerow_memtable::Memtable;
 use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
-use widerow_sstable::{Access, SsTable};
+use widerow_sstable::{Access, Compression, SsTable};
 use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
 
 use crate::Workshop;
-
-/// Writers wait for flushes, and most of what they write is soon merged, so speed comes first.
-const ZSTD_LEVEL: i32 = -1;
 
 /// The files made of one table's sealed memtables, ready to be installed.
 #[derive(Default)]
@@ -50,8 +47,13 @@ impl Flushed {
             rows.seek(KeyRange::ALL)?;
             self.runs.push((workshop.take_number(), Vec::new()));
             while rows.peek()?.is_some() {
-                let file =
-                    workshop.write_file(&mut rows, &policy, deletes, ZSTD_LEVEL, tree.is_read())?;
+                let file = workshop.write_file(
+                    &mut rows,
+                    &policy,
+                    deletes,
+                    Compression::Quick,
+                    tree.is_read(),
+                )?;
                 if let Some((_, slices)) = self.runs.last_mut() {
                     slices.extend(file.map(|file| Slice::whole(file, epoch)));
                 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Timestamp};
+use widerow_sstable::Compression;
 use widerow_tree::{Run, Slice, Tree};
 
 use crate::Tuning;
@@ -65,7 +66,7 @@ impl Job {
                     Purpose::Merge => {
                         tree.layer(slice.epoch) == tree.layer(step.epoch) || is_clean()
                     }
-                    Purpose::Sweep => is_clean(),
+                    Purpose::Sweep => summary.compression == Compression::Tight && is_clean(),
                     Purpose::Collect => false,
                 }
         };
@@ -146,6 +147,10 @@ impl Job {
             now,
             settled,
             deletes: if is_bottom { Deletes::Drop } else { Deletes::Keep },
+            compression: match (self.purpose, is_bottom) {
+                (Purpose::Sweep, _) | (Purpose::Merge, true) => Compression::Tight,
+                _ => Compression::Quick,
+            },
             output: Vec::new(),
         })
     }

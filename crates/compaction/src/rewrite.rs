@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
 use widerow_model::retention::Policy;
 use widerow_model::{Error, ErrorKind, Result};
-use widerow_sstable::{SsTable, Store, Writer};
+use widerow_sstable::{Compression, SsTable, Store, Writer};
 use widerow_tree::Rows;
 
 use crate::Tuning;
@@ -40,12 +40,12 @@ impl Workshop<'_> {
         rows: &mut Rows,
         policy: &Policy<'_>,
         deletes: Deletes,
-        zstd_level: i32,
+        compression: Compression,
         is_read: bool,
     ) -> Result<Option<Arc<SsTable>>> {
         let Tuning { block_bytes, file_bytes, .. } = *self.tuning;
         let whole_row_bytes = WHOLE_ROW_BLOCKS * block_bytes;
-        let mut output = Output { workshop: self, zstd_level, writer: None, scratch: Vec::new() };
+        let mut output = Output { workshop: self, compression, writer: None, scratch: Vec::new() };
         let (mut deltas, mut merge, mut builder) =
             (Deltas::default(), Merge::default(), Builder::default());
         let mut input_bytes = 0;
@@ -65,11 +65,11 @@ impl Workshop<'_> {
             }
             let mut cut_at = whole_row_bytes;
             merge.rewrite(&deltas, policy, deletes, &mut builder, |builder| {
-                if builder.len() < cut_at {
-                    return Ok(());
+                if builder.len() >= cut_at {
+                    cut_at = block_bytes;
+                    output.add_built(deltas.key(), true, builder)?;
                 }
-                cut_at = block_bytes;
-                output.add_built(deltas.key(), true, builder)
+                Ok(cut_at)
             })?;
             if builder.is_empty() {
                 builder.clear();
@@ -90,7 +90,7 @@ impl Workshop<'_> {
 /// A file that is created when its first record comes.
 struct Output<'a> {
     workshop: &'a Workshop<'a>,
-    zstd_level: i32,
+    compression: Compression,
     writer: Option<Writer>,
     scratch: Vec<u8>,
 }
@@ -112,7 +112,7 @@ impl Output<'_> {
                     store,
                     number,
                     self.workshop.tuning.block_bytes,
-                    self.zstd_level,
+                    self.compression,
                 )?)
             }
         };

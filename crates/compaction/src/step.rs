@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
-use widerow_sstable::{Access, SsTable};
+use widerow_sstable::{Access, Compression, SsTable};
 use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
 
 use crate::Workshop;
-
-const ZSTD_LEVEL: i32 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
@@ -32,6 +30,7 @@ pub struct Step {
     pub(crate) now: Timestamp,
     pub(crate) settled: Timestamp,
     pub(crate) deletes: Deletes,
+    pub(crate) compression: Compression,
     pub(crate) output: Vec<Arc<Slice>>,
 }
 
@@ -59,6 +58,7 @@ impl Step {
                 now,
                 settled: now,
                 deletes: Deletes::Drop,
+                compression: Compression::Quick,
                 output: Vec::new(),
             })
         })
@@ -90,7 +90,7 @@ impl Step {
             &mut rows,
             &policy,
             self.deletes,
-            ZSTD_LEVEL,
+            self.compression,
             self.input.is_read(),
         )?;
         self.output.extend(file.map(|file| Slice::whole(file, self.epoch)));

@@ -220,7 +220,7 @@ impl Fold {
                 if builder.len() >= FRAGMENT_BYTES {
                     records.push(builder.finish(deltas.key(), true));
                 }
-                Ok(())
+                Ok(FRAGMENT_BYTES)
             };
             Merge::default().rewrite(&deltas, policy, Deletes::Keep, builder, cut).ok()?;
             Some(builder.finish(deltas.key(), false))

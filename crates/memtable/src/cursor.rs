@@ -96,7 +96,7 @@ impl Cursor {
 
     /// Moves to the first row that is not before `range` in the cursor's direction.
     pub fn seek(&mut self, range: &KeyRange) {
-        self.batch_len = 8;
+        self.batch_len = 4;
         self.fill(match (self.reverse, &range.end) {
             (false, _) => Bound::Included(&range.start),
             (true, Some(end)) => Bound::Excluded(end),

@@ -1,7 +1,47 @@
-//! The two shortcuts on the read path that need `unsafe`.
+//! The shortcuts on the read path that need `unsafe`.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+use std::sync::Arc;
+
 const CACHE_LINE_BYTES: usize = 64;
+
+/// A part of a shared buffer, such as one record of a cached block. It keeps a pointer rather than
+/// a range, so that its bounds are checked once and not at every use.
+#[derive(Clone, Debug)]
+pub struct Shared {
+    bytes: *const [u8],
+    _buffer: Arc<[u8]>,
+}
+
+// SAFETY: the pointer only ever reads from the buffer, and an `Arc<[u8]>` is `Send` and `Sync`.
+unsafe impl Send for Shared {}
+// SAFETY: as above.
+unsafe impl Sync for Shared {}
+
+impl Shared {
+    /// The bytes of `buffer` in `range`, or none if that is out of bounds.
+    #[inline(always)]
+    pub fn part(buffer: Arc<[u8]>, range: Range<usize>) -> Self {
+        Self { bytes: buffer.get(range).unwrap_or_default(), _buffer: buffer }
+    }
+}
+
+impl From<&[u8]> for Shared {
+    #[inline]
+    fn from(bytes: &[u8]) -> Self {
+        Self::part(bytes.into(), 0..bytes.len())
+    }
+}
+
+impl AsRef<[u8]> for Shared {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the bytes are an empty slice or lie in `_buffer`, whose contents do not move with
+        // it, and can be neither freed nor changed while this holds a count of it.
+        unsafe { &*self.bytes }
+    }
+}
 
 /// Starts loading `len` bytes at `address` into the processor's cache, so that their misses overlap.
 /// The memory need not be valid.

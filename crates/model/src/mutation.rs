@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Range, RangeBounds};
 
+use crate::codec::equal;
 use crate::{AsValue, Condition, Row, TimeRange, Timestamp, Value};
 
 /// One step of a [`Mutation`].
@@ -184,13 +185,14 @@ impl Mutation {
     }
 
     /// Adds any operation.
-    #[inline]
+    #[inline(always)]
     pub fn with(mut self, operation: Operation<'_>) -> Self {
         self.push(operation);
         self
     }
 
     /// Adds any operation, in place.
+    #[inline(always)]
     pub fn push(&mut self, operation: Operation<'_>) {
         let (family, qualifier, action) = match operation {
             Operation::Set { family, qualifier, timestamp, value } => {
@@ -211,7 +213,11 @@ impl Mutation {
                 (family, qualifier, Action::Accumulate(timestamp, input))
             }
         };
-        let (family, qualifier) = (self.hold_text(family), self.hold_bytes(qualifier));
+        let last = self.steps.last().map(|step| step.family.clone());
+        let same =
+            last.filter(|last| equal(&self.text.as_bytes()[last.clone()], family.as_bytes()));
+        let (family, qualifier) =
+            (same.unwrap_or_else(|| self.hold_text(family)), self.hold_bytes(qualifier));
         self.steps.push(Step { family, qualifier, action });
     }
 
@@ -222,11 +228,13 @@ impl Mutation {
     }
 
     /// The condition, if there is one.
+    #[inline]
     pub fn condition(&self) -> Option<&Condition> {
         self.condition.as_deref()
     }
 
     /// The idempotency token, if there is one.
+    #[inline]
     pub fn token(&self) -> Option<&[u8]> {
         self.token.clone().map(|range| &self.bytes[range])
     }
@@ -240,11 +248,12 @@ impl Mutation {
     }
 
     /// The bytes of the key, names and values.
+    #[inline]
     pub fn size_bytes(&self) -> usize {
         self.bytes.len() + self.text.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn operation(&self, step: &Step) -> Operation<'_> {
         let family = &self.text[step.family.clone()];
         let qualifier = &self.bytes[step.qualifier.clone()];
@@ -276,6 +285,7 @@ impl Mutation {
         }
     }
 
+    #[inline(always)]
     fn hold(&mut self, value: Value<'_>) -> Held {
         match value {
             Value::Bytes(bytes) => Held::Bytes(self.hold_bytes(bytes)),
@@ -286,11 +296,13 @@ impl Mutation {
         }
     }
 
+    #[inline]
     fn hold_bytes(&mut self, bytes: &[u8]) -> Range<usize> {
         self.bytes.extend_from_slice(bytes);
         self.bytes.len() - bytes.len()..self.bytes.len()
     }
 
+    #[inline]
     fn hold_text(&mut self, text: &str) -> Range<usize> {
         self.text.push_str(text);
         self.text.len() - text.len()..self.text.len()

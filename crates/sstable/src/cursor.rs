@@ -58,7 +58,14 @@ impl Cursor {
     /// The key of the row in hand, or `None` at the end.
     #[inline(always)]
     pub fn key(&self) -> Option<&[u8]> {
-        self.block.get(self.record.clone()).filter(|bytes| !bytes.is_empty()).map(Record::key_of)
+        self.has_row()
+            .then(|| Record::key_of(self.block.get(self.record.clone()).unwrap_or_default()))
+    }
+
+    /// Whether the end is still to come.
+    #[inline(always)]
+    pub fn has_row(&self) -> bool {
+        !self.record.is_empty()
     }
 
     /// The row in hand, labelled with `epoch`.

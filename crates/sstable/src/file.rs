@@ -9,6 +9,7 @@ use widerow_model::delta::{Bounds, Delta, Record, Shared};
 use widerow_model::machine::prefetch;
 use widerow_model::{Error, ErrorKind, HashedKey, KeyRange, Result, TimeRange};
 
+use crate::Compression;
 use crate::block::{self, Block};
 use crate::cache::Loaded;
 use crate::index::{FOOTER_BYTES, Footer, Index, VERSION};
@@ -29,6 +30,8 @@ pub struct Summary {
     pub size_bytes: u64,
     /// The size of its records before compression.
     pub data_bytes: u64,
+    /// How it was compressed.
+    pub compression: Compression,
     /// From its first key to just after its last.
     pub keys: KeyRange,
     /// The bounds of all its records.

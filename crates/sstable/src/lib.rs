@@ -23,6 +23,7 @@ mod writer;
 
 pub use cursor::Cursor;
 pub use file::{Access, SsTable, Summary};
+pub use page::Compression;
 pub use separators::Separators;
 pub use store::{Store, StoreOptions};
 pub use writer::Writer;

@@ -1,7 +1,7 @@
 //! The checksummed, perhaps compressed, unit of a file.
 //!
 //! ```text
-//! page = payload  codec:u8 (0 plain, 1 zstd)  checksum:u32
+//! page = payload  codec:u8 (0 plain, 1 zstd frame, 2 length:varint and LZ4 block)  checksum:u32
 //! ```
 //!
 //! The checksum is the CRC-32 of payload and codec, started from a seed that depends on the file's
@@ -11,11 +11,17 @@ use std::cell::RefCell;
 use std::iter::repeat_n;
 use std::sync::Arc;
 
+use widerow_model::codec::{Decoder, put_varint};
 use widerow_model::machine::prefetch;
 use zstd::bulk::{Compressor, Decompressor};
 
 const PLAIN: u8 = 0;
 const ZSTD: u8 = 1;
+const LZ4: u8 = 2;
+const ZSTD_LEVEL: i32 = 1;
+/// A larger page is one large value. Those arrive faster than any codec runs, so they are left plain
+/// until they settle.
+const MAX_QUICK_BYTES: usize = 32 << 10;
 /// Above any page that a writer makes: a block holds at most one value of the greatest size.
 const MAX_PAYLOAD_BYTES: u64 = 128 << 20;
 
@@ -26,10 +32,20 @@ fn checksum(file: u64, offset: u64, bytes: &[u8]) -> [u8; 4] {
     hasher.finalize().to_le_bytes()
 }
 
+/// How a file's pages are compressed, where that makes them smaller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    /// LZ4, for data that will soon be written again. It is about three times as fast.
+    Quick,
+    /// zstd, for data that has settled.
+    Tight,
+}
+
 /// Turns payloads into pages.
 pub(crate) struct Packer {
     file: u64,
-    compressor: Option<Compressor<'static>>,
+    compression: Option<Compression>,
+    zstd: Option<Compressor<'static>>,
     scratch: Vec<u8>,
     /// How many pages in a row have not shrunk, and how many to leave untried because of it.
     misses: u32,
@@ -37,38 +53,55 @@ pub(crate) struct Packer {
 }
 
 impl Packer {
-    /// With no zstd `level`, pages stay plain.
-    pub fn new(file: u64, level: Option<i32>) -> Self {
-        let compressor = level.and_then(|level| Compressor::new(level).ok());
-        Self { file, compressor, scratch: Vec::new(), misses: 0, untried: 0 }
+    pub fn new(file: u64, compression: Option<Compression>) -> Self {
+        let zstd = (compression == Some(Compression::Tight))
+            .then(|| Compressor::new(ZSTD_LEVEL).ok())
+            .flatten();
+        Self { file, compression, zstd, scratch: Vec::new(), misses: 0, untried: 0 }
     }
 
-    /// Makes a page, to be stored at `offset`, of the payload that ends `out` from `start`.
-    pub fn pack(&mut self, out: &mut Vec<u8>, start: usize, offset: u64) {
-        if self.compress(&out[start..]) {
-            out.truncate(start);
-            out.extend_from_slice(&self.scratch);
-            out.push(ZSTD);
-        } else {
-            out.push(PLAIN);
+    /// Appends to `out` the page of `payload`, to be stored at `offset`.
+    pub fn pack(&mut self, payload: &[u8], offset: u64, out: &mut Vec<u8>) {
+        let start = out.len();
+        match self.compress(payload) {
+            Some((codec, len)) => {
+                if codec == LZ4 {
+                    put_varint(out, payload.len() as u64);
+                }
+                out.extend_from_slice(&self.scratch[..len]);
+                out.push(codec);
+            }
+            None => {
+                out.extend_from_slice(payload);
+                out.push(PLAIN);
+            }
         }
         out.extend(checksum(self.file, offset, &out[start..]));
     }
 
-    /// Whether `scratch` now holds a form of `payload` that is enough smaller to be worth reading.
-    fn compress(&mut self, payload: &[u8]) -> bool {
-        let Some(compressor) = &mut self.compressor else { return false };
+    /// The codec and the length of what is now in `scratch`, if it is worth the work of reading.
+    fn compress(&mut self, payload: &[u8]) -> Option<(u8, usize)> {
+        if self.compression? == Compression::Quick && payload.len() > MAX_QUICK_BYTES {
+            return None;
+        }
         if self.untried > 0 {
             self.untried -= 1;
-            return false;
+            return None;
         }
-        self.scratch.clear();
-        self.scratch.reserve(zstd::zstd_safe::compress_bound(payload.len()));
-        let len = compressor.compress_to_buffer(payload, &mut self.scratch);
-        let shrank = len.is_ok_and(|len| len < payload.len() - payload.len() / 16);
-        self.misses = if shrank { 0 } else { self.misses + 1 };
+        let room = lz4_flex::block::get_maximum_output_size(payload.len());
+        self.scratch.resize(room.max(self.scratch.len()), 0);
+        let packed = match &mut self.zstd {
+            Some(zstd) => {
+                zstd.compress_to_buffer(payload, &mut self.scratch[..]).ok().map(|len| (ZSTD, len))
+            }
+            None => lz4_flex::block::compress_into(payload, &mut self.scratch)
+                .ok()
+                .map(|len| (LZ4, len)),
+        };
+        let packed = packed.filter(|(_, len)| *len < payload.len() - payload.len() / 16);
+        self.misses = if packed.is_some() { 0 } else { self.misses + 1 };
         self.untried = (self.misses / 4).min(15);
-        shrank
+        packed
     }
 }
 
@@ -83,19 +116,30 @@ pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Arc<[u8]>, &
     }
     match covered.split_last() {
         Some((&PLAIN, payload)) => Ok(payload.into()),
-        Some((&ZSTD, frame)) => decompress(frame).ok_or("the page does not decompress"),
+        Some((&ZSTD, frame)) => unpack_zstd(frame).ok_or("the page does not decompress"),
+        Some((&LZ4, block)) => unpack_lz4(block).ok_or("the page does not decompress"),
         _ => Err("the page's codec is unknown"),
     }
 }
 
-fn decompress(frame: &[u8]) -> Option<Arc<[u8]>> {
+fn unpack_zstd(frame: &[u8]) -> Option<Arc<[u8]>> {
     thread_local!(static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default());
-    let len = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
+    fill(zstd::zstd_safe::get_frame_content_size(frame).ok()??, |out| {
+        let mut run = |context: &mut Decompressor<'_>| context.decompress_to_buffer(frame, out);
+        // A thread that reads from a destructor may have lost its context already.
+        let result = CONTEXT.try_with(|context| run(&mut context.borrow_mut()));
+        result.unwrap_or_else(|_| run(&mut Decompressor::default())).ok()
+    })
+}
+
+fn unpack_lz4(bytes: &[u8]) -> Option<Arc<[u8]>> {
+    let mut decoder = Decoder::new(bytes);
+    fill(decoder.varint()?, |out| lz4_flex::block::decompress_into(decoder.rest(), out).ok())
+}
+
+/// A buffer of `len` bytes, if `write` says that it wrote them all.
+fn fill(len: u64, write: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<Arc<[u8]>> {
     let mut payload =
         Arc::from_iter(repeat_n(0, (len <= MAX_PAYLOAD_BYTES).then_some(len as usize)?));
-    let out: &mut [u8] = Arc::get_mut(&mut payload)?;
-    let mut run = |context: &mut Decompressor<'_>| context.decompress_to_buffer(frame, out);
-    // A thread that reads from a destructor may have lost its context already.
-    let result = CONTEXT.try_with(|context| run(&mut context.borrow_mut()));
-    result.unwrap_or_else(|_| run(&mut Decompressor::default())).ok().map(|_| payload)
+    (write(Arc::get_mut(&mut payload)?)? == payload.len()).then_some(payload)
 }

@@ -16,7 +16,7 @@ use crate::partition::{
     BLOCKS_PER_PARTITION, BlockInfo, Continuation, MAX_INDEXED_QUALIFIER_BYTES, Partition,
 };
 use crate::row_table::{Place, RowTable};
-use crate::{Separators, SsTable, Store, Summary};
+use crate::{Compression, Separators, SsTable, Store, Summary};
 
 const WRITE_BUFFER_BYTES: usize = 512 << 10;
 
@@ -47,10 +47,10 @@ impl Writer {
         store: Arc<Store>,
         number: u64,
         block_bytes: usize,
-        zstd_level: i32,
+        compression: Compression,
     ) -> Result<Self> {
         let file = store.vfs.create(&store.path(number))?;
-        let packer = Packer::new(number, Some(zstd_level));
+        let packer = Packer::new(number, Some(compression));
         Ok(Self {
             output: Output { store, file, packer, buffer: Vec::new(), written: 0, finished: false },
             block_bytes: block_bytes.min(MAX_BLOCK_BYTES),
@@ -58,6 +58,7 @@ impl Writer {
                 number,
                 size_bytes: 0,
                 data_bytes: 0,
+                compression,
                 keys: KeyRange::ALL,
                 bounds: Bounds::EMPTY,
                 families: Vec::new(),
@@ -158,7 +159,8 @@ impl Writer {
         if self.block.is_empty() {
             return Ok(());
         }
-        let page = self.output.page(|out| out.append(&mut self.block))?;
+        let page = self.output.page(&self.block)?;
+        self.block.clear();
         self.block_rows = 0;
         let Bounds { times, deletes, .. } = take(&mut self.block_bounds);
         self.blocks.push(BlockInfo {
@@ -180,7 +182,7 @@ impl Writer {
             (Partition::new(separators, take(&mut self.blocks)), RowTable::new(&self.rows));
         self.rows.clear();
         self.partition_separators.push(first);
-        self.partition_pages.push(self.output.page(|out| {
+        self.partition_pages.push(self.output.encoded_page(|out| {
             partition.encode(out);
             rows.encode(out);
         })?);
@@ -194,10 +196,11 @@ impl Writer {
         self.finish_partition()?;
         let separators = Separators::new(&self.partition_separators);
         let index = Index::new(block_count, separators, self.partition_pages);
-        let index_offset = self.output.page(|out| index.encode(out))?.start;
+        let index_offset = self.output.encoded_page(|out| index.encode(out))?.start;
         self.output.packer = Packer::new(self.summary.number, None);
-        let footer =
-            self.output.page(|out| Footer { index_offset, version: VERSION }.encode(out))?;
+        let footer = self
+            .output
+            .encoded_page(|out| Footer { index_offset, version: VERSION }.encode(out))?;
         self.output.drain()?;
         self.output.file.sync()?;
         self.output.finished = true;
@@ -218,12 +221,17 @@ struct Output {
 }
 
 impl Output {
-    /// Adds a page with the payload that `fill` appends, and gives its place.
-    fn page(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Result<Range<u64>> {
-        let start = self.buffer.len();
-        let offset = self.written + start as u64;
-        fill(&mut self.buffer);
-        self.packer.pack(&mut self.buffer, start, offset);
+    /// Adds a page with the payload that `encode` appends.
+    fn encoded_page(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<Range<u64>> {
+        let mut payload = Vec::new();
+        encode(&mut payload);
+        self.page(&payload)
+    }
+
+    /// Adds a page, and gives its place.
+    fn page(&mut self, payload: &[u8]) -> Result<Range<u64>> {
+        let offset = self.written + self.buffer.len() as u64;
+        self.packer.pack(payload, offset, &mut self.buffer);
         let end = self.written + self.buffer.len() as u64;
         if self.buffer.len() >= WRITE_BUFFER_BYTES {
             self.drain()?;

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use widerow_model::delta::{Deletes, Delta, Deltas, Merge};
+use widerow_model::delta::{Deletes, Delta, Deltas, Merge, Probe};
 use widerow_model::retention::Policy;
 use widerow_model::{CellBuf, HashedKey, Result, Timestamp};
 use widerow_sstable::Access;
@@ -36,8 +36,25 @@ impl Tree {
         view: &impl Viewpoint,
         policy: &Policy<'_>,
     ) -> Result<Option<CellBuf>> {
-        let (mut deltas, mut merge, mut latest) = (Deltas::default(), Merge::default(), None);
+        let (mut deltas, mut latest) = (Deltas::default(), None);
         self.visit(key, view, Access::READ, |delta, older| {
+            if deltas.is_empty() && policy.barriers.is_empty() {
+                match delta.probe(family, qualifier) {
+                    Probe::Absent { hides_older } => return Ok(hides_older),
+                    Probe::Cell { cell, hides_older }
+                        if hides_older || cell.timestamp() >= older =>
+                    {
+                        latest = policy
+                            .rules
+                            .of(family)
+                            .keeps(0, cell.timestamp(), policy.at)
+                            .then_some(cell);
+                        return Ok(true);
+                    }
+                    _ => {}
+                }
+            }
+            let mut merge = Merge::default();
             deltas.push(delta);
             merge.start(&deltas, Deletes::Drop)?;
             if !merge.find(policy, family, qualifier)? {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use widerow_memtable as memtable;
 use widerow_model::codec::{compare, equal};
-use widerow_model::delta::Deltas;
+use widerow_model::delta::{Delta, Deltas};
 use widerow_model::{KeyRange, Result};
 use widerow_sstable::{self as sstable, Access};
 
@@ -25,9 +25,9 @@ pub struct Rows {
     /// How many at the front of the queue have given their row. They move on at the next call, so
     /// that a scan that ends here reads nothing further.
     taken: usize,
-    /// The key at which the front source meets the next one or the range's end, unless that is
-    /// still to be worked out. Empty if there is none.
-    limit: Option<SmallVec<[u8; 32]>>,
+    /// The run that gave the last row alone, and the key at which it meets another source or the
+    /// range's end. That key is empty if there is none.
+    limit: Option<(usize, SmallVec<[u8; 32]>)>,
     keys: KeyRange,
     reverse: bool,
 }
@@ -81,26 +81,34 @@ impl Rows {
         Ok(key.filter(|key| is_before_end(&self.keys, key, self.reverse)))
     }
 
-    /// Gives `deltas` the next row, which has at least one. False at the end of the range.
+    /// The next row, if it is in the same run as the last and in no other source, as most are.
     #[inline(always)]
+    pub fn next_sole(&mut self) -> Result<Option<Delta>> {
+        let Some((front, limit)) = &self.limit else { return Ok(None) };
+        if let Source::Run(rows) = &mut self.sources[*front] {
+            rows.advance(&self.keys, self.reverse)?;
+            let before = if self.reverse { Ordering::Greater } else { Ordering::Less };
+            if let Some(SliceRows { cursor, epoch, .. }) = &rows.current
+                && (limit.is_empty()
+                    || cursor.key().is_some_and(|key| compare(key, limit) == before))
+            {
+                return cursor.delta(*epoch).map(Some);
+            }
+        }
+        (self.taken, self.limit) = (0, None);
+        self.requeue(0);
+        Ok(None)
+    }
+
+    /// Gives `deltas` the next row, which has at least one. False at the end of the range.
+    #[inline]
     pub fn next(&mut self, deltas: &mut Deltas) -> Result<bool> {
         deltas.clear();
-        // Most rows come from the same run as the last, and from no other source.
-        if let (Some(limit), Some(&front)) = (&self.limit, self.queue.first())
-            && let Source::Run(rows) = &mut self.sources[front]
-        {
-            rows.advance(&self.keys, self.reverse)?;
-            let beyond = if self.reverse { Ordering::Greater } else { Ordering::Less };
-            if let Some(SliceRows { cursor, epoch, .. }) = &rows.current
-                && cursor.key().is_some_and(|key| limit.is_empty() || compare(key, limit) == beyond)
-            {
-                deltas.push(cursor.delta(*epoch)?);
-                return Ok(true);
-            }
-            (self.taken, self.limit) = (0, None);
-            self.requeue(0);
+        match self.next_sole()? {
+            Some(delta) => deltas.push(delta),
+            None => return self.next_of_all(deltas),
         }
-        self.next_of_all(deltas)
+        Ok(true)
     }
 
     fn next_of_all(&mut self, deltas: &mut Deltas) -> Result<bool> {
@@ -129,14 +137,13 @@ impl Rows {
                 };
                 let limit =
                     rival.filter(|key| is_before_end(&self.keys, key, self.reverse)).or(end);
-                self.limit = Some(SmallVec::from_slice(limit.unwrap_or_default()));
+                self.limit = Some((self.queue[0], SmallVec::from_slice(limit.unwrap_or_default())));
             }
         }
         Ok(true)
     }
 
     /// Moves the source at `position` back to its place in the rest of the queue.
-    #[inline(always)]
     fn requeue(&mut self, mut position: usize) {
         let index = self.queue[position];
         let Some(key) = self.sources[index].key() else {
@@ -257,8 +264,10 @@ struct SliceRows {
 impl SliceRows {
     #[inline(always)]
     fn has_row(&self, reverse: bool) -> bool {
-        let inside = |key| self.limit.as_ref().is_none_or(|keys| is_before_end(keys, key, reverse));
-        self.cursor.key().is_some_and(inside)
+        match &self.limit {
+            Some(keys) => self.cursor.key().is_some_and(|key| is_before_end(keys, key, reverse)),
+            None => self.cursor.has_row(),
+        }
     }
 }
 

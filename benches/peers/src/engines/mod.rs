@@ -17,6 +17,8 @@ use crate::digest::Digest;
 
 pub const WIDEROW: &str = "widerow";
 pub const LMDB: &str = "lmdb";
+/// Runs only when it is asked for by name, since it is less durable than the others.
+pub const LMDB_WRITE_MAP: &str = "lmdb-write-map";
 
 type Open = fn(&Path, &Dataset, Setup) -> Result<Box<dyn Engine>>;
 
@@ -31,7 +33,9 @@ const ENGINES: &[(&str, Open)] = &[
     #[cfg(feature = "pigeonhole")]
     ("pigeonhole", pigeonhole::open),
     #[cfg(feature = "lmdb")]
-    (LMDB, kv::key_per_cell::open::<kv::lmdb::Lmdb>),
+    (LMDB, kv::key_per_cell::open::<kv::lmdb::Lmdb<false>>),
+    #[cfg(feature = "lmdb")]
+    (LMDB_WRITE_MAP, kv::key_per_cell::open::<kv::lmdb::Lmdb<true>>),
 ];
 
 /// The engines that are compiled in.

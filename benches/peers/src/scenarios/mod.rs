@@ -72,7 +72,7 @@ impl Field {
     pub fn admits(self, engine: &str) -> bool {
         match self {
             Self::All => true,
-            Self::LogStructured => engine != LMDB,
+            Self::LogStructured => !engine.starts_with(LMDB),
             Self::Alone => engine == WIDEROW,
         }
     }

@@ -114,6 +114,26 @@ impl Builder {
         }
     }
 
+    /// Adds encoded cells that followed the last entry in its source. `qualifier` is where among
+    /// them the last one's name lies, if they start a column; the rest describes that cell too.
+    #[inline]
+    pub(super) fn append(
+        &mut self,
+        cells: &[u8],
+        qualifier: Option<Range<usize>>,
+        timestamp: Timestamp,
+        versions: u32,
+        bounds: &Bounds,
+    ) {
+        if let Some(place) = qualifier {
+            self.qualifier = self.body.len() + place.start..self.body.len() + place.end;
+            self.deleted_down_to = None;
+        }
+        self.body.extend_from_slice(cells);
+        (self.timestamp, self.versions) = (timestamp, versions);
+        self.bounds.include(bounds);
+    }
+
     #[cold]
     fn reopen_delete(&mut self, starts: u8, entry: &Entry<'_>) {
         self.write(starts, entry);

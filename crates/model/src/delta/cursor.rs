@@ -49,6 +49,10 @@ impl Cursor {
         self.position.qualifier(self.record.bytes())
     }
 
+    pub fn may_delete_versions(&self) -> bool {
+        self.rest.is_some() || self.record.bounds().deletes_versions
+    }
+
     /// Moves to the next entry.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
@@ -106,9 +110,18 @@ impl Cursor {
         while self.place == Place::InColumn {
             if !self.step() {
                 self.load_beyond_column()?;
+            } else if self.place == Place::InColumn {
+                self.pass_versions();
             }
         }
         Ok(())
+    }
+
+    /// Moves to the column's last entry in the record in hand.
+    fn pass_versions(&mut self) {
+        let (bytes, mut position) = (self.record.bytes(), self.position.clone());
+        while !position.ends_column(bytes) && position.advance(bytes).is_some() {}
+        self.position = position;
     }
 
     fn load_beyond_column(&mut self) -> Result<()> {

@@ -160,30 +160,31 @@ impl Position {
     /// Moves to the next entry of `record`. After `None` the position must not be used.
     #[inline(always)]
     pub fn advance(&mut self, record: &[u8]) -> Option<()> {
-        let len = record.len() as u32;
-        let mut decoder = Decoder::new(record.get(self.next as usize..)?);
-        self.tag = decoder.byte()?;
+        let mut at = self.next as usize;
+        self.tag = *record.get(at)?;
+        at += 1;
         if self.starts_family() {
-            self.family = counted(&mut decoder, len)?;
+            self.family = counted(record, &mut at)?;
         }
         if self.starts_column() {
-            self.qualifier = counted(&mut decoder, len)?;
+            self.qualifier = counted(record, &mut at)?;
         }
         if self.tag & tag::TIME_FOLLOWS != 0 {
-            let micros = self.timestamp.as_micros().wrapping_add(decoder.signed()?);
-            self.timestamp = Timestamp::from_micros(micros);
+            let step = read(record, &mut at, Decoder::signed)?;
+            self.timestamp = Timestamp::from_micros(self.timestamp.as_micros().wrapping_add(step));
         }
         if self.labelled {
-            self.label = counted(&mut decoder, len)?;
+            self.label = counted(record, &mut at)?;
         }
-        match self.tag & tag::KIND {
-            tag::BYTES | tag::TEXT => self.contents = counted(&mut decoder, len)?,
-            tag::INT | tag::DELETE_VERSIONS => self.number = decoder.signed()?,
-            tag::FLOAT => self.number = i64::from_le_bytes(decoder.array()?),
-            _ => {}
+        if self.kind() <= tag::TEXT {
+            self.contents = counted(record, &mut at)?;
+        } else if self.kind() == tag::FLOAT {
+            self.number = i64::from_le_bytes(read(record, &mut at, Decoder::array)?);
+        } else if matches!(self.kind(), tag::INT | tag::DELETE_VERSIONS) {
+            self.number = read(record, &mut at, Decoder::signed)?;
         }
-        self.next = len - decoder.rest().len() as u32;
-        Some(())
+        self.next = at as u32;
+        (at <= record.len()).then_some(())
     }
 
     /// Whether the entry is the record's first in its family.
@@ -195,6 +196,11 @@ impl Position {
     #[inline(always)]
     pub(super) fn starts_column(&self) -> bool {
         self.tag & tag::NEW_COLUMN != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn ends_column(&self, record: &[u8]) -> bool {
+        record.get(self.offset()).is_none_or(|next| next & (tag::NEW_COLUMN | tag::NEW_FAMILY) != 0)
     }
 
     #[inline(always)]
@@ -234,7 +240,13 @@ impl Position {
         self.timestamp
     }
 
+    #[inline(always)]
+    pub(super) fn qualifier_place(&self) -> Range<usize> {
+        self.qualifier.start as usize..self.qualifier.end as usize
+    }
+
     /// How many bytes of the record lie before the next entry.
+    #[inline(always)]
     pub fn offset(&self) -> usize {
         self.next as usize
     }
@@ -246,8 +258,10 @@ impl Position {
 
     #[inline(always)]
     pub(super) fn body<'a>(&self, record: &'a [u8]) -> Body<'a> {
+        if self.kind() == tag::BYTES {
+            return Body::Bytes(slice(record, &self.contents));
+        }
         match self.kind() {
-            tag::BYTES => Body::Bytes(slice(record, &self.contents)),
             tag::TEXT => Body::Text(slice(record, &self.contents)),
             tag::INT => Body::Int(self.number),
             tag::FLOAT => Body::Float(f64::from_bits(self.number as u64)),
@@ -268,15 +282,33 @@ impl Position {
             column_deleted: self.column_deleted(),
             timestamp: self.timestamp,
             body: self.body(record),
-            label: slice(record, &self.label),
+            label: if self.labelled { slice(record, &self.label) } else { &[] },
         }
     }
 }
 
-/// Reads counted bytes, and gives their place in a record of `record_len` bytes.
 #[inline(always)]
-fn counted(decoder: &mut Decoder<'_>, record_len: u32) -> Option<Range<u32>> {
-    let len = decoder.bytes()?.len() as u32;
-    let end = record_len - decoder.rest().len() as u32;
-    Some(end - len..end)
+fn read<'a, T>(
+    record: &'a [u8],
+    at: &mut usize,
+    field: impl FnOnce(&mut Decoder<'a>) -> Option<T>,
+) -> Option<T> {
+    let mut decoder = Decoder::new(record.get(*at..)?);
+    let value = field(&mut decoder)?;
+    *at = record.len() - decoder.rest().len();
+    Some(value)
+}
+
+/// Passes over counted bytes, and gives their place. They may reach beyond the record.
+#[inline(always)]
+fn counted(record: &[u8], at: &mut usize) -> Option<Range<u32>> {
+    let mut len = usize::from(*record.get(*at)?);
+    if len < 0x80 {
+        *at += 1;
+    } else {
+        len = read(record, at, Decoder::number::<u32>)? as usize;
+    }
+    let start = *at;
+    *at = start.checked_add(len)?;
+    Some(start as u32..*at as u32)
 }

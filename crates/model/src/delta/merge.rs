@@ -4,10 +4,10 @@ use smallvec::SmallVec;
 
 use super::cursor::{Cursor, Place};
 use super::entry::tag;
-use super::{Body, Builder, Deltas, Entry};
-use crate::codec::{compare, equal};
+use super::{Body, Bounds, Builder, Deltas, Entry};
+use crate::codec::{abbreviate, compare, equal};
 use crate::retention::{Moment, Policy};
-use crate::{CellBuf, Result, Timestamp};
+use crate::{CellBuf, Result, TimeRange, Timestamp};
 
 /// Whether a merge passes delete markers on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,22 @@ pub enum Deletes {
     Keep,
     /// Nothing older exists.
     Drop,
+}
+
+/// How much more a caller wants.
+#[derive(Clone, Copy, Debug)]
+pub struct Quota {
+    /// Cells of the row.
+    pub cells: u64,
+    /// The most cells of any column.
+    pub versions: u64,
+    /// The size for the record being built to reach.
+    pub record_bytes: usize,
+}
+
+impl Quota {
+    /// No limit.
+    pub const ALL: Self = Self { cells: u64::MAX, versions: u64::MAX, record_bytes: usize::MAX };
 }
 
 /// Merges the deltas of one row into the cells that are still there, streaming.
@@ -283,7 +299,7 @@ impl Merge {
                         return Ok(true);
                     }
                     // Whatever removed this cell removes the older ones too.
-                    Some(_) if !self.keep_deletes => break,
+                    Some(_) if !self.keep_deletes || !self.may_delete_versions() => break,
                     Some(survivor) => survivor,
                     None => continue,
                 },
@@ -291,6 +307,10 @@ impl Merge {
             self.cursors[passed].advance()?;
         }
         Ok(false)
+    }
+
+    fn may_delete_versions(&self) -> bool {
+        self.active.iter().any(|&index| self.cursors[index as usize].may_delete_versions())
     }
 
     /// The active cursor with the latest timestamp. At a tie, deletes come before cells.
@@ -373,6 +393,74 @@ impl Merge {
         }
     }
 
+    /// How many of the column's cells have been returned.
+    #[inline]
+    pub fn versions(&self) -> u32 {
+        self.kept
+    }
+
+    /// Goes on from the cell that was just pushed to `builder`, copying as they are the cells after
+    /// it that no other delta has a say in. Gives how many; the merge is then at the last.
+    #[inline]
+    pub fn copy_stretch(
+        &mut self,
+        policy: &Policy<'_>,
+        builder: &mut Builder,
+        quota: Quota,
+    ) -> u64 {
+        let Some((index, down_to)) =
+            self.leader.filter(|(index, _)| self.returned == Some(*index) && !self.family_deleted)
+        else {
+            return 0;
+        };
+        let (cursor, retention) = (&mut self.cursors[index], policy.rules.at(self.rule));
+        let (bytes, start) = (cursor.record.bytes(), cursor.position.offset());
+        let end = start.saturating_add(quota.record_bytes.saturating_sub(builder.len()));
+        let (mut last, mut kept, mut count) = (cursor.position.clone(), self.kept, 0);
+        let mut bounds = Bounds::EMPTY;
+        while count < quota.cells && last.offset() < end {
+            let mut next = last.clone();
+            if next.advance(bytes).is_none() || !next.is_cell() || next.starts_family() {
+                break;
+            }
+            let (timestamp, newer) =
+                (next.timestamp(), if next.starts_column() { 0 } else { kept });
+            let is_unchallenged = match next.starts_column() {
+                true => {
+                    !next.column_deleted() && abbreviate(next.qualifier(bytes)) < self.rival_head
+                }
+                false => timestamp >= down_to,
+            };
+            if !is_unchallenged
+                || u64::from(newer) >= quota.versions
+                || !retention.keeps(newer, timestamp, policy.at)
+            {
+                break;
+            }
+            (last, kept, count) = (next, newer.saturating_add(1), count + 1);
+            bounds.times = bounds.times.hull(TimeRange { oldest: timestamp, newest: timestamp });
+            bounds.depth = bounds.depth.max(kept);
+        }
+        if count > 0 {
+            let qualifier = last.qualifier_place();
+            let qualifier =
+                (qualifier.start >= start).then(|| qualifier.start - start..qualifier.end - start);
+            if qualifier.is_some() {
+                (cursor.head, cursor.deleted_down_to) = (abbreviate(last.qualifier(bytes)), None);
+                self.column_deleted = false;
+            }
+            builder.append(
+                &bytes[start..last.offset()],
+                qualifier,
+                last.timestamp(),
+                kept,
+                &bounds,
+            );
+            (cursor.position, self.kept) = (last, kept);
+        }
+        count
+    }
+
     /// Which delta, counted from the newest, the entry that [`Self::next_version`] moved to is from.
     pub fn source(&self) -> Option<usize> {
         self.returned
@@ -385,7 +473,8 @@ impl Merge {
         Some(CellBuf::new(cursor.record.clone(), cursor.position.clone()))
     }
 
-    /// Merges a whole row into `builder`. `before_entry` may cut it into records as it grows.
+    /// Merges a whole row into `builder`. `before_entry` may cut it into records as it grows, and
+    /// gives the size at which it wants to be called again.
     #[inline]
     pub fn rewrite(
         &mut self,
@@ -393,7 +482,7 @@ impl Merge {
         policy: &Policy<'_>,
         deletes: Deletes,
         builder: &mut Builder,
-        mut before_entry: impl FnMut(&mut Builder) -> Result<()>,
+        mut before_entry: impl FnMut(&mut Builder) -> Result<usize>,
     ) -> Result<()> {
         self.start(deltas, deletes)?;
         let marks = self.keep_deletes && !self.row_deleted;
@@ -406,8 +495,9 @@ impl Merge {
                 marks && (marks_family || self.column_deleted && !self.family_deleted);
             while self.next_version(policy)? || is_bare {
                 is_bare = false;
-                before_entry(builder)?;
+                let record_bytes = before_entry(builder)?;
                 builder.push(&self.entry());
+                self.copy_stretch(policy, builder, Quota { record_bytes, ..Quota::ALL });
             }
         }
         Ok(())

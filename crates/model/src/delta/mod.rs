@@ -8,14 +8,18 @@ mod builder;
 mod cursor;
 mod entry;
 mod merge;
+mod probe;
 mod record;
 
 use std::sync::Arc;
 
 pub use builder::Builder;
 pub use entry::{Body, Entry, Position};
-pub use merge::{Deletes, Merge};
-pub use record::{Bounds, Record, Shared};
+pub use merge::{Deletes, Merge, Quota};
+pub use probe::Probe;
+pub use record::{Bounds, Record};
+
+pub use crate::machine::Shared;
 
 use smallvec::SmallVec;
 

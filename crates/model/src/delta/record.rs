@@ -15,11 +15,10 @@
 //! Records reach this module from behind a checksum. A malformed one reads as if cut short.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::{Entry, Position};
 use crate::codec::Decoder;
-use crate::machine::prefetch;
+use crate::machine::{Shared, prefetch};
 use crate::{TimeRange, Timestamp};
 
 const KEY_OFFSET: usize = 3;
@@ -68,35 +67,6 @@ impl Bounds {
 impl Default for Bounds {
     fn default() -> Self {
         Self::EMPTY
-    }
-}
-
-/// A part of a shared buffer, such as one record of a cached block.
-#[derive(Clone, Debug)]
-pub struct Shared {
-    buffer: Arc<[u8]>,
-    range: Range<u32>,
-}
-
-impl Shared {
-    /// The bytes of `buffer` in `range`, or none if that is out of bounds.
-    #[inline]
-    pub fn part(buffer: Arc<[u8]>, range: Range<usize>) -> Self {
-        Self { buffer, range: range.start as u32..range.end as u32 }
-    }
-}
-
-impl From<&[u8]> for Shared {
-    #[inline]
-    fn from(bytes: &[u8]) -> Self {
-        Self::part(bytes.into(), 0..bytes.len())
-    }
-}
-
-impl AsRef<[u8]> for Shared {
-    #[inline(always)]
-    fn as_ref(&self) -> &[u8] {
-        slice(&self.buffer, &self.range)
     }
 }
 

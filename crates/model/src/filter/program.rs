@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::graph::{Edge, Graph, Node, Shape, Step};
 use super::selection::{Needs, Scope};
 use super::{Filter, Selection};
-use crate::delta::Record;
+use crate::delta::{Quota, Record};
 use crate::{Cell, Cells, Result, Row, Value};
 
 /// What a program wants after a cell. A greater one skips more.
@@ -92,6 +92,20 @@ impl Program {
             }
         }
         edge == Edge::Output
+    }
+
+    /// The program as a quota, if all that it does is limit the versions and then the cells.
+    pub fn quota(&self) -> Option<Quota> {
+        let steps = self.graph.nodes.iter().rev().map(|node| &node.step);
+        (self.graph.shape == Shape::Path).then_some(steps)?.try_fold(Quota::ALL, |quota, step| {
+            match *step {
+                Step::Latest(limit) if quota.cells == u64::MAX => {
+                    Some(Quota { versions: quota.versions.min(limit), ..quota })
+                }
+                Step::First(limit) => Some(Quota { cells: quota.cells.min(limit), ..quota }),
+                _ => None,
+            }
+        })
     }
 
     /// The output for a row whose kept cells are those of `record`, without copying them. The error

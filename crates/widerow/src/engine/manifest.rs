@@ -10,7 +10,7 @@
 //! erasure = epoch  keys
 //! run     = id  slice*
 //! slice   = epoch  whole:u8  [keys]  file
-//! file    = number  size  data size  keys  bounds  (family:bytes bounds)*
+//! file    = number  size  data size  tight:u8  keys  bounds  (family:bytes bounds)*
 //! bounds  = oldest:signed  newest:signed  depth  deletes:u8  deletes versions:u8
 //! keys    = start:bytes  bounded:u8  [end:bytes]
 //! ```
@@ -27,7 +27,7 @@ use widerow_model::codec::{Decoder, put_bytes, put_signed, put_varint};
 use widerow_model::delta::Bounds;
 use widerow_model::limits::MAX_DEPTH;
 use widerow_model::retention::Barrier;
-use widerow_sstable::{SsTable, Store, Summary};
+use widerow_sstable::{Compression, SsTable, Store, Summary};
 use widerow_tree::{Erasure, Run, Slice};
 
 use super::{State, TableState};
@@ -209,6 +209,7 @@ fn put_slice(out: &mut Vec<u8>, slice: &Slice) {
     [file.number, file.size_bytes, file.data_bytes]
         .into_iter()
         .for_each(|word| put_varint(out, word));
+    out.push(u8::from(file.compression == Compression::Tight));
     put_keys(out, &file.keys);
     put_bounds(out, &file.bounds);
     put_list(out, &file.families, |out, (name, bounds)| {
@@ -228,6 +229,7 @@ fn slice(
         number: decoder.varint()?,
         size_bytes: counter(decoder)?,
         data_bytes: counter(decoder)?,
+        compression: if flag(decoder)? { Compression::Tight } else { Compression::Quick },
         keys: keys(decoder)?,
         bounds: bounds(decoder)?,
         families: decoder.list(|decoder| Some((decoder.bytes()?.into(), bounds(decoder)?)))?,

@@ -1,6 +1,6 @@
 //! Building the rows that reads return.
 
-use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Entry, Merge};
+use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Entry, Merge, Quota};
 use widerow_model::filter::{Flow, Program};
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 use widerow_model::machine::as_text;
@@ -8,24 +8,43 @@ use widerow_model::retention::Policy;
 
 use crate::{Bookmark, Error, ErrorKind, Result, Row};
 
-/// The row's output, if it can be had without a merge: none, or cells of the stored record itself.
+/// The output for a row with one delta, if it can be had without a merge: none, or cells of the
+/// stored record itself. The error gives the delta back.
 #[inline(always)]
 pub(super) fn lend(
+    delta: Delta,
+    policy: &Policy<'_>,
+    program: Option<&mut Program>,
+    max_bytes: usize,
+) -> Result<Option<Row>, Delta> {
+    let Some(bounds) = delta.intact(policy).filter(|_| delta.first.bytes().len() <= max_bytes)
+    else {
+        return Err(delta);
+    };
+    let Delta { first, epoch, .. } = delta;
+    match program {
+        _ if bounds.depth == 0 => Ok(None),
+        Some(program) if !program.passes_whole(bounds.depth) => {
+            program.select(first).map_err(|first| Delta { first, rest: None, epoch })
+        }
+        _ => Ok(Some(first.into())),
+    }
+}
+
+/// As [`lend`], for any row. `None` if it needs a merge.
+#[inline]
+pub(super) fn lend_only(
     deltas: &mut Deltas,
     policy: &Policy<'_>,
     program: Option<&mut Program>,
     max_bytes: usize,
 ) -> Option<Option<Row>> {
-    let Some(only) = deltas.only() else { return deltas.is_empty().then_some(None) };
-    let depth = only.intact(policy).filter(|_| only.first.bytes().len() <= max_bytes)?.depth;
-    let Delta { first, epoch, .. } = deltas.pop()?;
-    match program {
-        _ if depth == 0 => Some(None),
-        Some(program) if !program.passes_whole(depth) => program
-            .select(first)
-            .map_err(|first| deltas.push(Delta { first, rest: None, epoch }))
-            .ok(),
-        _ => Some(Some(first.into())),
+    match deltas.len() {
+        0 => Some(None),
+        1 => {
+            lend(deltas.pop()?, policy, program, max_bytes).map_err(|delta| deltas.push(delta)).ok()
+        }
+        _ => None,
     }
 }
 
@@ -45,6 +64,9 @@ pub(super) fn check_size(key: &[u8], builder: &Builder) -> Result<()> {
 /// Walks a row's kept cells through a filter, and can pause between any two.
 pub(super) struct Assembler {
     pub program: Option<Box<Program>>,
+    /// What the program comes to, if it only counts, and how many cells the row has given.
+    quota: Option<Quota>,
+    cells: u64,
     merge: Merge,
     /// Output up to and including this cell is left out. Only the row in hand has it.
     pub after: Option<Bookmark>,
@@ -66,7 +88,16 @@ enum Stage {
 
 impl Assembler {
     pub fn new(program: Option<Box<Program>>) -> Self {
-        Self { program, merge: Merge::default(), after: None, span: 0, stage: Stage::Done }
+        let quota = program.as_ref().map_or(Some(Quota::ALL), |program| program.quota());
+        Self {
+            program,
+            quota,
+            cells: 0,
+            merge: Merge::default(),
+            after: None,
+            span: 0,
+            stage: Stage::Done,
+        }
     }
 
     fn program(&self) -> Option<&Program> {
@@ -106,7 +137,7 @@ impl Assembler {
         }
         loop {
             self.merge.start(deltas, Deletes::Drop)?;
-            (self.span, self.stage) = (0, Stage::BeforeSpan);
+            (self.span, self.cells, self.stage) = (0, 0, Stage::BeforeSpan);
             if !self.program().is_some_and(Program::is_deciding) {
                 return Ok(());
             }
@@ -137,6 +168,17 @@ impl Assembler {
                 }
                 builder.push(entry);
             });
+            if let Some(quota) =
+                self.quota.filter(|_| self.after.is_none() && self.stage != Stage::Done)
+            {
+                let record_bytes = part_bytes.unwrap_or(MAX_ROW_READ_BYTES);
+                self.cells += self.merge.copy_stretch(
+                    policy,
+                    builder,
+                    Quota { cells: quota.cells - self.cells, record_bytes, ..quota },
+                );
+                self.stage = self.stage_under(quota);
+            }
             if part_bytes.is_none() {
                 check_size(deltas.key(), builder)?;
             }
@@ -189,11 +231,13 @@ impl Assembler {
                 <= (after.family.as_bytes(), &after.qualifier, entry.timestamp)
         });
         let new_column = std::mem::replace(&mut self.stage, Stage::InColumn) == Stage::AtColumn;
-        let Some(program) = &mut self.program else {
-            return if is_seen {
-            } else {
-                output(&entry)
-            };
+        let (None, Some(program)) = (self.quota, &mut self.program) else {
+            if !is_seen {
+                output(&entry);
+            }
+            self.cells += 1;
+            self.stage = self.stage_under(self.quota.unwrap_or(Quota::ALL));
+            return;
         };
         let Some(cell) = entry.cell(as_text(entry.family).unwrap_or_default()) else {
             return;
@@ -207,6 +251,17 @@ impl Assembler {
             Flow::NextColumn => Stage::AfterColumn,
             Flow::EndOfRow => Stage::Done,
         };
+    }
+
+    #[inline(always)]
+    fn stage_under(&self, quota: Quota) -> Stage {
+        if self.cells >= quota.cells {
+            Stage::Done
+        } else if u64::from(self.merge.versions()) >= quota.versions {
+            Stage::AfterColumn
+        } else {
+            Stage::InColumn
+        }
     }
 
     /// Moves to the next column that is selected and does not lie before the bookmark.

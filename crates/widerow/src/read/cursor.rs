@@ -4,7 +4,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use widerow_memtable::Gap;
 use widerow_model::HashedKey;
-use widerow_model::delta::{Deletes, Deltas, Merge};
+use widerow_model::delta::{Deletes, Delta, Deltas, Merge};
 use widerow_sstable::Access;
 use widerow_tree::{Rows, Viewpoint};
 
@@ -31,6 +31,15 @@ impl Cursor {
             ranges.reverse();
         }
         Self { ranges, reverse, access, rows: None, is_within_range: false }
+    }
+
+    /// See [`Rows::next_sole`].
+    #[inline(always)]
+    pub fn next_sole(&mut self) -> Result<Option<Delta>> {
+        match &mut self.rows {
+            Some(rows) if self.is_within_range => rows.next_sole(),
+            _ => Ok(None),
+        }
     }
 
     /// Gives `deltas` the next row. False at the end.

@@ -93,7 +93,8 @@ impl<'a> Reader<'a> {
         let mut program = filter.map_or(Ok(None), |filter| self.compile(filter))?;
         let (policy, mut deltas, visible) = (self.policy(), Deltas::default(), self.visible());
         self.gather(HashedKey::new(key), self.access(program.as_deref()), &mut deltas)?;
-        match assemble::lend(&mut deltas, &policy, program.as_deref_mut(), MAX_ROW_READ_BYTES) {
+        match assemble::lend_only(&mut deltas, &policy, program.as_deref_mut(), MAX_ROW_READ_BYTES)
+        {
             Some(output) => Ok(output),
             None if program.is_none() => self.merge_whole(&deltas, visible),
             None => Assembler::new(program).whole_row(&deltas, &policy),
@@ -105,7 +106,9 @@ impl<'a> Reader<'a> {
     fn merge_whole(&self, deltas: &Deltas, visible: u64) -> Result<Option<Row>> {
         let record = Builder::with_scratch(|builder| {
             builder.delete_row();
-            let check = |builder: &mut Builder| assemble::check_size(deltas.key(), builder);
+            let check = |builder: &mut Builder| {
+                assemble::check_size(deltas.key(), builder).map(|()| MAX_ROW_READ_BYTES)
+            };
             Merge::default().rewrite(deltas, &self.policy(), Deletes::Drop, builder, check)?;
             assemble::check_size(deltas.key(), builder)?;
             Ok::<_, Error>((builder.has_entries()).then(|| builder.finish(deltas.key(), false)))

@@ -5,7 +5,7 @@ use std::fmt;
 use widerow_model::delta::{Builder, Deltas};
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 
-use super::assemble::{Assembler, lend};
+use super::assemble::{Assembler, lend, lend_only};
 use super::cursor::Cursor;
 use crate::{Bookmark, Error, KeyRange, Query, Result, Row, TableSnapshot};
 
@@ -115,13 +115,40 @@ impl Walk {
         }))
     }
 
+    /// Most rows lie in one run, next to the last, and are lent out as they are.
     fn next(&mut self) -> Result<Option<Row>> {
+        if self.rows_left > 0 && !self.assembler.is_within_row() {
+            let policy = self.snapshot.reader()?.policy();
+            let max_bytes = self.part_bytes.unwrap_or(MAX_ROW_READ_BYTES);
+            while let Some(delta) = self.cursor.next_sole()? {
+                match lend(delta, &policy, self.assembler.program.as_deref_mut(), max_bytes) {
+                    Ok(None) => {}
+                    Ok(row) => {
+                        self.rows_left -= 1;
+                        return Ok(row);
+                    }
+                    Err(delta) => {
+                        self.deltas.clear();
+                        self.deltas.push(delta);
+                        return self.next_merged(true);
+                    }
+                }
+            }
+        }
+        self.next_merged(false)
+    }
+
+    /// With `has_row`, the row to start on is in `deltas` already.
+    #[inline(never)]
+    fn next_merged(&mut self, mut has_row: bool) -> Result<Option<Row>> {
         let Self { deltas, assembler, builder, .. } = self;
         let reader = self.snapshot.reader()?;
         let policy = reader.policy();
         loop {
             if !assembler.is_within_row() {
-                if self.rows_left == 0 || !self.cursor.next(&reader, deltas)? {
+                if !std::mem::take(&mut has_row)
+                    && (self.rows_left == 0 || !self.cursor.next(&reader, deltas)?)
+                {
                     return Ok(None);
                 }
                 if self.after.is_some() || assembler.after.is_some() {
@@ -130,7 +157,7 @@ impl Walk {
                 let max_bytes = self.part_bytes.unwrap_or(MAX_ROW_READ_BYTES);
                 if assembler.after.is_none()
                     && let Some(output) =
-                        lend(deltas, &policy, assembler.program.as_deref_mut(), max_bytes)
+                        lend_only(deltas, &policy, assembler.program.as_deref_mut(), max_bytes)
                 {
                     let Some(row) = output else { continue };
                     self.rows_left -= 1;

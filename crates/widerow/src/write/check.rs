@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use widerow_model::limits::*;
 
 use super::Change;
+use super::arithmetic::Name;
 use crate::{Error, Mutation, Operation, Result, TimeRange, Timestamp, Value};
 
 /// Checks the form and the limits of a commit, and gives its size.
@@ -72,7 +73,7 @@ fn list(mutation: &Mutation, matched: bool) -> Result<bool> {
             return Err(Error::invalid(format!("the timestamp {micros} lies before 1970")));
         }
     }
-    if !counters.is_empty() {
+    if !counters.is_empty() && counters.len() < mutation.operations(matched).len() {
         counters.sort_unstable();
         mutation
             .operations(matched)
@@ -102,7 +103,7 @@ fn spares_counters(operation: Operation<'_>, counters: &[(&str, &[u8])]) -> Resu
     let Some((family, qualifier)) = position.map(|position| counters[position]) else {
         return Ok(());
     };
-    let column = format!("{}:{}", family.escape_debug(), qualifier.escape_ascii());
+    let column = Name(family, qualifier);
     Err(Error::invalid(format!(
         "a mutation that increments {column} may not also set or delete it"
     )))

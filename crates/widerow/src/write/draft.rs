@@ -4,12 +4,32 @@ use std::cmp::{Ordering, Reverse};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use widerow_model::codec::{compare, equal};
+use widerow_model::codec::abbreviate;
 use widerow_model::delta::{Body, Builder, Entry};
 
-use crate::{AsValue, Timestamp, Value, ValueBuf};
+use crate::{AsValue, Family, Schema, Timestamp, Value, ValueBuf};
 
-pub(super) type Column<'a> = (&'a str, &'a [u8]);
+/// A column of a family that the table has. Columns sort as a record's entries do.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Column<'a> {
+    /// The family's place in the schema.
+    pub family: u32,
+    /// The start of the qualifier, which settles most comparisons.
+    head: u64,
+    pub qualifier: &'a [u8],
+}
+
+impl<'a> Column<'a> {
+    #[inline]
+    pub fn new(family: usize, qualifier: &'a [u8]) -> Self {
+        Self { family: family as u32, head: abbreviate(qualifier), qualifier }
+    }
+
+    #[inline]
+    pub fn family_in(self, schema: &Schema) -> &Family {
+        &schema.families[self.family as usize]
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Effect<'a> {
@@ -85,14 +105,16 @@ impl<'a> Draft<'a> {
     }
 
     /// Moves the draft's net effect into `builder`.
-    pub fn build(&mut self, computed: &[Computed<'_>], builder: &mut Builder) {
+    pub fn build(&mut self, schema: &Schema, computed: &[Computed<'_>], builder: &mut Builder) {
         if self.row_deleted {
             builder.delete_row();
         }
-        self.items.sort_unstable_by(Item::compare);
+        if !self.items.is_sorted_by(|a, b| a.column < b.column) {
+            self.items.sort_unstable_by(Item::compare);
+        }
         let mut deleted_family = None;
-        for items in self.items.chunk_by(Item::same_column) {
-            let (family, qualifier) = items[0].column;
+        for items in self.items.chunk_by(|a, b| a.column == b.column) {
+            let column @ Column { family, qualifier, .. } = items[0].column;
             let (mut deleted_at, mut puts_from) = (None, 0);
             for item in items.iter().take_while(|item| item.is_wide_delete()) {
                 match item.effect {
@@ -104,7 +126,12 @@ impl<'a> Draft<'a> {
             let bare = Entry {
                 family_deleted: deleted_family == Some(family),
                 column_deleted: deleted_at.is_some(),
-                ..Entry::new(family.as_bytes(), qualifier, Timestamp::ZERO, Body::Nothing)
+                ..Entry::new(
+                    column.family_in(schema).name.as_bytes(),
+                    qualifier,
+                    Timestamp::ZERO,
+                    Body::Nothing,
+                )
             };
             let (mut last_put, length_before) = (None, builder.len());
             for item in items[puts_from..].iter().filter(|item| Some(item.order) > deleted_at) {
@@ -132,12 +159,6 @@ impl Item<'_> {
         matches!(self.effect, Effect::DeleteColumn | Effect::DeleteFamily)
     }
 
-    #[inline]
-    fn same_column(&self, other: &Self) -> bool {
-        equal(self.column.1, other.column.1)
-            && equal(self.column.0.as_bytes(), other.column.0.as_bytes())
-    }
-
     /// The order of a record's entries. Of two puts at one timestamp, the later comes first.
     #[inline]
     fn compare(&self, other: &Self) -> Ordering {
@@ -145,8 +166,6 @@ impl Item<'_> {
             let is_put = !matches!(item.effect, Effect::DeleteDownTo(_));
             (!item.is_wide_delete(), Reverse(item.timestamp), is_put, Reverse(item.order))
         };
-        compare(self.column.0.as_bytes(), other.column.0.as_bytes())
-            .then_with(|| compare(self.column.1, other.column.1))
-            .then_with(|| within_column(self).cmp(&within_column(other)))
+        self.column.cmp(&other.column).then_with(|| within_column(self).cmp(&within_column(other)))
     }
 }

@@ -5,6 +5,7 @@
 //! the record to become visible. So the next commit of a hot row builds on the pending value, and
 //! both share one sync.
 
+mod arithmetic;
 mod check;
 mod draft;
 pub(crate) mod payload;

@@ -5,18 +5,19 @@
 
 use smallvec::SmallVec;
 use widerow_model::HashedKey;
+use widerow_model::codec::equal;
 use widerow_model::delta::{Builder, Deletes, Deltas, Entry, Merge};
 use widerow_model::retention::{Moment, Retention};
 use widerow_sstable::Access;
 
-use super::check;
+use super::arithmetic::{self, Name};
 use super::draft::{Column, Computed, Draft, Effect};
 use super::staging::Staging;
 use crate::engine::{TOKEN_FAMILY, TableState};
 use crate::read::Reader;
 use crate::{
-    Aggregate, AsValue, CellBuf, Error, ErrorKind, Mutation, Operation, Outcome, Result, Row,
-    TimeRange, Timestamp, Value, ValueBuf,
+    AsValue, CellBuf, Error, Family, Mutation, Operation, Outcome, Result, Row, TimeRange,
+    Timestamp, Value, ValueBuf,
 };
 
 const END_OF_1970: Timestamp = Timestamp::from_secs(365 * 24 * 60 * 60);
@@ -61,7 +62,7 @@ fn claim_token(
         return Ok(false);
     }
     let mut resolver = Resolver::new(staging, tokens, key, now);
-    resolver.draft.push((TOKEN_FAMILY, &[]), now, Effect::Put(Value::Bool(true)));
+    resolver.draft.push(Column::new(0, &[]), now, Effect::Put(Value::Bool(true)));
     resolver.stage().map(|()| true)
 }
 
@@ -72,6 +73,7 @@ struct Resolver<'s, 'a, 'm> {
     now: Timestamp,
     /// The timestamp of cells that name none.
     assigned: Timestamp,
+    last_family: usize,
     draft: Draft<'m>,
     computed: SmallVec<[Computed<'m>; 1]>,
 }
@@ -90,6 +92,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
             key,
             now,
             assigned,
+            last_family: 0,
             draft: Draft::default(),
             computed: SmallVec::new(),
         }
@@ -99,72 +102,85 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     fn apply(&mut self, operation: Operation<'m>) -> Result<()> {
         match operation {
             Operation::Set { family, qualifier, timestamp, value } => {
-                let retention = self.plain_family(family)?;
+                let column = self.plain_column(family, qualifier)?;
                 if let Some(timestamp) = timestamp {
-                    self.check_timestamp((family, qualifier), retention, timestamp)?;
+                    self.check_timestamp(column, timestamp)?;
                 }
-                self.draft.push(
-                    (family, qualifier),
-                    timestamp.unwrap_or(self.assigned),
-                    Effect::Put(value),
-                );
+                self.draft.push(column, timestamp.unwrap_or(self.assigned), Effect::Put(value));
             }
             Operation::DeleteVersions { family, qualifier, times } => {
-                self.delete_versions((family, qualifier), times.intersect(TimeRange::ALL))?;
+                let column = self.column(family, qualifier)?;
+                self.delete_versions(column, times.intersect(TimeRange::ALL))?;
             }
             Operation::DeleteFamily { family } => {
-                self.family(family)?;
+                let column = self.column(family, &[])?;
                 if self.draft.has_columns() {
                     self.stage()?;
                 }
-                self.draft.push((family, &[]), Timestamp::ZERO, Effect::DeleteFamily);
+                self.draft.push(column, Timestamp::ZERO, Effect::DeleteFamily);
             }
             Operation::DeleteRow => self.draft.delete_row(),
             Operation::Increment { family, qualifier, amount } => {
-                let column = (family, qualifier);
+                let column = self.plain_column(family, qualifier)?;
                 let total = self.latest_as_computed(column, Value::Int(0))?;
-                *total = ValueBuf::Int(add(column, integer(column, total.as_value())?, amount)?);
+                let name = Name(family, qualifier);
+                *total = ValueBuf::Int(arithmetic::add(name, total.as_value(), amount)?);
             }
             Operation::Append { family, qualifier, suffix } => {
+                let column = self.plain_column(family, qualifier)?;
                 let empty =
                     if suffix.as_text().is_some() { Value::Text("") } else { Value::Bytes(&[]) };
-                append(
-                    (family, qualifier),
-                    self.latest_as_computed((family, qualifier), empty)?,
+                arithmetic::append(
+                    Name(family, qualifier),
+                    self.latest_as_computed(column, empty)?,
                     suffix,
                 )?;
             }
             Operation::Accumulate { family, qualifier, timestamp, input } => {
-                self.accumulate((family, qualifier), timestamp, input)?;
+                let column = self.column(family, qualifier)?;
+                self.accumulate(column, timestamp, input)?;
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn family(&self, name: &str) -> Result<(&'a Retention, Option<Aggregate>)> {
-        let TableState { tree, schema, .. } = self.table;
-        let index = tree.rules.find(name.as_bytes()).ok_or_else(|| Error::no_family(name))?;
-        Ok((tree.rules.at(Some(index)), schema.families[index].aggregate))
+    fn column(&mut self, family: &str, qualifier: &'m [u8]) -> Result<Column<'m>> {
+        // Operations tend to name the same family as the one before, or the next.
+        let families = &self.table.schema.families;
+        let is_it = |&index: &usize| {
+            families.get(index).is_some_and(|other| equal(other.name.as_bytes(), family.as_bytes()))
+        };
+        let index = [self.last_family, self.last_family + 1]
+            .into_iter()
+            .find(is_it)
+            .or_else(|| self.table.tree.rules.find(family.as_bytes()));
+        self.last_family = index.ok_or_else(|| Error::no_family(family))?;
+        Ok(Column::new(self.last_family, qualifier))
     }
 
     #[inline]
-    fn plain_family(&self, name: &str) -> Result<&'a Retention> {
-        match self.family(name)? {
-            (retention, None) => Ok(retention),
+    fn plain_column(&mut self, family: &str, qualifier: &'m [u8]) -> Result<Column<'m>> {
+        let column = self.column(family, qualifier)?;
+        match self.family(column).aggregate {
+            None => Ok(column),
             _ => Err(Error::invalid(format!(
-                "the family {name:?} aggregates, so only `accumulate` writes to it"
+                "the family {family:?} aggregates, so only `accumulate` writes to it"
             ))),
         }
     }
 
-    fn check_timestamp(
-        &mut self,
-        column: Column<'m>,
-        retention: &Retention,
-        timestamp: Timestamp,
-    ) -> Result<()> {
-        let micros = timestamp.as_micros();
+    #[inline]
+    fn family(&self, column: Column<'_>) -> &'a Family {
+        column.family_in(&self.table.schema)
+    }
+
+    fn retention(&self, column: Column<'_>) -> &'a Retention {
+        self.table.tree.rules.at(Some(column.family as usize))
+    }
+
+    fn check_timestamp(&mut self, column: Column<'m>, timestamp: Timestamp) -> Result<()> {
+        let (micros, retention) = (timestamp.as_micros(), self.retention(column));
         if self.table.schema.granularity.floor(timestamp) != timestamp {
             return Err(Error::invalid(format!(
                 "the table keeps milliseconds, and the timestamp {micros} is finer"
@@ -186,14 +202,14 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 "the timestamp {micros} lies in 1970, so the maximum age of the family {:?} would \
                  remove the cell at once: either it is a fixed timestamp meant to keep one cell (use \
                  `replace`), or it is in seconds or milliseconds instead of microseconds",
-                column.0
+                self.family(column).name
             )));
         }
         Ok(())
     }
 
     fn delete_versions(&mut self, column: Column<'m>, times: TimeRange) -> Result<()> {
-        let (retention, _) = self.family(column.0)?;
+        let retention = self.retention(column);
         if times == TimeRange::ALL {
             self.draft.push(column, Timestamp::ZERO, Effect::DeleteColumn);
             return Ok(());
@@ -228,12 +244,11 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         column: Column<'m>,
         missing: Value<'_>,
     ) -> Result<&mut ValueBuf> {
-        self.plain_family(column.0)?;
         if let Some(Effect::PutComputed(index)) = self.draft.last_effect(column) {
             return Ok(&mut self.computed[index].value);
         }
-        let key = self.key;
-        let latest = self.reader(column)?.latest(key, column.0, column.1)?;
+        let (key, family) = (self.key, &self.family(column).name);
+        let latest = self.reader(column)?.latest(key, family, column.qualifier)?;
         let timestamp =
             latest.as_ref().map_or(self.assigned, |cell| cell.timestamp().max(self.assigned));
         let value = latest.as_ref().map_or(missing, CellBuf::value);
@@ -254,10 +269,10 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     }
 
     fn accumulate(&mut self, column: Column<'m>, timestamp: Timestamp, input: i64) -> Result<()> {
-        let (retention, Some(aggregate)) = self.family(column.0)? else {
-            return Err(Error::invalid(format!("the family {:?} does not aggregate", column.0)));
-        };
-        self.check_timestamp(column, retention, timestamp)?;
+        let Family { name, aggregate, .. } = self.family(column);
+        let aggregate = aggregate
+            .ok_or_else(|| Error::invalid(format!("the family {name:?} does not aggregate")))?;
+        self.check_timestamp(column, timestamp)?;
         let mut state = None;
         let access = Access { times: TimeRange::new(timestamp..), ..Access::READ };
         self.walk(column, access, |version| {
@@ -268,12 +283,12 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 .filter(|_| version.timestamp == timestamp);
             version.timestamp > timestamp
         })?;
-        let value = ValueBuf::Int(match (state, aggregate) {
-            (None, _) => input,
-            (Some(state), Aggregate::Sum) => add(column, state, input)?,
-            (Some(state), Aggregate::Min) => state.min(input),
-            (Some(state), Aggregate::Max) => state.max(input),
-        });
+        let value = ValueBuf::Int(arithmetic::accumulate(
+            Name(name, column.qualifier),
+            aggregate,
+            state,
+            input,
+        )?);
         self.put_computed(Computed { column, timestamp, value, is_returned: false });
         Ok(())
     }
@@ -293,13 +308,13 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         access: Access,
         mut visit: impl FnMut(Entry<'_>) -> bool,
     ) -> Result<()> {
-        let key = self.key;
+        let (key, family) = (self.key, &self.family(column).name);
         let reader = self.reader(column)?;
         let (policy, mut deltas, mut merge) =
             (reader.policy(), Deltas::default(), Merge::default());
         reader.gather(key, access, &mut deltas)?;
         merge.start(&deltas, Deletes::Drop)?;
-        if merge.find(&policy, column.0.as_bytes(), column.1)? {
+        if merge.find(&policy, family.as_bytes(), column.qualifier)? {
             while merge.next_version(&policy)? && visit(merge.entry()) {}
         }
         Ok(())
@@ -311,7 +326,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
             return Ok(());
         }
         Builder::with_scratch(|builder| {
-            self.draft.build(&self.computed, builder);
+            self.draft.build(&self.table.schema, &self.computed, builder);
             self.staging.add(self.table, self.key, builder)
         })
     }
@@ -324,7 +339,8 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         Builder::with_scratch(|builder| {
             for cell in self.computed.chunk_by(|a, b| a.column == b.column).filter_map(<[_]>::last)
             {
-                let (family, qualifier) = cell.column;
+                let (family, qualifier) =
+                    (&cell.column.family_in(&self.table.schema).name, cell.column.qualifier);
                 builder.push(&Entry::new(
                     family.as_bytes(),
                     qualifier,
@@ -335,40 +351,4 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
             Some(builder.finish(self.key.bytes, false).into())
         })
     }
-}
-
-fn integer(column: Column<'_>, value: Value<'_>) -> Result<i64> {
-    value.as_int().ok_or_else(|| wrong_type(column, value, "incremented"))
-}
-
-fn add(column: Column<'_>, total: i64, amount: i64) -> Result<i64> {
-    total.checked_add(amount).ok_or_else(|| {
-        let message = format!("{} is {total}, and adding {amount} overflows 64 bits", name(column));
-        Error::new(ErrorKind::Overflow, message)
-    })
-}
-
-fn append(column: Column<'_>, value: &mut ValueBuf, suffix: Value<'_>) -> Result<()> {
-    let head = value
-        .as_value()
-        .as_bytes()
-        .ok_or_else(|| wrong_type(column, value.as_value(), "appended to"))?;
-    let tail = suffix.as_bytes().unwrap_or_default();
-    check::value_size(head.len() + tail.len())?;
-    match (&mut *value, suffix) {
-        (ValueBuf::Text(text), Value::Text(tail)) => text.push_str(tail),
-        (ValueBuf::Text(text), _) => *value = ValueBuf::Bytes([text.as_bytes(), tail].concat()),
-        (ValueBuf::Bytes(bytes), _) => bytes.extend_from_slice(tail),
-        _ => {}
-    }
-    Ok(())
-}
-
-fn wrong_type(column: Column<'_>, value: Value<'_>, verb: &str) -> Error {
-    let message = format!("{} holds {}, which cannot be {verb}", name(column), value.type_name());
-    Error::new(ErrorKind::WrongType, message)
-}
-
-fn name((family, qualifier): Column<'_>) -> String {
-    format!("{family}:{}", qualifier.escape_ascii())
 }

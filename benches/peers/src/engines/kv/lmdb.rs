@@ -11,18 +11,21 @@ use widerow_benches::Dataset;
 use super::{Batch, Kv};
 use crate::engines::{Scan, Setup};
 
-pub struct Lmdb {
+/// With `WRITE_MAP`, buffered commits go through a writable mapping and make no system call. By
+/// LMDB's manual a power cut can then corrupt the database, where without it only the last commits
+/// are lost. The latter is what widerow promises.
+pub struct Lmdb<const WRITE_MAP: bool> {
     env: Env,
     tables: Vec<Database<Bytes, Bytes>>,
 }
 
-impl Kv for Lmdb {
+impl<const WRITE_MAP: bool> Kv for Lmdb<WRITE_MAP> {
     type Batch<'a> = (&'a Self, RwTxn<'a>);
 
     fn open(dir: &Path, data: &Dataset, setup: Setup, _: Option<usize>) -> Result<Self> {
-        // A writable mapping spares a buffered commit its system calls, but makes a sync slower.
-        let flags =
-            if setup.synced { EnvFlags::empty() } else { EnvFlags::NO_SYNC | EnvFlags::WRITE_MAP };
+        let mut flags = EnvFlags::empty();
+        flags.set(EnvFlags::NO_SYNC, !setup.synced);
+        flags.set(EnvFlags::WRITE_MAP, WRITE_MAP && !setup.synced);
         let mut options = EnvOpenOptions::new();
         options.map_size(256 << 30).max_dbs(data.tables as u32);
         // SAFETY: the directory is new and nothing else opens it. These flags risk the data in a
@@ -97,7 +100,7 @@ fn visit_all<'a>(
     Ok(())
 }
 
-impl Batch for (&Lmdb, RwTxn<'_>) {
+impl<const WRITE_MAP: bool> Batch for (&Lmdb<WRITE_MAP>, RwTxn<'_>) {
     fn put(&mut self, table: usize, key: &[u8], value: &[u8]) -> Result<()> {
         Ok(self.0.tables[table].put(&mut self.1, key, value)?)
     }
