@@ -93,7 +93,7 @@ impl Step {
             self.compression,
             self.input.is_read(),
         )?;
-        self.output.extend(file.map(|file| Slice::whole(file, self.epoch)));
+        self.output = Vec::from_iter(file.map(|file| Slice::whole(file, self.epoch)));
         if let Some(next) = rows.peek()? {
             self.keys.end = Some(next.into());
         }

@@ -15,6 +15,8 @@ use widerow_model::retention::Policy;
 pub(crate) const LINK_BYTES: usize = size_of::<Link>() + 32;
 /// The fewest deltas in a fold. Most of a small fold's cost is in starting it.
 const FOLD_WIDTH: usize = 6;
+/// The most. A merge looks at every delta for each cell.
+const MAX_FOLD_WIDTH: usize = 64;
 /// Deltas up to this size count as alike.
 const SMALL_BYTES: usize = 256;
 /// Folds run on a writer's time, so none takes in more than this.
@@ -174,9 +176,16 @@ impl Chain {
     }
 
     pub fn plan_fold(&self, readers: &impl Readers, epoch: u64) -> Option<Fold> {
+        // No reader can come between the deltas of one commit, whether it is visible yet or not.
+        let newest = self.links.last()?.sequence;
+        let earlier = self.up_to(newest.saturating_sub(1)).len();
+        let of_commit = || {
+            foldable_span(&self.links[earlier..], readers)
+                .map(|span| span.start + earlier..span.end + earlier)
+        };
         let span = match self.is_unwieldy() {
             true => self.links.len() - 1..self.links.len(),
-            false => foldable_span(self.up_to(readers.visible()), readers)?,
+            false => foldable_span(self.up_to(readers.visible()), readers).or_else(of_commit)?,
         };
         let mut deltas = Deltas::default();
         self.links[span.clone()].iter().rev().for_each(|link| deltas.push(link.delta(epoch)));
@@ -202,6 +211,7 @@ fn foldable_span(links: &[Link], readers: &impl Readers) -> Option<Range<usize>>
             && let older_bytes = older.contents.size_bytes
             && older_bytes <= SMALL_BYTES.max(bytes)
             && older_bytes + bytes <= MAX_FOLD_BYTES
+            && end - start < MAX_FOLD_WIDTH
             && !readers.any_within(older.sequence..links[start].sequence)
         {
             (start, bytes) = (start - 1, bytes + older_bytes);

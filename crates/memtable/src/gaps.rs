@@ -5,6 +5,7 @@
 //! is removed stays removed, so only a later write can end a gap; the journal tells of those.
 
 use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
 
 use widerow_model::{KeyRange, Timestamp};
 
@@ -36,8 +37,12 @@ impl Gap {
 }
 
 impl Memtable {
-    /// Remembers a gap. This memtable must have been the newest of the tree that showed it.
-    pub fn note_gap(&self, gap: Gap) {
+    /// Remembers a gap. This memtable was the newest of the tree that showed it, above `older`.
+    pub fn note_gap(&self, gap: Gap, older: &[Arc<Memtable>]) {
+        // A commit may have been sealed while it waited for its sync. This journal lacks it.
+        if older.iter().any(|sealed| sealed.rows.read().last_written() > gap.sequence) {
+            return;
+        }
         let mut gaps = self.gaps.lock();
         gaps.retain(|other| !other.starts_like(&gap));
         if gaps.len() == MAX_GAPS {

@@ -52,6 +52,11 @@ impl Rows {
         self.index.find(spread(half), is_match).map(|&(_, row)| row)
     }
 
+    /// The last commit that brought a cell.
+    pub fn last_written(&self) -> u64 {
+        self.journal.last().map_or(0, |(sequence, _)| *sequence)
+    }
+
     /// The keys of the rows that gained cells in these commits.
     pub fn written_within(&self, sequences: RangeInclusive<u64>) -> impl Iterator<Item = &[u8]> {
         let first = *sequences.start();

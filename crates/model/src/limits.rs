@@ -32,6 +32,11 @@ pub const MAX_RULE_NODES: usize = 1 << 10;
 pub const MAX_DEPTH: usize = 256;
 /// The longest regular expression in a filter.
 pub const MAX_PATTERN_BYTES: usize = 20_480;
+/// The most copies of one cell that a filter may make. Interleaves in a chain multiply them.
+pub const MAX_COPIES: usize = 1 << 16;
+/// The most memory for all of one filter's compiled patterns. It also bounds the time to compile
+/// them, and the work for each byte of a subject.
+pub const MAX_COMPILED_BYTES: usize = 64 << 20;
 /// The longest label, which is made of lower-case letters, digits and `-`.
 pub const MAX_LABEL_BYTES: usize = 15;
 /// The longest idempotency token.

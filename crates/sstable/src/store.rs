@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use foldhash::fast::FixedState;
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 use quick_cache::{OptionsBuilder, UnitWeighter};
 use widerow_model::{Error, ErrorKind, Result};
 use widerow_vfs::{File, Vfs};
@@ -42,8 +42,8 @@ pub struct Store {
     pub(crate) resident_bytes: AtomicUsize,
     /// Files that the database has replaced and that readers still hold.
     pub(crate) pinned_bytes: AtomicU64,
-    /// Files whose removal has failed so far.
-    leftovers: Mutex<Vec<PathBuf>>,
+    /// Files whose removal has failed so far. `None` once the directory is no longer ours.
+    leftovers: RwLock<Option<Vec<PathBuf>>>,
 }
 
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Store {
             ),
             resident_bytes: AtomicUsize::new(0),
             pinned_bytes: AtomicU64::new(0),
-            leftovers: Mutex::default(),
+            leftovers: RwLock::new(Some(Vec::new())),
         };
         store.set_cache_bytes(cache_bytes);
         Ok(Arc::new(store))
@@ -101,23 +101,29 @@ impl Store {
         self.pinned_bytes.load(Ordering::Relaxed)
     }
 
-    /// Lets go of all memory, mappings and descriptors that no reader holds.
+    /// Lets go of all memory, mappings and descriptors that no reader holds, and removes no file
+    /// from now on. The next recovery will find those that readers still hold.
     pub fn release(&self) {
+        *self.leftovers.write() = None;
         self.cache.set_capacity(0);
         self.handles.clear();
     }
 
     /// Removes a file that nothing refers to, or remembers it for [`Self::remove_leftovers`].
     pub fn remove(&self, path: PathBuf) {
-        if self.vfs.remove(&path).is_err_and(|error| error.kind() != ErrorKind::NotFound) {
-            self.leftovers.lock().push(path);
+        let remove = |_: &_| self.vfs.remove(&path);
+        let result = self.leftovers.read().as_ref().map_or(Ok(()), remove);
+        if result.is_err_and(|error| error.kind() != ErrorKind::NotFound)
+            && let Some(leftovers) = &mut *self.leftovers.write()
+        {
+            leftovers.push(path);
         }
     }
 
     /// Tries again to remove the files that could not be.
     pub fn remove_leftovers(&self) {
-        let leftovers = std::mem::take(&mut *self.leftovers.lock());
-        leftovers.into_iter().for_each(|path| self.remove(path));
+        let leftovers = self.leftovers.write().as_mut().map(std::mem::take);
+        leftovers.into_iter().flatten().for_each(|path| self.remove(path));
     }
 
     pub(crate) fn close_handle(&self, number: u64) {

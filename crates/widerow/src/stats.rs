@@ -61,6 +61,7 @@ impl Stats {
         let mut tables: Vec<_> = state.user_tables().map(|table| TableStats::of(table)).collect();
         tables.sort_by(|a, b| a.name.cmp(&b.name));
         let (counters, active_log_bytes) = (&engine.counters, engine.log.segment_bytes());
+        let workers = [&engine.flush_worker, &engine.compaction_worker, &engine.timer_worker];
         let uptime = engine.vfs.uptime();
         Self {
             tables,
@@ -75,10 +76,7 @@ impl Stats {
             logged_bytes: counters.logged_bytes.load(Relaxed) + active_log_bytes,
             flushed_bytes: counters.flushed_bytes.load(Relaxed),
             compacted_bytes: counters.compacted_bytes.load(Relaxed),
-            background_error: engine
-                .flush_worker
-                .last_error()
-                .or(engine.compaction_worker.last_error()),
+            background_error: workers.into_iter().find_map(|worker| worker.last_error()),
         }
     }
 }

@@ -9,11 +9,8 @@
 use super::pattern::Pattern;
 use super::predicate::Predicate;
 use super::{Filter, Flow};
-use crate::limits::{self, MAX_DEPTH, MAX_LABEL_BYTES, MAX_NODES};
+use crate::limits::{self, MAX_COPIES, MAX_DEPTH, MAX_LABEL_BYTES, MAX_NODES};
 use crate::{Cell, Error, Result};
-
-/// The most copies of one cell that a filter may make. Interleaves in a chain multiply them.
-const MAX_COPIES: usize = 1 << 16;
 
 /// Where a cell goes.
 #[derive(Clone, Copy, PartialEq)]

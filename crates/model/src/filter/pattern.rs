@@ -3,12 +3,9 @@
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::re2::{self, Translation};
-use crate::limits::{self, MAX_PATTERN_BYTES};
+use crate::limits::{self, MAX_COMPILED_BYTES, MAX_PATTERN_BYTES};
 use crate::{Error, Result};
 
-/// The most memory for all of one filter's compiled patterns. It also bounds the time to compile
-/// them, and the work for each byte of a subject.
-const MAX_COMPILED_BYTES: usize = 64 << 20;
 /// `regex` enforces a size but does not report one, so a pattern is charged the first that fits.
 const SIZE_CLASSES: [usize; 4] = [16 << 10, 128 << 10, 1 << 20, 8 << 20];
 

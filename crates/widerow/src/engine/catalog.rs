@@ -1,6 +1,7 @@
 //! Changes that go to the manifest rather than the log: tables, families, range deletes, the clock.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use widerow_model::limits::{self, MAX_KEY_BYTES, MAX_TABLE_NAME_BYTES};
 use widerow_model::retention::Rules;
@@ -130,7 +131,11 @@ impl Engine {
         let mut frozen = self.clock.freeze();
         let mut now = frozen.time;
         let result = change(&mut edit.state, &mut now)?;
-        edit.write_or_undo(now, frozen.time)?;
+        self.is_changing.store(true, Relaxed);
+        let written = edit.write_or_undo(now, frozen.time);
+        self.is_changing.store(false, Relaxed);
+        written?;
+        self.discarded.lock().push(self.state.load_full());
         edit.publish();
         frozen.time = now;
         drop((frozen, rows));
@@ -144,6 +149,7 @@ impl Engine {
         if edit.state.tables.iter().any(is_cluttered) {
             self.request_flush();
         }
+        drop(edit);
         self.compaction_worker.wake();
         Ok(result)
     }

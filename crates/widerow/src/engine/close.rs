@@ -27,6 +27,7 @@ impl Engine {
         }
         *flusher = Default::default();
         *self.compactor.lock() = Default::default();
+        self.free_discarded();
         let edits = self.edits.lock();
         self.state.store(Arc::new(State::new(Timestamp::ZERO)));
         self.store.remove_leftovers();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use widerow_compaction::{Planner, Step};
 
@@ -23,6 +24,9 @@ struct Progress {
     planner: Planner,
     /// When the flush for the sweep under way began.
     sweeping_from: Option<Timestamp>,
+    /// The uptime at which the last sweep began, or else at which the table was first seen.
+    swept_uptime: Option<Duration>,
+    has_failed: bool,
 }
 
 struct Current {
@@ -34,16 +38,52 @@ struct Current {
 impl Engine {
     /// Plans, writes or installs a step, or samples a file. False if nothing is due.
     pub fn compaction_step(&self) -> Result<bool> {
-        let mut compactor = self.compactor.lock();
+        self.free_discarded();
+        // If the flush for a sweep fails, other work may be what makes room for it.
+        let started = if self.deadline_needs_check.swap(false, Relaxed) {
+            self.meet_deadline()
+        } else {
+            Ok(())
+        };
+        let compactor = &mut *self.compactor.lock();
         self.check_open()?;
-        Ok(self.advance_compaction(&mut compactor, &self.closed)?
-            || self.plan(&mut compactor, |_| true)
-            || self.survey(&mut compactor)?)
+        // A table whose last step failed comes last, so that it cannot hold up the others.
+        let has_worked = self.advance_compaction(compactor, &self.closed)?
+            || self.plan(compactor, |_, progress| !progress.has_failed)
+            || self.survey(compactor)?
+            || compactor.tables.values().any(|progress| progress.has_failed)
+                && self.plan(compactor, |_, _| true);
+        if has_worked { Ok(true) } else { started.map(|()| false) }
+    }
+
+    /// Has each table swept twice within the space deadline. Uptime counts too, because the clock
+    /// stands still for as long as the system's is behind it.
+    fn meet_deadline(&self) -> Result<()> {
+        let (state, now, uptime) = (self.state.load_full(), self.clock.now(), self.vfs.uptime());
+        let mut compactor = self.compactor.lock();
+        let mut waits = BTreeMap::new();
+        for table in &state.tables {
+            let progress = compactor.tables.entry(table.id).or_default();
+            let by_uptime = uptime.saturating_sub(*progress.swept_uptime.get_or_insert(uptime));
+            if progress.sweeping_from.is_none() {
+                waits.insert(table.id, by_uptime.max(now.since(table.swept_at)));
+            }
+        }
+        drop(compactor);
+        let period = self.options.space_deadline / 2;
+        if waits.values().any(|wait| *wait >= period) {
+            // Tables that are nearly due come along, so that one flush serves many.
+            self.start_sweeps(|table| {
+                waits.get(&table.id).is_some_and(|wait| *wait >= period / 2)
+            })?;
+        }
+        Ok(())
     }
 
     /// Sweeps one table or all, on this thread.
     pub fn compact(&self, only: Option<TableId>) -> Result<()> {
         let is_wanted = |table: &TableState| only.is_none_or(|id| id == table.id);
+        self.free_discarded();
         let ids = self.start_sweeps(is_wanted)?;
         loop {
             let compactor = &mut *self.compactor.lock();
@@ -54,16 +94,13 @@ impl Engine {
                 return Ok(());
             }
             if !self.advance_compaction(compactor, &self.closed)? {
-                self.plan(compactor, is_wanted);
+                self.plan(compactor, |table, _| is_wanted(table));
             }
         }
     }
 
     /// Flushes, and starts on the wanted tables a job that leaves nothing dead. Gives their ids.
-    pub(super) fn start_sweeps(
-        &self,
-        is_wanted: impl Fn(&TableState) -> bool,
-    ) -> Result<Vec<TableId>> {
+    fn start_sweeps(&self, is_wanted: impl Fn(&TableState) -> bool) -> Result<Vec<TableId>> {
         let (before, from) = self.settled_state();
         self.flush()?;
         let compactor = &mut *self.compactor.lock();
@@ -75,17 +112,11 @@ impl Engine {
             let Some(table) = state.get(old.id) else { continue };
             let progress = compactor.tables.entry(table.id).or_default();
             progress.planner.sweep(&table.tree, (old.tree.epoch, from));
-            progress.sweeping_from = Some(from);
+            (progress.sweeping_from, progress.swept_uptime) = (Some(from), Some(self.vfs.uptime()));
             ids.push(table.id);
         }
         self.compaction_worker.wake();
         Ok(ids)
-    }
-
-    pub(super) fn is_sweeping(&self) -> bool {
-        self.compactor.try_lock().is_none_or(|compactor| {
-            compactor.tables.values().any(|table| table.sweeping_from.is_some())
-        })
     }
 
     /// Finishes the merges of tables small enough not to hold up a close. Without this, a program
@@ -95,7 +126,7 @@ impl Engine {
         self.abandon(compactor);
         compactor.tables.clear();
         let mut budget = self.options.tuning.file_bytes as u64 / 4;
-        while self.plan(compactor, |_| true) {
+        while self.plan(compactor, |_, _| true) {
             let cost =
                 compactor.current.as_ref().map_or(0, |current| current.step.input_bytes().max(1));
             let Some(left) = budget.checked_sub(cost) else { break };
@@ -125,7 +156,11 @@ impl Engine {
     }
 
     /// Finds the next step of the first wanted table, after the last one served, that has any.
-    fn plan(&self, compactor: &mut Compactor, is_wanted: impl Fn(&TableState) -> bool) -> bool {
+    fn plan(
+        &self,
+        compactor: &mut Compactor,
+        is_wanted: impl Fn(&TableState, &Progress) -> bool,
+    ) -> bool {
         // No range delete may be forgotten between the choice of a step and its registration.
         let mut edit = self.edit();
         let (state, now) = self.settled_state();
@@ -133,8 +168,12 @@ impl Engine {
         let (served, waiting) =
             state.tables.split_at(state.tables.partition_point(|table| table.id <= compactor.last));
         let mut swept = false;
-        for table in waiting.iter().chain(served).filter(|table| is_wanted(table)) {
+        for table in waiting.iter().chain(served) {
             let progress = compactor.tables.entry(table.id).or_default();
+            if !is_wanted(table, progress) {
+                continue;
+            }
+            progress.has_failed = false;
             let step = progress.planner.next_step(&table.tree, now, &self.options.tuning);
             if !progress.planner.is_sweeping()
                 && let Some(from) = progress.sweeping_from.take()
@@ -167,12 +206,15 @@ impl Engine {
     ) -> Result<bool> {
         let Some(current) = &mut compactor.current else { return Ok(false) };
         if !current.is_written {
-            current.is_written = true;
-            return current
-                .step
-                .write(self.workshop(cancelled))
-                .map(|()| true)
-                .inspect_err(|_| self.abandon(compactor));
+            let (table, result) = (current.table, current.step.write(self.workshop(cancelled)));
+            // Never sooner: after a panic, a step that counted as written would install nothing in
+            // place of its input.
+            current.is_written = result.is_ok();
+            if result.is_err() {
+                compactor.tables.entry(table).or_default().has_failed = true;
+                self.abandon(compactor);
+            }
+            return result.map(|()| true);
         }
         let Some(Current { table, step, .. }) = compactor.current.take() else { return Ok(false) };
         let mut edit = self.edit();

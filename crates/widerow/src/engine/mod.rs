@@ -68,8 +68,10 @@ pub(crate) struct Engine {
     timer: Mutex<timer::Timer>,
     pub flush_worker: Worker,
     pub compaction_worker: Worker,
-    timer_worker: Worker,
+    pub timer_worker: Worker,
     alarm: Worker,
+    /// States whose files and memtables the compactor is to free, so that a caller need not.
+    discarded: Mutex<Vec<Arc<State>>>,
     /// Async commits that are held back.
     paused_tasks: Mutex<Vec<Waker>>,
 
@@ -78,6 +80,9 @@ pub(crate) struct Engine {
     /// The most runs that any table has.
     pub most_runs: AtomicUsize,
     flush_is_wanted: AtomicBool,
+    deadline_needs_check: AtomicBool,
+    /// A change of the catalog holds every row lock, and will through several syncs.
+    pub is_changing: AtomicBool,
     /// A commit waits for the log to become writable.
     pub write_is_waiting: AtomicBool,
     /// The manifest on disk may differ from the state. Set under the row locks where that matters.
@@ -133,6 +138,11 @@ impl Engine {
     pub fn sync(&self) -> Result<()> {
         self.check_open()?;
         self.log.sync().or_else(|_| self.flush())
+    }
+
+    fn free_discarded(&self) {
+        let states = std::mem::take(&mut *self.discarded.lock());
+        drop(states);
     }
 
     fn take_number(&self) -> u64 {

@@ -38,7 +38,7 @@ impl Readers {
 
     /// The uptime at which the oldest began.
     pub fn oldest(&self) -> Option<Duration> {
-        self.0.lock().front().map(|pin| pin.since)
+        self.0.lock().iter().map(|pin| pin.since).min().filter(|since| *since < Duration::MAX)
     }
 
     pub fn of<'a>(&'a self, log: &'a Log) -> impl widerow_memtable::Readers + 'a {

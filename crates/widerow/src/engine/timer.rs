@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use widerow_wal::Frame;
 
-use super::{Engine, TableState};
+use super::Engine;
 use crate::Result;
 use crate::write::payload;
 
@@ -20,8 +20,6 @@ pub(super) struct Timer {
     last_write: (u64, Duration),
     /// The active log segment, and the uptime at which it was first seen with a record.
     first_write: Option<(u64, Duration)>,
-    /// The uptime at which all tables were last swept.
-    swept: Option<Duration>,
 }
 
 impl Engine {
@@ -31,10 +29,11 @@ impl Engine {
         self.store.remove_leftovers();
         self.resize_cache();
         self.flush_worker.wake();
+        self.deadline_needs_check.store(true, Relaxed);
         self.compaction_worker.wake();
         let logged = self.watch_log(timer, uptime);
         let recorded = if self.clock.take_use() { self.record_clock(timer) } else { Ok(()) };
-        logged.and(recorded).and(self.meet_deadline(timer, uptime))
+        logged.and(recorded)
     }
 
     fn watch_log(&self, timer: &mut Timer, uptime: Duration) -> Result<()> {
@@ -78,21 +77,5 @@ impl Engine {
             }
         };
         result.inspect_err(|_| self.clock.note_use())
-    }
-
-    /// Sweeps each table twice within the deadline. Uptime counts too, because the clock stands
-    /// still for as long as the system's is behind it.
-    fn meet_deadline(&self, timer: &mut Timer, uptime: Duration) -> Result<()> {
-        let (period, now) = (self.options.space_deadline / 2, self.clock.now());
-        let all_are_due = uptime - *timer.swept.get_or_insert(uptime) >= period;
-        let is_due =
-            |table: &TableState, period| all_are_due || now.since(table.swept_at) >= period;
-        if self.state.load().tables.iter().any(|table| is_due(table, period)) && !self.is_sweeping()
-        {
-            // Tables that are nearly due come along, so that one flush serves many.
-            self.start_sweeps(|table| is_due(table, period / 2))?;
-            timer.swept = timer.swept.filter(|_| !all_are_due).or(Some(uptime));
-        }
-        Ok(())
     }
 }

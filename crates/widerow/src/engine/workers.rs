@@ -1,5 +1,6 @@
 //! The background threads.
 
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -148,10 +149,7 @@ impl Running {
         {
             worker.wake();
         }
-        // Waking a task can drop the last handle on one of these very threads.
-        for thread in
-            threads.into_iter().filter(|thread| thread.thread().id() != thread::current().id())
-        {
+        for thread in threads {
             let _ = thread.join();
         }
         engine.shut_down()
@@ -160,7 +158,15 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if let Err(error) = self.close() {
+        // Waking a task can drop the last handle on one of our own threads, under its locks.
+        let threads = self.threads.get_mut();
+        if threads.iter().flatten().any(|ours| ours.thread().id() == thread::current().id()) {
+            let rest = ManuallyDrop::new(Self {
+                engine: self.engine.clone(),
+                threads: Mutex::new(threads.take()),
+            });
+            let _ = thread::Builder::new().spawn(move || drop(ManuallyDrop::into_inner(rest)));
+        } else if let Err(error) = self.close() {
             tracing::warn!(%error, "the database did not close cleanly");
         }
     }

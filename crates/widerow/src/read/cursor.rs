@@ -107,7 +107,7 @@ impl Cursor {
                 };
                 gap.keys = gap.keys.intersect(&before);
             }
-            memtable.note_gap(gap);
+            memtable.note_gap(gap, &reader.tree.memtables[1..]);
         }
         Ok(found)
     }

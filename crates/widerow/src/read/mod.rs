@@ -4,6 +4,8 @@ mod assemble;
 mod cursor;
 mod scan;
 
+use std::time::Duration;
+
 use widerow_model::HashedKey;
 use widerow_model::delta::{Builder, Deletes, Deltas, Merge};
 use widerow_model::filter::Program;
@@ -40,11 +42,19 @@ impl Engine {
         loop {
             let state = self.state.load();
             let tree = &self.find(&state, table)?.tree;
-            let expires = tree.rules.expires();
-            let now = if expires { self.clock.read() } else { Timestamp::ZERO };
-            if !expires || self.is_current(&state) {
-                return read(Reader { engine: self, tree, now, sequence: None });
+            if !tree.rules.expires() {
+                return read(Reader { engine: self, tree, now: Timestamp::ZERO, sequence: None });
             }
+            // The clock and the commits seen must be those of one moment. The pin is too brief to
+            // count as the oldest reader.
+            let pin = self.readers.pin(&self.log, Duration::MAX);
+            let now = self.clock.read();
+            if self.is_current(&state) {
+                let result = read(Reader { engine: self, tree, now, sequence: Some(pin.sequence) });
+                self.readers.unpin(pin);
+                return result;
+            }
+            self.readers.unpin(pin);
         }
     }
 }

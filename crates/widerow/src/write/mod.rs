@@ -15,6 +15,7 @@ mod throttle;
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -77,11 +78,12 @@ impl Engine {
         let mut admission = Admission::new(check::changes(changes)?, settings.timeout);
         loop {
             poll_fn(|context| match admission.next_pause(self) {
-                Ok(Some(_)) => {
+                Err(error) => Poll::Ready(Err(error)),
+                Ok(None) if !self.is_changing.load(Relaxed) => Poll::Ready(Ok(())),
+                Ok(_) => {
                     self.wake_shortly(context.waker());
                     Poll::Pending
                 }
-                admitted => Poll::Ready(admitted),
             })
             .await?;
             if let Some(Pending { ticket, answer }) =

@@ -36,7 +36,6 @@ struct Staged<'a> {
     key_hash: u64,
     /// Within the payload.
     record: Range<usize>,
-    foldable: Option<RowId>,
 }
 
 /// Lets a commit read what it has staged. Most commits never need one.
@@ -102,12 +101,7 @@ impl<'a> Staging<'a> {
     ) -> Result<()> {
         let length = payload::add(self.frame, table.id, table.tree.epoch, key.bytes, builder);
         let end = self.frame.payload().len();
-        self.deltas.push(Staged {
-            table,
-            key_hash: key.hash,
-            record: end - length..end,
-            foldable: None,
-        });
+        self.deltas.push(Staged { table, key_hash: key.hash, record: end - length..end });
         limits::check("the commit's encoded size in bytes", end, MAX_PAYLOAD_BYTES)
     }
 
@@ -142,24 +136,28 @@ impl<'a> Staging<'a> {
     }
 
     /// `None` if the log takes no records just now.
-    pub fn log(mut self, durability: Durability) -> Result<Option<Ticket>> {
+    pub fn log(self, durability: Durability) -> Result<Option<Ticket>> {
         let engine = self.engine;
         payload::finish(self.frame, self.now);
         let mut growth = 0;
+        let readers = engine.readers.of(&engine.log);
+        let mut unfolded = None;
+        let fold = |unfolded: Option<(&Tree, RowId)>| {
+            unfolded.map_or(0, |(tree, row)| tree.fold(row, &readers))
+        };
+        // A batch folds as it goes, or one row could get a long chain. The last fold, which is the
+        // only one of most commits, waits until the log is free again.
         let apply = |sequence, payload: &[u8]| {
-            for delta in &mut self.deltas {
-                let bytes;
-                (bytes, delta.foldable) = delta.insert(&delta.table.tree, payload, sequence);
+            for delta in &self.deltas {
+                growth += fold(unfolded.take());
+                let (bytes, foldable) = delta.insert(&delta.table.tree, payload, sequence);
                 growth += bytes as isize;
+                unfolded = foldable.map(|row| (&delta.table.tree, row));
             }
         };
         let ticket =
             engine.log.writer().append(self.frame, durability == Durability::Synced, apply)?;
-        for delta in &self.deltas {
-            if let Some(row) = delta.foldable {
-                growth += delta.table.tree.fold(row, &engine.readers.of(&engine.log));
-            }
-        }
+        growth += fold(unfolded);
         engine.note_growth(growth, self.deltas.len());
         Ok(ticket)
     }

@@ -19,6 +19,8 @@ const COMMIT_BYTES: usize = 128;
 const MIN_PAUSE: Duration = Duration::from_micros(200);
 /// No single commit is paced for longer: by then the pressure has changed.
 const MAX_PAUSE: Duration = Duration::from_millis(100);
+/// A commit looks at the pressure again at least this often.
+const MAX_SLEEP: Duration = Duration::from_millis(5);
 /// A table's writes slow down from the first many runs, and stop at the second, times the number
 /// of runs in a merge.
 const RUN_LIMITS: (usize, usize) = (3, 8);
@@ -100,6 +102,11 @@ impl Admission {
             self.wait_for(workers, usize::from(of_memory < 1.0))?
         } else {
             let pressure = of_memory.max(of_runs);
+            if pressure == 0.0 {
+                // The debt of those still waiting goes with the pressure that it was for.
+                *engine.throttle.paid_until.lock() = None;
+                return Ok(None);
+            }
             self.turn =
                 self.turn.or_else(|| engine.throttle.reserve(self.size_bytes, pressure, deadline));
             match self.turn.filter(|turn| *turn > now) {
@@ -112,7 +119,7 @@ impl Admission {
             let message = "writes are being held back until flushes and compactions catch up";
             return Err(Error::new(ErrorKind::Busy, message));
         }
-        Ok(Some(pause))
+        Ok(Some(pause.min(MAX_SLEEP)))
     }
 
     /// Asks a worker to get on, and fails if it has tried in vain since the wait began.

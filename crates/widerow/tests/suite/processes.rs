@@ -99,6 +99,7 @@ fn a_thousand_tables_work_with_256_descriptors() -> Result<()> {
         tables.iter().try_for_each(|table| fill(table, [round]))?;
         db.flush()?;
 
+        db.wait_for_background()?;
         let hoard = hoard();
         assert_eq!(kind(db.create_table("one more", plain())), ErrorKind::TooManyFiles);
         drop(hoard);
@@ -108,7 +109,7 @@ fn a_thousand_tables_work_with_256_descriptors() -> Result<()> {
         for table in &tables {
             assert_eq!(numbers(table)?, Vec::from_iter(0..=round));
         }
-        assert!(db.stats().background_error.is_none());
+        eventually(|| db.stats().background_error.is_none());
         db.close()?;
     }
     Ok(())

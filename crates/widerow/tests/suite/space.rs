@@ -140,7 +140,7 @@ fn a_large_dead_share_goes_within_a_minute_of_idleness() -> Result<()> {
 
 #[test]
 fn one_dead_cell_is_gone_from_every_file_by_the_deadline() -> Result<()> {
-    let secret = &value(150)[..16];
+    let secret = &value(150)[40..56];
     for death in DEATHS {
         four_ways(mortal(), |rig| {
             death.prepare(&rig.table, 300, |number| number == 150)?;
@@ -149,7 +149,7 @@ fn one_dead_cell_is_gone_from_every_file_by_the_deadline() -> Result<()> {
             assert!(locate(&rig.vfs, secret).is_some());
             rig.idle(Duration::from_hours(24), 24)?;
             assert_eq!(locate(&rig.vfs, secret), None, "{death:?}");
-            assert!(locate(&rig.vfs, &value(151)[..16]).is_some());
+            assert!(locate(&rig.vfs, &value(151)[40..56]).is_some());
             Ok(())
         })?;
     }
@@ -167,10 +167,10 @@ fn what_a_change_of_schema_kills_is_gone_by_the_deadline() -> Result<()> {
         four_ways(plain(), |rig| {
             fill(&rig.table, 0..100)?;
             rig.stir()?;
-            assert!(locate(&rig.vfs, &value(50)[..16]).is_some());
+            assert!(locate(&rig.vfs, &value(50)[40..56]).is_some());
             change(rig)?;
             rig.idle(Duration::from_hours(24), 24)?;
-            assert_eq!(locate(&rig.vfs, &value(50)[..16]), None);
+            assert_eq!(locate(&rig.vfs, &value(50)[40..56]), None);
             Ok(())
         })
     })
@@ -182,13 +182,13 @@ fn the_deadline_holds_under_steady_writes_and_hourly_restarts() -> Result<()> {
     fill(&rig.table, 0..3000)?;
     rig.db.compact()?;
     rig.table.apply(Mutation::row(key(1500)).delete_row())?;
-    assert!(locate(&rig.vfs, &value(1500)[..16]).is_some());
+    assert!(locate(&rig.vfs, &value(1500)[40..56]).is_some());
     for hour in 0..24 {
         fill(&rig.table, [3000 + hour])?;
         rig.idle(Duration::from_hours(1), 1)?;
         rig.reopen()?;
     }
-    assert_eq!(locate(&rig.vfs, &value(1500)[..16]), None);
+    assert_eq!(locate(&rig.vfs, &value(1500)[40..56]), None);
     Ok(())
 }
 
@@ -210,7 +210,7 @@ fn real_threads_reclaim_space_and_meet_the_deadline_unasked() -> Result<()> {
 
     let is_on_disk = |number| {
         let files = dir.path().read_dir().unwrap().map(|entry| std::fs::read(entry?.path()));
-        files.flatten().any(|bytes| position(&bytes, &value(number)[..16]).is_some())
+        files.flatten().any(|bytes| position(&bytes, &value(number)[40..56]).is_some())
     };
     fill(&table, [9999])?;
     Death::DeleteRow.strike(&table, 9999..10_000)?;
