@@ -171,6 +171,14 @@ impl SsTable {
         Ok((self.record(number, block, record)?, depth))
     }
 
+    /// Cuts the file into pieces of about half a megabyte: each one's lowest key and its size.
+    pub fn pieces(&self) -> Result<impl Iterator<Item = (Vec<u8>, u64)>> {
+        let Index { separators, pages, .. } = self.index()?;
+        let start = |at: usize| at.checked_sub(1).map_or(0, |before| pages[before].end);
+        Ok((0..pages.len())
+            .map(move |at| (separators.key(at), pages[at].end.saturating_sub(start(at)))))
+    }
+
     #[inline]
     pub(crate) fn index(&self) -> Result<&Index> {
         self.index.get().map_or_else(|| self.load_index(), Ok)

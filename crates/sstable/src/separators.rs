@@ -52,6 +52,10 @@ impl Separators {
         &self.bytes[start..self.ends[index] as usize]
     }
 
+    pub(crate) fn key(&self, index: usize) -> Vec<u8> {
+        [&self.bytes[..self.prefix_len], self.suffix(index)].concat()
+    }
+
     /// The index of the last one that is not above `key`.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<usize> {

@@ -10,6 +10,7 @@
 mod lookup;
 mod rows;
 mod run;
+mod splits;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -57,7 +57,7 @@ pub use {testing::Worker, widerow_compaction::Tuning, widerow_vfs as vfs};
 pub use crate::batch::Batch;
 pub use crate::database::Database;
 pub use crate::options::{Durability, Options};
-pub use crate::read::Scan;
+pub use crate::read::{Scan, Step};
 pub use crate::snapshot::{Snapshot, TableSnapshot};
 pub use crate::stats::{Stats, TableStats};
 pub use crate::table::Table;

@@ -172,6 +172,15 @@ impl Table {
         TableSnapshot::take(self)
     }
 
+    /// Keys that cut the table into parts of about `part_bytes` on disk, for scans in parallel.
+    ///
+    /// They rise, need not be rows, and come with an estimate of the bytes before each. The last is
+    /// the empty key, which stands for the table's end. No row is read.
+    pub fn split_points(&self, part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>> {
+        let engine = self.db.engine();
+        engine.find(&engine.state.load_full(), self)?.tree.split_points(part_bytes)
+    }
+
     /// As [`Database::compact`], for this table alone.
     pub fn compact(&self) -> Result<()> {
         let engine = self.db.engine();

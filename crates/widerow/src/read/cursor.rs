@@ -12,7 +12,7 @@ use super::Reader;
 use crate::{KeyRange, Result, TimeRange};
 
 /// This many dead rows at the start of a range are worth noting as a gap.
-const MIN_GAP_ROWS: usize = 4;
+const MIN_GAP_ROWS: u64 = 4;
 
 pub(super) struct Cursor {
     /// The ranges not yet started, the next one last.
@@ -42,34 +42,45 @@ impl Cursor {
         }
     }
 
-    /// Gives `deltas` the next row. False at the end.
+    /// Gives `deltas` the next row, or false at the end. At the start of a range it passes over up
+    /// to `max_dead` dead rows, and says how many.
     #[inline(always)]
-    pub fn next(&mut self, reader: &Reader<'_>, deltas: &mut Deltas) -> Result<bool> {
+    pub fn next(
+        &mut self,
+        reader: &Reader<'_>,
+        deltas: &mut Deltas,
+        max_dead: u64,
+    ) -> Result<(bool, u64)> {
         if self.is_within_range
             && let Some(rows) = &mut self.rows
             && rows.next(deltas)?
         {
-            return Ok(true);
+            return Ok((true, 0));
         }
-        self.next_range(reader, deltas)
+        self.next_range(reader, deltas, max_dead)
     }
 
-    fn next_range(&mut self, reader: &Reader<'_>, deltas: &mut Deltas) -> Result<bool> {
-        while let Some(keys) = self.ranges.pop() {
+    fn next_range(
+        &mut self,
+        reader: &Reader<'_>,
+        deltas: &mut Deltas,
+        max_dead: u64,
+    ) -> Result<(bool, u64)> {
+        let (mut found, mut dead_rows) = (false, 0);
+        while !found && let Some(keys) = self.ranges.pop() {
             self.is_within_range = keys.single_key().is_none();
-            let found = if self.is_within_range {
-                self.start_range(reader, keys, deltas)?
+            if self.is_within_range {
+                let (has_row, dead) =
+                    self.start_range(reader, keys, deltas, max_dead - dead_rows)?;
+                (found, dead_rows) = (has_row, dead_rows + dead);
             } else {
                 // A lookup can pass over most files by their row tables.
                 deltas.clear();
                 reader.gather(HashedKey::new(&keys.start), self.access, deltas)?;
-                !deltas.is_empty()
-            };
-            if found {
-                return Ok(true);
+                found = !deltas.is_empty();
             }
         }
-        Ok(false)
+        Ok((found, dead_rows))
     }
 
     /// Finds the range's first row that is not dead, and spares later scans the way there.
@@ -78,13 +89,14 @@ impl Cursor {
         reader: &Reader<'_>,
         keys: KeyRange,
         deltas: &mut Deltas,
-    ) -> Result<bool> {
+        max_dead: u64,
+    ) -> Result<(bool, u64)> {
         let (reverse, sequence, memtable) =
             (self.reverse, reader.visible(), &reader.tree.memtables[0]);
         let mut gap = Gap { keys, reverse, sequence, now: reader.now };
         let keys = memtable.skip_gap(&gap).unwrap_or_else(|| gap.keys.clone());
         if keys.is_empty() {
-            return Ok(false);
+            return Ok((false, 0));
         }
         let rows =
             self.rows.get_or_insert_with(|| Rows::new(reader.tree, reader, reverse, self.access));
@@ -93,7 +105,7 @@ impl Cursor {
         let sees_all = self.access.times == TimeRange::ALL;
         let mut dead_rows = 0;
         let mut found = rows.next(deltas)?;
-        while found && sees_all && is_dead(reader, deltas)? {
+        while found && sees_all && dead_rows < max_dead && is_dead(reader, deltas)? {
             dead_rows += 1;
             found = rows.next(deltas)?;
         }
@@ -109,7 +121,7 @@ impl Cursor {
             }
             memtable.note_gap(gap, &reader.tree.memtables[1..]);
         }
-        Ok(found)
+        Ok((found, dead_rows))
     }
 }
 

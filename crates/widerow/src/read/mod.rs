@@ -15,7 +15,7 @@ use widerow_sstable::Access;
 use widerow_tree::{Tree, Viewpoint};
 
 use self::assemble::Assembler;
-pub use self::scan::Scan;
+pub use self::scan::{Scan, Step};
 use crate::engine::Engine;
 use crate::{CellBuf, Condition, Error, Filter, Result, Row, Table, Timestamp};
 

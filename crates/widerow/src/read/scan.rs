@@ -18,6 +18,17 @@ pub struct Scan {
     walk: Option<Box<Walk>>,
     /// Why the scan could not start.
     error: Option<Error>,
+    /// As of the walk's end.
+    rows_seen: u64,
+}
+
+/// What [`Scan::step`] came to.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// The scan's next row.
+    Row(Row),
+    /// There was nothing to return up to and including this key.
+    Passed(Vec<u8>),
 }
 
 struct Walk {
@@ -25,6 +36,10 @@ struct Walk {
     cursor: Cursor,
     after: Option<Bookmark>,
     rows_left: u64,
+    rows_seen: u64,
+    /// The count of rows seen at which to pause, and the key of the row that reached it.
+    pause_at: u64,
+    paused_after: Option<Vec<u8>>,
     /// Whether the rows that it merges are few enough to be worth remembering.
     is_short: bool,
     part_bytes: Option<usize>,
@@ -36,8 +51,8 @@ struct Walk {
 impl Scan {
     pub(crate) fn new(snapshot: Result<TableSnapshot>, query: Query) -> Self {
         match snapshot.and_then(|snapshot| Walk::new(snapshot, query)) {
-            Ok(walk) => Self { walk: Some(walk), error: None },
-            Err(error) => Self { walk: None, error: Some(error) },
+            Ok(walk) => Self { walk: Some(walk), error: None, rows_seen: 0 },
+            Err(error) => Self { walk: None, error: Some(error), rows_seen: 0 },
         }
     }
 
@@ -64,6 +79,32 @@ impl Scan {
         }
         self
     }
+
+    /// As [`Iterator::next`], but it gives up after looking at `max_rows` rows that are deleted or
+    /// filtered out. So a search through much data can be paced, or cancelled.
+    pub fn step(&mut self, max_rows: usize) -> Option<Result<Step>> {
+        let Some(walk) = &mut self.walk else { return self.error.take().map(Err) };
+        walk.pause_at = walk.rows_seen.saturating_add(max_rows.max(1) as u64);
+        let row = walk.next();
+        walk.pause_at = u64::MAX;
+        match (row, walk.paused_after.take()) {
+            (Ok(None), Some(key)) => Some(Ok(Step::Passed(key))),
+            (row, _) => self.end_unless_row(row).map(|row| row.map(Step::Row)),
+        }
+    }
+
+    /// How many rows the scan has looked at, whether it returned them or not.
+    pub fn rows_seen(&self) -> u64 {
+        self.walk.as_ref().map_or(self.rows_seen, |walk| walk.rows_seen)
+    }
+
+    #[inline]
+    fn end_unless_row(&mut self, row: Result<Option<Row>>) -> Option<Result<Row>> {
+        if !matches!(row, Ok(Some(_))) {
+            (self.rows_seen, self.walk) = (self.rows_seen(), None);
+        }
+        row.transpose()
+    }
 }
 
 impl Iterator for Scan {
@@ -72,11 +113,8 @@ impl Iterator for Scan {
     #[inline]
     fn next(&mut self) -> Option<Result<Row>> {
         let Some(walk) = &mut self.walk else { return self.error.take().map(Err) };
-        let item = walk.next().transpose();
-        if !matches!(item, Some(Ok(_))) {
-            self.walk = None;
-        }
-        item
+        let row = walk.next();
+        self.end_unless_row(row)
     }
 }
 
@@ -107,6 +145,9 @@ impl Walk {
             cursor: Cursor::new(ranges, reverse, access),
             after,
             rows_left: limit.unwrap_or(u64::MAX),
+            rows_seen: 0,
+            pause_at: u64::MAX,
+            paused_after: None,
             is_short: limit.is_some_and(|rows| rows <= MAX_SHORT_SCAN_ROWS),
             part_bytes: None,
             deltas: Deltas::default(),
@@ -120,7 +161,10 @@ impl Walk {
         if self.rows_left > 0 && !self.assembler.is_within_row() {
             let policy = self.snapshot.reader()?.policy();
             let max_bytes = self.part_bytes.unwrap_or(MAX_ROW_READ_BYTES);
-            while let Some(delta) = self.cursor.next_sole()? {
+            while self.rows_seen + 1 < self.pause_at
+                && let Some(delta) = self.cursor.next_sole()?
+            {
+                self.rows_seen += 1;
                 match lend(delta, &policy, self.assembler.program.as_deref_mut(), max_bytes) {
                     Ok(None) => {}
                     Ok(row) => {
@@ -146,10 +190,18 @@ impl Walk {
         let policy = reader.policy();
         loop {
             if !assembler.is_within_row() {
-                if !std::mem::take(&mut has_row)
-                    && (self.rows_left == 0 || !self.cursor.next(&reader, deltas)?)
-                {
-                    return Ok(None);
+                if !std::mem::take(&mut has_row) {
+                    let allowed = self.pause_at - self.rows_seen;
+                    if self.rows_left == 0 || allowed == 0 {
+                        return Ok(None);
+                    }
+                    let (found, dead_rows) = self.cursor.next(&reader, deltas, allowed - 1)?;
+                    self.rows_seen += dead_rows + u64::from(found);
+                    if !found {
+                        return Ok(None);
+                    } else if self.rows_seen == self.pause_at {
+                        self.paused_after = Some(deltas.key().into());
+                    }
                 }
                 if self.after.is_some() || assembler.after.is_some() {
                     assembler.after = self.after.take().filter(|after| after.key == deltas.key());

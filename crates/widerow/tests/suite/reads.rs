@@ -156,3 +156,43 @@ fn deleting_a_range_reads_none_of_it() -> Result<()> {
     assert_eq!(numbers(&rig.table)?, [0, 4_999]);
     Ok(())
 }
+
+#[test]
+fn a_scan_by_steps_pauses_among_rows_that_give_nothing() -> Result<()> {
+    four_ways(plain(), |rig| {
+        (0..100).try_for_each(|number| rig.table.replace(key(number), "f", "q", number as i64))?;
+        rig.stir()?;
+        (0..25).try_for_each(|n| rig.table.apply(Mutation::row(key(n)).delete_row()).map(drop))?;
+        let wanted = Filter::ValueIs(Comparison::Equal, ValueBuf::Int(54));
+        let mut scan = rig.table.scan(Query::all().filter(wanted));
+        let mut steps = Vec::new();
+        while let Some(step) = scan.step(10) {
+            steps.push(match step? {
+                Step::Row(row) => (true, row.key().to_vec()),
+                Step::Passed(key) => (false, key),
+            });
+        }
+        let numbers = [9, 19, 29, 39, 49, 54, 64, 74, 84, 94];
+        assert_eq!(steps, numbers.map(|number| (number == 54, key(number).into_bytes())));
+        assert_eq!(scan.rows_seen(), 100);
+        Ok(())
+    })
+}
+
+#[test]
+fn split_points_cut_a_table_into_like_parts() -> Result<()> {
+    let rig = Rig::new(stepped(), plain())?;
+    assert_eq!(rig.table.split_points(1)?, [(Vec::new(), 0)]);
+    for run in 0..2 {
+        let mut numbers = (run..12_000).step_by(2);
+        numbers.try_for_each(|n| rig.table.replace(key(n), "f", "q", noise(n, 1000)))?;
+        rig.db.flush()?;
+    }
+    let points = rig.table.split_points(3_000_000)?;
+    assert!(matches!(&points[..], [_, _, _, (end, 12_000_000..13_000_000)] if end.is_empty()));
+    for (key, bytes) in &points[..3] {
+        let rows = rig.table.scan(Query::range(..&key[..])).count() as u64;
+        assert!(bytes.abs_diff(rows * 1030) < 600_000, "{rows} rows in {bytes} bytes");
+    }
+    Ok(())
+}
