@@ -10,13 +10,11 @@ use widerow::{Remedy, Result, TimeRange, Timestamp};
 use widerow_fuzz::{FAMILIES, merge, patch};
 use widerow_model::HashedKey;
 use widerow_model::delta::{Body, Builder, Deletes, Delta, Entry};
-use widerow_sstable::{Access, Cursor, SsTable, Store, StoreOptions, Summary, Writer};
+use widerow_sstable::{Access, Compression, Cursor, SsTable, Store, StoreOptions, Summary, Writer};
 use widerow_testkit::Choices;
 
 const NUMBER: u64 = 1;
 const CHECKSUM_BYTES: usize = 4;
-/// A zstd level so hasty that no page shrinks, so that patches land in the payload itself.
-const PLAIN: i32 = -100_000;
 
 /// A sound file.
 struct Template {
@@ -27,9 +25,12 @@ struct Template {
     rows: u8,
 }
 
-/// Many rows in a block; compressed pages; and more blocks than one partition holds.
-static TEMPLATES: LazyLock<[Template; 3]> =
-    LazyLock::new(|| [template(12, 200, PLAIN), template(12, 400, 1), template(90, 1, PLAIN)]);
+/// Many rows in a block, under each codec; and more blocks than one partition holds. Patches reach
+/// the payloads through the pages too small to shrink, and through LZ4's literal bytes.
+static TEMPLATES: LazyLock<[Template; 3]> = LazyLock::new(|| {
+    let (quick, tight) = (Compression::Quick, Compression::Tight);
+    [template(12, 200, quick), template(12, 400, tight), template(90, 1, quick)]
+});
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let choices = &mut Choices::Bytes(input);
@@ -81,10 +82,10 @@ fn read_row(delta: Option<Delta>) -> Result<()> {
     merge(Vec::from_iter(delta), Deletes::Keep, usize::MAX).map(drop)
 }
 
-fn template(rows: u8, block_bytes: usize, zstd_level: i32) -> Template {
+fn template(rows: u8, block_bytes: usize, compression: Compression) -> Template {
     let vfs = SimVfs::new(0);
     let store = store(&vfs, false);
-    let mut writer = Writer::create(store.clone(), NUMBER, block_bytes, zstd_level).unwrap();
+    let mut writer = Writer::create(store.clone(), NUMBER, block_bytes, compression).unwrap();
     let mut builder = Builder::default();
     for row in 0..rows {
         let is_wide = row % 6 == 5;
