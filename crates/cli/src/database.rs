@@ -14,14 +14,14 @@ const LOCK_POLL: Duration = Duration::from_millis(20);
 /// A smaller lead is an ordinary correction of the system's clock.
 const NOTABLE_CLOCK_LEAD: Duration = Duration::from_mins(1);
 
-pub fn open(directory: &Path, create: bool) -> Result<Database> {
+pub fn open(directory: &Path, options: Options, create: bool) -> Result<Database> {
     let start = Instant::now();
     let db = loop {
-        let error =
-            match Database::open_with(directory, Options::default().create_if_missing(create)) {
-                Ok(db) => break db,
-                Err(error) => error,
-            };
+        let error = match Database::open_with(directory, options.clone().create_if_missing(create))
+        {
+            Ok(db) => break db,
+            Err(error) => error,
+        };
         match error.kind() {
             ErrorKind::Locked if start.elapsed() < LOCK_WAIT => thread::sleep(LOCK_POLL),
             ErrorKind::Locked => bail!("{error}; gave up after {LOCK_WAIT:?}"),

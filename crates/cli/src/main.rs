@@ -35,7 +35,7 @@ fn main() -> ExitCode {
         let message = "name the database with --db DIR, or in WIDEROW_DB";
         Cli::command().error(ErrorKind::MissingRequiredArgument, message).exit()
     };
-    let db = match database::open(&directory, command.creates_database()) {
+    let db = match database::open(&directory, command.options(), command.creates_database()) {
         Ok(db) => db,
         Err(error) => return fail(&error),
     };

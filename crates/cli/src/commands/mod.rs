@@ -1,6 +1,7 @@
 //! The commands. Each is a struct of its arguments with a `run` method.
 
 mod read;
+mod serve;
 mod tables;
 mod write;
 
@@ -8,7 +9,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::Subcommand;
-use widerow::Database;
+use widerow::{Database, Options};
 
 use crate::import::Import;
 
@@ -44,12 +45,21 @@ pub enum Command {
     Import(Import),
     /// Free the space of deleted, expired and surplus cells now
     Compact(tables::Compact),
+    /// Serve the database over the network, making it if there is none
+    Serve(serve::Serve),
 }
 
 impl Command {
     /// For any other command, a missing database is more likely a mistyped path.
     pub fn creates_database(&self) -> bool {
-        matches!(self, Self::CreateTable(_))
+        matches!(self, Self::CreateTable(_) | Self::Serve(_))
+    }
+
+    pub fn options(&self) -> Options {
+        match self {
+            Self::Serve(command) => Options::default().durability(command.durability()),
+            _ => Options::default(),
+        }
     }
 
     pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
@@ -69,6 +79,7 @@ impl Command {
             Self::Count(command) => command.run(db, out),
             Self::Import(command) => command.run(db, out),
             Self::Compact(command) => command.run(db),
+            Self::Serve(command) => command.run(db, out),
         }
     }
 }

@@ -1,0 +1,88 @@
+//! Serves the database over the network.
+
+use std::env;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, Args};
+use tracing::level_filters::LevelFilter;
+use widerow::{Database, Durability};
+use widerow_service::{Options, Server, Tls, Token};
+
+/// It is not an option, as other users of the machine could read it from the list of processes.
+const TOKEN_VARIABLE: &str = "WIDEROW_TOKEN";
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("ports").required(true).multiple(true))]
+#[command(after_help = "An ADDR is HOST:PORT, or a PORT of 127.0.0.1. Port 0 picks a free one.\n\
+    With WIDEROW_TOKEN set, Bigtable's and Prometheus's clients must send it as a bearer token.")]
+pub struct Serve {
+    /// Serve Prometheus metrics here, at /metrics
+    #[arg(long, value_name = "ADDR", group = "ports")]
+    metrics: Option<String>,
+    /// Answer writes before they are synced: they survive a killed server, but not a power cut
+    #[arg(long)]
+    buffered: bool,
+    /// Speak TLS on every port, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Serve addresses beyond loopback even if unauthenticated or unencrypted
+    #[arg(long)]
+    insecure: bool,
+    /// The most connections to each port
+    #[arg(long, value_name = "N", default_value_t = Options::default().max_connections)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    max_connections: usize,
+    /// The most memory for requests and responses in flight
+    #[arg(long, value_name = "MIB", default_value_t = Options::default().budget_bytes >> 20)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(16..=1 << 20))]
+    in_flight_mib: usize,
+    /// How long running calls get to finish after SIGTERM
+    #[arg(long, value_name = "SECONDS")]
+    #[arg(default_value_t = Options::default().drain_timeout.as_secs())]
+    drain_seconds: u64,
+    /// off, error, warn, info, or debug for a line about every call
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+impl Serve {
+    pub fn durability(&self) -> Durability {
+        if self.buffered { Durability::Buffered } else { Durability::Synced }
+    }
+
+    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
+        widerow_service::log_to_stderr(self.log_level)?;
+        let mut server = Server::new(db.clone(), self.options()?);
+        let mut ports = Vec::new();
+        if let Some(address) = &self.metrics {
+            ports.push(("metrics", server.listen_for_metrics(address)?));
+        }
+        Ok(server.run_until_signal(|| {
+            for (protocol, address) in ports {
+                writeln!(out, "{protocol} listening on {address}")?;
+            }
+            out.flush()
+        })?)
+    }
+
+    fn options(&self) -> Result<Options> {
+        let pem_files = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
+        let token = env::var_os(TOKEN_VARIABLE).map(|secret| Token::new(&secret.to_string_lossy()));
+        Ok(Options {
+            tls: pem_files.map(|(chain, key)| Tls::from_pem_files(chain, key)).transpose()?,
+            token: token.transpose().context(TOKEN_VARIABLE)?,
+            insecure: self.insecure,
+            max_connections: self.max_connections,
+            budget_bytes: self.in_flight_mib.saturating_mul(1 << 20),
+            drain_timeout: Duration::from_secs(self.drain_seconds),
+            ..Options::default()
+        })
+    }
+}

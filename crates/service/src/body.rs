@@ -1,0 +1,73 @@
+//! Reads a request's body within its limits of size, memory and time.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{Busy, Context, Reservation};
+
+/// Each byte that arrives earns this much more time: a floor of 64 KiB a second.
+const NANOS_PER_BYTE: u64 = 1_000_000_000 / (64 << 10);
+
+/// Why a request's body was not read.
+#[derive(Debug)]
+pub enum BodyError {
+    /// It is longer than this many bytes.
+    TooLarge(usize),
+    /// Other calls hold the memory that it needs.
+    Busy,
+    /// The client sent it too slowly.
+    TimedOut,
+    /// The connection or the stream broke.
+    Broken(hyper::Error),
+}
+
+impl Context {
+    /// Reads a whole body. Keep the reservation for as long as the bytes, or what was made of them.
+    pub async fn read_body(
+        &self,
+        mut body: Incoming,
+        limit_bytes: usize,
+    ) -> Result<(Bytes, Reservation), BodyError> {
+        if body.size_hint().lower() > limit_bytes as u64 {
+            return Err(BodyError::TooLarge(limit_bytes));
+        }
+        let start = Instant::now() + self.options().stall_timeout;
+        // Only what has arrived is charged, so that a claim of a great length takes nothing.
+        let mut held = self.reservation();
+        let mut bytes = BytesMut::new();
+        while !body.is_end_stream() {
+            let deadline = start + Duration::from_nanos(bytes.len() as u64 * NANOS_PER_BYTE);
+            let frame = timeout_at(deadline, body.frame()).await.or(Err(BodyError::TimedOut))?;
+            let Some(frame) = frame else { break };
+            let Ok(data) = frame.map_err(BodyError::Broken)?.into_data() else { continue };
+            let length = bytes.len() + data.len();
+            if length > limit_bytes {
+                return Err(BodyError::TooLarge(limit_bytes));
+            }
+            held.resize(length).or(Err(BodyError::Busy))?;
+            if bytes.is_empty() && body.is_end_stream() {
+                return Ok((data, held));
+            }
+            bytes.extend_from_slice(&data);
+        }
+        Ok((bytes.freeze(), held))
+    }
+}
+
+impl fmt::Display for BodyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLarge(limit) => write!(f, "the request is longer than {limit} bytes"),
+            Self::Busy => Busy.fmt(f),
+            Self::TimedOut => f.write_str("the request arrived too slowly"),
+            Self::Broken(cause) => write!(f, "the request was cut short: {cause}"),
+        }
+    }
+}
+
+impl std::error::Error for BodyError {}

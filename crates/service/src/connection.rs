@@ -1,0 +1,127 @@
+//! Accepts a port's connections, and runs each until it ends, idles or is drained.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::select;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use crate::{Context, Protocol};
+
+/// Calls at once on an HTTP/2 connection.
+const MAX_STREAMS: u32 = 256;
+/// What a connection may send before it is read. The budget does not count it.
+const WINDOW_BYTES: u32 = 1 << 20;
+const MAX_FRAME_BYTES: u32 = 256 << 10;
+/// Accepting fails when descriptors run out, which takes time to pass.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+type Ended = Result<(), Box<dyn Error + Send + Sync>>;
+
+/// Serves a port until the drain, and then waits for its connections.
+pub(crate) async fn serve<P: Protocol>(
+    listener: std::net::TcpListener,
+    protocol: Arc<P>,
+    context: Context,
+) -> io::Result<()> {
+    let listener = TcpListener::from_std(listener)?;
+    let mut connections = JoinSet::new();
+    loop {
+        let has_room = connections.len() < context.options().max_connections;
+        select! {
+            () = context.draining() => break,
+            Some(_) = connections.join_next() => {
+                context.shared.connections.fetch_sub(1, Relaxed);
+            }
+            accepted = listener.accept(), if has_room => match accepted {
+                Ok((stream, peer)) => {
+                    context.shared.connections.fetch_add(1, Relaxed);
+                    let connection = open(stream, protocol.clone(), context.clone());
+                    connections.spawn(async move {
+                        if let Err(cause) = connection.await {
+                            debug!(protocol = P::NAME, %peer, %cause, "connection broke");
+                        }
+                    });
+                }
+                Err(cause) => {
+                    warn!(protocol = P::NAME, %cause, "cannot accept a connection");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+    Ok(())
+}
+
+async fn open(stream: TcpStream, protocol: Arc<impl Protocol>, context: Context) -> Ended {
+    let stall_timeout = context.options().stall_timeout;
+    stream.set_nodelay(true)?;
+    // Ends a connection whose peer takes none of a response.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(stall_timeout))?;
+    let Some(tls) = &context.options().tls else { return speak(stream, protocol, &context).await };
+    select! {
+        () = context.draining() => Ok(()),
+        secured = timeout(stall_timeout, tls.acceptor().accept(stream)) => {
+            speak(secured??, protocol, &context).await
+        }
+    }
+}
+
+async fn speak(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    protocol: Arc<impl Protocol>,
+    context: &Context,
+) -> Ended {
+    let options = context.options();
+    let was_used = Arc::new(AtomicBool::new(false));
+    let service = service_fn({
+        let was_used = was_used.clone();
+        move |request| {
+            was_used.store(true, Relaxed);
+            let protocol = protocol.clone();
+            async move { Ok::<_, Infallible>(protocol.call(request).await) }
+        }
+    });
+    let mut http = Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(options.stall_timeout);
+    http.http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(options.stall_timeout)
+        .keep_alive_timeout(options.stall_timeout)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .max_frame_size(MAX_FRAME_BYTES)
+        .auto_date_header(false);
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    let idle = async {
+        sleep(options.stall_timeout).await;
+        while was_used.swap(false, Relaxed) {
+            sleep(options.idle_timeout).await;
+        }
+    };
+    select! {
+        ended = &mut connection => return ended,
+        () = idle => {}
+        () = context.draining() => {}
+    }
+    connection.as_mut().graceful_shutdown();
+    connection.await
+}

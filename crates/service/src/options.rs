@@ -1,0 +1,41 @@
+//! How a server runs.
+
+use std::time::Duration;
+
+use crate::{Tls, Token};
+
+/// Settings for all the ports of a [`Server`](crate::Server).
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// With this, every port speaks TLS.
+    pub tls: Option<Tls>,
+    /// What [`Context::is_authorized`](crate::Context::is_authorized) demands.
+    pub token: Option<Token>,
+    /// Allows a port beyond loopback that lacks TLS or authentication.
+    pub insecure: bool,
+    /// The most connections to one port. Further ones wait to be accepted.
+    pub max_connections: usize,
+    /// The most bytes of requests and responses in flight, over all ports.
+    pub budget_bytes: usize,
+    /// How long a client may stall: in a handshake, in a request, or in taking a response.
+    pub stall_timeout: Duration,
+    /// A connection that starts no request for this long is closed, once its calls have ended.
+    pub idle_timeout: Duration,
+    /// How long running calls get to finish when the server stops.
+    pub drain_timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            tls: None,
+            token: None,
+            insecure: false,
+            max_connections: 1024,
+            budget_bytes: 1 << 30,
+            stall_timeout: Duration::from_mins(1),
+            idle_timeout: Duration::from_mins(10),
+            drain_timeout: Duration::from_secs(10),
+        }
+    }
+}

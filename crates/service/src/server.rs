@@ -1,0 +1,146 @@
+//! The ports of one process, from binding to the drain.
+
+use std::error::Error;
+use std::io;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hyper::body::{Body, Incoming};
+use hyper::{Request, Response};
+use socket2::SockRef;
+use tokio::runtime::Runtime;
+use tokio::select;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tracing::{info, warn};
+use widerow::Database;
+
+use crate::budget::Budget;
+use crate::context::Shared;
+use crate::metrics::Metrics;
+use crate::{Context, Options, connection};
+
+/// Connections that wait to be accepted.
+const BACKLOG: i32 = 1024;
+
+/// What a port speaks, over HTTP/1.1 or HTTP/2.
+pub trait Protocol: Send + Sync + 'static {
+    /// Its name in logs and metrics.
+    const NAME: &'static str;
+
+    /// The body of its responses.
+    type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static;
+
+    /// Whether it refuses callers who lack a secret. If not, it is served on loopback only.
+    fn authenticates(&self) -> bool;
+
+    /// Answers a request. The future is dropped if the client goes away, and must not block.
+    fn call(&self, request: Request<Incoming>)
+    -> impl Future<Output = Response<Self::Body>> + Send;
+}
+
+/// Serves one database on any number of ports.
+pub struct Server {
+    shared: Arc<Shared>,
+    ports: Vec<Pin<Box<dyn Future<Output = io::Result<()>> + Send>>>,
+}
+
+impl Server {
+    /// A server with no ports yet.
+    pub fn new(db: Database, options: Options) -> Self {
+        let shared = Shared {
+            db,
+            budget: Budget::new(options.budget_bytes),
+            options,
+            tallies: Arc::default(),
+            connections: 0.into(),
+            draining: Default::default(),
+        };
+        Self { shared: shared.into(), ports: Vec::new() }
+    }
+
+    /// Binds `HOST:PORT`, or a `PORT` of loopback, for the protocol that `make` gives. Port 0 picks
+    /// a free one. Connections wait until the server runs.
+    ///
+    /// Beyond loopback it fails without TLS and authentication, unless [`Options::insecure`] is set.
+    pub fn listen<P: Protocol>(
+        &mut self,
+        address: &str,
+        make: impl FnOnce(Context) -> P,
+    ) -> io::Result<SocketAddr> {
+        let context = Context { protocol: P::NAME, shared: self.shared.clone() };
+        let protocol = make(context.clone());
+        let listener = self.bind(address, protocol.authenticates()).map_err(|cause| {
+            io::Error::new(cause.kind(), format!("cannot serve {} on {address}: {cause}", P::NAME))
+        })?;
+        let address = listener.local_addr()?;
+        info!(protocol = P::NAME, %address, tls = self.shared.options.tls.is_some(), "listening");
+        self.ports.push(Box::pin(connection::serve(listener, protocol.into(), context)));
+        Ok(address)
+    }
+
+    /// As [`Self::listen`], for Prometheus to read `/metrics`.
+    pub fn listen_for_metrics(&mut self, address: &str) -> io::Result<SocketAddr> {
+        self.listen(address, Metrics)
+    }
+
+    fn bind(&self, address: &str, authenticates: bool) -> io::Result<TcpListener> {
+        let addresses = Vec::from_iter(match address.parse::<u16>() {
+            Ok(port) => ("127.0.0.1", port).to_socket_addrs()?,
+            Err(_) => address.to_socket_addrs()?,
+        });
+        let lacks = match (self.shared.options.tls.is_some(), authenticates) {
+            _ if addresses.iter().all(|address| address.ip().to_canonical().is_loopback()) => None,
+            (true, true) => None,
+            (true, false) => Some("authentication"),
+            (false, true) => Some("TLS"),
+            (false, false) => Some("TLS and authentication"),
+        };
+        if let Some(lacks) = lacks {
+            if !self.shared.options.insecure {
+                let cause = format!("an address beyond loopback needs {lacks}, or --insecure");
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+            }
+            warn!(address, lacks, "serving insecurely");
+        }
+        let listener = TcpListener::bind(&*addresses)?;
+        SockRef::from(&listener).listen(BACKLOG)?;
+        listener.set_nonblocking(true)?;
+        Ok(listener)
+    }
+
+    /// Serves until `stop` is ready. Then it closes the ports, and gives running calls
+    /// [`Options::drain_timeout`] to finish. The database stays open.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> io::Result<()> {
+        let mut ports = JoinSet::from_iter(self.ports);
+        select! {
+            () = stop => info!("draining"),
+            Some(failed) = ports.join_next() => return failed?,
+        }
+        self.shared.draining.send_replace(true);
+        if timeout(self.shared.options.drain_timeout, ports.join_all()).await.is_err() {
+            warn!("closing the connections that outlasted the drain");
+        }
+        info!("stopped");
+        Ok(())
+    }
+
+    /// Blocks in [`Self::run`] until SIGTERM or SIGINT. It calls `ready` once those are caught.
+    pub fn run_until_signal(self, ready: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        Runtime::new()?.block_on(async {
+            let mut terminate = signal(SignalKind::terminate())?;
+            let mut interrupt = signal(SignalKind::interrupt())?;
+            ready()?;
+            self.run(async {
+                select! {
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+            })
+            .await
+        })
+    }
+}
