@@ -1,10 +1,15 @@
 //! The kinds of argument that several commands share.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::ops::Bound;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use widerow::{Aggregate, Family, KeyRange, Timestamp};
+use widerow::{Aggregate, Family, Filter, KeyRange, Rule, Table, Timestamp};
+
+use crate::suggest;
 
 pub const AGGREGATES: [(&str, Aggregate); 3] =
     [("sum", Aggregate::Sum), ("min", Aggregate::Min), ("max", Aggregate::Max)];
@@ -29,6 +34,57 @@ impl Keys {
             [self.prefix, self.start, self.end].map(|key| key.map(OsString::into_encoded_bytes));
         let bounds = KeyRange { start: start.unwrap_or_default(), end };
         KeyRange::prefix(prefix.unwrap_or_default()).intersect(&bounds)
+    }
+}
+
+/// Cells of a row. The options apply in this order.
+#[derive(Args)]
+pub struct Cells {
+    /// Only these families and columns
+    #[arg(long, alias = "column", value_name = "FAMILY[:QUALIFIER],...", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Only cells from this time on: RFC 3339, microseconds, or an age such as 90m or 7d
+    #[arg(long, value_name = "TIME", value_parser = time_or_age)]
+    since: Option<Timestamp>,
+    /// Only cells before this time
+    #[arg(long, value_name = "TIME", value_parser = time_or_age)]
+    until: Option<Timestamp>,
+    /// Only the newest N of what is left of each column
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    versions: Option<u64>,
+}
+
+impl Cells {
+    pub fn is_all(&self) -> bool {
+        self.columns.is_empty() && self.since.or(self.until).is_none() && self.versions.is_none()
+    }
+
+    pub fn filter(&self, table: &Table) -> Result<Filter> {
+        let mut filter = self.column_filter(table)?;
+        if self.since.or(self.until).is_some() {
+            let since = self.since.map_or(Bound::Unbounded, Bound::Included);
+            let until = self.until.map_or(Bound::Unbounded, Bound::Excluded);
+            filter = filter.then(Filter::times((since, until)));
+        }
+        Ok(self.versions.into_iter().map(Filter::latest).fold(filter, Filter::then))
+    }
+
+    fn column_filter(&self, table: &Table) -> Result<Filter> {
+        // An interleave repeats a cell that two members let through, so overlaps are joined first.
+        let mut families = BTreeMap::<&str, Vec<KeyRange>>::new();
+        for name in &self.columns {
+            let column = name.split_once(':').map(|(family, name)| (family, KeyRange::key(name)));
+            let (family, qualifiers) = column.unwrap_or((name, KeyRange::ALL));
+            families.entry(family).or_default().push(qualifiers);
+        }
+        suggest::families(table, families.keys().copied())?;
+        let mut members = Vec::from_iter(families.into_iter().flat_map(|(family, ranges)| {
+            KeyRange::union(ranges).into_iter().map(|range| Filter::Columns(family.into(), range))
+        }));
+        Ok(match members.len() {
+            0 | 1 => members.pop().unwrap_or(Filter::PassAll),
+            _ => Filter::Interleave(members),
+        })
     }
 }
 
@@ -74,4 +130,13 @@ pub fn time(text: &str) -> Result<Timestamp> {
     let micros = text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_microsecond));
     let expected = "expected RFC 3339, such as 2027-01-31T09:30:00Z, or microseconds since 1970";
     micros.map(Timestamp::from_micros).context(expected)
+}
+
+/// As [`time`], or how long ago, in the units of a rule's maximum age.
+fn time_or_age(text: &str) -> Result<Timestamp> {
+    match (time(text), format!("maxage={text}").parse()) {
+        (Ok(time), _) => Ok(time),
+        (_, Ok(Rule::MaxAge(age))) => Ok(Timestamp::from(SystemTime::now()).saturating_sub(age)),
+        (Err(error), _) => bail!("{error}, or an age such as 90m or 7d"),
+    }
 }

@@ -2,27 +2,42 @@
 
 mod args;
 mod commands;
-mod database;
 mod import;
 mod json;
+mod session;
+mod suggest;
 mod terminal;
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, Parser, ValueHint};
 
 use commands::Command;
+use session::Session;
 
 /// Reads and changes a widerow database.
 #[derive(Parser)]
-#[command(name = "widerow", version)]
+#[command(
+    name = "widerow",
+    version,
+    after_help = "\
+Examples:
+  export WIDEROW_DB=data
+  widerow create-table users profile:maxversions=1 pictures
+  widerow set users user#42 profile:name=Ada
+  widerow incr users user#42 profile:views
+  widerow get users user#42
+
+'widerow help COMMAND' has examples of each command."
+)]
 struct Cli {
     /// The database's directory
     #[arg(long, global = true, env = "WIDEROW_DB", value_name = "DIR")]
+    #[arg(value_hint = ValueHint::DirPath, display_order = 100)]
     db: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
@@ -30,33 +45,27 @@ struct Cli {
 
 fn main() -> ExitCode {
     let Cli { db, command } = Cli::parse();
-    // clap cannot make a global option required.
-    let Some(directory) = db else {
-        let message = "name the database with --db DIR, or in WIDEROW_DB";
-        Cli::command().error(ErrorKind::MissingRequiredArgument, message).exit()
-    };
-    let db = match database::open(&directory, command.options(), command.creates_database()) {
-        Ok(db) => db,
-        Err(error) => return fail(&error),
-    };
-    let mut out = BufWriter::new(io::stdout().lock());
-    let ran = command.run(&db, &mut out);
-    let flushed = out.flush().map_err(Into::into);
-    let closed: Result<()> = db.close().map_err(Into::into);
+    let mut session = Session::new(db);
+    let ran = command.run(&mut session);
+    let [flushed, closed] = session.finish();
     let mut status = ExitCode::SUCCESS;
     for error in [ran.and(flushed), closed].into_iter().filter_map(Result::err) {
-        if !is_closed_pipe(&error) {
-            status = fail(&error);
+        if let Some(usage) = error.downcast_ref::<clap::Error>() {
+            usage.exit();
+        } else if !is_closed_pipe(&error) {
+            terminal::report("error", format_args!("{error:#}"));
+            status = ExitCode::FAILURE;
         }
     }
     status
 }
 
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+/// A mistake in the arguments that clap cannot find by itself. It is reported like those it can.
+fn usage_error(message: &str) -> anyhow::Error {
+    Cli::command().error(ErrorKind::MissingRequiredArgument, message).into()
 }
 
-fn fail(error: &anyhow::Error) -> ExitCode {
-    terminal::report("error", format_args!("{error:#}"));
-    ExitCode::FAILURE
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -1,24 +1,24 @@
-//! The commands. Each is a struct of its arguments with a `run` method.
+//! The commands. Each is a struct of its arguments with a `run` method, which asks the
+//! [`Session`] for the database if it needs one.
 
+mod completions;
 mod read;
 mod serve;
 mod tables;
 mod write;
 
-use std::io::Write;
-
 use anyhow::Result;
 use clap::Subcommand;
-use widerow::{Database, Options};
 
 use crate::import::Import;
+use crate::session::Session;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Make a table, and the database if there is none
     CreateTable(tables::Create),
     /// List the tables
-    Tables,
+    Tables(tables::List),
     /// List a table's families, as create-table takes them
     Describe(tables::Describe),
     /// Drop or add families, or change their rules, all in one step
@@ -31,6 +31,8 @@ pub enum Command {
     Replace(write::Replace),
     /// Add to a counter, and print its new value
     Incr(write::Increment),
+    /// Fold numbers into cells of a sum, min or max family
+    Accumulate(write::Accumulate),
     /// Delete a row, or one of its families or columns
     Delete(write::Delete),
     /// Delete a prefix or a range of rows
@@ -47,39 +49,31 @@ pub enum Command {
     Compact(tables::Compact),
     /// Serve the database over the network, making it if there is none
     Serve(serve::Serve),
+    /// Print a script that completes commands and options in a shell
+    Completions(completions::Completions),
 }
 
 impl Command {
-    /// For any other command, a missing database is more likely a mistyped path.
-    pub fn creates_database(&self) -> bool {
-        matches!(self, Self::CreateTable(_) | Self::Serve(_))
-    }
-
-    pub fn options(&self) -> Options {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
-            Self::Serve(command) => Options::default().durability(command.durability()),
-            _ => Options::default(),
-        }
-    }
-
-    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
-        match self {
-            Self::CreateTable(command) => command.run(db),
-            Self::Tables => tables::list(db, out),
-            Self::Describe(command) => command.run(db, out),
-            Self::AlterTable(command) => command.run(db),
-            Self::DropTable(command) => command.run(db),
-            Self::Set(command) => command.run(db),
-            Self::Replace(command) => command.run(db),
-            Self::Incr(command) => command.run(db, out),
-            Self::Delete(command) => command.run(db),
-            Self::DeleteRows(command) => command.run(db),
-            Self::Get(command) => command.run(db, out),
-            Self::Scan(command) => command.run(db, out),
-            Self::Count(command) => command.run(db, out),
-            Self::Import(command) => command.run(db, out),
-            Self::Compact(command) => command.run(db),
-            Self::Serve(command) => command.run(db, out),
+            Self::CreateTable(command) => command.run(session),
+            Self::Tables(command) => command.run(session),
+            Self::Describe(command) => command.run(session),
+            Self::AlterTable(command) => command.run(session),
+            Self::DropTable(command) => command.run(session),
+            Self::Set(command) => command.run(session),
+            Self::Replace(command) => command.run(session),
+            Self::Incr(command) => command.run(session),
+            Self::Accumulate(command) => command.run(session),
+            Self::Delete(command) => command.run(session),
+            Self::DeleteRows(command) => command.run(session),
+            Self::Get(command) => command.run(session),
+            Self::Scan(command) => command.run(session),
+            Self::Count(command) => command.run(session),
+            Self::Import(command) => command.run(session),
+            Self::Compact(command) => command.run(session),
+            Self::Serve(command) => command.run(session),
+            Self::Completions(command) => command.run(session),
         }
     }
 }

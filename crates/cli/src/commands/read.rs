@@ -5,29 +5,37 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::Args;
-use widerow::{Database, Filter, Query, Table};
+use widerow::{Filter, Query};
 
-use crate::args::Keys;
+use crate::args::{Cells, Keys};
+use crate::session::{Access, Session};
 use crate::{json, terminal};
 
 /// How much of a wide row is in memory at once.
 const PART_BYTES: usize = 1 << 20;
 
+/// What is printed of each row, and how.
 #[derive(Args)]
-struct Format {
+struct View {
+    #[command(flatten)]
+    cells: Cells,
     /// Print each row as one line of JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Format {
+impl View {
     /// Prints the query's rows, and says whether there were any.
-    fn print(&self, table: &Table, query: Query, out: &mut impl Write) -> Result<bool> {
-        let write_part = if self.json { json::write_part } else { terminal::write_part };
+    fn print(&self, session: &mut Session, table: &str, query: Query) -> Result<bool> {
+        let table = session.table(table, Access::Read)?;
+        let mut printer = terminal::Printer::default();
         let (mut found, mut is_first) = (false, true);
-        for part in table.scan(query).in_parts(PART_BYTES) {
+        for part in table.scan(query.filter(self.cells.filter(&table)?)).in_parts(PART_BYTES) {
             let part = part?;
-            write_part(out, &part, is_first)?;
+            match self.json {
+                true => json::write_part(&mut session.out, &part, is_first)?,
+                false => printer.write_part(&mut session.out, &part, is_first)?,
+            }
             (found, is_first) = (true, !part.continues());
         }
         Ok(found)
@@ -35,26 +43,36 @@ impl Format {
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow get users user#42
+  widerow get users user#42 --columns profile:name,pictures --versions 1 --json")]
 pub struct Get {
     /// The table's name
     table: String,
     /// The row's key
     key: OsString,
     #[command(flatten)]
-    format: Format,
+    view: View,
 }
 
 impl Get {
-    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         let query = Query::key(self.key.as_encoded_bytes());
-        if !self.format.print(&db.table(&self.table)?, query, out)? {
-            terminal::report("note", format_args!("there is no row {:?}", self.key));
+        if !self.view.print(session, &self.table, query)? {
+            let such = if self.view.cells.is_all() { "" } else { " with such cells" };
+            terminal::report("note", format_args!("there is no row {:?}{such}", self.key));
         }
         Ok(())
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow scan users --prefix user# --limit 10
+  widerow scan users --columns events --since 2h
+  widerow scan log --start 2027-01 --end 2027-02 --reverse --json")]
 pub struct Scan {
     /// The table's name
     table: String,
@@ -67,28 +85,32 @@ pub struct Scan {
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
     #[command(flatten)]
-    format: Format,
+    view: View,
 }
 
 impl Scan {
-    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         let mut query = Query::ranges([self.keys.range()]);
         (query.reverse, query.limit) = (self.reverse, self.limit);
-        self.format.print(&db.table(&self.table)?, query, out).map(drop)
+        self.view.print(session, &self.table, query).map(drop)
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Example:
+  widerow count users")]
 pub struct Count {
     /// The table's name
     table: String,
 }
 
 impl Count {
-    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         let keys_only = Filter::FirstCells(1).then(Filter::StripValue);
-        let mut rows = db.table(&self.table)?.scan(Query::all().filter(keys_only));
+        let mut rows =
+            session.table(&self.table, Access::Read)?.scan(Query::all().filter(keys_only));
         let count = rows.try_fold(0_u64, |count, row| row.map(|_| count + 1))?;
-        Ok(writeln!(out, "{count}")?)
+        Ok(writeln!(session.out, "{count}")?)
     }
 }

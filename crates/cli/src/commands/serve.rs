@@ -9,8 +9,10 @@ use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
 use tracing::level_filters::LevelFilter;
-use widerow::{Database, Durability};
+use widerow::Durability;
 use widerow_service::{Options, Server, Tls, Token};
+
+use crate::session::{Access, Session};
 
 /// It is not an option, as other users of the machine could read it from the list of processes.
 const TOKEN_VARIABLE: &str = "WIDEROW_TOKEN";
@@ -53,22 +55,23 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn durability(&self) -> Durability {
+    fn durability(&self) -> Durability {
         if self.buffered { Durability::Buffered } else { Durability::Synced }
     }
 
-    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         widerow_service::log_to_stderr(self.log_level)?;
-        let mut server = Server::new(db.clone(), self.options()?);
+        session.options = session.options.clone().durability(self.durability());
+        let mut server = Server::new(session.database(Access::Create)?, self.options()?);
         let mut ports = Vec::new();
         if let Some(address) = &self.metrics {
             ports.push(("metrics", server.listen_for_metrics(address)?));
         }
         Ok(server.run_until_signal(|| {
             for (protocol, address) in ports {
-                writeln!(out, "{protocol} listening on {address}")?;
+                writeln!(session.out, "{protocol} listening on {address}")?;
             }
-            out.flush()
+            session.out.flush()
         })?)
     }
 

@@ -2,14 +2,19 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
-use widerow::{Alteration, Database, Family};
+use widerow::{Alteration, Family, Rule};
 
 use crate::args::{self, AGGREGATES};
-use crate::terminal;
+use crate::session::{Access, Session};
+use crate::{suggest, terminal};
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow create-table users profile:maxversions=1 'events:maxage=30d or maxversions=9' pictures
+  widerow create-table pages views::sum")]
 pub struct Create {
     /// The table's name
     table: String,
@@ -19,32 +24,43 @@ pub struct Create {
 }
 
 impl Create {
-    pub fn run(self, db: &Database) -> Result<()> {
-        db.create_table(&self.table, self.families)?;
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        session.database(Access::Create)?.create_table(&self.table, self.families)?;
         Ok(())
     }
 }
 
-pub fn list(db: &Database, out: &mut impl Write) -> Result<()> {
-    for table in db.table_names() {
-        writeln!(out, "{}", terminal::name(table.as_bytes()))?;
+#[derive(Args)]
+#[command(after_help = "\
+Example:
+  widerow tables --db data")]
+pub struct List {}
+
+impl List {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        for table in session.database(Access::Read)?.table_names() {
+            writeln!(session.out, "{}", terminal::name(table.as_bytes()))?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Example:
+  widerow describe users")]
 pub struct Describe {
     /// The table's name
     table: String,
 }
 
 impl Describe {
-    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
-        for family in db.table(&self.table)?.schema()?.families {
-            write!(out, "{}:{}", family.name, family.rule)?;
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        for family in session.table(&self.table, Access::Read)?.schema()?.families {
+            write!(session.out, "{}:{}", family.name, family.rule)?;
             match AGGREGATES.into_iter().find(|(_, known)| Some(*known) == family.aggregate) {
-                Some((aggregate, _)) => writeln!(out, ":{aggregate}")?,
-                None => writeln!(out)?,
+                Some((aggregate, _)) => writeln!(session.out, ":{aggregate}")?,
+                None => writeln!(session.out)?,
             }
         }
         Ok(())
@@ -53,6 +69,10 @@ impl Describe {
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+#[command(after_help = "\
+Examples:
+  widerow alter-table users --add notes --rule events:maxage=7d
+  widerow alter-table users --drop pictures")]
 pub struct Alter {
     /// The table's name
     table: String,
@@ -64,45 +84,65 @@ pub struct Alter {
     add: Vec<Family>,
     /// Give a family a new rule; what the old one removed stays removed
     #[arg(long, group = "change", value_name = "NAME:RULE", value_parser = new_rule)]
-    rule: Vec<Alteration>,
+    rule: Vec<(String, Rule)>,
 }
 
-fn new_rule(text: &str) -> Result<Alteration> {
+fn new_rule(text: &str) -> Result<(String, Rule)> {
     let (name, rule) = text.split_once(':').context("expected NAME:RULE")?;
-    Ok(Alteration::SetRule(name.into(), rule.parse()?))
+    Ok((name.into(), rule.parse()?))
 }
 
 impl Alter {
-    pub fn run(self, db: &Database) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let table = session.table(&self.table, Access::Write)?;
+        let ruled = self.rule.iter().map(|(name, _)| name);
+        let existing = ruled.filter(|name| !self.add.iter().any(|added| added.name == **name));
+        suggest::families(&table, self.drop.iter().chain(existing).map(String::as_str))?;
+        let rules = self.rule.into_iter().map(|(name, rule)| Alteration::SetRule(name, rule));
         let drops = self.drop.into_iter().map(Alteration::DropFamily);
         let additions = self.add.into_iter().map(Alteration::AddFamily);
-        Ok(db.table(&self.table)?.alter(drops.chain(additions).chain(self.rule))?)
+        Ok(table.alter(drops.chain(additions).chain(rules))?)
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow drop-table users
+  widerow drop-table users --yes")]
 pub struct Remove {
     /// The table's name
     table: String,
+    /// Do not ask. Needed where there is no terminal to ask on
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Remove {
-    pub fn run(self, db: &Database) -> Result<()> {
-        Ok(db.drop_table(&self.table)?)
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let name = &self.table;
+        session.table(name, Access::Write)?;
+        let question = format!("Drop the table {name:?} and all its rows for good?");
+        ensure!(self.yes || terminal::confirm(&question)?, "the table {name:?} was not dropped");
+        Ok(session.database(Access::Write)?.drop_table(name)?)
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow compact
+  widerow compact users")]
 pub struct Compact {
     /// Every table, if none is named
     table: Option<String>,
 }
 
 impl Compact {
-    pub fn run(self, db: &Database) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         match self.table {
-            Some(table) => Ok(db.table(&table)?.compact()?),
-            None => Ok(db.compact()?),
+            Some(table) => Ok(session.table(&table, Access::Write)?.compact()?),
+            None => Ok(session.database(Access::Write)?.compact()?),
         }
     }
 }

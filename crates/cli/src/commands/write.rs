@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::io::Write;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use widerow::{Database, KeyRange, Mutation, Timestamp};
+use widerow::{KeyRange, Mutation, Operation, Outcome, Timestamp};
 
 use crate::args::{self, Column, Keys};
+use crate::session::{Access, Session};
+use crate::suggest;
 
 /// The row that a command changes.
 #[derive(Args)]
@@ -19,58 +21,86 @@ struct Target {
 }
 
 impl Target {
-    fn apply(&self, db: &Database, build: impl FnOnce(Mutation) -> Mutation) -> Result<()> {
-        db.table(&self.table)?.apply(build(Mutation::row(self.key.as_encoded_bytes())))?;
-        Ok(())
+    fn apply(
+        &self,
+        session: &mut Session,
+        build: impl FnOnce(Mutation) -> Mutation,
+    ) -> Result<Outcome> {
+        let table = session.table(&self.table, Access::Write)?;
+        let mutation = build(Mutation::row(self.key.as_encoded_bytes()));
+        suggest::families(&table, mutation.operations(true).filter_map(family_of))?;
+        Ok(table.apply(mutation)?)
+    }
+}
+
+fn family_of(operation: Operation<'_>) -> Option<&str> {
+    match operation {
+        Operation::Set { family, .. }
+        | Operation::DeleteVersions { family, .. }
+        | Operation::DeleteFamily { family }
+        | Operation::Increment { family, .. }
+        | Operation::Accumulate { family, .. } => Some(family),
+        _ => None,
     }
 }
 
 #[derive(Args)]
-struct Cells {
+struct Values {
     /// The value is stored as text
     #[arg(required = true, value_name = "FAMILY:QUALIFIER=VALUE", value_parser = args::assignment)]
     cells: Vec<(Column, String)>,
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow set users user#42 profile:name=Ada profile:city=London
+  widerow set users user#42 events:login=web --timestamp 2027-01-31T09:30:00Z")]
 pub struct Set {
     #[command(flatten)]
     row: Target,
     #[command(flatten)]
-    values: Cells,
+    values: Values,
     /// RFC 3339, or microseconds since 1970 [default: now]
     #[arg(long, value_name = "TIME", value_parser = args::time)]
     timestamp: Option<Timestamp>,
 }
 
 impl Set {
-    pub fn run(self, db: &Database) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         let set = |row: Mutation, (column, value): (Column, String)| match self.timestamp {
             Some(time) => row.set_at(&column.family, column.qualifier, time, value),
             None => row.set(&column.family, column.qualifier, value),
         };
-        self.row.apply(db, |row| self.values.cells.into_iter().fold(row, set))
+        self.row.apply(session, |row| self.values.cells.into_iter().fold(row, set)).map(drop)
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Example:
+  widerow replace users user#42 profile:avatar=cat.png")]
 pub struct Replace {
     #[command(flatten)]
     row: Target,
     #[command(flatten)]
-    values: Cells,
+    values: Values,
 }
 
 impl Replace {
-    pub fn run(self, db: &Database) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         let replace = |row: Mutation, (column, value): (Column, String)| {
             row.replace(&column.family, column.qualifier, value)
         };
-        self.row.apply(db, |row| self.values.cells.into_iter().fold(row, replace))
+        self.row.apply(session, |row| self.values.cells.into_iter().fold(row, replace)).map(drop)
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow incr users user#42 profile:views
+  widerow incr users user#42 profile:credit -3")]
 pub struct Increment {
     #[command(flatten)]
     row: Target,
@@ -83,15 +113,49 @@ pub struct Increment {
 }
 
 impl Increment {
-    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         let Self { row, column: Column { family, qualifier }, amount } = self;
-        let table = db.table(&row.table)?;
-        let sum = table.increment(row.key.as_encoded_bytes(), &family, qualifier, amount)?;
-        Ok(writeln!(out, "{sum}")?)
+        let outcome = row.apply(session, |row| row.increment(&family, &qualifier, amount))?;
+        let sum = outcome.counter(&family, qualifier).context("the increment gave no sum")?;
+        Ok(writeln!(session.out, "{sum}")?)
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow accumulate pages /home views:all=1
+  widerow accumulate pages /home views:daily=1 --timestamp 2027-01-31T00:00:00Z")]
+pub struct Accumulate {
+    #[command(flatten)]
+    row: Target,
+    /// A whole number to add to a sum, or to weigh against a min or max
+    #[arg(required = true, value_name = "FAMILY:QUALIFIER=NUMBER", value_parser = input)]
+    inputs: Vec<(Column, i64)>,
+    /// Which of the column's cells, such as the start of the day: RFC 3339, or microseconds
+    #[arg(long, value_name = "TIME", value_parser = args::time, default_value = "0")]
+    timestamp: Timestamp,
+}
+
+fn input(text: &str) -> Result<(Column, i64)> {
+    let (column, number) = args::assignment(text)?;
+    Ok((column, number.parse().context("expected a whole number after the equals sign")?))
+}
+
+impl Accumulate {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let accumulate = |row: Mutation, (column, input): (Column, i64)| {
+            row.accumulate(&column.family, column.qualifier, self.timestamp, input)
+        };
+        self.row.apply(session, |row| self.inputs.into_iter().fold(row, accumulate)).map(drop)
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow delete users user#42 profile:avatar
+  widerow delete users user#42")]
 pub struct Delete {
     #[command(flatten)]
     row: Target,
@@ -101,18 +165,24 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub fn run(self, db: &Database) -> Result<()> {
-        self.row.apply(db, |row| match self.part {
-            Some(part) => match args::column(&part) {
-                Ok(column) => row.delete_column(&column.family, column.qualifier),
-                Err(_) => row.delete_family(&part),
-            },
-            None => row.delete_row(),
-        })
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        self.row
+            .apply(session, |row| match self.part {
+                Some(part) => match args::column(&part) {
+                    Ok(column) => row.delete_column(&column.family, column.qualifier),
+                    Err(_) => row.delete_family(&part),
+                },
+                None => row.delete_row(),
+            })
+            .map(drop)
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow delete-rows users --prefix guest#
+  widerow delete-rows log --end 2027-01-01")]
 pub struct DeleteRows {
     /// The table's name
     table: String,
@@ -124,13 +194,13 @@ pub struct DeleteRows {
 }
 
 impl DeleteRows {
-    pub fn run(self, db: &Database) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
         let range = self.keys.range();
         // An unset shell variable after --prefix must not empty the table.
         ensure!(
             self.all || range != KeyRange::ALL,
             "give a --prefix, --start or --end that is not empty, or --all to delete every row"
         );
-        Ok(db.table(&self.table)?.delete_rows(range)?)
+        Ok(session.table(&self.table, Access::Write)?.delete_rows(range)?)
     }
 }

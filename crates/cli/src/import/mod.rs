@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use csv::StringRecord;
-use widerow::{Database, Durability, Error, Table};
+use widerow::{Durability, Error, Table};
 
+use crate::session::{Access, Session};
 use crate::terminal;
 use lines::Lines;
 use mapping::Mapping;
@@ -46,7 +47,8 @@ struct Progress {
 }
 
 impl Import {
-    pub fn run(self, db: &Database, out: &mut impl Write) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let db = session.database(Access::Write)?;
         let table = db.table(&self.table)?.with_durability(Durability::Buffered);
         table.schema()?.family(&self.family).ok_or_else(|| Error::no_family(&self.family))?;
         let path = self.file.display();
@@ -67,7 +69,7 @@ impl Import {
         }
         match result {
             Ok(()) if synced.is_ok() => {
-                Ok(writeln!(out, "stored {}", line_count(progress.stored))?)
+                Ok(writeln!(session.out, "stored {}", line_count(progress.stored))?)
             }
             Ok(()) => Err(anyhow!("{path}: {account}")),
             Err(error) => Err(anyhow!("{path}: line {}: {error:#}; {account}", lines.number())),

@@ -2,6 +2,7 @@
 
 mod flights;
 mod import;
+mod manners;
 mod output;
 mod rows;
 mod tables;

@@ -25,7 +25,9 @@ fn tables_are_made_described_altered_and_dropped() {
     assert_eq!(shell.run("describe users"), users);
 
     shell.fails("create-table users f", "users");
-    shell.run("drop-table users");
+    shell.fails("drop-table users", "--yes");
+    assert_eq!(shell.run("tables"), "totals\nusers\n");
+    shell.run("drop-table users --yes");
     assert_eq!(shell.run("tables"), "totals\n");
     shell.fails("describe users", "users");
 }

@@ -1,0 +1,37 @@
+//! "Did you mean" for the names of tables and families.
+
+use anyhow::{Result, anyhow};
+use widerow::{Database, Error, ErrorKind, Table};
+
+/// The share of two names that must agree for one to pass as a slip for the other.
+const MIN_LIKENESS: f64 = 0.5;
+/// With no likely name, up to this many are listed.
+const MAX_LISTED: usize = 8;
+
+pub fn table(db: &Database, name: &str) -> Result<Table> {
+    db.table(name).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => anyhow!("{error}{}", hint(name, &db.table_names())),
+        _ => error.into(),
+    })
+}
+
+/// Fails unless `table` has all the named families.
+pub fn families<'a>(table: &Table, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let known = Vec::from_iter(table.schema()?.families.into_iter().map(|family| family.name));
+    match names.into_iter().find(|name| !known.iter().any(|known| known == name)) {
+        Some(name) => Err(anyhow!("{}{}", Error::no_family(name), hint(name, &known))),
+        None => Ok(()),
+    }
+}
+
+fn hint(wanted: &str, known: &[String]) -> String {
+    let wanted = wanted.to_lowercase();
+    let likeness =
+        |name: &String| strsim::normalized_damerau_levenshtein(&wanted, &name.to_lowercase());
+    let scored = known.iter().map(|name| (likeness(name), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, name)) if likeness >= MIN_LIKENESS => format!("; did you mean {name:?}?"),
+        Some(_) if known.len() <= MAX_LISTED => format!(", only {known:?}"),
+        _ => String::new(),
+    }
+}
