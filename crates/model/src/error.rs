@@ -21,6 +21,8 @@ pub enum ErrorKind {
     WrongType,
     /// A sum does not fit in 64 bits.
     Overflow,
+    /// A condition that the mutation [requires](crate::Mutation::require) does not hold.
+    ConditionFailed,
     /// The row is too large to read whole. Scan it in parts.
     RowTooLarge,
     /// The database has been closed.
@@ -29,6 +31,8 @@ pub enum ErrorKind {
     Locked,
     /// The write was held back for longer than the caller allowed.
     Busy,
+    /// Another change has overtaken the transaction, which must be made again from its start.
+    Conflict,
     /// The disk or the quota is full.
     NoSpace,
     /// The process has run out of file descriptors or mappings.
@@ -62,8 +66,8 @@ impl ErrorKind {
         use ErrorKind::*;
         match self {
             InvalidInput | NotFound | AlreadyExists | WrongType | Overflow | RowTooLarge
-            | Closed => Remedy::FixCall,
-            Locked | Busy | NoSpace | TooManyFiles | Io => Remedy::Retry,
+            | ConditionFailed | Closed => Remedy::FixCall,
+            Locked | Busy | Conflict | NoSpace | TooManyFiles | Io => Remedy::Retry,
             OutcomeUnknown => Remedy::Verify,
             Corrupt | UnsupportedFormat => Remedy::Repair,
         }

@@ -38,7 +38,9 @@ pub struct Mutation {
     steps: Vec<Step>,
     otherwise_from: Option<usize>,
     condition: Option<Box<Condition>>,
+    is_required: bool,
     token: Option<Range<usize>>,
+    later_than: Option<Box<(String, Vec<u8>)>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -82,7 +84,9 @@ impl Mutation {
             steps: Vec::with_capacity(8),
             otherwise_from: None,
             condition: None,
+            is_required: false,
             token: None,
+            later_than: None,
         }
     }
 
@@ -171,6 +175,18 @@ impl Mutation {
         Self { condition: Some(Box::new(condition)), ..self }
     }
 
+    /// As [`Self::when`], but if the conditions do not hold the whole commit fails, with
+    /// [`ConditionFailed`](crate::ErrorKind::ConditionFailed). This lets one row guard a batch.
+    pub fn require(self, condition: impl Into<Condition>) -> Self {
+        Self { is_required: true, ..self.when(condition) }
+    }
+
+    /// Makes the assigned timestamp later than that of this column's latest cell, even if that
+    /// puts it ahead of the clock. Mutations that also set the column thus never share a timestamp.
+    pub fn later_than(self, family: &str, qualifier: impl AsRef<[u8]>) -> Self {
+        Self { later_than: Some(Box::new((family.into(), qualifier.as_ref().into()))), ..self }
+    }
+
     /// Starts the list of operations that apply when the condition does not hold.
     pub fn otherwise(mut self) -> Self {
         self.otherwise_from.get_or_insert(self.steps.len());
@@ -231,6 +247,18 @@ impl Mutation {
     #[inline]
     pub fn condition(&self) -> Option<&Condition> {
         self.condition.as_deref()
+    }
+
+    /// Whether the commit fails if the condition does not hold.
+    #[inline]
+    pub fn is_required(&self) -> bool {
+        self.is_required
+    }
+
+    /// The family and qualifier given to [`Self::later_than`], if any.
+    #[inline]
+    pub fn preceding_column(&self) -> Option<(&str, &[u8])> {
+        self.later_than.as_deref().map(|(family, qualifier)| (&**family, &**qualifier))
     }
 
     /// The idempotency token, if there is one.
@@ -315,6 +343,8 @@ impl fmt::Debug for Mutation {
             .field("key", &format_args!("\"{}\"", self.key().escape_ascii()))
             .field("token", &self.token())
             .field("condition", &self.condition)
+            .field("is_required", &self.is_required)
+            .field("later_than", &self.later_than)
             .field("then", &Vec::from_iter(self.operations(true)))
             .field("otherwise", &Vec::from_iter(self.operations(false)))
             .finish()

@@ -87,6 +87,14 @@ impl Granularity {
             Self::Millis => Timestamp::from_millis(time.as_millis()),
         }
     }
+
+    /// The time between neighbouring timestamps.
+    pub fn step(self) -> Duration {
+        match self {
+            Self::Micros => Duration::from_micros(1),
+            Self::Millis => Duration::from_millis(1),
+        }
+    }
 }
 
 /// A table's families and settings. An array or vector of families converts into one.

@@ -61,3 +61,4 @@ pub use crate::read::{Scan, Step};
 pub use crate::snapshot::{Snapshot, TableSnapshot};
 pub use crate::stats::{Stats, TableStats};
 pub use crate::table::Table;
+pub use crate::write::{Submitted, Transaction};

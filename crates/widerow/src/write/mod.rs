@@ -11,7 +11,9 @@ mod draft;
 pub(crate) mod payload;
 mod resolve;
 mod staging;
+mod submitted;
 mod throttle;
+mod transaction;
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -24,10 +26,12 @@ use widerow_model::HashedKey;
 use widerow_wal::{Frame, Ticket};
 
 use self::staging::Staging;
+pub use self::submitted::Submitted;
 use self::throttle::Admission;
 pub(crate) use self::throttle::Throttle;
+pub use self::transaction::Transaction;
 use crate::engine::Engine;
-use crate::{Durability, Mutation, Outcome, Result, Table};
+use crate::{Database, Durability, Mutation, Outcome, Result, Table, Timestamp};
 
 /// A thread keeps a frame for its next commit unless it has grown beyond this.
 const MAX_KEPT_FRAME_BYTES: usize = 4 << 20;
@@ -55,19 +59,26 @@ struct Pending {
     answer: Result<Outcomes>,
 }
 
+/// Changes that have passed the checks that need no database.
+#[derive(Clone, Copy)]
+struct Commit<'a> {
+    changes: &'a [Change<'a>],
+    size_bytes: usize,
+    settings: Settings,
+    /// For a transaction, what each change gave when it was applied, and must give again.
+    rehearsed: &'a [Outcome],
+}
+
+impl<'a> Commit<'a> {
+    #[inline]
+    fn checked(changes: &'a [Change<'a>], settings: Settings) -> Result<Self> {
+        Ok(Self { changes, size_bytes: check::changes(changes)?, settings, rehearsed: &[] })
+    }
+}
+
 impl Engine {
     pub(crate) fn commit(&self, changes: &[Change<'_>], settings: Settings) -> Result<Outcomes> {
-        let mut admission = Admission::new(check::changes(changes)?, settings.timeout);
-        loop {
-            while let Some(pause) = admission.next_pause(self)? {
-                std::thread::sleep(pause);
-            }
-            if let Some(Pending { ticket, answer }) =
-                self.submit(changes, admission.size_bytes, settings.durability)?
-            {
-                return self.log.wait(ticket).and(answer);
-            }
-        }
+        self.complete(Commit::checked(changes, settings)?)
     }
 
     pub(crate) async fn commit_async(
@@ -75,7 +86,24 @@ impl Engine {
         changes: &[Change<'_>],
         settings: Settings,
     ) -> Result<Outcomes> {
-        let mut admission = Admission::new(check::changes(changes)?, settings.timeout);
+        self.submit_async(Commit::checked(changes, settings)?).await?.answer().await
+    }
+
+    #[inline]
+    fn complete(&self, commit: Commit<'_>) -> Result<Outcomes> {
+        let mut admission = Admission::new(commit.size_bytes, commit.settings.timeout);
+        loop {
+            while let Some(pause) = admission.next_pause(self)? {
+                std::thread::sleep(pause);
+            }
+            if let Some(Pending { ticket, answer }) = self.submit(commit)? {
+                return self.log.wait(ticket).and(answer);
+            }
+        }
+    }
+
+    async fn submit_async(&self, commit: Commit<'_>) -> Result<Submitted<'_>> {
+        let mut admission = Admission::new(commit.size_bytes, commit.settings.timeout);
         loop {
             poll_fn(|context| match admission.next_pause(self) {
                 Err(error) => Poll::Ready(Err(error)),
@@ -86,54 +114,67 @@ impl Engine {
                 }
             })
             .await?;
-            if let Some(Pending { ticket, answer }) =
-                self.submit(changes, admission.size_bytes, settings.durability)?
-            {
-                return poll_fn(|context| self.log.poll(ticket, context)).await.and(answer);
+            if let Some(pending) = self.submit(commit)? {
+                return Ok(Submitted::new(&self.log, pending));
             }
         }
     }
 
     /// `None` if the engine has stopped taking writes since the commit was admitted.
-    fn submit(
-        &self,
-        changes: &[Change<'_>],
-        size_bytes: usize,
-        durability: Durability,
-    ) -> Result<Option<Pending>> {
+    fn submit(&self, commit: Commit<'_>) -> Result<Option<Pending>> {
         thread_local!(static FRAME: Cell<Option<Frame>> = const { Cell::new(None) });
         let mut frame = FRAME.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let pending = self.submit_in(&mut frame, changes, size_bytes, durability);
+        let pending = self.submit_in(&mut frame, commit);
         if frame.capacity() <= MAX_KEPT_FRAME_BYTES {
             let _ = FRAME.try_with(|kept| kept.set(Some(frame)));
         }
         pending
     }
 
-    fn submit_in(
-        &self,
-        frame: &mut Frame,
-        changes: &[Change<'_>],
-        size_bytes: usize,
-        durability: Durability,
-    ) -> Result<Option<Pending>> {
-        let keys: SmallVec<[_; 1]> =
-            changes.iter().map(|change| HashedKey::new(change.mutation.key())).collect();
+    fn submit_in(&self, frame: &mut Frame, commit: Commit<'_>) -> Result<Option<Pending>> {
+        let keys = hashed_keys(commit.changes);
         let _rows = self.row_locks.lock(&keys);
         self.check_open()?;
         if !self.is_writable() {
             return Ok(None);
         }
         let state = self.state.load();
-        let mut staging = Staging::new(self, &state, frame, size_bytes);
+        let mut staging = Staging::new(self, &state, frame, commit.size_bytes);
+        let mut rehearsed = commit.rehearsed.iter();
         let resolve = |(change, key): (&Change<'_>, &HashedKey<'_>)| {
-            resolve::mutation(&mut staging, self.find(&state, change.table)?, *key, change.mutation)
+            let table = self.find(&state, change.table)?;
+            match rehearsed.next() {
+                None => resolve::mutation(&mut staging, table, *key, change.mutation),
+                Some(first) => {
+                    transaction::repeat(&mut staging, table, *key, change.mutation, first)
+                }
+            }
         };
-        let answer: Result<Outcomes> = changes.iter().zip(&keys).map(resolve).collect();
+        let answer: Result<Outcomes> = commit.changes.iter().zip(&keys).map(resolve).collect();
         let ticket = match answer {
-            Ok(_) if !staging.is_empty() => staging.log(durability)?,
+            Ok(_) if !staging.is_empty() => staging.log(commit.settings.durability)?,
             _ => Some(self.log.tail()),
         };
         Ok(ticket.map(|ticket| Pending { ticket, answer }))
     }
+}
+
+impl Database {
+    /// A time of the database's clock that is later than any that it has given or assigned. Once
+    /// a commit has followed, this holds across restarts too, so it can number rows.
+    /// [`Self::lower_clock`] starts afresh.
+    pub fn unique_timestamp(&self) -> Timestamp {
+        // The clock stands still only while every row is locked.
+        let _row = self.engine().row_locks.lock(&[HashedKey::new(&[])]);
+        self.engine().clock.tick()
+    }
+}
+
+#[inline]
+fn hashed_keys<'a>(changes: &[Change<'a>]) -> SmallVec<[HashedKey<'a>; 1]> {
+    changes.iter().map(|change| HashedKey::new(change.mutation.key())).collect()
+}
+
+fn changes_of<'a>(table: &'a Table, mutations: &'a [Mutation]) -> SmallVec<[Change<'a>; 1]> {
+    mutations.iter().map(|mutation| Change { table, mutation }).collect()
 }

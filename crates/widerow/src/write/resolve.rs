@@ -16,8 +16,8 @@ use super::staging::Staging;
 use crate::engine::{TOKEN_FAMILY, TableState};
 use crate::read::Reader;
 use crate::{
-    AsValue, CellBuf, Error, Family, Mutation, Operation, Outcome, Result, Row, TimeRange,
-    Timestamp, Value, ValueBuf,
+    AsValue, CellBuf, Error, ErrorKind, Family, Mutation, Operation, Outcome, Result, Row,
+    TimeRange, Timestamp, Value, ValueBuf,
 };
 
 const END_OF_1970: Timestamp = Timestamp::from_secs(365 * 24 * 60 * 60);
@@ -29,8 +29,13 @@ pub(super) fn mutation<'a>(
     key: HashedKey<'_>,
     mutation: &Mutation,
 ) -> Result<Outcome> {
-    let now = staging.tick();
-    let timestamp = table.schema.granularity.floor(now);
+    let (mut now, granularity) = (staging.tick(), table.schema.granularity);
+    if let Some((family, qualifier)) = mutation.preceding_column()
+        && let Some(cell) = staging.reader(table, key).cell(key.bytes, family, qualifier)?
+    {
+        now = now.max(cell.timestamp().saturating_add(granularity.step()));
+    }
+    let timestamp = granularity.floor(now);
     let mut outcome = Outcome { matched: true, repeated: false, timestamp, computed: None };
     if let Some(token) = mutation.token() {
         outcome.repeated = !claim_token(staging, table, key.bytes, token, now)?;
@@ -40,6 +45,10 @@ pub(super) fn mutation<'a>(
     }
     if let Some(condition) = mutation.condition() {
         outcome.matched = staging.reader(table, key).test(key, condition)?;
+        if !outcome.matched && mutation.is_required() {
+            let message = format!("the row \"{}\" fails its condition", key.bytes.escape_ascii());
+            return Err(Error::new(ErrorKind::ConditionFailed, message));
+        }
     }
     let mut resolver = Resolver::new(staging, table, key, now);
     mutation.operations(outcome.matched).try_for_each(|operation| resolver.apply(operation))?;

@@ -26,6 +26,10 @@ pub(super) struct Staging<'a> {
     frame: &'a mut Frame,
     deltas: SmallVec<[Staged<'a>; 2]>,
     now: Timestamp,
+    /// The next mutation's time, if a transaction has fixed it.
+    fixed_time: Option<Timestamp>,
+    /// The last commit that reads see.
+    sequence: u64,
     /// The commit's bytes, with those of the values that appends have read.
     size_bytes: usize,
     overlay: Option<Box<Overlay>>,
@@ -63,9 +67,21 @@ impl<'a> Staging<'a> {
             frame,
             deltas: SmallVec::new(),
             now: Timestamp::ZERO,
+            fixed_time: None,
+            sequence: u64::MAX,
             size_bytes,
             overlay: None,
         }
+    }
+
+    /// Hides the commits after `sequence` from its reads.
+    pub fn up_to(self, sequence: u64) -> Self {
+        Self { sequence, ..self }
+    }
+
+    /// Gives the next mutation this time in place of the clock's.
+    pub fn fix_time(&mut self, time: Timestamp) {
+        self.fixed_time = Some(time);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -79,7 +95,7 @@ impl<'a> Staging<'a> {
     /// Moves on to the next mutation's time.
     pub fn tick(&mut self) -> Timestamp {
         self.now = self.engine.clock.tick();
-        self.now
+        self.fixed_time.take().unwrap_or(self.now)
     }
 
     /// Counts bytes that the commit will log and that the caller did not pass.
@@ -108,12 +124,12 @@ impl<'a> Staging<'a> {
     /// A reader of one row that sees every logged commit, visible or not, and this one so far.
     #[inline]
     pub fn reader(&mut self, table: &'a TableState, key: HashedKey<'_>) -> Reader<'_> {
-        let (engine, now) = (self.engine, self.now);
+        let (engine, now, sequence) = (self.engine, self.now, Some(self.sequence));
         if table.tree.rules.expires() {
             engine.clock.note_use();
         }
         let tree = if self.deltas.is_empty() { &table.tree } else { self.overlaid(table, key) };
-        Reader { engine, tree, now, sequence: Some(u64::MAX) }
+        Reader { engine, tree, now, sequence }
     }
 
     fn overlaid(&mut self, table: &'a TableState, key: HashedKey<'_>) -> &Tree {
@@ -128,11 +144,16 @@ impl<'a> Staging<'a> {
                 tree.memtables.insert(0, Arc::new(Memtable::new(tree.epoch)));
                 tree
             });
-            if let (_, Some(row)) = self.deltas[index].insert(tree, self.frame.payload(), 0) {
-                tree.fold(row, &NoReaders);
-            }
+            self.deltas[index].insert_privately(tree, self.frame.payload());
         }
         overlay.trees.get(&table.id).unwrap_or(&table.tree)
+    }
+
+    /// Logs nothing, and leaves the deltas in their trees' first memtables, which must be private.
+    pub fn keep_private(self) {
+        for delta in &self.deltas {
+            delta.insert_privately(&delta.table.tree, self.frame.payload());
+        }
     }
 
     /// `None` if the log takes no records just now.
@@ -164,6 +185,13 @@ impl<'a> Staging<'a> {
 }
 
 impl Staged<'_> {
+    /// For a first memtable that no other thread can reach. Every sequence number sees the delta.
+    fn insert_privately(&self, tree: &Tree, payload: &[u8]) {
+        if let (_, Some(row)) = self.insert(tree, payload, 0) {
+            tree.fold(row, &NoReaders);
+        }
+    }
+
     /// Gives the growth of the tree's first memtable, and the row if it may need folding.
     #[inline]
     fn insert(&self, tree: &Tree, payload: &[u8], sequence: u64) -> (usize, Option<RowId>) {

@@ -162,3 +162,20 @@ fn closing_turns_away_the_commits_that_are_held_back() -> Result<()> {
     assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..written));
     Ok(())
 }
+
+#[test]
+fn submitted_commits_keep_their_order_and_need_not_be_awaited() -> Result<()> {
+    let _watchdog = watchdog();
+    let rig = Rig::new(Options::default(), plain())?;
+    let table = rig.table.clone();
+    let task = Task::new(async move {
+        let add = [Mutation::row("k").increment("f", "q", 1)];
+        let (first, second) = (table.submit(&add).await?, table.submit(&add).await?);
+        let sums = [second.outcomes().await?, first.outcomes().await?];
+        drop(table.submit(&add).await?);
+        Ok::<_, Error>(sums.map(|outcomes| outcomes[0].counter("f", "q")))
+    });
+    assert_eq!(task.finish()?, [Some(2), Some(1)]);
+    eventually(|| ints(rig.table.get_row("k").unwrap()) == [3, 2, 1]);
+    Ok(())
+}

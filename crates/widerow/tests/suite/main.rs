@@ -12,3 +12,4 @@ mod retention;
 mod space;
 mod support;
 mod threads;
+mod transactions;
