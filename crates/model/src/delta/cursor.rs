@@ -109,27 +109,42 @@ impl Cursor {
     pub fn leave_column(&mut self) -> Result<()> {
         while self.place == Place::InColumn {
             if !self.step() {
-                self.load_beyond_column()?;
+                self.load(self.locate_beyond_column(self.number + 1)?)?;
             } else if self.place == Place::InColumn {
-                self.pass_versions();
+                self.pass_versions()?;
             }
         }
         Ok(())
     }
 
-    /// Moves to the column's last entry in the record in hand.
-    fn pass_versions(&mut self) {
-        let (bytes, mut position) = (self.record.bytes(), self.position.clone());
-        while !position.ends_column(bytes) && position.advance(bytes).is_some() {}
-        self.position = position;
+    /// Moves to the column's last entry in the record in hand, or on to a later record.
+    fn pass_versions(&mut self) -> Result<()> {
+        /// Beyond this many, it pays to ask whether the column goes on in later records.
+        const FEW: usize = 8;
+        if self.pass_within_record(FEW) {
+            return Ok(());
+        }
+        match self.locate_beyond_column(self.number)? {
+            later if later > self.number => self.load(later)?,
+            _ => _ = self.pass_within_record(usize::MAX),
+        }
+        Ok(())
     }
 
-    fn load_beyond_column(&mut self) -> Result<()> {
-        let mut next = self.number + 1;
-        if let Some(rest) = &self.rest {
-            next = rest.locate(next, self.family(), &[self.qualifier(), &[0]].concat())?;
-        }
-        self.load(next)
+    /// False if the column has more than `most` entries left in the record in hand.
+    #[inline(always)]
+    fn pass_within_record(&mut self, most: usize) -> bool {
+        let (bytes, mut position) = (self.record.bytes(), self.position.clone());
+        let is_done =
+            (0..most).any(|_| position.ends_column(bytes) || position.advance(bytes).is_none());
+        self.position = position;
+        is_done
+    }
+
+    /// A record from `from` on such that those before it hold no later column.
+    fn locate_beyond_column(&self, from: u32) -> Result<u32> {
+        let Some(rest) = &self.rest else { return Ok(from) };
+        rest.locate(from, self.family(), &[self.qualifier(), &[0]].concat())
     }
 
     /// Moves to the first entry of `family` or a later one.

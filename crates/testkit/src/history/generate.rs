@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use widerow::vfs::sim::{Call, Fault, START};
-use widerow::{Durability, KeyRange, Timestamp, Tuning, Worker};
+use widerow::{Durability, KeyRange, Query, Timestamp, Tuning, Worker};
 
 use super::profile::Profile;
-use super::{Action, Change, Crash, Damage, Harm, Hazards, History, Setback, Setup, Stop};
+use super::{Action, Change, Crash, Damage, Harm, Hazards, History, Read, Setback, Setup, Stop};
 use crate::Choices;
 use crate::oracle::Oracle;
 
@@ -100,11 +100,7 @@ impl Generator<'_, '_> {
         let reads = if hazards == Hazards::Crashes { 1 } else { 4 };
         let rule_changes = if self.profile.hammers_rules { 10 } else { 4 };
         let optional: [(usize, Make); _] = [
-            (6, |g| {
-                Action::Pipeline(
-                    g.several(1..=4, |g| (g.commit(), g.several(0..=1, Generator::worker))),
-                )
-            }),
+            (6, |g| g.pipeline()),
             (rule_changes, |g| g.alter_table()),
             (2, |g| Action::Change(Change::DeleteRows(g.table(), g.key_range()))),
             (1, |g| g.create_or_drop_table()),
@@ -117,6 +113,7 @@ impl Generator<'_, '_> {
             (2, |_| Action::ReleaseReaders),
             (12, |g| Action::Step(g.worker(), g.choices.within(1..=4))),
             (10, |g| g.merge()),
+            (1, |g| Action::ReadHeavily(g.table())),
             (2, |_| Action::Settle),
             (2, |_| Action::Sync),
             (16, |_| Action::Flush),
@@ -141,6 +138,24 @@ impl Generator<'_, '_> {
             ]);
             mix.iter_mut().for_each(|(weight, _)| *weight = weight.div_ceil(4));
         }
+        if self.profile.empties_rows {
+            mix.extend::<[(_, Make); _]>([
+                (200, |g| Action::Commit(g.commit())),
+                (100, |g| g.pipeline()),
+                (80, |_| Action::ReadAll),
+                (80, |g| Action::Read(g.table(), Read::Scan(Query::all().reverse(), None))),
+            ]);
+        }
+        if self.profile.rereads_rows {
+            mix.extend::<[(_, Make); _]>([
+                (100, |g| Action::Commit(g.commit())),
+                (200, |g| Action::Read(g.table(), Read::Row(g.key(), None))),
+                (20, |_| Action::TakeSnapshot),
+                (60, |g| {
+                    Action::ReadSnapshot(g.choices.below(8), g.table(), Read::Row(g.key(), None))
+                }),
+            ]);
+        }
         match hazards {
             Hazards::None => {}
             Hazards::Crashes => mix.extend::<[(_, Make); _]>([
@@ -156,6 +171,10 @@ impl Generator<'_, '_> {
             Hazards::Damage => mix.push((50, |g| g.damage())),
         }
         mix
+    }
+
+    fn pipeline(&mut self) -> Action {
+        Action::Pipeline(self.several(1..=4, |g| (g.commit(), g.several(0..=1, Generator::worker))))
     }
 
     fn worker(&mut self) -> Worker {

@@ -49,6 +49,8 @@ pub enum Action {
 
     Read(Name, Read),
     ReadAll,
+    /// Starts so many scans that merging the table's runs is worth it for their sake.
+    ReadHeavily(Name),
     TakeSnapshot,
     /// Of one of the snapshots that are held.
     ReadSnapshot(usize, Name, Read),

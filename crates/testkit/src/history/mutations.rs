@@ -71,7 +71,7 @@ impl Generator<'_, '_> {
             (if self.profile.hammers_rules { 18 } else { 7 } + scale, Kind::DeleteVersions),
             (2, Kind::DeleteColumn),
             (if self.profile.is_bulky { 12 } else { 1 }, Kind::DeleteFamily),
-            (1, Kind::DeleteRow),
+            (if self.profile.empties_rows { 150 } else { 1 }, Kind::DeleteRow),
             (if may_increment { 30 } else { 0 }, Kind::Increment),
             (if may_fail { 4 } else { 0 }, Kind::Append),
         ]);

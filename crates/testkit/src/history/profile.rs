@@ -34,6 +34,11 @@ pub(super) struct Profile {
     /// such as "3 seconds, but always the newest". A merge that cannot see such a delete is apt to
     /// remove a cell that the delete has made the newest.
     pub lifts_versions: bool,
+    /// Whether rows are deleted as often as written, and scanned all the time, as in a queue. Scans
+    /// then note gaps, and commits land in them.
+    pub empties_rows: bool,
+    /// Whether rows are read whole between commits, so that their merges are remembered.
+    pub rereads_rows: bool,
 }
 
 const SMALL: Profile = Profile {
@@ -46,6 +51,8 @@ const SMALL: Profile = Profile {
     hammers_rules: false,
     is_bulky: false,
     lifts_versions: false,
+    empties_rows: false,
+    rereads_rows: false,
 };
 const ONE_COLUMN: Profile = Profile {
     tables: 1,
@@ -64,6 +71,8 @@ const MANY_VERSIONS: Profile =
     Profile { keys: 2, qualifiers: 2, operations: 16, versions_a_second: 20, ..ONE_COLUMN };
 const BULKY_ROWS: Profile = Profile { tables: 1, keys: 1, operations: 6, is_bulky: true, ..SMALL };
 const MANY_ROWS: Profile = Profile { tables: 1, keys: 80, families: 2, qualifiers: 2, ..SMALL };
+const QUEUE: Profile = Profile { keys: 9, hammers_rules: false, empties_rows: true, ..ONE_COLUMN };
+const HOT_ROWS: Profile = Profile { tables: 1, keys: 2, families: 2, rereads_rows: true, ..SMALL };
 
 impl Profile {
     pub fn choose(choices: &mut Choices<'_>) -> Self {
@@ -77,6 +86,8 @@ impl Profile {
             (1, MANY_VERSIONS),
             (2, BULKY_ROWS),
             (2, MANY_ROWS),
+            (2, QUEUE),
+            (2, HOT_ROWS),
         ])
     }
 }

@@ -128,6 +128,7 @@ impl<'a> Run<'a> {
             Action::Change(change) => self.change(change)?,
             Action::Read(table, read) => self.read(table, read)?,
             Action::ReadAll => self.read_all()?,
+            Action::ReadHeavily(table) => self.read_heavily(table)?,
             Action::TakeSnapshot => self.take_snapshot()?,
             Action::ReadSnapshot(which, table, read) => self.read_snapshot(*which, table, read)?,
             Action::StartScan(table, query, parts, items) => {

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use widerow::{Query, Result, Scan, Snapshot};
+use widerow::{Query, Result, Scan, Snapshot, Worker};
 
 use super::observe::{
     ask_database, ask_oracle, ask_snapshot, contents_of, contents_of_oracle, in_parts, join,
@@ -42,6 +42,16 @@ impl Run<'_> {
     pub(super) fn read_all(&mut self) -> Verdict {
         let expected = self.expect(|oracle| Ok(contents_of_oracle(oracle)));
         self.judge_read(&expected, |run| contents_of(&run.db))
+    }
+
+    pub(super) fn read_heavily(&mut self, table: Name) -> Verdict {
+        self.step(Worker::Compactor, 1)?;
+        if let Ok(table) = self.db.table(table) {
+            // These find nothing and read no file, so they are cheap, but they count as reads.
+            (0..800).for_each(|_| drop(table.scan(Query::prefix(b"\xff\xff")).next()));
+        }
+        self.step(Worker::Compactor, 9)?;
+        self.read_all()
     }
 
     /// Once writes have resumed, a change of unknown outcome must stay as it is now found.

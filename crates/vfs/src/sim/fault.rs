@@ -55,6 +55,7 @@ pub(super) enum Failure {
     Io,
     LostPages,
     NoDescriptors,
+    Panic,
     Stopped,
 }
 
@@ -65,6 +66,7 @@ impl From<Failure> for io::Error {
             Failure::NoSpace => io::ErrorKind::StorageFull.into(),
             Failure::Io | Failure::LostPages => Self::other("simulated input/output error"),
             Failure::NoDescriptors => Self::from_raw_os_error(EMFILE),
+            Failure::Panic => panic!("a simulated bug"),
             Failure::Stopped => Self::other("the simulated machine has stopped"),
         }
     }
@@ -102,6 +104,11 @@ impl Fault {
     /// The process is out of descriptors.
     pub fn no_descriptors() -> Self {
         Self::new(Failure::NoDescriptors)
+    }
+
+    /// The call panics, as a bug anywhere in the work that makes it would.
+    pub fn panic() -> Self {
+        Self::new(Failure::Panic)
     }
 
     /// Hits only this kind of call. Repeat it to name several kinds.

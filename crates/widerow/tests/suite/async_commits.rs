@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
+use parking_lot::Mutex;
 use widerow::vfs::sim::Fault;
 use widerow::*;
 
@@ -177,5 +178,58 @@ fn submitted_commits_keep_their_order_and_need_not_be_awaited() -> Result<()> {
     });
     assert_eq!(task.finish()?, [Some(2), Some(1)]);
     eventually(|| ints(rig.table.get_row("k").unwrap()) == [3, 2, 1]);
+    Ok(())
+}
+
+#[test]
+fn a_change_of_the_catalog_holds_the_task_and_not_its_thread() -> Result<()> {
+    let _watchdog = watchdog();
+    let rig = Rig::new(Options::default(), plain())?;
+    fill(&rig.table, [0])?;
+    rig.vfs.hold_syncs("MANIFEST");
+    let db = rig.db.clone();
+    let change = std::thread::spawn(move || db.create_table("other", plain()).map(drop));
+    rig.vfs.wait_for_held_sync();
+    let task = Task::waiting(rig.table.apply_async(numbered(1)));
+    rig.vfs.release_syncs();
+    task.finish()?;
+    assert_eq!(numbers(&rig.table)?, [0, 1]);
+    change.join().unwrap()
+}
+
+/// A task of an executor that has shut down: waking it drops all that it holds.
+#[derive(Default)]
+struct Abandoned(Mutex<Option<Box<dyn Send>>>);
+
+impl Wake for Abandoned {
+    fn wake(self: Arc<Self>) {
+        let held = self.0.lock().take();
+        drop(held);
+    }
+}
+
+#[test]
+fn waking_a_task_may_drop_the_last_handle() -> Result<()> {
+    let _watchdog = watchdog();
+    let Rig { vfs, db, table, .. } = threaded()?;
+    fill(&table, [0])?;
+    // With its sync held, the commit is completed by a flush, which wakes it under its locks.
+    vfs.hold_syncs(files(&vfs, "log")[0].to_str().unwrap());
+    let fills_the_memtable = numbered(1).set("f", "pad", noise(0, tiny().memtable_bytes));
+    let mut commit = Box::pin(table.apply_async(fills_the_memtable));
+    drop((db, table));
+    let task = Arc::new(Abandoned::default());
+    let mut held = task.0.lock();
+    if commit.as_mut().poll(&mut Context::from_waker(&task.clone().into())).is_pending() {
+        *held = Some(Box::new(commit));
+        drop(held);
+        eventually(|| task.0.lock().is_none());
+        vfs.release_syncs();
+    } else {
+        vfs.release_syncs();
+        drop(commit);
+    }
+    eventually(|| open(&vfs, stepped()).is_ok());
+    assert_eq!(numbers(&Rig::open(vfs, stepped())?.table)?, [0, 1]);
     Ok(())
 }

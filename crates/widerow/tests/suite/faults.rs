@@ -1,5 +1,7 @@
 //! Full disks, failing devices and slow ones, with the background threads running.
 
+use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -85,6 +87,7 @@ fn every_lasting_fault_reaches_every_writer_and_writes_resume_after_it() -> Resu
         (Fault::lost_pages().path_containing(".log"), ErrorKind::Io),
         (Fault::lost_pages().path_containing(".sst"), ErrorKind::Io),
         (Fault::lost_pages().path_containing("MANIFEST"), ErrorKind::Io),
+        (Fault::panic().on(Call::Create).path_containing(".sst"), ErrorKind::Io),
     ];
     for (fault, expected) in faults {
         println!("{fault:?}");
@@ -204,5 +207,67 @@ fn no_reader_sees_a_commit_before_its_sync() -> Result<()> {
         seen
     })?;
     assert_eq!(seen, [&[0, 1][..], &[0]]);
+    Ok(())
+}
+
+#[test]
+fn a_panic_in_a_compaction_loses_none_of_its_input() -> Result<()> {
+    let mut rig = Rig::new(stepped(), plain())?;
+    for first in 0..2 {
+        fill(&rig.table, (first..200).step_by(2))?;
+        rig.db.flush()?;
+    }
+    rig.vfs.inject(Fault::panic().on(Call::Write).path_containing(".sst").nth(1));
+    assert!(catch_unwind(AssertUnwindSafe(|| rig.db.compact())).is_err());
+    rig.db.settle()?;
+    assert_eq!((rig.stats().runs, files(&rig.vfs, "sst").len()), (1, 1));
+    rig.cut_power()?;
+    assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..200));
+    Ok(())
+}
+
+#[test]
+fn a_failure_of_the_timer_shows_in_the_statistics() -> Result<()> {
+    let rig = Rig::new(Options::default().durability(Durability::Buffered), plain())?;
+    // The timer records the clock after reads that it could affect.
+    let brief = rig.db.create_table("brief", [Family::new("f").max_age(secs(10))])?;
+    fill(&brief, [0])?;
+    rig.vfs.inject(Fault::io().on(Call::Write));
+    eventually(|| brief.get_row(key(0)).is_ok() && rig.db.stats().background_error.is_some());
+    rig.vfs.clear_faults();
+    eventually(|| rig.db.stats().background_error.is_none());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs WIDEROW_SMALL_VOLUME: a directory on a volume of 16 to 64 MiB, which it fills"]
+fn a_real_volume_that_fills_gives_errors_and_writes_resume() -> Result<()> {
+    let _watchdog = watchdog();
+    let volume = std::env::var_os("WIDEROW_SMALL_VOLUME").expect("no volume is named");
+    let by_flushes =
+        Options::default().memory_budget_bytes(2 << 20).durability(Durability::Buffered);
+    for options in [Options::default(), by_flushes] {
+        let dir = tempfile::tempdir_in(&volume).unwrap();
+        let ballast = tempfile::NamedTempFile::new_in(&volume).unwrap();
+        let filling = std::io::copy(&mut std::io::repeat(1).take(65 << 20), &mut &ballast);
+        assert!(filling.is_err(), "the volume is too large");
+        ballast.as_file().set_len(ballast.as_file().metadata().unwrap().len() * 7 / 8).unwrap();
+
+        let table = Database::open_with(&dir, options.clone())?.create_table("t", plain())?;
+        let refused = |number| Some((number, table.apply(numbered(number)).err()?));
+        let (written, error) = (0..).find_map(refused).unwrap();
+        println!("after {written} rows: {error}");
+        assert_eq!(error.kind(), ErrorKind::NoSpace);
+        assert_eq!(numbers(&table)?, Vec::from_iter(0..written));
+        drop(table);
+
+        let db = Database::open_with(&dir, options)?;
+        let table = db.table("t")?;
+        assert_eq!(numbers(&table)?, Vec::from_iter(0..written));
+        drop(ballast);
+        fill(&table, written..written + 1000)?;
+        db.compact()?;
+        assert_eq!(numbers(&table)?, Vec::from_iter(0..written + 1000));
+    }
     Ok(())
 }

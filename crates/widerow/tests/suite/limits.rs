@@ -236,3 +236,21 @@ fn pattern_and_label_length() -> Result<()> {
     })?;
     check_filter(MAX_LABEL_BYTES, |bytes| Filter::Label("x".repeat(bytes)))
 }
+
+#[test]
+fn copies_of_a_cell() -> Result<()> {
+    let twice = Filter::Interleave(vec![Filter::PassAll; 2]);
+    check_filter(MAX_COPIES, |copies| {
+        let mut branches = vec![Filter::PassAll; copies - MAX_COPIES];
+        branches.push(Filter::Chain(vec![twice.clone(); MAX_COPIES.ilog2() as usize]));
+        Filter::Interleave(branches)
+    })
+}
+
+#[test]
+fn compiled_size_of_patterns() -> Result<()> {
+    // The smallest pattern that is no literal is charged 16 KiB.
+    check_filter(MAX_COMPILED_BYTES / (16 << 10), |patterns| {
+        Filter::Chain(vec![Filter::KeyRegex("k.*".into()); patterns])
+    })
+}

@@ -2,7 +2,9 @@
 
 mod async_commits;
 mod counters;
+mod fast_paths;
 mod faults;
+mod formats;
 mod histories;
 mod limits;
 mod processes;

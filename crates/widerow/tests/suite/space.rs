@@ -272,3 +272,92 @@ fn an_old_scan_is_reported_and_dropping_it_frees_its_files() -> Result<()> {
     assert_eq!(files(&rig.vfs, "sst").len(), 1);
     Ok(())
 }
+
+/// A table whose every compaction and survey fails, and a sound one with 3,000 rows.
+fn beside_a_damaged_table(ages: bool) -> Result<(Rig, Table)> {
+    let family = if ages { Family::new("f").max_age(LIFE) } else { Family::new("f") };
+    let mut rig = Rig::new(buffered(), [family])?;
+    Death::Expiry.prepare(&rig.table, 10, |number| number == 0)?;
+    rig.db.flush()?;
+    let damaged = files(&rig.vfs, "sst").remove(0);
+    fill(&rig.table, 0..10)?;
+    fill(&rig.db.create_table("sound", plain())?, 100..3100)?;
+    rig.db.close()?;
+    rig.vfs.delete(damaged)?;
+    rig.kill()?;
+    let sound = rig.db.table("sound")?;
+    Ok((rig, sound))
+}
+
+/// As [`Rig::idle`], but like the threads it goes on at the next tick after a failure.
+fn idle_despite_damage(rig: &Rig, tick: Duration, ticks: usize) {
+    let failures = (0..ticks).filter_map(|_| rig.idle(tick, 1).err()).collect::<Vec<_>>();
+    assert!(!failures.is_empty() && failures.iter().all(|it| it.kind() == ErrorKind::Corrupt));
+}
+
+#[test]
+fn a_damaged_table_holds_up_the_space_of_no_other() -> Result<()> {
+    for ages in [false, true] {
+        let (rig, sound) = beside_a_damaged_table(ages)?;
+        let free_a_share = |numbers| {
+            let before = rig.vfs.bytes_stored();
+            Death::DeleteRow.strike(&sound, numbers).unwrap();
+            idle_despite_damage(&rig, secs(1), 60);
+            assert!(rig.vfs.bytes_stored() < before / 2, "{:?}", rig.db.stats());
+        };
+        rig.vfs.advance(secs(60));
+        free_a_share(1000..3100);
+
+        // From here on, the damaged table has a sweep that never ends.
+        idle_despite_damage(&rig, Duration::from_hours(1), 24);
+        free_a_share(200..1000);
+        Death::DeleteRow.strike(&sound, 150..151)?;
+        idle_despite_damage(&rig, Duration::from_hours(1), 24);
+        assert_eq!(locate(&rig.vfs, &value(150)[40..56]), None);
+        assert_eq!(numbers(&sound)?.len(), 99);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_deadline_holds_while_the_clock_stands_still() -> Result<()> {
+    let rig = Rig::new(buffered(), plain())?;
+    fill(&rig.table, 0..300)?;
+    rig.db.compact()?;
+    rig.vfs.set_time(at(-365 * 86_400));
+    Death::DeleteRow.strike(&rig.table, 150..151)?;
+    assert!(locate(&rig.vfs, &value(150)[40..56]).is_some());
+    rig.idle(Duration::from_hours(24), 24)?;
+    assert_eq!(locate(&rig.vfs, &value(150)[40..56]), None);
+    Ok(())
+}
+
+#[test]
+fn the_files_of_a_dropped_table_are_freed_by_the_compactor_and_not_by_the_caller() -> Result<()> {
+    let rig = Rig::new(buffered(), plain())?;
+    fill(&rig.table, 0..10)?;
+    rig.db.flush()?;
+    rig.db.drop_table("t")?;
+    assert_eq!(files(&rig.vfs, "sst").len(), 1);
+    rig.db.step(Worker::Compactor)?;
+    assert_eq!(files(&rig.vfs, "sst").len(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_reader_that_outlives_the_close_leaves_the_directory_alone() -> Result<()> {
+    let mut rig = Rig::new(buffered(), plain())?;
+    fill(&rig.table, 0..10)?;
+    rig.db.flush()?;
+    let snapshot = rig.db.snapshot()?;
+    fill(&rig.table, 5..20)?;
+    rig.db.compact()?;
+    rig.db.close()?;
+    // The directory may be another database's by now, with files of the same names.
+    let calls = rig.vfs.calls();
+    drop(snapshot);
+    assert_eq!((rig.vfs.calls(), files(&rig.vfs, "sst").len()), (calls, 2));
+    rig.kill()?;
+    assert_eq!(files(&rig.vfs, "sst").len(), 1);
+    Ok(())
+}

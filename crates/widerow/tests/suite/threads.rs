@@ -1,6 +1,7 @@
 //! Many threads on one database.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use widerow::*;
 
@@ -90,7 +91,7 @@ fn a_dropped_database_can_be_opened_again_at_once() -> Result<()> {
     let _watchdog = watchdog();
     let dir = tempfile::tempdir().unwrap();
     let options = Options::default().durability(Durability::Buffered).tuning(tiny());
-    for round in 0..100 {
+    for round in 0..1000 {
         let table = Database::open_with(&dir, options.clone())?.ensure_table("t", plain())?;
         assert_eq!(table.increment("k", "f", "q", 1)?, round + 1);
         assert_eq!(kind(Database::open(&dir)), ErrorKind::Locked);
@@ -126,5 +127,32 @@ fn closing_under_busy_writers_keeps_exactly_what_was_acknowledged() -> Result<()
     }
     acknowledged.sort_unstable();
     assert_eq!(numbers(&rig.table)?, acknowledged);
+    Ok(())
+}
+
+#[test]
+fn a_read_sees_the_clock_and_the_commits_of_one_moment() -> Result<()> {
+    let _watchdog = watchdog();
+    let options = stepped().durability(Durability::Buffered);
+    let rig = Rig::new(options, [Family::new("f").max_age(secs(10))])?;
+    // Compiling it takes a while, after the read has begun and before it looks at the row.
+    let slow = Filter::ValueRegex(r"\C{0,200}".into());
+    let reads = AtomicUsize::new(0);
+    let most_versions = in_parallel(2, |thread| {
+        let mut most = 0;
+        if thread == 0 {
+            // Each version has expired before the next is written.
+            while reads.load(Relaxed) < 200 {
+                rig.vfs.advance(secs(11));
+                rig.table.apply(Mutation::row("k").set("f", "q", 0))?;
+                std::thread::sleep(Duration::from_micros(50));
+            }
+        }
+        while reads.fetch_add(1, Relaxed) < 200 {
+            most = most.max(ints(rig.table.get_row_with("k", &slow)?).len());
+        }
+        Ok(most)
+    })?;
+    assert!(most_versions[1] <= 1, "{most_versions:?}");
     Ok(())
 }
