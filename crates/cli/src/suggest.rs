@@ -17,7 +17,7 @@ pub fn table(db: &Database, name: &str) -> Result<Table> {
 
 /// Fails unless `table` has all the named families.
 pub fn families<'a>(table: &Table, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let known = Vec::from_iter(table.schema()?.families.into_iter().map(|family| family.name));
+    let known = Vec::from_iter(table.schema()?.families.iter().map(|family| family.name.clone()));
     match names.into_iter().find(|name| !known.iter().any(|known| known == name)) {
         Some(name) => Err(anyhow!("{}{}", Error::no_family(name), hint(name, &known))),
         None => Ok(()),

@@ -6,7 +6,7 @@ use widerow_memtable::Memtable;
 use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
 use widerow_sstable::{Access, Compression, SsTable};
-use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
+use widerow_tree::{Rows, Run, Sealed, Slice, Tree, Viewpoint};
 
 use crate::Workshop;
 
@@ -29,6 +29,17 @@ impl Flushed {
         sealed_at: Timestamp,
         workshop: Workshop<'_>,
     ) -> Result<()> {
+        self.write_visible(tree, &Sealed, sealed_at, workshop)
+    }
+
+    /// As [`Self::write`], leaving out the commits that `view` does not see.
+    pub fn write_visible(
+        &mut self,
+        tree: &Tree,
+        view: &impl Viewpoint,
+        sealed_at: Timestamp,
+        workshop: Workshop<'_>,
+    ) -> Result<()> {
         let sealed = tree.memtables.get(1..).unwrap_or_default();
         (self.memtables, self.epoch) = (sealed.len(), tree.epoch);
         let same_layer =
@@ -43,7 +54,7 @@ impl Flushed {
                 erasures: tree.erasures.clone(),
                 ..Tree::default()
             };
-            let mut rows = Rows::new(&input, &Sealed, false, Access::SWEEP);
+            let mut rows = Rows::new(&input, view, false, Access::SWEEP);
             rows.seek(KeyRange::ALL)?;
             self.runs.push((workshop.take_number(), Vec::new()));
             while rows.peek()?.is_some() {

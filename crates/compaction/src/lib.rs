@@ -6,14 +6,18 @@
 //!
 //! No answer depends on any of this: it only frees space and keeps the runs few.
 
+mod estimate;
 mod flush;
 mod job;
+mod load;
 mod planner;
 mod rewrite;
 mod step;
 mod survey;
 
+pub use estimate::dead_bytes;
 pub use flush::Flushed;
+pub use load::Loaded;
 pub use planner::Planner;
 pub use rewrite::Workshop;
 pub use step::Step;

@@ -88,7 +88,7 @@ impl Survey {
 }
 
 /// Judges the files of one run as a job over it and all newer runs would.
-struct Probe<'a> {
+pub(crate) struct Probe<'a> {
     tree: &'a Tree,
     position: usize,
     newer: Tree,
@@ -96,11 +96,18 @@ struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    fn new(tree: &'a Tree, position: usize, now: Timestamp) -> Self {
+    pub fn new(tree: &'a Tree, position: usize, now: Timestamp) -> Self {
         let versions_deleted = tree.memtables.iter().any(|memtable| memtable.deletes_versions());
         let settled = if versions_deleted { Timestamp::ZERO } else { now };
         let newer = Tree { runs: tree.runs[..position].into(), ..Tree::default() };
         Self { tree, position, newer, policy: tree.policy_at(tree.epoch, now, settled) }
+    }
+
+    /// Judges as a job would after a flush.
+    pub fn with_memtables(mut self) -> Self {
+        self.newer.memtables.clone_from(&self.tree.memtables);
+        self.newer.erasures.clone_from(&self.tree.erasures);
+        self
     }
 
     fn is_dead_beyond(
@@ -121,7 +128,7 @@ impl<'a> Probe<'a> {
         Ok(true)
     }
 
-    fn is_alive(&self, file: &Arc<SsTable>, random: u64) -> Result<bool> {
+    pub fn is_alive(&self, file: &Arc<SsTable>, random: u64) -> Result<bool> {
         let (record, offset) = file.sample(random)?;
         let slice = self.tree.runs[self.position].slice_at(record.key());
         let Some(slice) = slice.filter(|slice| Arc::ptr_eq(&slice.file, file)) else {

@@ -95,6 +95,27 @@ impl Condition {
         Self::Latest { family, qualifier, comparison, value: value.as_value().into() }
     }
 
+    /// A filter that, given a row's cells, lets some through just if the condition holds for them.
+    pub fn to_filter(&self) -> Filter {
+        let only_if = |member: &Self, wanted: bool| {
+            let (then, otherwise) = (Filter::PassAll, Filter::BlockAll);
+            let (then, otherwise) = if wanted { (then, otherwise) } else { (otherwise, then) };
+            Filter::condition(member.to_filter(), then, otherwise)
+        };
+        match self {
+            Self::Matches(filter) => filter.clone(),
+            Self::Latest { family, qualifier, comparison, value } => {
+                let latest = Filter::column(family, qualifier).then(Filter::latest(1));
+                latest.then(Filter::ValueIs(*comparison, value.clone()))
+            }
+            Self::Not(inner) => only_if(inner, false),
+            Self::All(members) => {
+                Filter::Chain(members.iter().map(|it| only_if(it, true)).collect())
+            }
+            Self::Any(members) => Filter::Interleave(members.iter().map(Self::to_filter).collect()),
+        }
+    }
+
     /// Checks the condition's size and depth, and each filter in it.
     pub fn validate(&self) -> Result<()> {
         self.validate_node(0, &mut 0)

@@ -27,6 +27,14 @@ pub enum ErrorKind {
     RowTooLarge,
     /// The database has been closed.
     Closed,
+    /// The database was opened read-only.
+    ReadOnly,
+    /// The remote database cannot do this.
+    Unsupported,
+    /// The remote database did not accept the credentials, or there are none.
+    Denied,
+    /// The remote database could not be reached in time.
+    Unavailable,
     /// Another handle, in this process or another, has the directory open.
     Locked,
     /// The write was held back for longer than the caller allowed.
@@ -39,7 +47,7 @@ pub enum ErrorKind {
     TooManyFiles,
     /// Any other failure of the file system.
     Io,
-    /// A sync failed, so the change may or may not have been applied.
+    /// A sync or a connection failed, so the change may or may not have been applied.
     OutcomeUnknown,
     /// A file is damaged or missing.
     Corrupt,
@@ -66,8 +74,8 @@ impl ErrorKind {
         use ErrorKind::*;
         match self {
             InvalidInput | NotFound | AlreadyExists | WrongType | Overflow | RowTooLarge
-            | ConditionFailed | Closed => Remedy::FixCall,
-            Locked | Busy | Conflict | NoSpace | TooManyFiles | Io => Remedy::Retry,
+            | ConditionFailed | Closed | ReadOnly | Unsupported | Denied => Remedy::FixCall,
+            Locked | Busy | Conflict | NoSpace | TooManyFiles | Io | Unavailable => Remedy::Retry,
             OutcomeUnknown => Remedy::Verify,
             Corrupt | UnsupportedFormat => Remedy::Repair,
         }
@@ -99,6 +107,12 @@ impl Error {
     /// The error for a family that the table lacks.
     pub fn no_family(name: &str) -> Self {
         Self::new(ErrorKind::NotFound, format!("the table has no family {name:?}"))
+    }
+
+    /// The error for a row that fails a required condition.
+    pub fn condition_failed(key: &[u8]) -> Self {
+        let message = format!("the row \"{}\" fails its condition", key.escape_ascii());
+        Self::new(ErrorKind::ConditionFailed, message)
     }
 
     /// An error about the file at `path`, which the message starts with.

@@ -3,6 +3,8 @@
 //! The types at the root are plain data that users see through the `widerow` crate. The public
 //! modules, [`limits`] apart, serve the other crates of the engine.
 
+pub mod arithmetic;
+pub mod check;
 pub mod codec;
 mod condition;
 pub mod delta;

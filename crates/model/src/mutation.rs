@@ -26,6 +26,21 @@ pub enum Operation<'a> {
     Accumulate { family: &'a str, qualifier: &'a [u8], timestamp: Timestamp, input: i64 },
 }
 
+impl<'a> Operation<'a> {
+    /// The family that it changes, unless that is all of them.
+    pub fn family(self) -> Option<&'a str> {
+        match self {
+            Self::Set { family, .. }
+            | Self::DeleteVersions { family, .. }
+            | Self::DeleteFamily { family }
+            | Self::Increment { family, .. }
+            | Self::Append { family, .. }
+            | Self::Accumulate { family, .. } => Some(family),
+            Self::DeleteRow => None,
+        }
+    }
+}
+
 /// An ordered list of operations on one row, applied whole or not at all.
 ///
 /// Operations that name no timestamp share one, which the engine assigns at the commit.
@@ -39,6 +54,7 @@ pub struct Mutation {
     otherwise_from: Option<usize>,
     condition: Option<Box<Condition>>,
     is_required: bool,
+    is_untyped: bool,
     token: Option<Range<usize>>,
     later_than: Option<Box<(String, Vec<u8>)>>,
 }
@@ -85,9 +101,21 @@ impl Mutation {
             otherwise_from: None,
             condition: None,
             is_required: false,
+            is_untyped: false,
             token: None,
             later_than: None,
         }
+    }
+
+    /// Starts afresh on another row, keeping the memory.
+    pub fn restart(&mut self, key: &[u8]) {
+        self.bytes.clear();
+        self.bytes.extend_from_slice(key);
+        self.text.clear();
+        self.steps.clear();
+        (self.key_len, self.is_required, self.is_untyped) = (key.len(), false, false);
+        (self.otherwise_from, self.condition, self.token, self.later_than) =
+            (None, None, None, None);
     }
 
     /// Writes a new version of a column.
@@ -187,6 +215,13 @@ impl Mutation {
         Self { later_than: Some(Box::new((family.into(), qualifier.as_ref().into()))), ..self }
     }
 
+    /// Computes as Bigtable does, on values as [bytes](Value::to_bytes). Any eight can be
+    /// incremented, anything can be appended to, sums wrap around, and an incremented column may be
+    /// changed in other ways too.
+    pub fn untyped(self) -> Self {
+        Self { is_untyped: true, ..self }
+    }
+
     /// Starts the list of operations that apply when the condition does not hold.
     pub fn otherwise(mut self) -> Self {
         self.otherwise_from.get_or_insert(self.steps.len());
@@ -253,6 +288,12 @@ impl Mutation {
     #[inline]
     pub fn is_required(&self) -> bool {
         self.is_required
+    }
+
+    /// Whether it was made [untyped](Self::untyped).
+    #[inline]
+    pub fn is_untyped(&self) -> bool {
+        self.is_untyped
     }
 
     /// The family and qualifier given to [`Self::later_than`], if any.
@@ -344,6 +385,7 @@ impl fmt::Debug for Mutation {
             .field("token", &self.token())
             .field("condition", &self.condition)
             .field("is_required", &self.is_required)
+            .field("is_untyped", &self.is_untyped)
             .field("later_than", &self.later_than)
             .field("then", &Vec::from_iter(self.operations(true)))
             .field("otherwise", &Vec::from_iter(self.operations(false)))

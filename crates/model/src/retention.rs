@@ -5,6 +5,7 @@
 //! column, the greatest age that a cell there may have.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::codec::compare;
 use crate::delta::Bounds;
@@ -55,6 +56,15 @@ impl Retention {
         };
         let step = self.steps.iter().take_while(|(from, _)| *from <= position).last();
         within(self.first_age, at.now) && step.is_none_or(|&(_, age)| within(age, at.for_older))
+    }
+
+    /// The staircase, from the top: a cell is kept if, for some step, it has fewer than so many
+    /// newer cells and is at most so old. `None` is no limit.
+    pub fn stairs(&self) -> impl Iterator<Item = (Option<u32>, Option<Duration>)> {
+        let ends = self.steps.iter().map(|step| Some(step.0)).chain([None]);
+        let ages = [self.first_age].into_iter().chain(self.steps.iter().map(|step| step.1));
+        let limit = |age| (age != FOREVER).then(|| Duration::from_micros(age as u64));
+        ends.zip(ages).filter(|(_, age)| *age != NEVER).map(move |(end, age)| (end, limit(age)))
     }
 
     /// Whether a cell's fate can depend on the cells above it.

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::codec::equal;
-use crate::delta::{Position, Record};
+use crate::delta::{Builder, Position, Record};
+use crate::limits::MAX_KEY_BYTES;
 use crate::machine::as_text;
 use crate::{Bookmark, Timestamp, Value};
 
@@ -34,6 +35,24 @@ pub struct Row {
 const EVERY_CELL: i64 = -1;
 
 impl Row {
+    /// A row with copies of `cells`, which should be in the order of [`Self::cells`]. `None` if
+    /// there are none, or the key is not a valid one.
+    pub fn new<'a>(
+        key: &[u8],
+        cells: impl IntoIterator<Item = Cell<'a>, IntoIter: Clone>,
+        continues: bool,
+    ) -> Option<Self> {
+        let cells = cells.into_iter();
+        Builder::with_scratch(|builder| {
+            if cells.clone().any(|cell| cell.label.is_some()) {
+                builder.allow_labels();
+            }
+            cells.for_each(|cell| builder.push(&cell.into()));
+            let is_row = builder.has_entries() && (1..=MAX_KEY_BYTES).contains(&key.len());
+            is_row.then(|| builder.finish(key, continues).into())
+        })
+    }
+
     /// The cells of `record` whose bits are set in `selected`.
     #[inline]
     pub(crate) fn selection(record: Record, selected: i64) -> Self {
@@ -155,7 +174,15 @@ pub struct CellBuf {
 }
 
 impl CellBuf {
-    pub(crate) fn new(record: Record, position: Position) -> Self {
+    /// A copy of `value`. `None` only if it is too large to be stored.
+    pub fn new(timestamp: Timestamp, value: Value<'_>) -> Option<Self> {
+        let cell = Cell { family: "f", qualifier: &[], timestamp, value, label: None };
+        let record = Row::new(b"k", [cell], false)?.record;
+        let mut position = record.start();
+        position.advance(record.bytes()).map(|()| Self::at(record, position))
+    }
+
+    pub(crate) fn at(record: Record, position: Position) -> Self {
         Self { record, position }
     }
 

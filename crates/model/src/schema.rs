@@ -185,6 +185,45 @@ impl Schema {
         self.validated()
     }
 
+    /// What this schema, of the named table, lacks of `wanted`, if nothing in it differs.
+    pub fn additions(&self, table: &str, wanted: &Schema) -> Result<Vec<Alteration>> {
+        let differs = |what: String| {
+            Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("the table {table:?} exists with {what}"),
+            ))
+        };
+        if self.granularity != wanted.granularity {
+            return differs(format!("the granularity {:?}", self.granularity));
+        }
+        let mut additions = Vec::new();
+        for family in &wanted.families {
+            match self.family(&family.name) {
+                None => additions.push(Alteration::AddFamily(family.clone())),
+                Some(found) if found == family => {}
+                Some(found) if found.rule == family.rule => {
+                    return differs(format!(
+                        "another kind of aggregation in the family {:?}",
+                        found.name
+                    ));
+                }
+                Some(found) => {
+                    let (name, old, new) = (&found.name, &found.rule, &family.rule);
+                    return differs(format!(
+                        "the rule '{old}' in the family {name:?}, not '{new}'"
+                    ));
+                }
+            }
+        }
+        let metadata =
+            wanted.metadata.iter().filter(|(name, _)| !self.metadata.contains_key(*name));
+        additions.extend(
+            metadata
+                .map(|(name, value)| Alteration::SetMetadata(name.clone(), Some(value.clone()))),
+        );
+        Ok(additions)
+    }
+
     fn position(&self, name: &str) -> Result<usize> {
         let position = self.families.iter().position(|family| family.name == name);
         position.ok_or_else(|| Error::no_family(name))

@@ -61,6 +61,18 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The number, if this is an integer or any eight [bytes](Self::to_bytes). Use it on values
+    /// that may have come from Bigtable, which keeps no types.
+    #[inline]
+    pub fn to_int(self) -> Option<i64> {
+        self.as_int().or_else(|| Some(i64::from_be_bytes((*self.to_bytes()).try_into().ok()?)))
+    }
+
+    /// The contents, if this is text or bytes in UTF-8. See [`Self::to_int`].
+    pub fn to_text(self) -> Option<&'a str> {
+        self.as_text().or_else(|| str::from_utf8(self.as_bytes()?).ok())
+    }
+
     /// The type's name, as messages give it.
     pub fn type_name(self) -> &'static str {
         match self {

@@ -48,7 +48,9 @@ mod connection;
 mod context;
 mod logs;
 mod metrics;
+mod offload;
 mod options;
+pub mod protobuf;
 mod security;
 mod server;
 
@@ -57,6 +59,7 @@ pub use crate::budget::{Busy, Reservation};
 pub use crate::call::Call;
 pub use crate::context::Context;
 pub use crate::logs::log_to_stderr;
+pub use crate::offload::offload;
 pub use crate::options::Options;
 pub use crate::security::{Tls, Token};
 pub use crate::server::{Protocol, Server};

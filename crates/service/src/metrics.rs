@@ -9,11 +9,10 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{Request, Response, StatusCode};
-use widerow::Stats;
 
 use crate::call::BUCKET_SECONDS;
 use crate::context::Shared;
-use crate::{Context, Protocol};
+use crate::{Context, Protocol, offload};
 
 pub(crate) struct Metrics(pub Context);
 
@@ -33,31 +32,16 @@ impl Protocol for Metrics {
         } else if request.uri().path() != "/metrics" {
             *response.status_mut() = StatusCode::NOT_FOUND;
         } else {
-            let mut page = Page::default();
+            let db = self.0.db();
+            // A damaged file stops the estimate of dead data, but must not hide the other figures.
+            let stats = offload(true, async { db.full_stats() }).await;
+            let mut page = Page(stats.unwrap_or_else(|_| db.stats()).to_prometheus());
             write_server(&mut page, &self.0.shared);
-            write_engine(&mut page, &self.0.db().stats());
             *response.body_mut() = page.0.into();
             let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
             response.headers_mut().insert(CONTENT_TYPE, format);
         }
         response
-    }
-}
-
-fn write_engine(page: &mut Page, stats: &Stats) {
-    page.gauge("log_bytes", "Commits that a recovery would replay.", stats.log_bytes);
-    page.gauge("memtable_bytes", "Memory for recent writes.", stats.memtable_bytes);
-    page.gauge("cache_bytes", "Memory for blocks, indexes and filters.", stats.cache_bytes);
-    page.gauge("pinned_bytes", "Replaced files that readers keep on disk.", stats.pinned_bytes);
-    let failing = u8::from(stats.background_error.is_some());
-    page.gauge("background_failing", "Whether background work last failed.", failing);
-    page.counter("delayed_writes_total", "Commits that were paced.", stats.delayed_writes);
-    page.counter("logged_bytes_total", "Written to the log.", stats.logged_bytes);
-    page.counter("flushed_bytes_total", "Written by flushes.", stats.flushed_bytes);
-    page.counter("compacted_bytes_total", "Written by compactions.", stats.compacted_bytes);
-    page.declare("table_file_bytes", "gauge", "The size of a table's files.");
-    for table in &stats.tables {
-        page.sample("table_file_bytes", &[("table", &table.name)], table.file_bytes);
     }
 }
 
@@ -90,17 +74,11 @@ fn write_server(page: &mut Page, shared: &Shared) {
 }
 
 /// Metrics as text. Every name gets the prefix `widerow_`.
-#[derive(Default)]
 struct Page(String);
 
 impl Page {
     fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
         self.declare(name, "gauge", help);
-        self.sample(name, &[], value);
-    }
-
-    fn counter(&mut self, name: &str, help: &str, value: impl Display) {
-        self.declare(name, "counter", help);
         self.sample(name, &[], value);
     }
 

@@ -71,7 +71,7 @@ impl Server {
         address: &str,
         make: impl FnOnce(Context) -> P,
     ) -> io::Result<SocketAddr> {
-        let context = Context { protocol: P::NAME, shared: self.shared.clone() };
+        let context = self.context(P::NAME);
         let protocol = make(context.clone());
         let listener = self.bind(address, protocol.authenticates()).map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot serve {} on {address}: {cause}", P::NAME))
@@ -80,6 +80,11 @@ impl Server {
         info!(protocol = P::NAME, %address, tls = self.shared.options.tls.is_some(), "listening");
         self.ports.push(Box::pin(connection::serve(listener, protocol.into(), context)));
         Ok(address)
+    }
+
+    /// What a protocol of this name would be given, for use without a port.
+    pub fn context(&self, protocol: &'static str) -> Context {
+        Context { protocol, shared: self.shared.clone() }
     }
 
     /// As [`Self::listen`], for Prometheus to read `/metrics`.

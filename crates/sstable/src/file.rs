@@ -58,7 +58,7 @@ impl Access {
 
 /// A sorted file. It is opened on first use, and every byte read from it is verified.
 pub struct SsTable {
-    store: Arc<Store>,
+    pub(crate) store: Arc<Store>,
     summary: Summary,
     index: OnceLock<Index>,
     obsolete: AtomicBool,
@@ -104,7 +104,7 @@ impl SsTable {
     pub fn warm(&self) -> Result<()> {
         for number in (0..self.index()?.block_count).take_while(|_| self.store.cache.has_room()) {
             let partition = self.partition(number / BLOCKS_PER_PARTITION)?;
-            self.read_block(number, &partition, Access::READ)?;
+            self.cache_block(number, &self.read_block(number, &partition, Access::SWEEP)?)?;
         }
         Ok(())
     }
@@ -133,6 +133,9 @@ impl SsTable {
             let block = match cached {
                 Some(block) => {
                     index.shelves[at].note_use(slot);
+                    if access.cache {
+                        self.store.hits.add_one();
+                    }
                     block
                 }
                 None if number >= index.block_count => {
@@ -217,7 +220,7 @@ impl SsTable {
     }
 
     #[cold]
-    fn read_partition(&self, index: &Index, at: u32) -> Result<Loaded> {
+    pub(crate) fn read_partition(&self, index: &Index, at: u32) -> Result<Loaded> {
         let page = &index.pages[at as usize];
         let payload = self.page(page.clone())?;
         let mut decoder = Decoder::new(&payload);
@@ -255,6 +258,7 @@ impl SsTable {
         };
         if access.cache {
             self.index()?.shelves[at as usize].note_use(slot);
+            self.store.hits.add_one();
         }
         Ok((block, ahead))
     }
@@ -262,10 +266,16 @@ impl SsTable {
     fn read_block(&self, number: u32, partition: &Partition, access: Access) -> Result<Block> {
         let block = self.page(partition.info(number).page.clone())?;
         if access.cache {
-            let shelf = &self.index()?.shelves[(number / BLOCKS_PER_PARTITION) as usize];
-            self.store.cache.insert_block(shelf, (number % BLOCKS_PER_PARTITION) as usize, &block);
+            self.store.misses.add_one();
+            self.cache_block(number, &block)?;
         }
         Ok(block)
+    }
+
+    fn cache_block(&self, number: u32, block: &Block) -> Result<()> {
+        let shelf = &self.index()?.shelves[(number / BLOCKS_PER_PARTITION) as usize];
+        self.store.cache.insert_block(shelf, (number % BLOCKS_PER_PARTITION) as usize, block);
+        Ok(())
     }
 
     #[inline(always)]
@@ -289,7 +299,7 @@ impl SsTable {
     }
 
     #[inline]
-    fn page(&self, range: Range<u64>) -> Result<Arc<[u8]>> {
+    pub(crate) fn page(&self, range: Range<u64>) -> Result<Arc<[u8]>> {
         self.store.page(self.summary.number, self.summary.size_bytes, range)
     }
 
@@ -300,7 +310,7 @@ impl SsTable {
     }
 
     #[cold]
-    fn malformed(&self, offset: u64, part: &str) -> Error {
+    pub(crate) fn malformed(&self, offset: u64, part: &str) -> Error {
         let path = self.store.path(self.summary.number);
         Error::corrupt(&path, offset, format!("the {part} is malformed"))
     }

@@ -10,9 +10,12 @@
 
 mod block;
 mod cache;
+mod copy;
 mod cursor;
 mod file;
+mod hits;
 mod index;
+mod inspect;
 mod page;
 mod partition;
 mod row_table;
@@ -23,6 +26,7 @@ mod writer;
 
 pub use cursor::Cursor;
 pub use file::{Access, SsTable, Summary};
+pub use inspect::{Flaw, Part};
 pub use page::Compression;
 pub use separators::Separators;
 pub use store::{Store, StoreOptions};

@@ -25,9 +25,12 @@ const MAX_QUICK_BYTES: usize = 32 << 10;
 /// Above any page that a writer makes: a block holds at most one value of the greatest size.
 const MAX_PAYLOAD_BYTES: u64 = 128 << 20;
 
+fn hasher(file: u64, offset: u64) -> crc32fast::Hasher {
+    crc32fast::Hasher::new_with_initial((file as u32).wrapping_mul(0x9e37_79b1) ^ offset as u32)
+}
+
 fn checksum(file: u64, offset: u64, bytes: &[u8]) -> [u8; 4] {
-    let seed = (file as u32).wrapping_mul(0x9e37_79b1) ^ offset as u32;
-    let mut hasher = crc32fast::Hasher::new_with_initial(seed);
+    let mut hasher = hasher(file, offset);
     hasher.update(bytes);
     hasher.finalize().to_le_bytes()
 }
@@ -103,6 +106,19 @@ impl Packer {
         self.untried = (self.misses / 4).min(15);
         packed
     }
+}
+
+/// The page that starts `bytes`, for when no index says where it ends.
+pub(crate) fn find(file: u64, offset: u64, bytes: &[u8]) -> Option<&[u8]> {
+    let (mut hasher, mut covered) = (hasher(file, offset), 0);
+    for up_to_codec in bytes.split_inclusive(|byte| [PLAIN, ZSTD, LZ4].contains(byte)) {
+        hasher.update(up_to_codec);
+        covered += up_to_codec.len();
+        if bytes[covered..].starts_with(&hasher.clone().finalize().to_le_bytes()) {
+            return bytes.get(..covered + size_of::<u32>());
+        }
+    }
+    None
 }
 
 /// Verifies a page and gives its payload. The error says what is wrong with it.

@@ -4,6 +4,7 @@
 //! separators = prefix:bytes  count:varint  suffix:bytes * count
 //! ```
 
+use widerow_model::KeyRange;
 use widerow_model::codec::{
     Decoder, abbreviate, compare, equal, put_bytes, put_varint, shared_prefix,
 };
@@ -54,6 +55,12 @@ impl Separators {
 
     pub(crate) fn key(&self, index: usize) -> Vec<u8> {
         [&self.bytes[..self.prefix_len], self.suffix(index)].concat()
+    }
+
+    /// The keys from one separator to the next, or from the last to `end`.
+    pub(crate) fn range(&self, index: usize, end: Option<Vec<u8>>) -> KeyRange {
+        let next = (index + 1 < self.len()).then(|| self.key(index + 1));
+        KeyRange { start: self.key(index), end: next.or(end) }
     }
 
     /// The index of the last one that is not above `key`.

@@ -1,5 +1,6 @@
 //! What the files of one database share: a directory, a cache, and a cap on open handles.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use widerow_model::{Error, ErrorKind, Result};
 use widerow_vfs::{File, Vfs};
 
 use crate::cache::Cache;
-use crate::page;
+use crate::hits::Hits;
+use crate::{Summary, page};
 
 /// A quarter of the mappings that Linux allows a process by default.
 const MAX_MAPPINGS: usize = 16_000;
@@ -37,7 +39,12 @@ pub struct Store {
     dir: PathBuf,
     memory_map: bool,
     pub(crate) cache: Cache,
+    pub(crate) hits: Hits,
+    pub(crate) misses: Hits,
     handles: Handles,
+    /// The files that are kept open whatever the cap, because another process may delete them.
+    held: RwLock<BTreeMap<u64, Handle>>,
+    mapped_bytes: Arc<AtomicU64>,
     /// The top indexes, which stay with their files.
     pub(crate) resident_bytes: AtomicUsize,
     /// Files that the database has replaced and that readers still hold.
@@ -47,9 +54,33 @@ pub struct Store {
 }
 
 #[derive(Clone)]
-enum Handle {
-    Mapped(Bytes),
+pub(crate) enum Handle {
+    Mapped(Arc<Mapping>),
     Open(Arc<dyn File>),
+}
+
+/// A file's bytes, which count towards a total for as long as they are mapped.
+pub(crate) struct Mapping(Bytes, Arc<AtomicU64>);
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        self.1.fetch_sub(self.0.len() as u64, Ordering::Relaxed);
+    }
+}
+
+impl Handle {
+    /// Lends out `range`, which lies within the file.
+    #[inline]
+    pub fn read<T>(&self, range: Range<u64>, look: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Mapped(mapping) => look(&mapping.0[range.start as usize..range.end as usize]),
+            Self::Open(file) => {
+                let mut bytes = vec![0; (range.end - range.start) as usize];
+                file.read_at(range.start, &mut bytes)?;
+                look(&bytes)
+            }
+        }
+    }
 }
 
 impl Store {
@@ -66,6 +97,10 @@ impl Store {
             dir,
             memory_map,
             cache: Cache::default(),
+            hits: Hits::default(),
+            misses: Hits::default(),
+            held: RwLock::default(),
+            mapped_bytes: Arc::default(),
             handles: Handles::with_options(
                 limits,
                 UnitWeighter,
@@ -96,6 +131,34 @@ impl Store {
         self.cache.size_bytes() + self.resident_bytes.load(Ordering::Relaxed)
     }
 
+    /// How many blocks readers have found in the cache, and how many they have not.
+    pub fn hits_and_misses(&self) -> (u64, u64) {
+        (self.hits.total(), self.misses.total())
+    }
+
+    /// The size of the files that are mapped now.
+    pub fn mapped_bytes(&self) -> u64 {
+        self.mapped_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Keeps these files, and no others, readable even if another process deletes them. One that
+    /// is missing or has the wrong size is left for its reader to report.
+    pub fn hold<'a>(&self, files: impl Iterator<Item = &'a Summary>) -> Result<()> {
+        let sizes = BTreeMap::from_iter(files.map(|file| (file.number, file.size_bytes)));
+        let mut held = self.held.write();
+        held.retain(|number, _| sizes.contains_key(number));
+        for (number, size_bytes) in sizes {
+            if let Entry::Vacant(place) = held.entry(number) {
+                match self.open(number, size_bytes) {
+                    Ok(handle) => drop(place.insert(handle)),
+                    Err(error) if error.kind() == ErrorKind::Corrupt => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The size of the replaced files that readers keep on disk.
     pub fn pinned_bytes(&self) -> u64 {
         self.pinned_bytes.load(Ordering::Relaxed)
@@ -107,6 +170,7 @@ impl Store {
         *self.leftovers.write() = None;
         self.cache.set_capacity(0);
         self.handles.clear();
+        self.held.write().clear();
     }
 
     /// Removes a file that nothing refers to, or remembers it for [`Self::remove_leftovers`].
@@ -143,25 +207,45 @@ impl Store {
             return Err(damaged("a page is out of bounds"));
         }
         let unpack = |page: &[u8]| page::unpack(number, range.start, page).map_err(damaged);
-        match self.handles.get(&number).map_or_else(|| self.open(number, size_bytes), Ok)? {
-            Handle::Mapped(mapping) => unpack(&mapping[range.start as usize..range.end as usize]),
-            Handle::Open(file) => {
-                let mut page = vec![0; (range.end - range.start) as usize];
-                file.read_at(range.start, &mut page)?;
-                unpack(&page)
+        self.handle(number, size_bytes)?.read(range.clone(), unpack)
+    }
+
+    /// The start of `range`, up to the file's end or the first failed read.
+    pub(crate) fn readable_part(&self, number: u64, range: Range<u64>) -> Vec<u8> {
+        let (mut bytes, mut buffer) = (Vec::new(), [0; 4 << 10]);
+        let Ok(file) = self.vfs.open(&self.path(number)) else { return bytes };
+        let end = range.end.min(file.size().unwrap_or(0));
+        for offset in (range.start..end).step_by(buffer.len()) {
+            let part = &mut buffer[..(end - offset).min(4 << 10) as usize];
+            if file.read_at(offset, part).is_err() || bytes.try_reserve(part.len()).is_err() {
+                break;
             }
+            bytes.extend_from_slice(part);
         }
+        bytes
+    }
+
+    #[inline]
+    pub(crate) fn handle(&self, number: u64, size_bytes: u64) -> Result<Handle> {
+        self.handles.get(&number).map_or_else(|| self.load_handle(number, size_bytes), Ok)
     }
 
     #[cold]
+    fn load_handle(&self, number: u64, size_bytes: u64) -> Result<Handle> {
+        let held = self.held.read().get(&number).cloned();
+        let handle = held.map_or_else(|| self.open(number, size_bytes), Ok)?;
+        self.handles.insert(number, handle.clone());
+        Ok(handle)
+    }
+
     fn open(&self, number: u64, size_bytes: u64) -> Result<Handle> {
         let file = self.vfs.open(&self.path(number)).map_err(Error::missing_is_damage)?;
         let mapping = self.memory_map.then(|| file.map()).transpose()?;
         let found = mapping.as_ref().map_or_else(|| file.size(), |bytes| Ok(bytes.len() as u64))?;
         check_size(file.as_ref(), found, size_bytes)?;
-        let handle = mapping.map_or_else(|| Handle::Open(file.into()), Handle::Mapped);
-        self.handles.insert(number, handle.clone());
-        Ok(handle)
+        let Some(bytes) = mapping else { return Ok(Handle::Open(file.into())) };
+        self.mapped_bytes.fetch_add(found, Ordering::Relaxed);
+        Ok(Handle::Mapped(Mapping(bytes, self.mapped_bytes.clone()).into()))
     }
 }
 

@@ -3,8 +3,12 @@
 //! Nothing is durable until it is synced: a file's bytes and size by [`File::sync`], and its name
 //! by [`Vfs::sync_dir`]. Every error names its file.
 
+#[cfg(not(unix))]
+compile_error!("widerow runs on Unix systems, such as Linux and macOS");
+
 mod map;
 mod os;
+mod read_only;
 #[cfg(feature = "sim")]
 pub mod sim;
 
@@ -17,6 +21,7 @@ use bytes::Bytes;
 use widerow_model::{Error, ErrorKind, Result, Timestamp};
 
 pub use os::OsVfs;
+pub use read_only::ReadOnly;
 
 /// A file system, with the clocks and the randomness that go with it.
 pub trait Vfs: Send + Sync + Debug + 'static {
@@ -38,6 +43,9 @@ pub trait Vfs: Send + Sync + Debug + 'static {
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> Result<Box<dyn File>>;
 
+    /// Gives a finished file a second name, where there is none. Fails across file systems.
+    fn link(&self, from: &Path, to: &Path) -> Result<()>;
+
     /// Atomically moves a file, replacing any at `to`.
     fn rename(&self, from: &Path, to: &Path) -> Result<()>;
 
@@ -46,6 +54,11 @@ pub trait Vfs: Send + Sync + Debug + 'static {
 
     /// Makes every earlier creation, renaming and removal in `dir` durable.
     fn sync_dir(&self, dir: &Path) -> Result<()>;
+
+    /// As [`Self::sync_dir`], for a reader: a file system that cannot be written is no error.
+    fn sync_dir_unless_read_only(&self, dir: &Path) -> Result<()> {
+        self.sync_dir(dir)
+    }
 
     /// Locks `path`, creating it if need be, until the result is dropped. Fails with
     /// [`ErrorKind::Locked`] if this process or another holds the lock.

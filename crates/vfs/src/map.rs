@@ -11,7 +11,7 @@ use widerow_model::{Error, ErrorKind, Result};
 pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
     // SAFETY: the bytes must not change while they are mapped. Only finished files are mapped,
     // `Vfs::create` makes a new file rather than truncate an old one, and the directory's lock
-    // keeps other instances out. What remains cannot be ruled out from inside a process: if
+    // keeps other writers out. What remains cannot be ruled out from inside a process: if
     // another program truncates the file, or the device fails, touching a lost page raises SIGBUS.
     // Users who cannot accept that switch mapping off.
     match unsafe { Mmap::map(file) } {

@@ -54,12 +54,18 @@ impl Vfs for OsVfs {
             }
             outcome => outcome,
         };
-        Ok(Box::new(OsFile { file: file.map_err(failed("create", path))?, path: path.into() }))
+        let file = file.map_err(failed("create", path))?;
+        Ok(Box::new(OsFile { file, path: path.into(), is_writable: true }))
     }
 
     fn open(&self, path: &Path) -> Result<Box<dyn File>> {
         let file = fs::File::open(path).map_err(failed("open", path))?;
-        Ok(Box::new(OsFile { file, path: path.into() }))
+        Ok(Box::new(OsFile { file, path: path.into(), is_writable: false }))
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        fs::hard_link(from, to)
+            .map_err(|cause| Error::io(&format!("link to {}", to.display()), from, &cause))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
@@ -73,6 +79,13 @@ impl Vfs for OsVfs {
 
     fn sync_dir(&self, dir: &Path) -> Result<()> {
         sync_dir(dir).map_err(failed("sync the directory", dir))
+    }
+
+    fn sync_dir_unless_read_only(&self, dir: &Path) -> Result<()> {
+        match sync_dir(dir) {
+            Err(cause) if has_nothing_to_sync(&cause) => Ok(()),
+            outcome => outcome.map_err(failed("sync the directory", dir)),
+        }
     }
 
     fn lock(&self, path: &Path) -> Result<Box<dyn Any + Send + Sync>> {
@@ -103,6 +116,7 @@ impl Vfs for OsVfs {
 struct OsFile {
     file: fs::File,
     path: PathBuf,
+    is_writable: bool,
 }
 
 impl File for OsFile {
@@ -134,7 +148,10 @@ impl File for OsFile {
 
     fn sync(&self) -> Result<()> {
         // `fdatasync`, or `F_FULLFSYNC` on Apple's systems.
-        self.file.sync_data().map_err(failed("sync", &self.path))
+        match self.file.sync_data() {
+            Err(cause) if !self.is_writable && has_nothing_to_sync(&cause) => Ok(()),
+            outcome => outcome.map_err(failed("sync", &self.path)),
+        }
     }
 
     fn map(&self) -> Result<Bytes> {
@@ -157,8 +174,11 @@ fn sync_dir(dir: &Path) -> io::Result<()> {
 
 /// Whether a directory is unreadable, or on a file system that has nothing to sync.
 fn is_out_of_bounds(cause: &io::Error) -> bool {
-    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-    matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput)
+    cause.kind() == io::ErrorKind::PermissionDenied || has_nothing_to_sync(cause)
+}
+
+fn has_nothing_to_sync(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::InvalidInput)
 }
 
 fn failed<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {

@@ -90,6 +90,19 @@ fn a_mapping_outlives_its_descriptor_and_its_name() -> Result<()> {
 }
 
 #[test]
+fn a_link_outlives_the_first_name_and_replaces_nothing() -> Result<()> {
+    on_each(|vfs, dir| {
+        let (first, second) = (dir.join("first"), dir.join("second"));
+        vfs.create(&first)?.write_at(0, b"hello")?;
+        vfs.link(&first, &second)?;
+        assert_eq!(vfs.link(&first, &second).unwrap_err().kind(), ErrorKind::Io);
+        vfs.remove(&first)?;
+        assert_eq!(vfs.read(&second)?, b"hello");
+        Ok(())
+    })
+}
+
+#[test]
 fn a_lock_is_exclusive_until_dropped() -> Result<()> {
     on_each(|vfs, dir| {
         let path = dir.join("LOCK");

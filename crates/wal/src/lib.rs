@@ -24,6 +24,7 @@
 //! # Ok::<(), widerow_model::Error>(())
 //! ```
 
+mod follower;
 mod format;
 mod frame;
 mod ledger;
@@ -38,8 +39,9 @@ mod waiters;
 mod writer;
 mod yielder;
 
+pub use follower::{Follower, Found};
 pub use frame::Frame;
 pub use log::{Log, Ticket};
-pub use replay::{TornTail, replay};
+pub use replay::{TornTail, malformed_record, replay};
 pub use segment::Segment;
 pub use writer::Writer;

@@ -39,10 +39,22 @@ impl Reader {
         let mark = mark.ok_or_else(|| too_short(FIRST_RECORD_OFFSET))?;
         // A mark may be half rewritten, and then it proves nothing.
         let mark = Mark::decode(&mark, salt).unwrap_or_default();
-        if file_bytes < mark.file_bytes.into() {
+        // A live writer may have grown the file, and marked that, since it was measured.
+        if file_bytes < mark.file_bytes.into() && window.file.size()? < mark.file_bytes.into() {
             return Err(too_short(mark.file_bytes));
         }
         Ok(Self { window, salt, mark })
+    }
+
+    /// Forgets what was read, so as to see what has been written since.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.window.bytes.clear();
+        self.window.file.size().map(|size| self.window.file_bytes = size)
+    }
+
+    /// Makes the file durable up to `end`, unless its mark says that it is.
+    pub fn sync_up_to(&self, end: u64) -> Result<()> {
+        if end <= self.mark.synced.into() { Ok(()) } else { self.window.file.sync() }
     }
 
     /// The valid record at `offset`, if there is one, and the offset of the next.
@@ -51,8 +63,27 @@ impl Reader {
         Ok(self.body_at(offset, header)?.map(|record| (record, offset + header.record_bytes())))
     }
 
+    /// The offset of the first valid record from `offset` on.
+    pub fn next_record(&mut self, mut offset: u64) -> Result<Option<u64>> {
+        while offset < self.window.file_bytes {
+            match self.header_at(offset)? {
+                Some(header) if self.body_at(offset, header)?.is_some() => return Ok(Some(offset)),
+                Some(header) => offset += header.record_bytes(),
+                None => offset += 1,
+            }
+        }
+        Ok(None)
+    }
+
+    /// How many bytes lie between `from` and the zeros that end the file. `None` if they, or the
+    /// mark, claim a sync past `synced`.
+    pub fn unsynced_bytes(&mut self, from: u64, synced: u64) -> Result<Option<u64>> {
+        let end = self.end_of_data(from)?;
+        Ok((!self.claims_sync_past(synced, from, end)?).then_some(end - from))
+    }
+
     /// Whether the mark, or a valid record that starts in `from..to`, claims a sync past `synced`.
-    pub fn claims_sync_past(&mut self, synced: u64, from: u64, to: u64) -> Result<bool> {
+    fn claims_sync_past(&mut self, synced: u64, from: u64, to: u64) -> Result<bool> {
         if u64::from(self.mark.synced) > synced {
             return Ok(true);
         }
@@ -72,7 +103,7 @@ impl Reader {
     }
 
     /// Where the zeros that end the file begin, but not before `from`.
-    pub fn end_of_data(&mut self, from: u64) -> Result<u64> {
+    fn end_of_data(&mut self, from: u64) -> Result<u64> {
         let mut end = self.window.file_bytes;
         while end > from {
             let start = end.saturating_sub(READ_AHEAD_BYTES).max(from);
@@ -136,6 +167,6 @@ impl Window {
         })?;
         self.bytes.resize(length, 0);
         self.start = offset;
-        self.file.read_at(offset, &mut self.bytes)
+        self.file.read_at(offset, &mut self.bytes).inspect_err(|_| self.bytes.clear())
     }
 }

@@ -1,5 +1,6 @@
 //! Recovery: reading the log back, and telling a torn tail from damage.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use widerow_model::{Error, Result};
@@ -19,6 +20,14 @@ pub struct TornTail {
     pub bytes: u64,
 }
 
+impl fmt::Display for TornTail {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { path, offset, bytes } = self;
+        let path = path.display();
+        write!(f, "{path}: {bytes} bytes from offset {offset} on are an unfinished write")
+    }
+}
+
 /// Passes each payload in `segments`, which are listed oldest first, to `apply`. That returns
 /// `None` for a malformed payload, which is then reported as damage. No file is changed.
 ///
@@ -36,8 +45,7 @@ pub fn replay(
         loop {
             match reader.record_at(offset)? {
                 Some((Record::Data(payload), next)) => {
-                    let malformed = || Error::corrupt(path, offset, "the record is malformed");
-                    apply(payload).ok_or_else(malformed)?;
+                    apply(payload).ok_or_else(|| malformed_record(path, offset))?;
                     offset = next;
                 }
                 Some((Record::End, _)) => break,
@@ -48,6 +56,15 @@ pub fn replay(
     Ok(None)
 }
 
+/// The error for a record with a good checksum whose payload makes no sense.
+pub fn malformed_record(path: &Path, offset: u64) -> Error {
+    Error::corrupt(path, offset, "the record is malformed")
+}
+
+pub(crate) fn lost_record(path: &Path, offset: u64) -> Error {
+    Error::corrupt(path, offset, "a synced record is missing or unreadable")
+}
+
 fn judge_tail(
     vfs: &dyn Vfs,
     reader: Reader,
@@ -56,11 +73,7 @@ fn judge_tail(
     later_segments: &[PathBuf],
 ) -> Result<Option<TornTail>> {
     let unsynced_bytes = |mut reader: Reader, from: u64, synced: u64| {
-        let end = reader.end_of_data(from)?;
-        if reader.claims_sync_past(synced, from, end)? {
-            return Err(Error::corrupt(path, offset, "a synced record is missing or unreadable"));
-        }
-        Ok(end - from)
+        reader.unsynced_bytes(from, synced)?.ok_or_else(|| lost_record(path, offset))
     };
     let mut bytes = unsynced_bytes(reader, offset, offset)?;
     for later in later_segments {

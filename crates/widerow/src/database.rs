@@ -6,10 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::{Engine, Running};
-use crate::{
-    Alteration, Batch, Error, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table,
-    TornTail,
-};
+use crate::{Batch, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, TornTail};
 
 /// A directory of tables. Clones share it, and any thread may use them.
 ///
@@ -28,6 +25,28 @@ impl Database {
     /// As [`Self::open`], with other settings.
     pub fn open_with(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
         Ok(Self(Arc::new(Running::start(Engine::open(dir.as_ref(), options)?)?)))
+    }
+
+    /// Opens the database in `dir` as it is now, even while another process writes to it.
+    ///
+    /// The handle shows every commit that had returned before the call, and nothing that happens
+    /// after it. It takes no lock and changes no file; a write fails with [`ErrorKind::ReadOnly`].
+    /// Files that the writer replaces take up space until it is dropped.
+    ///
+    /// ```
+    /// # use widerow::*;
+    /// # let dir = tempfile::tempdir()?;
+    /// let pages = Database::open(&dir)?.create_table("pages", [Family::new("f")])?;
+    /// pages.increment("home", "f", "views", 1)?;
+    ///
+    /// let report = Database::open_read_only(&dir)?.table("pages")?;
+    /// pages.increment("home", "f", "views", 1)?;
+    /// let views = report.get_cell("home", "f", "views")?.expect("written before the open");
+    /// assert_eq!(views.value(), Value::Int(1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn open_read_only(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(dir, Options::default().read_only(true))
     }
 
     #[inline]
@@ -55,7 +74,7 @@ impl Database {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => self.table(name)?,
             created => return created,
         };
-        self.engine().alter_table(&table, |found| additions(name, found, &wanted))?;
+        self.engine().alter_table(&table, |found| found.additions(name, &wanted))?;
         Ok(table)
     }
 
@@ -125,9 +144,15 @@ impl Database {
         Ok(())
     }
 
-    /// Sizes and counts, as of now.
+    /// Sizes and counts, as of now. No file is read.
     pub fn stats(&self) -> Stats {
         Stats::gather(self.engine())
+    }
+
+    /// As [`Self::stats`], with each table's [reclaimable bytes](crate::TableStats::reclaimable_bytes).
+    /// Estimating those takes a few thousand lookups.
+    pub fn full_stats(&self) -> Result<Stats> {
+        Stats::gather_fully(self.engine())
     }
 
     /// How far the database's clock, which never runs back, is ahead of the system's.
@@ -141,7 +166,7 @@ impl Database {
         self.engine().lower_clock()
     }
 
-    /// The unsynced end of the log that was dropped when the database was opened, if any.
+    /// The unsynced end of the log that was dropped when the database was opened for writing, if any.
     pub fn torn_tail(&self) -> Option<&TornTail> {
         self.engine().torn_tail.as_ref()
     }
@@ -151,38 +176,6 @@ impl Database {
     pub fn close(&self) -> Result<()> {
         self.0.close()
     }
-}
-
-/// What `found` lacks of `wanted`, if nothing in it differs.
-fn additions(table: &str, found: &Schema, wanted: &Schema) -> Result<Vec<Alteration>> {
-    let differs = |what: String| {
-        Err(Error::new(ErrorKind::AlreadyExists, format!("the table {table:?} exists with {what}")))
-    };
-    if found.granularity != wanted.granularity {
-        return differs(format!("the granularity {:?}", found.granularity));
-    }
-    let mut additions = Vec::new();
-    for family in &wanted.families {
-        match found.family(&family.name) {
-            None => additions.push(Alteration::AddFamily(family.clone())),
-            Some(found) if found == family => {}
-            Some(found) if found.rule == family.rule => {
-                return differs(format!(
-                    "another kind of aggregation in the family {:?}",
-                    found.name
-                ));
-            }
-            Some(found) => {
-                let (name, old, new) = (&found.name, &found.rule, &family.rule);
-                return differs(format!("the rule '{old}' in the family {name:?}, not '{new}'"));
-            }
-        }
-    }
-    let metadata = wanted.metadata.iter().filter(|(name, _)| !found.metadata.contains_key(*name));
-    additions.extend(
-        metadata.map(|(name, value)| Alteration::SetMetadata(name.clone(), Some(value.clone()))),
-    );
-    Ok(additions)
 }
 
 impl fmt::Debug for Database {

@@ -36,6 +36,7 @@
 mod batch;
 mod database;
 mod engine;
+mod maintenance;
 mod options;
 mod read;
 mod snapshot;
@@ -52,13 +53,21 @@ pub use widerow_model::{
 };
 pub use widerow_wal::TornTail;
 #[cfg(feature = "testing")]
-pub use {testing::Worker, widerow_compaction::Tuning, widerow_vfs as vfs};
+pub use {
+    maintenance::{check_on, dump_on, salvage_on},
+    testing::Worker,
+    widerow_compaction::Tuning,
+    widerow_vfs as vfs,
+};
 
 pub use crate::batch::Batch;
 pub use crate::database::Database;
+pub use crate::maintenance::{
+    Backup, Check, Damage, Loss, Salvage, StaleRows, check, dump, salvage,
+};
 pub use crate::options::{Durability, Options};
 pub use crate::read::{Scan, Step};
 pub use crate::snapshot::{Snapshot, TableSnapshot};
-pub use crate::stats::{Stats, TableStats};
+pub use crate::stats::{Figure, RunStats, Stats, TableStats};
 pub use crate::table::Table;
-pub use crate::write::{Submitted, Transaction};
+pub use crate::write::{Loader, Submitted, Transaction};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use widerow_compaction::Tuning;
+use widerow_sstable::StoreOptions;
 use widerow_vfs::{OsVfs, Vfs};
 
 use crate::{Error, Result};
@@ -29,6 +30,7 @@ pub struct Options {
     pub(crate) max_open_files: usize,
     pub(crate) space_deadline: Duration,
     pub(crate) create_if_missing: bool,
+    pub(crate) read_only: bool,
     pub(crate) vfs: Arc<dyn Vfs>,
     pub(crate) threads: bool,
     pub(crate) tuning: Tuning,
@@ -43,6 +45,7 @@ impl Default for Options {
             max_open_files: 128,
             space_deadline: Duration::from_hours(24),
             create_if_missing: true,
+            read_only: false,
             vfs: Arc::new(OsVfs),
             threads: true,
             tuning: Tuning::default(),
@@ -84,6 +87,18 @@ impl Options {
         Self { create_if_missing, ..self }
     }
 
+    /// Whether to only read, which any number of processes may do beside the writer. See
+    /// [`Database::open_read_only`](crate::Database::open_read_only). Such a handle keeps every data
+    /// file mapped or, with mapping off, open, whatever [`Self::max_open_files`] says.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    pub(crate) fn for_store(&self) -> StoreOptions {
+        let Self { memory_budget_bytes: cache_bytes, memory_map, max_open_files, .. } = *self;
+        StoreOptions { cache_bytes, memory_map, max_open_files }
+    }
+
     /// Checks the settings, and fits the memtables into the budget.
     pub(crate) fn validated(mut self) -> Result<Self> {
         if self.memory_budget_bytes < MIN_MEMORY_BUDGET_BYTES {
@@ -94,6 +109,7 @@ impl Options {
             return Err(Error::invalid("max_open_files must be at least 1"));
         }
         self.tuning.memtable_bytes = self.tuning.memtable_bytes.min(self.memory_budget_bytes / 5);
+        self.threads &= !self.read_only;
         Ok(self)
     }
 }

@@ -33,9 +33,9 @@ impl Table {
     }
 
     /// The table's families and settings.
-    pub fn schema(&self) -> Result<Schema> {
+    pub fn schema(&self) -> Result<Arc<Schema>> {
         let engine = self.db.engine();
-        Ok(Schema::clone(&engine.find(&engine.state.load(), self)?.schema))
+        Ok(engine.find(&engine.state.load(), self)?.schema.clone())
     }
 
     /// Changes the schema, in order, wholly or not at all. No file is read.

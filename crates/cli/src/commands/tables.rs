@@ -56,7 +56,7 @@ pub struct Describe {
 
 impl Describe {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        for family in session.table(&self.table, Access::Read)?.schema()?.families {
+        for family in &session.table(&self.table, Access::Read)?.schema()?.families {
             write!(session.out, "{}:{}", family.name, family.rule)?;
             match AGGREGATES.into_iter().find(|(_, known)| Some(*known) == family.aggregate) {
                 Some((aggregate, _)) => writeln!(session.out, ":{aggregate}")?,

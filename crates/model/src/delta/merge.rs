@@ -470,7 +470,7 @@ impl Merge {
     #[inline]
     pub fn cell(&self) -> Option<CellBuf> {
         let cursor = &self.cursors[self.returned?];
-        Some(CellBuf::new(cursor.record.clone(), cursor.position.clone()))
+        Some(CellBuf::at(cursor.record.clone(), cursor.position.clone()))
     }
 
     /// Merges a whole row into `builder`. `before_entry` may cut it into records as it grows, and

@@ -53,7 +53,7 @@ impl Delta {
                 std::cmp::Ordering::Equal if position.is_cell() => {
                     hides_older |= position.column_deleted();
                     return Probe::Cell {
-                        cell: CellBuf::new(self.first.clone(), position),
+                        cell: CellBuf::at(self.first.clone(), position),
                         hides_older,
                     };
                 }

@@ -46,6 +46,8 @@ pub enum Action {
     /// Starts all the commits as futures, with each one's steps after it, and then awaits them.
     Pipeline(Vec<(Commit, Vec<Worker>)>),
     Change(Change),
+    /// A bulk load of those of the batch's mutations that one can take.
+    Load(Commit),
 
     Read(Name, Read),
     ReadAll,
@@ -67,6 +69,11 @@ pub enum Action {
     Flush,
     Compact(Option<Name>),
     Reopen,
+    Backup {
+        may_link: bool,
+    },
+    /// Reads and checks the directory as another process would.
+    ReadFromOutside,
 
     Advance(Duration),
     SetTime(Timestamp),

@@ -33,6 +33,7 @@ impl Run<'_> {
             return Ok(());
         }
         self.tally.damaged_files += 1;
+        let salvaged = self.salvage(&vfs.fork(), path, damage);
         let verdict = match open(self.setup, &vfs) {
             Ok(db) => {
                 let verdict = self.judge_damaged(&db, path, damage);
@@ -41,7 +42,9 @@ impl Run<'_> {
             }
             Err(error) => self.judge_report(&error, path),
         };
-        verdict.map_err(|problem| format!("with {path:?} harmed at {offset}: {problem}"))
+        verdict
+            .and(salvaged)
+            .map_err(|problem| format!("with {path:?} harmed at {offset}: {problem}"))
     }
 
     fn judge_damaged(&mut self, db: &Database, path: &Path, damage: &Damage) -> Verdict {

@@ -1,5 +1,6 @@
 //! Running a history against the engine, and judging every answer.
 
+mod copies;
 mod crash;
 mod damage;
 mod observe;
@@ -44,6 +45,8 @@ pub struct Tally {
     pub recovery_crashes: u64,
     /// Calls that failed because of a fault.
     pub failed_calls: u64,
+    /// Backups that were opened and checked.
+    pub backups: u64,
     /// Damaged files.
     pub damaged_files: u64,
     /// Those of them that an error named.
@@ -59,6 +62,7 @@ impl std::ops::AddAssign for Tally {
         self.cycles += other.cycles;
         self.recovery_crashes += other.recovery_crashes;
         self.failed_calls += other.failed_calls;
+        self.backups += other.backups;
         self.damaged_files += other.damaged_files;
         self.damage_reports += other.damage_reports;
     }
@@ -98,6 +102,7 @@ struct Run<'a> {
     /// Whether faults have been injected and not yet healed.
     is_faulty: bool,
     has_used_tokens: bool,
+    backups: usize,
     coming_crash: Option<&'a Crash>,
 }
 
@@ -117,6 +122,7 @@ impl<'a> Run<'a> {
             highest_clock: clock,
             is_faulty: false,
             has_used_tokens: false,
+            backups: 0,
             coming_crash: None,
         })
     }
@@ -126,6 +132,7 @@ impl<'a> Run<'a> {
             Action::Commit(commit) => self.commit(commit)?,
             Action::Pipeline(commits) => self.pipeline(commits)?,
             Action::Change(change) => self.change(change)?,
+            Action::Load(commit) => self.load(commit)?,
             Action::Read(table, read) => self.read(table, read)?,
             Action::ReadAll => self.read_all()?,
             Action::ReadHeavily(table) => self.read_heavily(table)?,
@@ -148,6 +155,8 @@ impl<'a> Run<'a> {
                 self.maintain(|db| db.table(name).map_or(Ok(()), |table| table.compact()))?;
             }
             Action::Reopen => self.reopen(|_| Ok(()))?,
+            Action::Backup { may_link } => self.back_up(*may_link)?,
+            Action::ReadFromOutside => self.read_from_outside()?,
             Action::Advance(duration) => self.vfs.advance(*duration),
             Action::SetTime(time) => self.vfs.set_time(*time),
             Action::Idle => self.idle()?,
@@ -261,7 +270,11 @@ fn clock_of(db: &Database, vfs: &SimVfs) -> Timestamp {
 }
 
 fn open(setup: &Setup, vfs: &SimVfs) -> widerow::Result<Database> {
-    let options = Options::default()
+    Database::open_with(DIRECTORY, options(setup, vfs))
+}
+
+fn options(setup: &Setup, vfs: &SimVfs) -> Options {
+    Options::default()
         .vfs(Arc::new(vfs.clone()))
         .manual_background()
         .memory_budget_bytes(5 << 20)
@@ -269,8 +282,7 @@ fn open(setup: &Setup, vfs: &SimVfs) -> widerow::Result<Database> {
         .durability(setup.durability)
         .memory_map(setup.memory_map)
         .max_open_files(setup.max_open_files)
-        .space_deadline(setup.space_deadline);
-    Database::open_with(DIRECTORY, options)
+        .space_deadline(setup.space_deadline)
 }
 
 impl Drop for Run<'_> {

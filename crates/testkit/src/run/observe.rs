@@ -66,7 +66,7 @@ pub fn ask_oracle(oracle: &Oracle, table: &str, read: &Read) -> Result<Vec<Row>,
 pub fn contents_of(db: &Database) -> Result<Contents> {
     let of_table = |name: String| {
         let table = db.table(&name)?;
-        Ok((name, (table.schema()?, join(table.scan(Query::all()))?)))
+        Ok((name, (Schema::clone(&*table.schema()?), join(table.scan(Query::all()))?)))
     };
     db.table_names().into_iter().map(of_table).collect()
 }

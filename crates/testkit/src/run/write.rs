@@ -3,9 +3,12 @@
 use std::fmt::Debug;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use widerow::vfs::Vfs;
-use widerow::{Batch, Database, Durability, ErrorKind, Result, Timestamp, Worker};
+use widerow::{
+    Batch, Database, Durability, ErrorKind, Loader, Operation, Result, Timestamp, Worker,
+};
 
 use super::observe::copy_cells;
 use super::read::{agrees, disagreement};
@@ -118,6 +121,31 @@ impl Run<'_> {
             if commit.durability.unwrap_or(self.setup.durability) == Durability::Synced {
                 self.timeline.mark_durable();
             }
+        }
+        Ok(())
+    }
+
+    pub(super) fn load(&mut self, commit: &Commit) -> Verdict {
+        let Some(&(name, _)) = commit.batch.first() else { return Ok(()) };
+        let Ok(mut loader) = self.db.table(name).and_then(|table| table.loader()) else {
+            return Ok(());
+        };
+        // Whether a cell of 1970 is refused depends on its column, which a load does not read.
+        let is_of_1970 = |operation: Operation<'_>| matches!(operation, Operation::Set { timestamp: Some(time), .. } if time.as_micros() < 1 << 45);
+        let mut batch = commit.batch.clone();
+        batch.retain(|(table, it)| {
+            *table == name && Loader::takes(it) && !it.operations(true).any(is_of_1970)
+        });
+        if self.has_too_many_worlds() {
+            return Ok(());
+        }
+        let first_tick = self.clock.saturating_add(Duration::from_micros(1));
+        let added = batch.iter().try_for_each(|(_, mutation)| loader.add(mutation));
+        let answer = added.and_then(|()| loader.finish());
+        let clock_after = self.observe_clock(batch.len())?;
+        let apply = |oracle: &mut Oracle| oracle.commit(&batch, first_tick).map(drop);
+        if self.judge_change(&answer, clock_after, apply)? {
+            self.timeline.record_clock();
         }
         Ok(())
     }

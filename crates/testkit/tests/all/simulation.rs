@@ -22,6 +22,7 @@ fn random_histories_give_the_answers_of_the_model() {
 fn random_crashes_leave_a_prefix_with_every_durable_commit() {
     let tally = run(Scenario::Crashes, 600);
     assert!(tally.cycles > 1000 && tally.recovery_crashes > 100, "{tally:?}");
+    assert!(tally.backups > 20, "{tally:?}");
 }
 
 #[test]

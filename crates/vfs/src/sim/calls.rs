@@ -57,6 +57,10 @@ impl Vfs for SimVfs {
         })
     }
 
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        self.call(Call::Link, from, |machine| machine.host.disk.link(from, to))
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.call(Call::Rename, from, |machine| machine.host.disk.rename(from, to))
     }

@@ -79,6 +79,17 @@ impl Disk {
         Ok(self.next_inode)
     }
 
+    /// Only finished files are linked, so a twin serves as well as a second name.
+    pub fn link(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let original = self.find(from)?;
+        if self.names.contains_key(to) {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        let (twin, id) = (self.inode(original).clone(), self.create(to)?);
+        self.inodes.insert(id, twin);
+        Ok(())
+    }
+
     pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         self.require_dir(to.parent())?;
         self.record(Move { inode: self.find(from)?, from: Some(from.into()), to: Some(to.into()) });

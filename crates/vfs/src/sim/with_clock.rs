@@ -58,6 +58,10 @@ impl Vfs for WithClock {
         OsVfs.open(path)
     }
 
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        OsVfs.link(from, to)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         OsVfs.rename(from, to)
     }

@@ -1,11 +1,15 @@
-//! Changes that go to the manifest rather than the log: tables, families, range deletes, the clock.
+//! Changes that go to the manifest rather than the log: tables, families, range deletes, bulk
+//! loads and the clock.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use widerow_compaction::Loaded;
 use widerow_model::limits::{self, MAX_KEY_BYTES, MAX_TABLE_NAME_BYTES};
 use widerow_model::retention::Rules;
 
+use super::edit::Edit;
+use super::row_locks::Held;
 use super::{Engine, State, TableId, TableState};
 use crate::{Alteration, Error, ErrorKind, KeyRange, Result, Schema, Table, Timestamp};
 
@@ -98,6 +102,35 @@ impl Engine {
         })
     }
 
+    /// `schema` and `clock_resets` are as they were when the load began.
+    pub fn install_load(
+        &self,
+        table: &Table,
+        loaded: Loaded,
+        schema: &Schema,
+        clock_resets: u64,
+    ) -> Result<()> {
+        // Memtables are newer than any run, so they must be empty. The second flush starts no log,
+        // which holds the writers back until the flusher is free again.
+        self.flush()?;
+        let mut flusher = self.flusher.lock();
+        self.check_open()?;
+        self.flush_all(&mut flusher, false)?;
+        let (mut edit, rows) = (self.edit(), self.row_locks.lock_all());
+        self.check_open()?;
+        let found = self.find(&edit.state, table)?;
+        if found.schema.families != schema.families || edit.state.clock_resets != clock_resets {
+            let message = "the table's families, or the clock, were changed during the bulk load";
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        edit.adopt(loaded.files());
+        self.change_locked(edit, rows, |state, _| {
+            let found = state.get_mut(table.id).ok_or_else(|| self.no_table(table.name()))?;
+            loaded.install(&mut found.tree, self.foreground_workshop());
+            Ok(())
+        })
+    }
+
     pub fn lower_clock(&self) -> Result<()> {
         self.change(|state, now| {
             let system = self.vfs.now().max(Timestamp::ZERO);
@@ -116,7 +149,7 @@ impl Engine {
     /// Makes a change at one place in the commit order, with all before it durable and the clock
     /// standing still. `change` may also set the clock.
     fn change<T>(&self, change: impl FnOnce(&mut State, &mut Timestamp) -> Result<T>) -> Result<T> {
-        let (mut edit, rows) = loop {
+        let (edit, rows) = loop {
             // Most of the syncing is done before the writers are held up.
             self.sync()?;
             let (edit, rows) = (self.edit(), self.row_locks.lock_all());
@@ -128,6 +161,15 @@ impl Engine {
         // Unsealed, damage to the last commits would pass for a torn tail, and this change would
         // outlive them. They are durable either way.
         let _ = self.log.seal();
+        self.change_locked(edit, rows, change)
+    }
+
+    fn change_locked<T>(
+        &self,
+        mut edit: Edit<'_>,
+        rows: Held<'_>,
+        change: impl FnOnce(&mut State, &mut Timestamp) -> Result<T>,
+    ) -> Result<T> {
         let mut frozen = self.clock.freeze();
         let mut now = frozen.time;
         let result = change(&mut edit.state, &mut now)?;

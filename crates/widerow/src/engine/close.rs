@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::flusher::Flusher;
 use super::{Engine, State, TableState};
 use crate::{Result, Timestamp};
 
@@ -10,8 +11,22 @@ impl Engine {
     /// Leaves the directory with no log to replay, and unlocks it. The threads have stopped.
     pub(super) fn shut_down(&self) -> Result<()> {
         let mut flusher = self.flusher.lock();
+        let result =
+            if self.options.read_only { Ok(()) } else { self.finish_writing(&mut flusher) };
+        *flusher = Default::default();
+        *self.compactor.lock() = Default::default();
+        self.free_discarded();
+        let edits = self.edits.lock();
+        self.state.store(Arc::new(State::new(Timestamp::ZERO)));
+        self.store.remove_leftovers();
+        self.store.release();
+        drop((edits, self.directory_lock.lock().take()));
+        result
+    }
+
+    fn finish_writing(&self, flusher: &mut Flusher) -> Result<()> {
         let had_log = !self.state.load().logs.is_empty();
-        let mut result = self.flush_all(&mut flusher, false);
+        let mut result = self.flush_all(flusher, false);
         if result.is_err() {
             // The commits are safe all the same if the log can be sealed, and waiters are answered.
             let _ = self.log.seal();
@@ -25,14 +40,6 @@ impl Engine {
         if result.is_ok() && self.manifest_in_doubt.load(Relaxed) {
             result = self.rewrite_manifest();
         }
-        *flusher = Default::default();
-        *self.compactor.lock() = Default::default();
-        self.free_discarded();
-        let edits = self.edits.lock();
-        self.state.store(Arc::new(State::new(Timestamp::ZERO)));
-        self.store.remove_leftovers();
-        self.store.release();
-        drop((edits, self.directory_lock.lock().take()));
         result
     }
 }

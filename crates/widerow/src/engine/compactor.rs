@@ -33,6 +33,8 @@ struct Current {
     table: TableId,
     step: Step,
     is_written: bool,
+    /// By the uptime.
+    planned_at: Duration,
 }
 
 impl Engine {
@@ -111,6 +113,7 @@ impl Engine {
         for old in before.tables.iter().filter(|table| is_wanted(table)) {
             let Some(table) = state.get(old.id) else { continue };
             let progress = compactor.tables.entry(table.id).or_default();
+            tracing::debug!(dir = ?self.dir, table = ?table.name, "started a sweep");
             progress.planner.sweep(&table.tree, (old.tree.epoch, from));
             (progress.sweeping_from, progress.swept_uptime) = (Some(from), Some(self.vfs.uptime()));
             ids.push(table.id);
@@ -186,7 +189,9 @@ impl Engine {
             }
             if let Some(step) = step {
                 edit.edits.merging = Some((table.id, step.planned_in()));
-                compactor.current = Some(Current { table: table.id, step, is_written: false });
+                let planned_at = self.vfs.uptime();
+                compactor.current =
+                    Some(Current { table: table.id, step, is_written: false, planned_at });
                 compactor.last = table.id;
                 break;
             }
@@ -216,15 +221,20 @@ impl Engine {
             }
             return result.map(|()| true);
         }
-        let Some(Current { table, step, .. }) = compactor.current.take() else { return Ok(false) };
+        let Some(Current { table, step, planned_at, .. }) = compactor.current.take() else {
+            return Ok(false);
+        };
         let mut edit = self.edit();
         edit.edits.merging = None;
         let bytes = edit.adopt(step.new_files());
+        self.counters.compacted_bytes.fetch_add(bytes, Relaxed);
         edit.state.get_mut(table).into_iter().for_each(|table| step.install(&mut table.tree));
         edit.commit()?;
         compactor.tables.entry(table).or_default().planner.record(&step);
-        self.counters.compacted_bytes.fetch_add(bytes, Relaxed);
-        tracing::debug!(table, bytes, "compacted");
+        if let Some(TableState { name, tree, .. }) = self.state.load().get(table).map(Arc::as_ref) {
+            let (runs, elapsed) = (tree.runs.len(), self.vfs.uptime().saturating_sub(planned_at));
+            tracing::info!(dir = ?self.dir, table = ?name, bytes, runs, ?elapsed, "compacted");
+        }
         Ok(true)
     }
 

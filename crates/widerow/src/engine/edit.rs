@@ -1,23 +1,16 @@
 //! Replacing the state, on disk and then in memory.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 use widerow_sstable::SsTable;
 
+use super::directory::{MANIFEST, NEW_MANIFEST, log_path};
 use super::{Engine, State, TableId, manifest};
 use crate::{Error, Result, Timestamp};
-
-pub(super) const MANIFEST: &str = "MANIFEST";
-pub(super) const NEW_MANIFEST: &str = "MANIFEST.tmp";
-pub(super) const LOG_EXTENSION: &str = "log";
-
-pub(super) fn log_path(dir: &Path, number: u64) -> PathBuf {
-    dir.join(format!("{number:06}.{LOG_EXTENSION}"))
-}
 
 /// What the lock on edits guards.
 #[derive(Default)]
@@ -87,7 +80,8 @@ impl Edit<'_> {
             vfs.sync_dir(&engine.dir)?;
         }
         let file = vfs.create(&temporary)?;
-        file.write_at(0, &manifest::encode(&self.state, clock, engine.next_number.load(Relaxed)))?;
+        let next_number = engine.next_number.load(Relaxed);
+        file.write_at(0, &manifest::encode(&self.state, clock, next_number, engine.activity()))?;
         file.sync()?;
         drop(file);
 

@@ -9,11 +9,12 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use widerow_compaction::Flushed;
 use widerow_wal::Segment;
 
-use super::edit::log_path;
+use super::directory::log_path;
 use super::{Engine, TableId, TableState};
 use crate::{Result, Timestamp};
 
@@ -28,6 +29,7 @@ struct Sealed {
     /// Those with sealed memtables, as they were at the seal.
     tables: Vec<Arc<TableState>>,
     at: Timestamp,
+    uptime: Duration,
     /// The last commit in them, and how many log segments they fill.
     through: u64,
     logs: usize,
@@ -117,7 +119,9 @@ impl Engine {
             tables.push(table.clone());
         }
         edit.publish();
-        flusher.sealed = (logs > 0).then(|| Sealed { tables, at: self.clock.now(), through, logs });
+        let uptime = self.vfs.uptime();
+        flusher.sealed =
+            (logs > 0).then(|| Sealed { tables, at: self.clock.now(), uptime, through, logs });
         Ok(())
     }
 
@@ -168,6 +172,7 @@ impl Engine {
     fn install_sealed(&self, sealed: &Sealed, written: &[(TableId, Flushed)]) -> Result<()> {
         let mut edit = self.edit();
         let bytes = edit.adopt(written.iter().flat_map(|(_, flushed)| flushed.files()));
+        self.counters.flushed_bytes.fetch_add(bytes, Relaxed);
         for (id, flushed) in written {
             edit.state.get_mut(*id).into_iter().for_each(|table| flushed.install(&mut table.tree));
         }
@@ -176,8 +181,8 @@ impl Engine {
         // Files show all that they hold, so their commits must be visible first.
         self.log.retire(sealed.through);
         edit.publish();
-        self.counters.flushed_bytes.fetch_add(bytes, Relaxed);
-        tracing::debug!(tables = written.len(), bytes, "flushed");
+        let elapsed = self.vfs.uptime().saturating_sub(sealed.uptime);
+        tracing::info!(dir = ?self.dir, tables = written.len(), bytes, ?elapsed, "flushed");
         Ok(())
     }
 }

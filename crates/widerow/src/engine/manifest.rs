@@ -1,7 +1,9 @@
 //! The manifest: the whole [`State`], apart from the memtables, in one checksummed file.
 //!
 //! ```text
-//! file    = "widerowM"  version:u32  clock:signed  clock resets  next number  log*  table*  crc32:u32
+//! file    = copy  zeros to a multiple of 4 KiB  copy  crc32:u32
+//! copy    = "widerowM"  version:u32  clock:signed  clock resets  next number  log*  table*
+//!           activity*  crc32:u32
 //! table   = id  name:bytes  swept at:signed  epoch  granularity:u8  family*  (name value)*
 //!           barrier*  erasure*  run*
 //! family  = name:bytes  aggregate:u8  rule
@@ -16,7 +18,8 @@
 //! ```
 //!
 //! Unmarked numbers are varints, and `x*` is a count and that many. Writing all of it each time
-//! costs a few hundred bytes a file, and leaves no torn tail to tell from damage.
+//! costs a few hundred bytes a file, and leaves no torn tail to tell from damage. Nothing else says
+//! which rows of the data files count, so a salvage needs the second copy if the first is damaged.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -29,8 +32,9 @@ use widerow_model::limits::MAX_DEPTH;
 use widerow_model::retention::Barrier;
 use widerow_sstable::{Compression, SsTable, Store, Summary};
 use widerow_tree::{Erasure, Run, Slice};
+use widerow_vfs::Vfs;
 
-use super::{State, TableState};
+use super::{Activity, State, TableState};
 use crate::{
     Aggregate, Error, ErrorKind, Family, Granularity, KeyRange, Result, Rule, Schema, TimeRange,
     Timestamp,
@@ -40,43 +44,97 @@ const MAGIC: &[u8; 8] = b"widerowM";
 const VERSION: u32 = 1;
 const AGGREGATES: [Option<Aggregate>; 4] =
     [None, Some(Aggregate::Sum), Some(Aggregate::Min), Some(Aggregate::Max)];
+/// A file system's usual block, which a disk loses as a whole.
+const PAGE_BYTES: usize = 4 << 10;
 
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     pub state: State,
     pub clock: Timestamp,
     pub next_number: u64,
+    pub activity: Activity,
 }
 
-pub(super) fn encode(state: &State, clock: Timestamp, next_number: u64) -> Vec<u8> {
-    let mut out = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-    put_signed(&mut out, clock.as_micros());
-    put_varint(&mut out, state.clock_resets);
-    put_varint(&mut out, next_number);
-    put_list(&mut out, &state.logs, |out, number| put_varint(out, *number));
-    put_list(&mut out, &state.tables, |out, table| put_table(out, table));
+impl Manifest {
+    pub fn new(now: Timestamp) -> Self {
+        Self { state: State::new(now), clock: now, next_number: 1, activity: Activity::default() }
+    }
+}
+
+pub(crate) fn encode(
+    state: &State,
+    clock: Timestamp,
+    next_number: u64,
+    mut activity: Activity,
+) -> Vec<u8> {
+    let mut copy = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+    put_signed(&mut copy, clock.as_micros());
+    put_varint(&mut copy, state.clock_resets);
+    put_varint(&mut copy, next_number);
+    put_list(&mut copy, &state.logs, |out, number| put_varint(out, *number));
+    put_list(&mut copy, &state.tables, |out, table| put_table(out, table));
+    put_list(&mut copy, activity.fields(), |out, field| put_varint(out, *field));
+    copy.extend(crc32fast::hash(&copy).to_le_bytes());
+
+    let mut out = copy.clone();
+    out.resize(copy.len().next_multiple_of(PAGE_BYTES), 0);
+    out.extend(copy);
     out.extend(crc32fast::hash(&out).to_le_bytes());
     out
 }
 
-pub(super) fn decode(bytes: &[u8], path: &Path, store: &Arc<Store>) -> Result<Manifest> {
+pub(crate) fn decode(bytes: &[u8], path: &Path, store: &Arc<Store>) -> Result<Manifest> {
     let checked =
         bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
     let (body, _) =
         checked.ok_or_else(|| Error::corrupt(path, 0, "the checksum does not match"))?;
-    let decoder = &mut Decoder::new(body.strip_prefix(MAGIC).unwrap_or_default());
+    decode_copy(body, path, store).map(|(manifest, _)| manifest)
+}
+
+/// What a damaged file says, if either copy is sound.
+pub(crate) fn decode_any_copy(bytes: &[u8], path: &Path, store: &Arc<Store>) -> Option<Manifest> {
+    let starts = (0..bytes.len()).step_by(PAGE_BYTES).map(|start| &bytes[start..]);
+    starts.filter(|bytes| bytes.starts_with(MAGIC)).find_map(|bytes| {
+        let (manifest, rest) = decode_copy(bytes, path, store).ok()?;
+        let checksum = crc32fast::hash(&bytes[..bytes.len() - rest.len()]);
+        rest.starts_with(&checksum.to_le_bytes()).then_some(manifest)
+    })
+}
+
+/// The file's bytes, with zeros for those that cannot be read, and why they cannot.
+pub(crate) fn read_around_errors(vfs: &dyn Vfs, path: &Path) -> (Vec<u8>, Option<Error>) {
+    let cause = match vfs.read(path) {
+        Ok(bytes) => return (bytes, None),
+        Err(cause) => cause.missing_is_damage(),
+    };
+    let mut bytes = Vec::new();
+    if let Ok(file) = vfs.open(path)
+        && let Ok(size) = file.size()
+        && bytes.try_reserve_exact(size as usize).is_ok()
+    {
+        bytes.resize(size as usize, 0);
+        for (offset, page) in (0..).step_by(PAGE_BYTES).zip(bytes.chunks_mut(PAGE_BYTES)) {
+            file.read_at(offset, page).unwrap_or_else(|_| page.fill(0));
+        }
+    }
+    (bytes, Some(cause))
+}
+
+/// The copy that starts `bytes`, and what follows it from its checksum on.
+fn decode_copy<'a>(
+    bytes: &'a [u8],
+    path: &Path,
+    store: &Arc<Store>,
+) -> Result<(Manifest, &'a [u8])> {
+    let decoder = &mut Decoder::new(bytes.strip_prefix(MAGIC).unwrap_or_default());
     if let Some(version) =
         decoder.array().map(u32::from_le_bytes).filter(|version| *version != VERSION)
     {
         let problem = format!("format version {version} is not known to this release");
         return Err(Error::in_file(ErrorKind::UnsupportedFormat, path, problem));
     }
-    let manifest = manifest(decoder, store).filter(|_| decoder.rest().is_empty());
-    manifest.ok_or_else(|| {
-        Error::corrupt(
-            path,
-            (body.len() - decoder.rest().len()) as u64,
-            "the contents are malformed",
-        )
+    manifest(decoder, store).map(|manifest| (manifest, decoder.rest())).ok_or_else(|| {
+        let offset = (bytes.len() - decoder.rest().len()) as u64;
+        Error::corrupt(path, offset, "the contents are malformed")
     })
 }
 
@@ -84,6 +142,9 @@ fn manifest(decoder: &mut Decoder<'_>, store: &Arc<Store>) -> Option<Manifest> {
     let (clock, clock_resets, next_number) = (time(decoder)?, counter(decoder)?, counter(decoder)?);
     let logs = decoder.list(Decoder::varint)?;
     let tables = decoder.list(|decoder| table(decoder, store).map(Arc::new))?;
+    let mut activity = Activity::default();
+    let recorded = decoder.list(Decoder::varint)?;
+    activity.fields().into_iter().zip(recorded).for_each(|(field, value)| *field = value);
     let state = State { tables, logs, clock_resets };
     let mut numbers = state.tables.iter().flat_map(|table| {
         let files = table.tree.slices().map(|slice| slice.file.summary().number);
@@ -91,7 +152,7 @@ fn manifest(decoder: &mut Decoder<'_>, store: &Arc<Store>) -> Option<Manifest> {
     });
     let is_sound = state.is_well_formed() && numbers.all(|number| number < next_number);
     drop(numbers);
-    is_sound.then_some(Manifest { state, clock, next_number })
+    is_sound.then_some(Manifest { state, clock, next_number, activity })
 }
 
 fn put_table(out: &mut Vec<u8>, table: &TableState) {

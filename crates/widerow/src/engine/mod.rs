@@ -11,14 +11,17 @@
 //!
 //! Beyond those, atomics here are hints or counts and need no ordering, except where stated.
 
+mod activity;
 mod catalog;
 mod clock;
 mod close;
 mod compactor;
+pub(crate) mod directory;
 mod edit;
 mod flusher;
-mod manifest;
+pub(crate) mod manifest;
 mod memory;
+pub(crate) mod outside;
 mod readers;
 mod recovery;
 mod row_locks;
@@ -39,17 +42,20 @@ use widerow_sstable::Store;
 use widerow_vfs::Vfs;
 use widerow_wal::{Log, TornTail};
 
+pub(crate) use self::activity::Activity;
 pub(crate) use self::readers::{NoReaders, Pin};
-pub(crate) use self::state::{State, TOKEN_FAMILY, TableId, TableState};
+pub(crate) use self::state::{State, TOKEN_FAMILY, TOKENS, TableId, TableState};
 pub(crate) use self::workers::{Running, Worker};
 use crate::write::Throttle;
-use crate::{Error, ErrorKind, Options, Result, Table};
+use crate::{Error, ErrorKind, Options, Result, Table, Timestamp};
 
 pub(crate) struct Engine {
     pub dir: PathBuf,
     pub options: Options,
     pub vfs: Arc<dyn Vfs>,
     pub torn_tail: Option<TornTail>,
+    /// Only if the database is open read-only: when the writer last recorded its activity, and that.
+    pub writer: Option<(Timestamp, Activity)>,
     directory_lock: Mutex<Option<Box<dyn Any + Send + Sync>>>,
 
     pub state: ArcSwap<State>,
@@ -76,7 +82,7 @@ pub(crate) struct Engine {
     paused_tasks: Mutex<Vec<Waker>>,
 
     /// Numbers files, runs and tables alike.
-    next_number: AtomicU64,
+    pub next_number: AtomicU64,
     /// The most runs that any table has.
     pub most_runs: AtomicUsize,
     flush_is_wanted: AtomicBool,
@@ -147,6 +153,11 @@ impl Engine {
 
     fn take_number(&self) -> u64 {
         self.next_number.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// For a caller's own work, which a close cuts short.
+    pub fn foreground_workshop(&self) -> Workshop<'_> {
+        self.workshop(&self.closed)
     }
 
     fn workshop<'a>(&'a self, cancelled: &'a AtomicBool) -> Workshop<'a> {

@@ -4,25 +4,23 @@
 //! others. So a recovery can be cut short anywhere, and what it replays is written and synced anew.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use widerow_memtable::Memtable;
 use widerow_model::HashedKey;
-use widerow_sstable::{Store, StoreOptions};
+use widerow_sstable::Store;
+use widerow_vfs::Vfs;
 use widerow_wal::Log;
 
 use super::clock::Clock;
-use super::edit::{LOG_EXTENSION, MANIFEST, NEW_MANIFEST, log_path};
+use super::directory::{self, LOCK, MANIFEST, NEW_MANIFEST, log_path, log_paths, number_of};
 use super::manifest::{self, Manifest};
-use super::{Engine, NoReaders, State};
+use super::{Engine, NoReaders};
 use crate::write::payload::Payload;
 use crate::{Error, ErrorKind, Options, Result};
-
-const LOCK: &str = "LOCK";
 
 impl Engine {
     pub fn open(dir: &Path, options: Options) -> Result<Self> {
@@ -30,47 +28,61 @@ impl Engine {
         let vfs = options.vfs.clone();
         // The host may change its working directory later.
         let dir = vfs.resolve(dir)?;
-        if options.create_if_missing {
+        if options.create_if_missing && !options.read_only {
             vfs.create_dir(&dir)?;
-        } else if !vfs
-            .list(&dir)
-            .or_else(none_if_missing)?
-            .iter()
-            .any(|name| name == MANIFEST || number_of(name).is_some())
-        {
-            return Err(Error::in_file(ErrorKind::NotFound, &dir, "there is no database here"));
+        } else {
+            directory::require_database(&*vfs, &dir)?;
+        }
+        if options.read_only {
+            return Self::open_read_only(dir, options);
         }
         let directory_lock = vfs.lock(&dir.join(LOCK))?;
-        let Options { memory_budget_bytes: cache_bytes, memory_map, max_open_files, .. } = options;
-        let store = Store::new(
-            vfs.clone(),
-            dir.clone(),
-            StoreOptions { cache_bytes, memory_map, max_open_files },
-        )?;
+        let store = Store::new(vfs.clone(), dir.clone(), options.for_store())?;
 
         let names = vfs.list(&dir)?;
-        let is_new = !names.iter().any(|name| name == MANIFEST || number_of(name).is_some());
+        let is_new = !directory::holds_database(&dir, &names)?;
         let mut manifest = if is_new {
-            Manifest { state: State::new(vfs.now()), clock: vfs.now(), next_number: 1 }
+            Manifest::new(vfs.now())
         } else {
             let path = dir.join(MANIFEST);
             manifest::decode(&vfs.read(&path).map_err(Error::missing_is_damage)?, &path, &store)?
         };
-        let logs = Vec::from_iter(manifest.state.logs.iter().map(|&number| log_path(&dir, number)));
-        let torn_tail =
-            widerow_wal::replay(&*vfs, &logs, |payload| replay(&mut manifest, payload))?;
+        let logs = log_paths(&dir, &manifest.state);
+        let torn_tail = widerow_wal::replay(&*vfs, &logs, |payload| manifest.replay(payload))?;
         if let Some(tail) = &torn_tail {
-            tracing::warn!(?tail, "dropped the unsynced end of the log");
+            tracing::warn!(%tail, "dropped the unsynced end of the log");
         }
-        let Manifest { mut state, clock, next_number } = manifest;
-        state.tables.iter_mut().for_each(|table| Arc::make_mut(table).tree.seal_memtable());
         let highest_on_disk = names.iter().filter_map(|name| number_of(name)).max().unwrap_or(0);
+        manifest.next_number = manifest.next_number.max(highest_on_disk + 1);
 
+        let engine = Self {
+            torn_tail,
+            directory_lock: Some(directory_lock).into(),
+            manifest_in_doubt: is_new.into(),
+            ..Self::assemble(dir, options, vfs, store, manifest)
+        };
+        engine.finish_recovery(&names)?;
+        tracing::info!(dir = ?engine.dir, is_new, replayed_segments = logs.len(), "opened");
+        Ok(engine)
+    }
+
+    /// An engine with no log, whose memtables are those that were replayed into `manifest`.
+    pub(super) fn assemble(
+        dir: PathBuf,
+        options: Options,
+        vfs: Arc<dyn Vfs>,
+        store: Arc<Store>,
+        manifest: Manifest,
+    ) -> Self {
+        let Manifest { mut state, clock, next_number, .. } = manifest;
+        state.tables.iter_mut().for_each(|table| Arc::make_mut(table).tree.seal_memtable());
+        let memtable_bytes = state.tables.iter().map(|table| table.memtable_bytes() as isize).sum();
         let engine = Self {
             dir,
             options,
-            torn_tail,
-            directory_lock: Mutex::new(Some(directory_lock)),
+            torn_tail: None,
+            writer: None,
+            directory_lock: Default::default(),
             state: ArcSwap::from_pointee(state),
             log: Log::new(0),
             store,
@@ -90,24 +102,23 @@ impl Engine {
             timer_worker: Default::default(),
             alarm: Default::default(),
             paused_tasks: Default::default(),
-            next_number: AtomicU64::new(next_number.max(highest_on_disk + 1)),
+            next_number: AtomicU64::new(next_number),
             most_runs: AtomicUsize::new(0),
             discarded: Default::default(),
             deadline_needs_check: AtomicBool::new(false),
             is_changing: AtomicBool::new(false),
             flush_is_wanted: AtomicBool::new(false),
             write_is_waiting: AtomicBool::new(false),
-            manifest_in_doubt: AtomicBool::new(is_new),
+            manifest_in_doubt: AtomicBool::new(false),
             closed: AtomicBool::new(false),
         };
-        engine.finish_recovery(&names)?;
-        Ok(engine)
+        engine.note_growth(memtable_bytes, 0);
+        engine
     }
 
     fn finish_recovery(&self, names: &[String]) -> Result<()> {
         let state = self.state.load_full();
-        let files = state.tables.iter().flat_map(|table| table.tree.slices());
-        let mut missing: HashSet<_> = files.map(|slice| slice.file.summary().number).collect();
+        let mut missing: HashSet<_> = state.files().map(|file| file.summary().number).collect();
         let is_stray = |name: &&String| match number_of(name) {
             Some(number) => !missing.remove(&number) && !state.logs.contains(&number),
             None => *name == NEW_MANIFEST,
@@ -123,7 +134,6 @@ impl Engine {
             self.rewrite_manifest()?;
         }
         strays.into_iter().for_each(|name| self.store.remove(self.dir.join(name)));
-        self.note_growth(state.tables.iter().map(|table| table.memtable_bytes() as isize).sum(), 0);
         self.edit().publish();
         match self.flush_all(&mut self.flusher.lock(), false) {
             // Reads can go on. The first write will finish the flush, once there is room.
@@ -136,42 +146,30 @@ impl Engine {
     }
 }
 
-fn none_if_missing(error: Error) -> Result<Vec<String>> {
-    if error.kind() == ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) }
-}
-
-/// The number in the name of a log segment or a data file.
-fn number_of(name: &str) -> Option<u64> {
-    let (digits, extension) = name.split_once('.')?;
-    let number = digits
-        .parse()
-        .ok()
-        .filter(|number| *number < 1 << 56 && format!("{number:06}") == digits)?;
-    [LOG_EXTENSION, widerow_sstable::EXTENSION].contains(&extension).then_some(number)
-}
-
-/// Applies one log record. `None` if it is malformed.
-fn replay(manifest: &mut Manifest, payload: &[u8]) -> Option<()> {
-    let mut payload = Payload::decode(payload)?;
-    if payload.clock_resets == manifest.state.clock_resets {
-        manifest.clock = manifest.clock.max(payload.clock);
-    }
-    while payload.has_more() {
-        let (id, epoch, record) = payload.next_delta()?;
-        let Some(table) = manifest.state.get_mut(id) else { continue };
-        let tree = &mut table.tree;
-        match tree.memtables.first().map(|active| active.epoch()) {
-            Some(active) if active == epoch => {}
-            active if active < Some(epoch) && epoch <= tree.epoch => {
-                tree.memtables.insert(0, Arc::new(Memtable::new(epoch)))
+impl Manifest {
+    /// Applies one log record. `None` if it is malformed.
+    pub fn replay(&mut self, payload: &[u8]) -> Option<()> {
+        let mut payload = Payload::decode(payload)?;
+        if payload.clock_resets == self.state.clock_resets {
+            self.clock = self.clock.max(payload.clock);
+        }
+        while payload.has_more() {
+            let (id, epoch, record) = payload.next_delta()?;
+            let Some(table) = self.state.get_mut(id) else { continue };
+            let tree = &mut table.tree;
+            match tree.memtables.first().map(|active| active.epoch()) {
+                Some(active) if active == epoch => {}
+                active if active < Some(epoch) && epoch <= tree.epoch => {
+                    tree.memtables.insert(0, Arc::new(Memtable::new(epoch)))
+                }
+                _ => return None,
             }
-            _ => return None,
+            if let Some(row) =
+                tree.memtables[0].insert(HashedKey::new(record.key()), 0, &record).foldable
+            {
+                tree.fold(row, &NoReaders);
+            }
         }
-        if let Some(row) =
-            tree.memtables[0].insert(HashedKey::new(record.key()), 0, &record).foldable
-        {
-            tree.fold(row, &NoReaders);
-        }
+        Some(())
     }
-    Some(())
 }

@@ -1,9 +1,11 @@
 //! The catalog, with each table's tree.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use widerow_model::limits::TOKEN_LIFETIME;
 use widerow_model::retention::Rules;
+use widerow_sstable::SsTable;
 use widerow_tree::Tree;
 
 use crate::{Family, Schema, Timestamp};
@@ -12,7 +14,7 @@ use crate::{Family, Schema, Timestamp};
 pub(crate) type TableId = u64;
 
 /// The hidden table of idempotency tokens. They expire by its rule, like any other cell.
-const TOKENS: TableId = 0;
+pub(crate) const TOKENS: TableId = 0;
 pub(crate) const TOKEN_FAMILY: &str = "t";
 
 /// All that the database holds. It is replaced whole, never changed in place.
@@ -71,6 +73,12 @@ impl State {
 
     pub fn user_tables(&self) -> impl Iterator<Item = &Arc<TableState>> {
         self.tables.iter().skip(1)
+    }
+
+    /// Each data file once, by number.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<SsTable>> {
+        let files = self.tables.iter().flat_map(|table| table.tree.slices()).map(|it| &it.file);
+        BTreeMap::from_iter(files.map(|file| (file.summary().number, file))).into_values()
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<TableState>> {

@@ -57,7 +57,7 @@ impl Worker {
                 Ok(false) => self.health.lock().1 = None,
                 Err(error) if error.kind() == ErrorKind::Closed => return,
                 Err(error) => {
-                    tracing::warn!(%error, "background work failed and will be tried again");
+                    tracing::warn!(dir = ?engine.dir, %error, "background work failed and will be tried again");
                     let mut health = self.health.lock();
                     *health = (health.0 + 1, Some(error));
                 }

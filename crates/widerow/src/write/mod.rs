@@ -5,9 +5,10 @@
 //! the record to become visible. So the next commit of a hot row builds on the pending value, and
 //! both share one sync.
 
-mod arithmetic;
 mod check;
 mod draft;
+mod each;
+mod loader;
 pub(crate) mod payload;
 mod resolve;
 mod staging;
@@ -25,6 +26,7 @@ use smallvec::SmallVec;
 use widerow_model::HashedKey;
 use widerow_wal::{Frame, Ticket};
 
+pub use self::loader::Loader;
 use self::staging::Staging;
 pub use self::submitted::Submitted;
 use self::throttle::Admission;
@@ -91,13 +93,23 @@ impl Engine {
 
     #[inline]
     fn complete(&self, commit: Commit<'_>) -> Result<Outcomes> {
+        self.wait(self.submit_blocking(commit)?)
+    }
+
+    #[inline]
+    fn wait(&self, Pending { ticket, answer }: Pending) -> Result<Outcomes> {
+        self.log.wait(ticket).and(answer)
+    }
+
+    #[inline]
+    fn submit_blocking(&self, commit: Commit<'_>) -> Result<Pending> {
         let mut admission = Admission::new(commit.size_bytes, commit.settings.timeout);
         loop {
             while let Some(pause) = admission.next_pause(self)? {
                 std::thread::sleep(pause);
             }
-            if let Some(Pending { ticket, answer }) = self.submit(commit)? {
-                return self.log.wait(ticket).and(answer);
+            if let Some(pending) = self.submit(commit)? {
+                return Ok(pending);
             }
         }
     }

@@ -5,22 +5,21 @@
 
 use smallvec::SmallVec;
 use widerow_model::HashedKey;
+use widerow_model::arithmetic::{Arithmetic, Name};
+use widerow_model::check::{self, END_OF_1970};
 use widerow_model::codec::equal;
 use widerow_model::delta::{Builder, Deletes, Deltas, Entry, Merge};
-use widerow_model::retention::{Moment, Retention};
+use widerow_model::retention::Retention;
 use widerow_sstable::Access;
 
-use super::arithmetic::{self, Name};
 use super::draft::{Column, Computed, Draft, Effect};
 use super::staging::Staging;
 use crate::engine::{TOKEN_FAMILY, TableState};
 use crate::read::Reader;
 use crate::{
-    AsValue, CellBuf, Error, ErrorKind, Family, Mutation, Operation, Outcome, Result, Row,
-    TimeRange, Timestamp, Value, ValueBuf,
+    AsValue, CellBuf, Error, Family, Mutation, Operation, Outcome, Result, Row, TimeRange,
+    Timestamp, Value, ValueBuf,
 };
-
-const END_OF_1970: Timestamp = Timestamp::from_secs(365 * 24 * 60 * 60);
 
 /// Stages the deltas of one mutation.
 pub(super) fn mutation<'a>(
@@ -46,11 +45,11 @@ pub(super) fn mutation<'a>(
     if let Some(condition) = mutation.condition() {
         outcome.matched = staging.reader(table, key).test(key, condition)?;
         if !outcome.matched && mutation.is_required() {
-            let message = format!("the row \"{}\" fails its condition", key.bytes.escape_ascii());
-            return Err(Error::new(ErrorKind::ConditionFailed, message));
+            return Err(Error::condition_failed(key.bytes));
         }
     }
     let mut resolver = Resolver::new(staging, table, key, now);
+    resolver.is_untyped = mutation.is_untyped();
     mutation.operations(outcome.matched).try_for_each(|operation| resolver.apply(operation))?;
     resolver.stage()?;
     outcome.computed = resolver.returned_cells();
@@ -82,6 +81,7 @@ struct Resolver<'s, 'a, 'm> {
     now: Timestamp,
     /// The timestamp of cells that name none.
     assigned: Timestamp,
+    is_untyped: bool,
     last_family: usize,
     draft: Draft<'m>,
     computed: SmallVec<[Computed<'m>; 1]>,
@@ -101,6 +101,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
             key,
             now,
             assigned,
+            is_untyped: false,
             last_family: 0,
             draft: Draft::default(),
             computed: SmallVec::new(),
@@ -110,8 +111,8 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     #[inline]
     fn apply(&mut self, operation: Operation<'m>) -> Result<()> {
         match operation {
-            Operation::Set { family, qualifier, timestamp, value } => {
-                let column = self.plain_column(family, qualifier)?;
+            Operation::Set { qualifier, timestamp, value, .. } => {
+                let column = self.written_column(operation, qualifier)?;
                 if let Some(timestamp) = timestamp {
                     self.check_timestamp(column, timestamp)?;
                 }
@@ -129,24 +130,21 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 self.draft.push(column, Timestamp::ZERO, Effect::DeleteFamily);
             }
             Operation::DeleteRow => self.draft.delete_row(),
-            Operation::Increment { family, qualifier, amount } => {
-                let column = self.plain_column(family, qualifier)?;
+            Operation::Increment { qualifier, amount, .. } => {
+                let column = self.written_column(operation, qualifier)?;
+                let arithmetic = self.arithmetic(column);
                 let total = self.latest_as_computed(column, Value::Int(0))?;
-                let name = Name(family, qualifier);
-                *total = ValueBuf::Int(arithmetic::add(name, total.as_value(), amount)?);
+                *total = ValueBuf::Int(arithmetic.add(total.as_value(), amount)?);
             }
-            Operation::Append { family, qualifier, suffix } => {
-                let column = self.plain_column(family, qualifier)?;
+            Operation::Append { qualifier, suffix, .. } => {
+                let column = self.written_column(operation, qualifier)?;
                 let empty =
                     if suffix.as_text().is_some() { Value::Text("") } else { Value::Bytes(&[]) };
-                arithmetic::append(
-                    Name(family, qualifier),
-                    self.latest_as_computed(column, empty)?,
-                    suffix,
-                )?;
+                let arithmetic = self.arithmetic(column);
+                arithmetic.append(self.latest_as_computed(column, empty)?, suffix)?;
             }
-            Operation::Accumulate { family, qualifier, timestamp, input } => {
-                let column = self.column(family, qualifier)?;
+            Operation::Accumulate { qualifier, timestamp, input, .. } => {
+                let column = self.written_column(operation, qualifier)?;
                 self.accumulate(column, timestamp, input)?;
             }
         }
@@ -168,15 +166,15 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         Ok(Column::new(self.last_family, qualifier))
     }
 
+    /// The column that `operation` writes a cell to.
     #[inline]
-    fn plain_column(&mut self, family: &str, qualifier: &'m [u8]) -> Result<Column<'m>> {
-        let column = self.column(family, qualifier)?;
-        match self.family(column).aggregate {
-            None => Ok(column),
-            _ => Err(Error::invalid(format!(
-                "the family {family:?} aggregates, so only `accumulate` writes to it"
-            ))),
-        }
+    fn written_column(
+        &mut self,
+        operation: Operation<'_>,
+        qualifier: &'m [u8],
+    ) -> Result<Column<'m>> {
+        let column = self.column(operation.family().unwrap_or_default(), qualifier)?;
+        check::aggregation(self.family(column), operation).map(|()| column)
     }
 
     #[inline]
@@ -184,17 +182,22 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         column.family_in(&self.table.schema)
     }
 
+    #[inline]
+    fn arithmetic<'c>(&self, column: Column<'c>) -> Arithmetic<'c>
+    where
+        'a: 'c,
+    {
+        let name = Name(&self.family(column).name, column.qualifier);
+        Arithmetic { name, is_untyped: self.is_untyped }
+    }
+
     fn retention(&self, column: Column<'_>) -> &'a Retention {
         self.table.tree.rules.at(Some(column.family as usize))
     }
 
     fn check_timestamp(&mut self, column: Column<'m>, timestamp: Timestamp) -> Result<()> {
-        let (micros, retention) = (timestamp.as_micros(), self.retention(column));
-        if self.table.schema.granularity.floor(timestamp) != timestamp {
-            return Err(Error::invalid(format!(
-                "the table keeps milliseconds, and the timestamp {micros} is finer"
-            )));
-        }
+        let retention = self.retention(column);
+        check::granularity(self.table.schema.granularity, timestamp)?;
         if timestamp >= END_OF_1970 || !retention.expires() {
             return Ok(());
         }
@@ -205,16 +208,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 version.timestamp > timestamp
             })?;
         }
-        let keeps = |timestamp| retention.keeps(position, timestamp, Moment::exact(self.now));
-        if !keeps(timestamp) && keeps(self.now) {
-            return Err(Error::invalid(format!(
-                "the timestamp {micros} lies in 1970, so the maximum age of the family {:?} would \
-                 remove the cell at once: either it is a fixed timestamp meant to keep one cell (use \
-                 `replace`), or it is in seconds or milliseconds instead of microseconds",
-                self.family(column).name
-            )));
-        }
-        Ok(())
+        check::age((&self.family(column).name, retention), position, timestamp, self.now)
     }
 
     fn delete_versions(&mut self, column: Column<'m>, times: TimeRange) -> Result<()> {
@@ -278,9 +272,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     }
 
     fn accumulate(&mut self, column: Column<'m>, timestamp: Timestamp, input: i64) -> Result<()> {
-        let Family { name, aggregate, .. } = self.family(column);
-        let aggregate = aggregate
-            .ok_or_else(|| Error::invalid(format!("the family {name:?} does not aggregate")))?;
+        let Some(aggregate) = self.family(column).aggregate else { return Ok(()) };
         self.check_timestamp(column, timestamp)?;
         let mut state = None;
         let access = Access { times: TimeRange::new(timestamp..), ..Access::READ };
@@ -292,12 +284,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 .filter(|_| version.timestamp == timestamp);
             version.timestamp > timestamp
         })?;
-        let value = ValueBuf::Int(arithmetic::accumulate(
-            Name(name, column.qualifier),
-            aggregate,
-            state,
-            input,
-        )?);
+        let value = ValueBuf::Int(self.arithmetic(column).accumulate(aggregate, state, input)?);
         self.put_computed(Computed { column, timestamp, value, is_returned: false });
         Ok(())
     }

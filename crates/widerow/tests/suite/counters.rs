@@ -246,3 +246,31 @@ fn a_token_stands_or_falls_with_its_mutation() -> Result<()> {
     assert_eq!(versions(&rig.table)?, [1]);
     Ok(())
 }
+
+#[test]
+fn an_untyped_mutation_computes_on_bytes_and_wraps() -> Result<()> {
+    four_ways(plain(), |rig| {
+        let row = || Mutation::row("k").untyped();
+        rig.table.replace("k", "f", "q", i64::MAX.to_be_bytes())?;
+        rig.stir()?;
+        assert_eq!(
+            rig.table.apply(row().increment("f", "q", 1))?.counter("f", "q"),
+            Some(i64::MIN)
+        );
+        let outcome = rig.table.apply(row().increment("f", "q", 1).append("f", "q", "!"))?;
+        let bytes = Value::Bytes(b"\x80\0\0\0\0\0\0\x01!");
+        assert_eq!(outcome.computed.unwrap().value("f", "q"), Some(bytes));
+        assert_eq!(kind(rig.table.apply(row().increment("f", "q", 1))), ErrorKind::WrongType);
+        Ok(())
+    })
+}
+
+#[test]
+fn mutations_applied_each_by_itself_fail_alone() -> Result<()> {
+    let rig = Rig::new(stepped(), plain())?;
+    let add = |family| Mutation::row("k").increment(family, "q", 1);
+    let results = rig.table.apply_each(&[add("f"), add("missing"), add("f")]);
+    let sums = results.into_iter().map(|it| Ok(it.map_err(|it| it.kind())?.counter("f", "q")));
+    assert_eq!(Vec::from_iter(sums), [Ok(Some(1)), Err(ErrorKind::NotFound), Ok(Some(2))]);
+    Ok(())
+}

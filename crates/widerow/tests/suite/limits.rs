@@ -40,7 +40,10 @@ fn check_schema(limit: usize, build: impl Fn(usize) -> Schema) -> Result<()> {
     rig.table.replace("k", family, "q", 1)?;
     rig.kill()?;
     rig.db.compact()?;
-    assert_eq!((rig.db.table_names(), rig.table.schema()?), (vec!["t".into()], build(limit)));
+    assert_eq!(
+        (rig.db.table_names(), rig.table.schema()?),
+        (vec!["t".into()], build(limit).into())
+    );
     assert_eq!(ints(rig.table.get_row("k")?), [1]);
     Ok(())
 }

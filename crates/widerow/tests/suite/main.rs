@@ -7,6 +7,8 @@ mod faults;
 mod formats;
 mod histories;
 mod limits;
+mod loads;
+mod maintenance;
 mod processes;
 mod reads;
 mod recovery;

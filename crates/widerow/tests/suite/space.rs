@@ -9,7 +9,8 @@ use widerow::*;
 use crate::support::*;
 
 /// Enough for the manifest and a file or two with a cell each.
-const NEXT_TO_NOTHING: u64 = 4 << 10;
+/// The manifest alone takes over 4 KiB, to keep its two copies in different pages.
+const NEXT_TO_NOTHING: u64 = 8 << 10;
 
 fn buffered() -> Options {
     stepped().durability(Durability::Buffered)

@@ -1,0 +1,19 @@
+//! Keeps long work from holding up other calls.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
+
+/// Awaits `work`. If it `is_heavy`, this thread's other tasks move to another during each poll.
+/// That costs more than most calls do, so those stay where they are.
+pub async fn offload<T>(is_heavy: bool, work: impl Future<Output = T>) -> T {
+    let can_move = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+    let mut work = pin!(work);
+    poll_fn(|context| match is_heavy && can_move() {
+        true => block_in_place(|| work.as_mut().poll(context)),
+        false => work.as_mut().poll(context),
+    })
+    .await
+}

@@ -1,0 +1,126 @@
+//! A consistent copy while writes go on.
+//!
+//! A backup is a snapshot written out. Its memtables become new files in the destination, and its
+//! files, which never change, are linked or copied. No writer waits for it.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use widerow_tree::Viewpoint;
+
+use super::destination::Destination;
+use crate::engine::manifest::Manifest;
+use crate::engine::{Activity, Engine, Pin, State};
+use crate::{Database, Result, Timestamp};
+
+/// What [`Database::backup`] made.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Backup {
+    /// Data files.
+    pub files: usize,
+    /// Their size.
+    pub file_bytes: u64,
+    /// How much of that is hard links, which share their blocks with the database.
+    pub linked_bytes: u64,
+}
+
+impl Database {
+    /// Makes `dest`, which must be missing or empty, a database that equals this one at one moment.
+    ///
+    /// It has every commit that returned before the call, and writes go on meanwhile. A backup that
+    /// fails or is cut short does not open. A read-only handle can make one too.
+    ///
+    /// On the same file system the data files are hard links. That is quick and guards against
+    /// mistakes, but not against a bad disk: see [`Self::backup_without_links`].
+    ///
+    /// ```
+    /// # use widerow::*;
+    /// # let root = tempfile::tempdir()?;
+    /// # let (dir, dest) = (root.path().join("data"), root.path().join("monday"));
+    /// let db = Database::open(dir)?;
+    /// db.create_table("users", [Family::new("f")])?.replace("ada", "f", "born", 1815)?;
+    /// db.backup(&dest)?;
+    /// db.drop_table("users")?;
+    ///
+    /// assert!(Database::open(&dest)?.table("users")?.get_row("ada")?.is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn backup(&self, dest: impl AsRef<Path>) -> Result<Backup> {
+        back_up(self.engine(), dest.as_ref(), true)
+    }
+
+    /// As [`Self::backup`], but every file is copied, so that damage to one leaves the other sound.
+    pub fn backup_without_links(&self, dest: impl AsRef<Path>) -> Result<Backup> {
+        back_up(self.engine(), dest.as_ref(), false)
+    }
+}
+
+fn back_up(engine: &Engine, dest: &Path, may_link: bool) -> Result<Backup> {
+    engine.check_open()?;
+    let started = engine.vfs.uptime();
+    let dest = Destination::claim(engine.options.vfs.clone(), dest, &engine.dir)?;
+    let (mut manifest, moment) = Moment::take(engine)?;
+    let first_new_number = manifest.next_number;
+    dest.flush(&mut manifest, &moment, &engine.options.tuning)?;
+    drop(moment);
+
+    let mut backup = Backup::default();
+    for file in manifest.state.files() {
+        let summary = file.summary();
+        backup.files += 1;
+        backup.file_bytes += summary.size_bytes;
+        if summary.number >= first_new_number {
+            continue;
+        }
+        // Another process may have deleted the name by now, but not the bytes that we hold.
+        if may_link && file.link(&dest.store)? {
+            backup.linked_bytes += summary.size_bytes;
+        } else {
+            file.copy(&dest.store)?;
+        }
+    }
+    let dir = dest.dir.clone();
+    dest.finish(&manifest)?;
+    let elapsed = engine.vfs.uptime().saturating_sub(started);
+    tracing::info!(dir = ?engine.dir, dest = ?dir, bytes = backup.file_bytes, ?elapsed, "backed up");
+    Ok(backup)
+}
+
+/// A place in the commit order, which memtables will not fold across.
+struct Moment<'a> {
+    engine: &'a Engine,
+    pin: Pin,
+}
+
+impl<'a> Moment<'a> {
+    fn take(engine: &'a Engine) -> Result<(Manifest, Self)> {
+        loop {
+            let state = engine.state.load_full();
+            let moment = Self { engine, pin: engine.readers.pin(&engine.log, engine.vfs.uptime()) };
+            let (clock, next_number) = (engine.clock.read(), engine.next_number.load(Relaxed));
+            // A closed database has an empty state.
+            engine.check_open()?;
+            if engine.is_current(&state) {
+                let (state, activity) = (State::clone(&state), Activity::default());
+                return Ok((Manifest { state, clock, next_number, activity }, moment));
+            }
+        }
+    }
+}
+
+impl Viewpoint for Moment<'_> {
+    fn visible(&self) -> u64 {
+        self.pin.sequence
+    }
+
+    fn now(&self) -> Option<Timestamp> {
+        None
+    }
+}
+
+impl Drop for Moment<'_> {
+    fn drop(&mut self) {
+        self.engine.readers.unpin(self.pin);
+    }
+}

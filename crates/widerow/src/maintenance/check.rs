@@ -1,0 +1,81 @@
+//! Reading and verifying everything.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use widerow_sstable::SsTable;
+use widerow_vfs::{OsVfs, Vfs};
+
+use super::remains::Remains;
+use super::{Damage, unlisted};
+use crate::engine::manifest::Manifest;
+use crate::{KeyRange, Result, TornTail};
+
+/// What [`check`] found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Check {
+    /// Empty if the database is sound.
+    pub damage: Vec<Damage>,
+    /// The data files that were read.
+    pub files: usize,
+    /// Their size, with that of the log's records.
+    pub bytes: u64,
+    /// The data files that a running writer replaced before their turn came.
+    pub replaced_files: usize,
+    /// The log's unsynced end, which is no damage: a write under way, or one that a crash cut short.
+    pub torn_tail: Option<TornTail>,
+}
+
+/// Reads and verifies the manifest, the log and every data file of the database in `dir`.
+///
+/// It changes nothing, takes no lock, and works while the database is open or will not open.
+/// Damage is a finding, not an error.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # widerow::Database::open(&dir)?;
+/// for damage in widerow::check(&dir)?.damage {
+///     eprintln!("{}; this loses {}", damage.cause, damage.loss);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn check(dir: impl AsRef<Path>) -> Result<Check> {
+    check_on(Arc::new(OsVfs), dir.as_ref())
+}
+
+/// As [`check`], on any file system.
+pub fn check_on(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Check> {
+    let mut remains = Remains::find(vfs, dir)?;
+    let state = remains.manifest.state.clone();
+    remains.read_log(Manifest::replay)?;
+    let (bytes, torn_tail) = (remains.log.record_bytes(), remains.log.tail().cloned());
+    let mut check = Check { bytes, torn_tail, ..Check::default() };
+    let mut examine = |file: &SsTable, table: &str, in_use: &[&KeyRange]| {
+        match remains.examine(file)? {
+            Some(flaws) => {
+                check.damage.extend(Damage::of_file(&flaws, table, in_use));
+                check.files += 1;
+                check.bytes = check.bytes.saturating_add(file.summary().size_bytes);
+            }
+            None => check.replaced_files += 1,
+        }
+        Ok(())
+    };
+    // The newest runs come first, since a writer will replace them soonest.
+    for table in &state.tables {
+        for run in &table.tree.runs {
+            for slices in run.slices().chunk_by(|a, b| Arc::ptr_eq(&a.file, &b.file)) {
+                let in_use = Vec::from_iter(slices.iter().map(|slice| &slice.keys));
+                examine(&slices[0].file, &table.name, &in_use)?;
+            }
+        }
+    }
+    if remains.catalog_loss().is_some() {
+        for file in remains.unlisted_files()? {
+            examine(&file, &unlisted::table_name(&file), &[&KeyRange::ALL])?;
+        }
+    }
+    check.damage.splice(..0, remains.damage);
+    Ok(check)
+}

@@ -1,0 +1,34 @@
+//! Backing up, checking, salvaging and explaining a database's files.
+//!
+//! Each call that ends in `_on` takes the file system too, for tests.
+
+mod backup;
+mod check;
+mod damage;
+mod destination;
+mod dump;
+mod remains;
+mod salvage;
+mod unlisted;
+
+pub use self::backup::Backup;
+pub use self::check::{Check, check};
+pub use self::damage::{Damage, Loss};
+pub use self::dump::dump;
+pub use self::salvage::{Salvage, StaleRows, salvage};
+#[cfg(feature = "testing")]
+pub use self::{check::check_on, dump::dump_on, salvage::salvage_on};
+
+use std::path::Path;
+use std::sync::Arc;
+
+use widerow_sstable::{Store, StoreOptions};
+use widerow_vfs::Vfs;
+
+use crate::Result;
+
+/// A store that maps nothing, since the disk may be failing.
+fn cautious_store(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Arc<Store>> {
+    let options = StoreOptions { cache_bytes: 16 << 20, memory_map: false, max_open_files: 32 };
+    Store::new(vfs, dir.into(), options)
+}

@@ -1,0 +1,128 @@
+//! Reading as much of a database as damage has left, for a check or a salvage.
+//!
+//! No lock is taken and no data file is held, since there may be more of them than descriptors. So
+//! a file that fails is damaged only if the manifest still names it.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use widerow_sstable::{Flaw, SsTable, Store};
+use widerow_vfs::{ReadOnly, Vfs};
+use widerow_wal::{Follower, Found, malformed_record};
+
+use super::{Damage, Loss, cautious_store};
+use crate::engine::directory::{self, LOG_EXTENSION, MANIFEST, number_of};
+use crate::engine::manifest::{self, Manifest};
+use crate::engine::outside::capture;
+use crate::write::payload::Payload;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Remains {
+    vfs: Arc<dyn Vfs>,
+    pub dir: PathBuf,
+    store: Arc<Store>,
+    /// If the catalog is lost, this has no tables and names every log segment.
+    pub manifest: Manifest,
+    pub log: Follower,
+    /// All that has been found so far.
+    pub damage: Vec<Damage>,
+}
+
+impl Remains {
+    pub fn find(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Self> {
+        let vfs = Arc::new(ReadOnly(vfs));
+        let dir = vfs.resolve(dir)?;
+        directory::require_database(&*vfs, &dir)?;
+        let (store, path) = (cautious_store(vfs.clone(), &dir)?, dir.join(MANIFEST));
+        let (unreadable, mut damage) = (Cell::new(None), None);
+        let read = || {
+            let (bytes, cause) = manifest::read_around_errors(&*vfs, &path);
+            unreadable.set(cause);
+            Ok(bytes)
+        };
+        let (manifest, log) = capture(&*vfs, &dir, read, |bytes| {
+            damage = None;
+            let decoded =
+                unreadable.take().map_or_else(|| manifest::decode(bytes, &path, &store), Err);
+            decoded.or_else(|cause| {
+                let copy = manifest::decode_any_copy(bytes, &path, &store);
+                let loss = if copy.is_some() { Loss::Nothing } else { Loss::Catalog };
+                damage = Some(Damage { cause: as_damage(cause)?, loss });
+                copy.map_or_else(|| stand_in(&*vfs, &dir), Ok)
+            })
+        })?;
+        Ok(Self { vfs, dir, store, manifest, log, damage: Vec::from_iter(damage) })
+    }
+
+    /// Why the catalog is lost, if it is.
+    pub fn catalog_loss(&self) -> Option<&Error> {
+        self.damage.first().filter(|damage| damage.loss == Loss::Catalog).map(|it| &it.cause)
+    }
+
+    /// Every data file in the directory.
+    pub fn unlisted_files(&self) -> Result<Vec<Arc<SsTable>>> {
+        let numbers = numbers(&*self.vfs, &self.dir, widerow_sstable::EXTENSION)?;
+        numbers.into_iter().map(|number| SsTable::unlisted(&self.store, number)).collect()
+    }
+
+    /// Reads all of a file. `None` if a writer has replaced it.
+    pub fn examine(&self, file: &SsTable) -> Result<Option<Vec<Flaw>>> {
+        let (flaws, number) = (file.flaws(), file.summary().number);
+        flaws.iter().try_for_each(|flaw| as_damage(flaw.cause.clone()).map(drop))?;
+        let is_replaced = || {
+            let path = self.dir.join(MANIFEST);
+            let bytes = self.vfs.read(&path);
+            let now = bytes.and_then(|bytes| manifest::decode(&bytes, &path, &self.store));
+            now.is_ok_and(|now| now.state.files().all(|file| file.summary().number != number))
+        };
+        Ok((flaws.is_empty() || !is_replaced()).then_some(flaws))
+    }
+
+    /// Passes the log's sound payloads to `apply`, which gives `None` for a malformed one.
+    pub fn read_log(
+        &mut self,
+        mut apply: impl FnMut(&mut Manifest, &[u8]) -> Option<()>,
+    ) -> Result<()> {
+        let (mut after, mut undated) = (None, self.damage.len());
+        self.log.read(|found| {
+            let cause = match found {
+                Found::Payload { path, offset, bytes } => {
+                    let payload = apply(&mut self.manifest, bytes).and(Payload::decode(bytes));
+                    if let Some(payload) = payload {
+                        after = Some(payload.clock);
+                        for damage in &mut self.damage[undated..] {
+                            if let Loss::Commits { before, .. } = &mut damage.loss {
+                                *before = after;
+                            }
+                        }
+                        undated = self.damage.len();
+                        return Ok(());
+                    }
+                    malformed_record(path, offset)
+                }
+                Found::Damage(cause) => as_damage(cause)?,
+            };
+            self.damage.push(Damage { cause, loss: Loss::Commits { after, before: None } });
+            Ok(())
+        })
+    }
+}
+
+/// Fails for an error that says nothing about the file's bytes, such as a lack of descriptors.
+fn as_damage(error: Error) -> Result<Error> {
+    if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io) { Ok(error) } else { Err(error) }
+}
+
+fn stand_in(vfs: &dyn Vfs, dir: &Path) -> Result<Manifest> {
+    let mut manifest = Manifest::new(vfs.now());
+    manifest.state.logs = numbers(vfs, dir, LOG_EXTENSION)?;
+    Ok(manifest)
+}
+
+fn numbers(vfs: &dyn Vfs, dir: &Path, extension: &str) -> Result<Vec<u64>> {
+    let names = vfs.list(dir)?.into_iter().filter(|name| name.ends_with(extension));
+    let mut numbers = Vec::from_iter(names.filter_map(|name| number_of(&name)));
+    numbers.sort_unstable();
+    Ok(numbers)
+}

@@ -1,0 +1,197 @@
+//! Copying what is still sound to a new directory.
+//!
+//! A damaged file may have held a delete or an overwrite of any row in its lost range, so older
+//! versions of such a row are *stale*: there is no telling whether they still count. Where the
+//! file's row table is sound, it narrows the doubt to the few rows that the lost block held.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use widerow_compaction::Tuning;
+use widerow_model::HashedKey;
+use widerow_model::delta::Deltas;
+use widerow_sstable::{Access, Flaw, SsTable};
+use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
+use widerow_vfs::{OsVfs, Vfs};
+
+use super::destination::Destination;
+use super::remains::Remains;
+use super::{Damage, unlisted};
+use crate::engine::manifest::Manifest;
+use crate::engine::{Activity, TableState};
+use crate::{Error, ErrorKind, KeyRange, Result, TornTail};
+
+/// What a [`salvage`] does with sound rows that a lost delete or overwrite may have replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StaleRows {
+    /// Leaves them out, so that damage to a data file brings nothing back.
+    #[default]
+    Drop,
+    /// Keeps them, so the lost ranges may show deleted or overwritten cells. If the catalog is
+    /// lost, each file becomes a table of its own.
+    Keep,
+}
+
+/// What [`salvage`] found and did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Salvage {
+    /// Empty if the copy is complete.
+    pub damage: Vec<Damage>,
+    /// How many rows of the lost ranges had older cells that were dropped or kept as [`StaleRows`].
+    pub stale_rows: u64,
+    /// The log's unsynced end, which was dropped as any recovery would.
+    pub torn_tail: Option<TornTail>,
+}
+
+/// Makes `dest`, which must be missing or empty, a sound database of all that can be read in `dir`.
+///
+/// The original is never changed, and the copy shares no file with it. The result names every
+/// [`Loss`](crate::Loss). A salvage that fails or is cut short does not open.
+///
+/// ```
+/// use widerow::{Database, StaleRows};
+///
+/// # let root = tempfile::tempdir()?;
+/// # let (dir, dest) = (root.path().join("data"), root.path().join("saved"));
+/// # Database::open(&dir)?;
+/// for damage in widerow::salvage(&dir, &dest, StaleRows::Drop)?.damage {
+///     eprintln!("lost: {}", damage.loss);
+/// }
+/// let db = Database::open(&dest)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn salvage(dir: impl AsRef<Path>, dest: impl AsRef<Path>, stale: StaleRows) -> Result<Salvage> {
+    salvage_on(Arc::new(OsVfs), dir.as_ref(), dest.as_ref(), stale)
+}
+
+/// As [`salvage`], on any file system.
+pub fn salvage_on(vfs: Arc<dyn Vfs>, dir: &Path, dest: &Path, stale: StaleRows) -> Result<Salvage> {
+    let mut remains = Remains::find(vfs.clone(), dir)?;
+    if let Some(cause) = remains.catalog_loss().filter(|_| stale == StaleRows::Drop) {
+        let problem = "without it nothing says which rows still count, so restore a backup, or \
+                       keep stale rows to get each file as a table of its own";
+        return Err(Error::new(ErrorKind::Corrupt, format!("{cause}; {problem}")));
+    }
+    let dest = Destination::claim(vfs, dest, &remains.dir)?;
+    let mut stale_rows = 0;
+    if remains.catalog_loss().is_some() {
+        unlisted::adopt(&mut remains, &dest)?;
+    } else {
+        let mut tables = remains.manifest.state.tables.clone();
+        for table in &mut tables {
+            stale_rows += copy_runs(Arc::make_mut(table), &mut remains, &dest, stale)?;
+        }
+        remains.manifest.state.tables = tables;
+        remains.read_log(Manifest::replay)?;
+    }
+    let Remains { mut manifest, log, damage, .. } = remains;
+    manifest.activity = Activity::default();
+    dest.flush(&mut manifest, &Sealed, &Tuning::default())?;
+    dest.finish(&manifest)?;
+    Ok(Salvage { damage, stale_rows, torn_tail: log.tail().cloned() })
+}
+
+/// Puts copies in place of a table's runs, oldest first, and counts the stale rows.
+fn copy_runs(
+    table: &mut TableState,
+    remains: &mut Remains,
+    dest: &Destination,
+    stale: StaleRows,
+) -> Result<u64> {
+    let (mut older, mut stale_rows) = (Tree::default(), 0);
+    for run in table.tree.runs.iter().rev() {
+        let mut by_file = BTreeMap::<_, Vec<_>>::new();
+        for slice in run.slices() {
+            by_file.entry(slice.file.summary().number).or_default().push(slice);
+        }
+        let (mut copied, mut holes) = (Vec::new(), Vec::new());
+        for slices in by_file.values() {
+            let (file, in_use) =
+                (&slices[0].file, Vec::from_iter(slices.iter().map(|it| &it.keys)));
+            let flaws = examine(remains, file, &table.name, &in_use)?;
+            let copy = match flaws.is_empty() {
+                true => Some(file.copy(&dest.store)?),
+                false => {
+                    file.copy_sound_rows(&flaws, &dest.store, Tuning::default().block_bytes)?
+                }
+            };
+            for slice in slices {
+                copied.extend(copy.clone().and_then(|file| {
+                    let keys = slice.keys.intersect(&file.summary().keys);
+                    (!keys.is_empty()).then(|| Arc::new(Slice { file, keys, epoch: slice.epoch }))
+                }));
+                stale_rows += find_stale(&older, slice, &flaws, &mut holes)?;
+            }
+        }
+        if stale == StaleRows::Drop {
+            let holes = KeyRange::union(holes);
+            older.runs = older.runs.iter().map(|run| without(run, &holes)).collect();
+        }
+        older.runs.insert(0, Run::new(run.id(), copied));
+        older.runs.retain(|run| !run.slices().is_empty());
+    }
+    table.tree.runs = older.runs;
+    Ok(stale_rows)
+}
+
+/// Reads all of a file, and reports its flaws.
+pub(super) fn examine(
+    remains: &mut Remains,
+    file: &SsTable,
+    table: &str,
+    in_use: &[&KeyRange],
+) -> Result<Vec<Flaw>> {
+    let problem = "a writer is replacing the files; stop it, and salvage again";
+    let flaws = remains.examine(file)?;
+    let flaws = flaws.ok_or_else(|| Error::in_file(ErrorKind::Busy, &remains.dir, problem))?;
+    remains.damage.extend(Damage::of_file(&flaws, table, in_use));
+    Ok(flaws)
+}
+
+/// Adds to `holes` the rows of `older` that the flawed parts of `slice` may hold, and counts them.
+fn find_stale(
+    older: &Tree,
+    slice: &Slice,
+    flaws: &[Flaw],
+    holes: &mut Vec<KeyRange>,
+) -> Result<u64> {
+    let (mut deltas, mut count) = (Deltas::default(), 0);
+    let lost = KeyRange::union(flaws.iter().map(|flaw| flaw.keys.intersect(&slice.keys)).collect());
+    let is_indexed = flaws.iter().any(|flaw| flaw.is_indexed);
+    for keys in lost {
+        let mut rows = Rows::new(older, &Sealed, false, Access::SWEEP);
+        rows.seek(keys)?;
+        let mut follows_stale = false;
+        while rows.next(&mut deltas)? {
+            let lookup = || slice.file.get(HashedKey::new(deltas.key()), 0, Access::SWEEP);
+            let is_stale = !is_indexed || !matches!(lookup(), Ok(None));
+            if is_stale {
+                let row = KeyRange::key(deltas.key());
+                match holes.last_mut().filter(|_| follows_stale) {
+                    Some(hole) => hole.end = row.end,
+                    None => holes.push(row),
+                }
+                count += 1;
+            }
+            follows_stale = is_stale;
+        }
+    }
+    Ok(count)
+}
+
+/// `run` without the rows in `holes`, which are sorted and apart.
+fn without(run: &Run, holes: &[KeyRange]) -> Arc<Run> {
+    let mut kept = Vec::new();
+    for slice in run.slices() {
+        let first = holes.partition_point(|hole| !hole.ends_after(&slice.keys.start));
+        let mut pieces = vec![slice.clone()];
+        for hole in holes[first..].iter().take_while(|hole| slice.keys.ends_after(&hole.start)) {
+            let last = pieces.pop();
+            pieces.extend(last.iter().flat_map(|last| last.without(hole)));
+        }
+        kept.append(&mut pieces);
+    }
+    Run::new(run.id(), kept)
+}

@@ -1,0 +1,46 @@
+//! Many mutations, of which each stands or falls alone.
+
+use super::{Commit, changes_of};
+use crate::{Mutation, Outcome, Remedy, Result, Table};
+
+impl Table {
+    /// Applies each mutation by itself, in order, and gives each one's result. They share one log
+    /// record unless one is refused, and one sync either way.
+    pub fn apply_each(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
+        spread(self.apply_all(mutations), mutations.len()).unwrap_or_else(|| {
+            let engine = self.db.engine();
+            let submit = |one| {
+                engine.submit_blocking(Commit::checked(&changes_of(self, one), self.settings)?)
+            };
+            let pending = Vec::from_iter(mutations.chunks(1).map(submit));
+            pending.into_iter().map(|pending| Ok(engine.wait(pending?)?.swap_remove(0))).collect()
+        })
+    }
+
+    /// As [`Self::apply_each`], on any async runtime. See [`Self::apply_async`].
+    pub async fn apply_each_async(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
+        let together = async { self.submit(mutations).await?.outcomes().await };
+        if let Some(results) = spread(together.await, mutations.len()) {
+            return results;
+        }
+        let (mut submitted, mut results) = (Vec::new(), Vec::new());
+        for one in mutations.chunks(1) {
+            submitted.push(self.submit(one).await);
+        }
+        for commit in submitted {
+            results.push(async { Ok(commit?.answer().await?.swap_remove(0)) }.await);
+        }
+        results
+    }
+}
+
+/// Each mutation's share of a batch's result, unless one of them may have spoilt it for the rest.
+fn spread(batch: Result<Vec<Outcome>>, count: usize) -> Option<Vec<Result<Outcome>>> {
+    match batch {
+        Ok(outcomes) => Some(outcomes.into_iter().map(Ok).collect()),
+        Err(error) => {
+            let may_be_one = matches!(error.kind().remedy(), Remedy::FixCall | Remedy::Repair);
+            (count == 1 || !may_be_one).then(|| vec![Err(error); count])
+        }
+    }
+}
