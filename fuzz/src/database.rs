@@ -5,14 +5,21 @@ use std::time::Duration;
 
 use widerow::vfs::sim::{START, SimVfs};
 use widerow::{
-    Aggregate, Alteration, Batch, Database, Family, Granularity, KeyRange, Mutation, Options,
-    Query, Result, Rule, Schema, Tuning,
+    Aggregate, Alteration, Batch, Database, Durability, Family, Granularity, KeyRange, Mutation,
+    Options, Query, Result, Rule, Schema, Tuning,
 };
 
 /// A copy of the disk that a killed process left: files, barriers, range deletes and a log.
 pub fn killed() -> SimVfs {
     static DISK: LazyLock<SimVfs> = LazyLock::new(|| build().expect("the disk has no faults"));
     DISK.fork()
+}
+
+/// A new database on a simulated disk. Its commits wait for no sync, since it has no threads.
+pub fn empty() -> Database {
+    let options = Options::default().vfs(Arc::new(SimVfs::new(0))).manual_background();
+    let options = options.durability(Durability::Buffered).memory_budget_bytes(1 << 20);
+    Database::open_with("/db", options).expect("the disk has no faults")
 }
 
 /// Opens the database, and reads, writes and compacts it. It may fail, but not panic or hang.

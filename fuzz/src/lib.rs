@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use widerow::{Family, Result, Timestamp};
 use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
 use widerow_model::retention::{Moment, Policy, Rules};
+use widerow_service::{Context, Server};
 use widerow_testkit::Choices;
 
 /// The families whose cells [`merge`] keeps.
@@ -16,20 +17,28 @@ pub const FAMILIES: [&str; 2] = ["f", "g"];
 /// Spends all the remaining choices on overwriting, inserting and removing bytes.
 pub fn patch(choices: &mut Choices<'_>, bytes: &mut Vec<u8>) {
     while !choices.is_exhausted() {
-        let at = choices.below(bytes.len() + 1);
-        let (removed, inserted) = choices.pick(&[
-            (1, 1),
-            (1, 1),
-            (1, 1),
-            (0, 1),
-            (1, 0),
-            (1, 9),
-            (9, 9),
-            (usize::MAX, 0),
-        ]);
-        let end = at.saturating_add(removed).min(bytes.len());
-        bytes.splice(at..end, vec![choices.below(256) as u8; inserted]);
+        patch_once(choices, bytes);
     }
+}
+
+/// As [`patch`], for a few places or none.
+pub fn patch_briefly(choices: &mut Choices<'_>, bytes: &mut Vec<u8>) {
+    (0..choices.pick(&[0, 0, 1, 3])).for_each(|_| patch_once(choices, bytes));
+}
+
+fn patch_once(choices: &mut Choices<'_>, bytes: &mut Vec<u8>) {
+    let at = choices.below(bytes.len() + 1);
+    let (removed, inserted) =
+        choices.pick(&[(1, 1), (1, 1), (1, 1), (0, 1), (1, 0), (1, 9), (9, 9), (usize::MAX, 0)]);
+    let end = at.saturating_add(removed).min(bytes.len());
+    bytes.splice(at..end, vec![choices.below(256) as u8; inserted]);
+}
+
+/// Runs `calls` against a server of a new database, with no port.
+pub fn serving(calls: impl AsyncFnOnce(Context)) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let server = Server::new(database::empty(), Default::default());
+    runtime.block_on(calls(server.context("fuzz")));
 }
 
 /// The delta made of `records`, if there are any.

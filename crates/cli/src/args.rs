@@ -7,12 +7,10 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use widerow::{Aggregate, Family, Filter, KeyRange, Rule, Table, Timestamp};
+use widerow_client::{Family, Filter, KeyRange, Rule, Table, Timestamp};
 
+use crate::keys::KeyForm;
 use crate::suggest;
-
-pub const AGGREGATES: [(&str, Aggregate); 3] =
-    [("sum", Aggregate::Sum), ("min", Aggregate::Min), ("max", Aggregate::Max)];
 
 /// Row keys. Where several options are given, a key must satisfy them all.
 #[derive(Args)]
@@ -29,11 +27,11 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn range(self) -> KeyRange {
-        let [prefix, start, end] =
-            [self.prefix, self.start, self.end].map(|key| key.map(OsString::into_encoded_bytes));
-        let bounds = KeyRange { start: start.unwrap_or_default(), end };
-        KeyRange::prefix(prefix.unwrap_or_default()).intersect(&bounds)
+    pub fn range(self, form: &KeyForm) -> Result<KeyRange> {
+        let [prefix, start, end] = [self.prefix, self.start, self.end]
+            .map(|key| key.map(|key| form.prefix(&key)).transpose());
+        let bounds = KeyRange { start: start?.unwrap_or_default(), end: end? };
+        Ok(KeyRange::prefix(prefix?.unwrap_or_default()).intersect(&bounds))
     }
 }
 
@@ -116,11 +114,7 @@ pub fn family(text: &str) -> Result<Family> {
     }
     if let Some(name) = parts.next() {
         // `cbt` spells these intsum, intmin and intmax.
-        let short = name.strip_prefix("int").unwrap_or(name);
-        let Some((_, aggregate)) = AGGREGATES.into_iter().find(|(known, _)| *known == short) else {
-            bail!("the aggregate must be sum, min or max, not {name:?}");
-        };
-        family = family.aggregate(aggregate);
+        family = family.aggregate(name.strip_prefix("int").unwrap_or(name).parse()?);
     }
     Ok(family)
 }

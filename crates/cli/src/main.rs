@@ -2,8 +2,7 @@
 
 mod args;
 mod commands;
-mod import;
-mod json;
+mod keys;
 mod session;
 mod suggest;
 mod terminal;
@@ -35,7 +34,7 @@ Examples:
 'widerow help COMMAND' has examples of each command."
 )]
 struct Cli {
-    /// The database's directory
+    /// The database: a directory, grpc://HOST:PORT, grpcs://HOST:PORT or bigtable://PROJECT/INSTANCE
     #[arg(long, global = true, env = "WIDEROW_DB", value_name = "DIR")]
     #[arg(value_hint = ValueHint::DirPath, display_order = 100)]
     db: Option<PathBuf>,

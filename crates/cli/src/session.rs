@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use widerow::{Database, ErrorKind, Options, Table};
+use anyhow::{Result, bail, ensure};
+use widerow::{ErrorKind, Options};
+use widerow_client::{Database, Table, is_remote};
 
 use crate::suggest;
 use crate::terminal::report;
@@ -20,6 +21,7 @@ const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
 /// What a command does with the database.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
+    /// Takes no lock, so it works beside a running service.
     Read,
     Write,
     /// Also makes a missing database, which for other commands is more likely a mistyped path.
@@ -31,30 +33,41 @@ pub struct Session {
     pub out: BufWriter<Stdout>,
     /// A command may change these before it asks for the database.
     pub options: Options,
-    directory: Option<PathBuf>,
+    address: Option<PathBuf>,
     db: Option<Database>,
 }
 
 impl Session {
-    pub fn new(directory: Option<PathBuf>) -> Self {
+    pub fn new(address: Option<PathBuf>) -> Self {
         let out = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout());
-        Self { out, options: Options::default(), directory, db: None }
+        Self { out, options: Options::default(), address, db: None }
     }
 
-    /// What `--db` names.
+    /// What `--db` names, which must be a directory.
     pub fn directory(&self) -> Result<&Path> {
+        ensure!(!is_remote(self.address()?), "this command works on a directory, not on a server");
+        self.address()
+    }
+
+    fn address(&self) -> Result<&Path> {
         // clap cannot make a global option required, and some commands need none.
         let unnamed = || crate::usage_error("name the database with --db DIR, or in WIDEROW_DB");
-        self.directory.as_deref().ok_or_else(unnamed)
+        self.address.as_deref().ok_or_else(unnamed)
     }
 
     /// The first call opens it, and [`Self::finish`] closes it.
     pub fn database(&mut self, access: Access) -> Result<Database> {
         let db = match self.db.take() {
             Some(db) => db,
-            None => open(self.directory()?, &self.options, access)?,
+            None => open(self.address()?, &self.options, access)?,
         };
         Ok(self.db.insert(db).clone())
+    }
+
+    /// For what only a directory can do.
+    pub fn embedded(&mut self, access: Access) -> Result<widerow::Database> {
+        self.directory()?;
+        Ok(self.database(access)?.embedded()?.clone())
     }
 
     pub fn table(&mut self, name: &str, access: Access) -> Result<Table> {
@@ -68,14 +81,16 @@ impl Session {
     }
 }
 
-fn open(directory: &Path, options: &Options, access: Access) -> Result<Database> {
+/// Waits a while for a directory that is locked.
+pub fn open(address: &Path, options: &Options, access: Access) -> Result<Database> {
     let create = access == Access::Create;
-    let options = options.clone().create_if_missing(create);
+    let embedded = options.clone().create_if_missing(create).read_only(access == Access::Read);
+    let options = widerow_client::Options { embedded, ..Default::default() };
     let start = Instant::now();
     loop {
-        let error = match Database::open_with(directory, options.clone()) {
+        let error = match Database::open_with(address, options.clone()) {
             Ok(db) => {
-                warn_of_findings(&db);
+                db.embedded().into_iter().for_each(warn_of_findings);
                 return Ok(db);
             }
             Err(error) => error,
@@ -89,7 +104,7 @@ fn open(directory: &Path, options: &Options, access: Access) -> Result<Database>
     }
 }
 
-fn warn_of_findings(db: &Database) {
+fn warn_of_findings(db: &widerow::Database) {
     if let Some(tail) = db.torn_tail() {
         let (path, bytes, offset) = (tail.path.display(), tail.bytes, tail.offset);
         let cause = "a crash left them unfinished";

@@ -1,7 +1,7 @@
 //! "Did you mean" for the names of tables and families.
 
 use anyhow::{Result, anyhow};
-use widerow::{Database, Error, ErrorKind, Table};
+use widerow_client::{Database, Error, ErrorKind, Table};
 
 /// The share of two names that must agree for one to pass as a slip for the other.
 const MIN_LIKENESS: f64 = 0.5;
@@ -10,7 +10,9 @@ const MAX_LISTED: usize = 8;
 
 pub fn table(db: &Database, name: &str) -> Result<Table> {
     db.table(name).map_err(|error| match error.kind() {
-        ErrorKind::NotFound => anyhow!("{error}{}", hint(name, &db.table_names())),
+        ErrorKind::NotFound => {
+            anyhow!("{error}{}", hint(name, &db.table_names().unwrap_or_default()))
+        }
         _ => error.into(),
     })
 }

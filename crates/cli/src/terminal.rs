@@ -1,11 +1,13 @@
 //! Output for people. Stored bytes never reach a terminal as control characters.
 
-use std::fmt::{self, Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use unicode_width::UnicodeWidthStr;
-use widerow::{Cell, Row, Value};
+use widerow::{Cell, Row, Timestamp, Value};
+use widerow_transfer::text::Escaped;
 
 /// A longer name of a column does not push the others' values to the right.
 const MAX_ALIGNED_WIDTH: usize = 40;
@@ -40,10 +42,10 @@ impl Printer {
         &mut self,
         out: &mut impl Write,
         part: &Row,
-        is_first: bool,
+        new_key: Option<&[u8]>,
     ) -> io::Result<()> {
-        if is_first {
-            writeln!(out, "{}", name(part.key()))?;
+        if let Some(key) = new_key {
+            writeln!(out, "{}", name(key))?;
         }
         let column = |cell: Cell<'_>| format!("{}:{}", cell.family, name(cell.qualifier));
         let columns = Vec::from_iter(part.cells().map(column));
@@ -52,11 +54,7 @@ impl Printer {
             widths.filter(|width| *width <= MAX_ALIGNED_WIDTH).fold(self.name_width, usize::max);
         for (cell, column) in part.cells().zip(columns) {
             let padding = self.name_width.saturating_sub(column.width());
-            write!(out, "  {column}{:padding$}  ", "")?;
-            match jiff::Timestamp::from_microsecond(cell.timestamp.as_micros()) {
-                Ok(time) => write!(out, "{time:.6}  ")?,
-                Err(_beyond_9999) => write!(out, "{:TIME_WIDTH$}  ", cell.timestamp.as_micros())?,
-            }
+            write!(out, "  {column}{:padding$}  {:TIME_WIDTH$}  ", "", time(cell.timestamp))?;
             write_value(out, cell.value)?;
         }
         Ok(())
@@ -80,28 +78,17 @@ pub fn name(bytes: &[u8]) -> impl Display {
     Escaped { bytes, reserved: &['\\'] }
 }
 
-/// Whether a terminal would act on this character, or reorder the text around it.
-pub fn is_unsafe(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+/// A time in RFC 3339 or, beyond the year 9999, in microseconds.
+pub fn time(time: Timestamp) -> String {
+    let micros = time.as_micros();
+    jiff::Timestamp::from_microsecond(micros)
+        .map_or(micros.to_string(), |time| format!("{time:.6}"))
 }
 
-struct Escaped<'a> {
-    bytes: &'a [u8],
-    reserved: &'a [char],
-}
-
-impl Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for chunk in self.bytes.utf8_chunks() {
-            for character in chunk.valid().chars() {
-                if is_unsafe(character) || self.reserved.contains(&character) {
-                    character.encode_utf8(&mut [0; 4]).as_bytes().escape_ascii().fmt(f)?;
-                } else {
-                    f.write_char(character)?;
-                }
-            }
-            chunk.invalid().escape_ascii().fmt(f)?;
-        }
-        Ok(())
-    }
+/// A bar, or without a length a counter, that shows only on a terminal and goes when it is dropped.
+pub fn progress(length: Option<u64>, template: &str) -> ProgressBar {
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }

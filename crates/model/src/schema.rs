@@ -1,6 +1,8 @@
 //! What a table is made of, and how that changes.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use crate::limits::{self, MAX_FAMILIES, MAX_FAMILY_NAME_BYTES, MAX_METADATA_BYTES};
@@ -27,6 +29,28 @@ pub enum Aggregate {
     Min,
     /// Keeps the higher.
     Max,
+}
+
+impl Aggregate {
+    const NAMES: [(&str, Self); 3] = [("sum", Self::Sum), ("min", Self::Min), ("max", Self::Max)];
+}
+
+/// `sum`, `min` or `max`.
+impl fmt::Display for Aggregate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Self::NAMES.iter().filter(|it| it.1 == *self).try_for_each(|it| f.write_str(it.0))
+    }
+}
+
+impl FromStr for Aggregate {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::NAMES.iter().find(|it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1);
+        found.ok_or_else(|| {
+            Error::invalid(format!("the aggregate must be sum, min or max, not {name:?}"))
+        })
+    }
 }
 
 impl Family {

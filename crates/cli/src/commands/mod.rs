@@ -2,15 +2,19 @@
 //! [`Session`] for the database if it needs one.
 
 mod completions;
+mod copy;
+mod export;
+mod import;
+mod maintain;
 mod read;
 mod serve;
+mod stats;
 mod tables;
 mod write;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::import::Import;
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -43,8 +47,22 @@ pub enum Command {
     Scan(read::Scan),
     /// Print the number of rows
     Count(read::Count),
-    /// Store each line of a CSV file as one row mutation
-    Import(Import),
+    /// Store each line of a CSV, TSV or JSON Lines file, or bring back an export
+    Import(import::Import),
+    /// Print a whole table, as JSON Lines that import takes back, or as CSV
+    Export(export::Export),
+    /// Copy tables from one database to another, and verify them
+    Copy(copy::Copy),
+    /// Show sizes, dead data, stalls and memory
+    Stats(stats::Stats),
+    /// Make a consistent copy, also of a database that is in use
+    Backup(maintain::Backup),
+    /// Read and verify every file
+    Check(maintain::Check),
+    /// Copy what is sound in a damaged database to a new directory
+    Salvage(maintain::Salvage),
+    /// Explain a log segment, a data file or a manifest
+    Dump(maintain::Dump),
     /// Free the space of deleted, expired and surplus cells now
     Compact(tables::Compact),
     /// Serve the database over the network, making it if there is none
@@ -71,6 +89,13 @@ impl Command {
             Self::Scan(command) => command.run(session),
             Self::Count(command) => command.run(session),
             Self::Import(command) => command.run(session),
+            Self::Export(command) => command.run(session),
+            Self::Copy(command) => command.run(session),
+            Self::Stats(command) => command.run(session),
+            Self::Backup(command) => command.run(session),
+            Self::Check(command) => command.run(session),
+            Self::Salvage(command) => command.run(session),
+            Self::Dump(command) => command.run(session),
             Self::Compact(command) => command.run(session),
             Self::Serve(command) => command.run(session),
             Self::Completions(command) => command.run(session),

@@ -6,10 +6,12 @@ use std::io::Write;
 use anyhow::Result;
 use clap::Args;
 use widerow::{Filter, Query};
+use widerow_transfer::json::RowWriter;
 
 use crate::args::{Cells, Keys};
+use crate::keys::KeyForm;
 use crate::session::{Access, Session};
-use crate::{json, terminal};
+use crate::terminal;
 
 /// How much of a wide row is in memory at once.
 const PART_BYTES: usize = 1 << 20;
@@ -25,18 +27,30 @@ struct View {
 }
 
 impl View {
-    /// Prints the query's rows, and says whether there were any.
-    fn print(&self, session: &mut Session, table: &str, query: Query) -> Result<bool> {
-        let table = session.table(table, Access::Read)?;
-        let mut printer = terminal::Printer::default();
+    /// Prints the rows of the query that `ask` makes, and says whether there were any.
+    fn print(
+        &self,
+        session: &mut Session,
+        table: &str,
+        ask: impl FnOnce(&KeyForm) -> Result<Query>,
+    ) -> Result<bool> {
+        let (table, out) = (session.table(table, Access::Read)?, &mut session.out);
+        let form = KeyForm::of(&table)?;
+        let (mut printer, mut json) = (terminal::Printer::default(), RowWriter::default());
         let (mut found, mut is_first) = (false, true);
-        for part in table.scan(query.filter(self.cells.filter(&table)?)).in_parts(PART_BYTES) {
+        for part in table.scan(ask(&form)?.filter(self.cells.filter(&table)?)).in_parts(PART_BYTES)
+        {
             let part = part?;
-            match self.json {
-                true => json::write_part(&mut session.out, &part, is_first)?,
-                false => printer.write_part(&mut session.out, &part, is_first)?,
+            let key = form.show(part.key());
+            if !self.json {
+                printer.write_part(out, &part, is_first.then_some(&key))?;
+            } else {
+                part.cells().try_for_each(|cell| json.write(out, &key, cell))?;
             }
             (found, is_first) = (true, !part.continues());
+            if is_first {
+                json.end_line(out)?;
+            }
         }
         Ok(found)
     }
@@ -58,7 +72,7 @@ pub struct Get {
 
 impl Get {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let query = Query::key(self.key.as_encoded_bytes());
+        let query = |form: &KeyForm| Ok(Query::key(form.key(&self.key)?));
         if !self.view.print(session, &self.table, query)? {
             let such = if self.view.cells.is_all() { "" } else { " with such cells" };
             terminal::report("note", format_args!("there is no row {:?}{such}", self.key));
@@ -90,8 +104,11 @@ pub struct Scan {
 
 impl Scan {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let mut query = Query::ranges([self.keys.range()]);
-        (query.reverse, query.limit) = (self.reverse, self.limit);
+        let query = |form: &KeyForm| {
+            let mut query = Query::ranges([self.keys.range(form)?]);
+            (query.reverse, query.limit) = (self.reverse, self.limit);
+            Ok(query)
+        };
         self.view.print(session, &self.table, query).map(drop)
     }
 }

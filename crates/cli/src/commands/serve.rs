@@ -5,12 +5,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
 use tracing::level_filters::LevelFilter;
 use widerow::Durability;
+use widerow_bigtable::Bigtable;
 use widerow_service::{Options, Server, Tls, Token};
+use widerow_tablestore::{AccessKey, DEFAULT_SECRET, Tablestore};
 
 use crate::session::{Access, Session};
 
@@ -19,9 +21,21 @@ const TOKEN_VARIABLE: &str = "WIDEROW_TOKEN";
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("ports").required(true).multiple(true))]
-#[command(after_help = "An ADDR is HOST:PORT, or a PORT of 127.0.0.1. Port 0 picks a free one.\n\
-    With WIDEROW_TOKEN set, Bigtable's and Prometheus's clients must send it as a bearer token.")]
+#[command(after_help = "\
+An ADDR is HOST:PORT, or a PORT of 127.0.0.1. Port 0 picks a free one.
+With WIDEROW_TOKEN set, Bigtable's and Prometheus's clients must send it as a bearer token.
+With WIDEROW_ACCESS_KEY_ID and WIDEROW_ACCESS_KEY_SECRET set, Tablestore's must sign with them.
+
+Examples:
+  widerow --db data serve --bigtable 127.0.0.1:8086
+  widerow --db data serve --bigtable 8086 --tablestore 8087 --metrics 9090")]
 pub struct Serve {
+    /// Serve Bigtable's gRPC protocol here
+    #[arg(long, value_name = "ADDR", group = "ports")]
+    bigtable: Option<String>,
+    /// Serve Tablestore's HTTP protocol here
+    #[arg(long, value_name = "ADDR", group = "ports")]
+    tablestore: Option<String>,
     /// Serve Prometheus metrics here, at /metrics
     #[arg(long, value_name = "ADDR", group = "ports")]
     metrics: Option<String>,
@@ -62,8 +76,20 @@ impl Serve {
     pub fn run(self, session: &mut Session) -> Result<()> {
         widerow_service::log_to_stderr(self.log_level)?;
         session.options = session.options.clone().durability(self.durability());
-        let mut server = Server::new(session.database(Access::Create)?, self.options()?);
+        let (options, key) = (self.options()?, access_key()?);
+        let mut server = Server::new(session.embedded(Access::Create)?, options);
         let mut ports = Vec::new();
+        if let Some(address) = &self.bigtable {
+            ports.push(("bigtable", server.listen(address, Bigtable::new)?));
+        }
+        if let Some(address) = &self.tablestore {
+            if key.is_none() {
+                tracing::info!(
+                    "no access key is set; use any key id with the secret '{DEFAULT_SECRET}'"
+                );
+            }
+            ports.push(("tablestore", server.listen(address, |it| Tablestore::new(it, key))?));
+        }
         if let Some(address) = &self.metrics {
             ports.push(("metrics", server.listen_for_metrics(address)?));
         }
@@ -87,5 +113,13 @@ impl Serve {
             drain_timeout: Duration::from_secs(self.drain_seconds),
             ..Options::default()
         })
+    }
+}
+
+fn access_key() -> Result<Option<AccessKey>> {
+    match ["WIDEROW_ACCESS_KEY_ID", "WIDEROW_ACCESS_KEY_SECRET"].map(env::var) {
+        [Ok(id), Ok(secret)] => Ok(Some(AccessKey::new(&id, &secret)?)),
+        [Err(env::VarError::NotPresent), Err(env::VarError::NotPresent)] => Ok(None),
+        _ => bail!("set both WIDEROW_ACCESS_KEY_ID and WIDEROW_ACCESS_KEY_SECRET, or neither"),
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use widerow::{Alteration, Family, Rule};
 
-use crate::args::{self, AGGREGATES};
+use crate::args;
 use crate::session::{Access, Session};
 use crate::{suggest, terminal};
 
@@ -38,7 +38,7 @@ pub struct List {}
 
 impl List {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        for table in session.database(Access::Read)?.table_names() {
+        for table in session.database(Access::Read)?.table_names()? {
             writeln!(session.out, "{}", terminal::name(table.as_bytes()))?;
         }
         Ok(())
@@ -58,8 +58,8 @@ impl Describe {
     pub fn run(self, session: &mut Session) -> Result<()> {
         for family in &session.table(&self.table, Access::Read)?.schema()?.families {
             write!(session.out, "{}:{}", family.name, family.rule)?;
-            match AGGREGATES.into_iter().find(|(_, known)| Some(*known) == family.aggregate) {
-                Some((aggregate, _)) => writeln!(session.out, ":{aggregate}")?,
+            match family.aggregate {
+                Some(aggregate) => writeln!(session.out, ":{aggregate}")?,
                 None => writeln!(session.out)?,
             }
         }
@@ -140,9 +140,10 @@ pub struct Compact {
 
 impl Compact {
     pub fn run(self, session: &mut Session) -> Result<()> {
+        let db = session.embedded(Access::Write)?;
         match self.table {
-            Some(table) => Ok(session.table(&table, Access::Write)?.compact()?),
-            None => Ok(session.database(Access::Write)?.compact()?),
+            Some(table) => Ok(session.table(&table, Access::Write)?.embedded()?.compact()?),
+            None => Ok(db.compact()?),
         }
     }
 }

@@ -5,9 +5,11 @@ use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use widerow::{KeyRange, Mutation, Operation, Outcome, Timestamp};
+use widerow::{KeyRange, Mutation, Operation, Outcome, Timestamp, ValueBuf};
+use widerow_transfer::Type;
 
 use crate::args::{self, Column, Keys};
+use crate::keys::KeyForm;
 use crate::session::{Access, Session};
 use crate::suggest;
 
@@ -27,34 +29,36 @@ impl Target {
         build: impl FnOnce(Mutation) -> Mutation,
     ) -> Result<Outcome> {
         let table = session.table(&self.table, Access::Write)?;
-        let mutation = build(Mutation::row(self.key.as_encoded_bytes()));
-        suggest::families(&table, mutation.operations(true).filter_map(family_of))?;
+        let mutation = build(Mutation::row(KeyForm::of(&table)?.key(&self.key)?));
+        suggest::families(&table, mutation.operations(true).filter_map(Operation::family))?;
         Ok(table.apply(mutation)?)
-    }
-}
-
-fn family_of(operation: Operation<'_>) -> Option<&str> {
-    match operation {
-        Operation::Set { family, .. }
-        | Operation::DeleteVersions { family, .. }
-        | Operation::DeleteFamily { family }
-        | Operation::Increment { family, .. }
-        | Operation::Accumulate { family, .. } => Some(family),
-        _ => None,
     }
 }
 
 #[derive(Args)]
 struct Values {
-    /// The value is stored as text
+    /// The columns and their values
     #[arg(required = true, value_name = "FAMILY:QUALIFIER=VALUE", value_parser = args::assignment)]
     cells: Vec<(Column, String)>,
+    /// What the values are: text, int, float, bool or base64
+    #[arg(long = "type", value_name = "TYPE", default_value = "text")]
+    kind: Type,
+}
+
+impl Values {
+    fn parse(self) -> Result<impl Iterator<Item = (Column, ValueBuf)>> {
+        let typed = |(column, text): (Column, String)| {
+            Ok((column, self.kind.parse(&text).with_context(|| format!("the value is {text:?}"))?))
+        };
+        self.cells.into_iter().map(typed).collect::<Result<Vec<_>>>().map(Vec::into_iter)
+    }
 }
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   widerow set users user#42 profile:name=Ada profile:city=London
+  widerow set users user#42 profile:born=1815 --type int
   widerow set users user#42 events:login=web --timestamp 2027-01-31T09:30:00Z")]
 pub struct Set {
     #[command(flatten)]
@@ -68,11 +72,12 @@ pub struct Set {
 
 impl Set {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let set = |row: Mutation, (column, value): (Column, String)| match self.timestamp {
+        let set = |row: Mutation, (column, value): (Column, ValueBuf)| match self.timestamp {
             Some(time) => row.set_at(&column.family, column.qualifier, time, value),
             None => row.set(&column.family, column.qualifier, value),
         };
-        self.row.apply(session, |row| self.values.cells.into_iter().fold(row, set)).map(drop)
+        let values = self.values.parse()?;
+        self.row.apply(session, |row| values.fold(row, set)).map(drop)
     }
 }
 
@@ -89,10 +94,11 @@ pub struct Replace {
 
 impl Replace {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let replace = |row: Mutation, (column, value): (Column, String)| {
+        let replace = |row: Mutation, (column, value): (Column, ValueBuf)| {
             row.replace(&column.family, column.qualifier, value)
         };
-        self.row.apply(session, |row| self.values.cells.into_iter().fold(row, replace)).map(drop)
+        let values = self.values.parse()?;
+        self.row.apply(session, |row| values.fold(row, replace)).map(drop)
     }
 }
 
@@ -195,12 +201,13 @@ pub struct DeleteRows {
 
 impl DeleteRows {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let range = self.keys.range();
+        let table = session.table(&self.table, Access::Write)?;
+        let range = self.keys.range(&KeyForm::of(&table)?)?;
         // An unset shell variable after --prefix must not empty the table.
         ensure!(
             self.all || range != KeyRange::ALL,
             "give a --prefix, --start or --end that is not empty, or --all to delete every row"
         );
-        Ok(session.table(&self.table, Access::Write)?.delete_rows(range)?)
+        Ok(table.delete_rows(range)?)
     }
 }

@@ -8,6 +8,7 @@ use flate2::read::GzDecoder;
 use serde_json::Value;
 
 use crate::Shell;
+use crate::remote::Server;
 
 #[derive(Debug, Default, PartialEq)]
 struct Figures {
@@ -36,7 +37,7 @@ fn figures(shell: &Shell) -> Figures {
     }
 }
 
-fn check(csv: &str, expected: &Figures) {
+fn check(csv: &str, expected: &Figures) -> Shell {
     let shell = Shell::new();
     fs::write(shell.path("flights.csv"), csv).unwrap();
     shell.run("create-table planes f:maxversions=3");
@@ -44,14 +45,28 @@ fn check(csv: &str, expected: &Figures) {
     assert_eq!(figures(&shell), *expected);
     shell.run("compact");
     assert_eq!(figures(&shell), *expected);
+    shell
+}
+
+/// The table goes to a server, with an interruption after so many bytes, and back.
+fn check_copies(shell: &Shell, interrupted_at: u64) {
+    let server = Server::start(shell);
+    server.interrupt_copy(shell, interrupted_at);
+    let count =
+        |db: &str| shell.run(&format!("count planes --db {db}")).trim().parse::<u64>().unwrap();
+    assert!((1..count("db")).contains(&count("served")));
+    shell.run(&format!("copy db {}", server.address));
+    shell.run(&format!("copy {} back planes", server.address));
+    assert!(shell.run("export planes --db back") == shell.run("export planes"));
 }
 
 #[test]
 fn generated_flights_add_up() {
     let mut csv = String::from("tailnum,dest,distance\n");
-    let mut expected = Figures { planes: 97, ..Figures::default() };
-    for flight in 0..2_000 {
-        let (plane, dest, distance) = (700 + flight * 31 % 97, flight % 13, 80 + flight * 7 % 900);
+    let mut expected = Figures { planes: 2_003, ..Figures::default() };
+    for flight in 0..8_000 {
+        let (plane, dest, distance) =
+            (700 + flight * 31 % 2_003, flight % 13, 80 + flight * 7 % 900);
         csv += &format!("N{plane}MQ,D{dest},{distance}\n");
         expected.total_distance += distance;
         if plane == 730 {
@@ -61,7 +76,7 @@ fn generated_flights_add_up() {
         }
     }
     expected.destinations.truncate(3);
-    check(&csv, &expected);
+    check_copies(&check(&csv, &expected), 600_000);
 }
 
 /// The January rows of the nycflights13 data set, which the repository does not carry.
@@ -79,5 +94,5 @@ fn real_flights_add_up() {
         distance: 38_325,
         destinations: ["RDU", "RDU", "CLE"].map(String::from).into(),
     };
-    check(&io::read_to_string(GzDecoder::new(file)).unwrap(), &expected);
+    check_copies(&check(&io::read_to_string(GzDecoder::new(file)).unwrap(), &expected), 2_000_000);
 }

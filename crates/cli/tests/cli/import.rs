@@ -1,6 +1,8 @@
 //! Files as people save them either read like a clean one or are refused with the cause.
 
 use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
 
 use crate::Shell;
 
@@ -72,8 +74,16 @@ fn a_bad_line_is_named_and_exactly_those_before_it_are_stored() {
         let shell = with_file([start.as_bytes(), line, b"\nd,1,x\n"].concat());
         let [_, message] = shell.outputs(IMPORT, false);
         assert!(message.starts_with(&format!("error: in.csv: line 6: {cause}")), "{message}");
-        assert!(message.ends_with("stored 2 lines, up to and including line 4\n"), "{message}");
+        assert!(message.contains("stored 2 lines, up to and including line 4; "), "{message}");
         assert_eq!(shell.cells("scan t").len(), 4);
+
+        assert!(message.ends_with("add --from-line 5\n"), "{message}");
+        fs::write(shell.path("in.csv"), format!("{start}c,1,x\nd,1,x\n")).unwrap();
+        assert_eq!(shell.run(&format!("{IMPORT} --from-line 5")), "stored 2 lines\n");
+        assert_eq!(
+            shell.cells("scan t --columns f:n"),
+            ["a", "b", "c", "d"].map(|it| format!("{it} f:n=1"))
+        );
     }
 }
 
@@ -83,7 +93,7 @@ fn a_bad_header_stores_nothing() {
         (&b""[..], "the file is empty"),
         (b"Title\nkey;n\n1;2\n", r#"no column "id", only ["key", "n"]"#),
         (b"a,b\nid,n\n1,2\n", r#"no column "id""#),
-        (b"id,n,x,x\n1,2,3,4\n", r#"line 1: the header has two columns named "x""#),
+        (b"id,n,x,x\n1,2,3,4\n", r#"line 1: there are two columns named "x""#),
         (b"id,,n\n1,2,3\n", "line 2: field 2 has no name"),
         (b"\xFF\xFEi\0d\0,\0n\0\n\0", "not UTF-8"),
     ] {
@@ -95,4 +105,82 @@ fn a_bad_header_stores_nothing() {
     shell.fails(&format!("{IMPORT} --count n"), "a name of its own");
     shell.fails("import t in.csv --key id --family nope", "no family \"nope\"");
     shell.fails("import t nope.csv --key id --family f", "nope.csv");
+}
+
+#[test]
+fn a_load_stores_the_lines_before_a_bad_one_or_if_atomic_none() {
+    let shell = with_file("id,n\na,1\nb,x\nc,3\n");
+    let import = "import t in.csv --key id --family f --type n=int";
+    shell.fails(&format!("{import} --atomic"), "line 3: \"n\" is \"x\": expected a 64-bit integer");
+    assert_eq!(shell.run("count t"), "0\n");
+    shell.fails(import, "stored 1 line, up to and including line 2");
+    shell.run(&format!("{import} --from-line 4"));
+    assert_eq!(shell.cells("scan t"), ["a f:n=1", "c f:n=3"]);
+}
+
+#[test]
+fn columns_get_types_and_families_only_when_asked() {
+    let shell = with_file("id,code,n,x,ok\n007,007,007,1.5,YES\n");
+    shell.run("alter-table t --add g");
+    shell.run("import t in.csv --key id --family f --family X=g --type n=int --type x=float --type ok=bool");
+    assert_eq!(
+        shell.cells("scan t"),
+        [r#"007 f:code="007""#, "007 f:n=7", "007 f:ok=true", "007 g:x=1.5"]
+    );
+    with_file("id;x\na;1,5\n")
+        .fails("import t in.csv --key id --family f --type x=float", "a decimal point");
+}
+
+#[test]
+fn a_time_is_read_in_any_clear_spelling_and_refused_in_any_other() {
+    let import = |time: &str, options: &str| {
+        let shell = with_file(format!("id,at,n\nk,{time},1\n"));
+        (shell, format!("import t in.csv --key id --family f --timestamp at {options}"))
+    };
+    for (time, options) in [
+        ("2027-01-02T00:00:00Z", ""),
+        ("2027-01-02 01:00+01:00", ""),
+        ("1798848000000000", ""),
+        ("2027-01-02", "--time-zone UTC"),
+        ("2027-01-02 00:00:00", "--time-zone UTC"),
+        ("1798848000", "--time-format s"),
+        ("2/1/2027", "--time-format %d/%m/%Y --time-zone UTC"),
+    ] {
+        let (shell, line) = import(time, options);
+        shell.run(&line);
+        assert_eq!(
+            shell.rows("get t k")[0]["cells"][0]["timestamp"],
+            1_798_848_000_000_000_i64,
+            "{time}"
+        );
+    }
+    for (time, cause) in [
+        ("2/1/2027", "give a time format"),
+        ("2027-01-02 00:00:00", "give a time zone"),
+        ("1798848000", "no likely count of microseconds"),
+        ("20270102", "no likely count of microseconds"),
+        ("", "expected a time"),
+    ] {
+        let (shell, line) = import(time, "");
+        shell.fails(&line, cause);
+    }
+}
+
+#[test]
+fn an_interrupted_import_says_exactly_what_it_stored() {
+    let shell = Shell::with_table();
+    let mut command = shell.command("import t --key id --family f --count n");
+    let mut import = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut input = import.stdin.take().unwrap();
+    input.write_all(format!("id\n{}", format!("{:099}\n", 0).repeat(30_000)).as_bytes()).unwrap();
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -INT {}", import.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let message = String::from_utf8(import.wait_with_output().unwrap().stderr).unwrap();
+    let stored = shell.rows("scan t --versions 1")[0]["cells"][0]["value"].clone();
+    assert!(message.contains(&format!("interrupted; stored {stored} lines")), "{message}");
 }

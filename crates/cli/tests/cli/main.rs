@@ -1,9 +1,12 @@
 //! Runs the `widerow` program as a user would.
 
+mod export;
 mod flights;
 mod import;
 mod manners;
+mod operations;
 mod output;
+mod remote;
 mod rows;
 mod tables;
 

@@ -83,8 +83,9 @@ fn a_torn_tail_is_reported_once() {
         }
         fs::write(shell.path("crashed").join(entry.file_name()), bytes).unwrap();
     }
-    let [count, warning] = shell.outputs("count t --db crashed", true);
-    assert!(count == "0\n" && warning.contains(".log: dropped"), "{count}{warning}");
+    let [_, warning] = shell.outputs("compact --db crashed", true);
+    assert!(warning.contains(".log: dropped"), "{warning}");
+    assert_eq!(shell.outputs("compact --db crashed", true), ["", ""]);
     assert_eq!(shell.outputs("count t --db crashed", true), ["0\n", ""]);
 }
 

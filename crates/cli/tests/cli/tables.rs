@@ -65,9 +65,9 @@ fn the_option_goes_on_either_side_and_beats_the_variable() {
 fn a_locked_directory_is_waited_for_but_not_for_ever() {
     let shell = Shell::with_table();
     let db = shell.open();
-    shell.fails("tables", "gave up");
-    let waiting = shell.command("tables").stdout(Stdio::piped()).spawn().unwrap();
+    shell.fails("incr t k f:n", "gave up");
+    let waiting = shell.command("incr t k f:n").stdout(Stdio::piped()).spawn().unwrap();
     thread::sleep(Duration::from_millis(300));
     db.close().unwrap();
-    assert_eq!(waiting.wait_with_output().unwrap().stdout, b"t\n");
+    assert_eq!(waiting.wait_with_output().unwrap().stdout, b"1\n");
 }

@@ -38,7 +38,10 @@ pub fn position(names: &[String], wanted: &str) -> Option<usize> {
 
 /// Reads through the header: the first line that is wider than all above it, and has the `wanted`
 /// columns. Without the first test, a mistyped name could make a header of a line of data.
-pub fn find<R: Read>(mut input: R, wanted: &[&str]) -> Result<(Lines<impl Read + use<R>>, Header)> {
+pub fn find(
+    mut input: impl Read + Send + 'static,
+    wanted: &[&str],
+) -> Result<(Lines<Box<dyn Read + Send>>, Header)> {
     let mut start = Vec::new();
     input.by_ref().take(SEARCH_BYTES).read_to_end(&mut start)?;
     let missing = |header: &Header| wanted.iter().find(|w| position(&header.names, w).is_none());
@@ -60,7 +63,7 @@ pub fn find<R: Read>(mut input: R, wanted: &[&str]) -> Result<(Lines<impl Read +
         let (name, names) = (missing(header).unwrap_or(&""), &header.names);
         bail!("the header has no column {name:?}, only {names:?}");
     };
-    let mut lines = Lines::new(Cursor::new(start).chain(input), delimiter);
+    let mut lines = Lines::new(Box::new(Cursor::new(start).chain(input)) as _, delimiter);
     for _ in 0..=header.titles {
         lines.read(&mut StringRecord::new())?;
     }

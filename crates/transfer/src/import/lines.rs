@@ -11,7 +11,7 @@ pub struct Lines<R>(csv::Reader<Counter<Chain<R, &'static [u8]>>>);
 impl<R: Read> Lines<R> {
     pub fn new(input: R, delimiter: u8) -> Self {
         // With a final line break assured, only an open quote runs into the end of the input.
-        let input = BufReader::new(input.chain(&b"\n"[..]));
+        let input = BufReader::with_capacity(64 << 10, input.chain(&b"\n"[..]));
         let counter = Counter { input, line: 0, last_byte: b'\n', record: Record::default() };
         let mut builder = csv::ReaderBuilder::new();
         Self(builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(counter))
@@ -64,7 +64,8 @@ impl<R: Read> Read for Counter<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
         let available = self.input.fill_buf()?;
-        let mut line = available.split_inclusive(is_break).next().unwrap_or_default();
+        let end = memchr::memchr2(b'\n', b'\r', available).map_or(available.len(), |at| at + 1);
+        let mut line = &available[..end];
         let Some(&first_byte) = line.first() else {
             self.record.met_the_end = true;
             return Ok(0);

@@ -1,20 +1,20 @@
-//! A small profile service on an on-disk database.
+//! A small profile service on an on-disk database or, given another address, on a server.
 //!
-//! Run it with `cargo run --example service [DIRECTORY]`. Each run goes on from the last.
+//! Run it with `cargo run --example service [ADDRESS]`. Each run goes on from the last.
 
 use std::time::Duration;
 use std::{env, thread};
 
-use widerow::{Condition, Database, Family, Mutation, Result, Table};
+use widerow_client::{Condition, Database, Family, Mutation, Result, Table};
 
 const USER: &str = "user#42";
 const THREADS: i64 = 8;
 const EVENT_LIFETIME: Duration = Duration::from_secs(1);
 
 fn main() -> Result<()> {
-    let directory = env::args_os().nth(1).unwrap_or("target/example-db".into());
-    let db = Database::open(&directory)?;
-    println!("database: {}", directory.display());
+    let address = env::args_os().nth(1).unwrap_or("target/example-db".into());
+    let db = Database::open(&address)?;
+    println!("database: {}", address.display());
     let users = db.ensure_table(
         "users",
         [
@@ -38,7 +38,7 @@ fn keep_the_latest_avatar(users: &Table) -> Result<()> {
     }
     let row = users.get_row(USER)?.expect("the user was just written");
     let versions = row.versions("profile", "avatar");
-    let avatars: Vec<_> = versions.filter_map(|cell| cell.value.as_text()).collect();
+    let avatars: Vec<_> = versions.filter_map(|cell| cell.value.to_text()).collect();
     assert_eq!(avatars, ["owl.png"]);
     println!("avatar: set 3 times, and only {avatars:?} is kept");
     Ok(())
@@ -72,7 +72,7 @@ fn count_pictures(users: &Table) -> Result<()> {
 
 fn checked_picture_count(users: &Table) -> Result<i64> {
     let row = users.get_row(USER)?.expect("the user has an avatar");
-    let count = row.value("counters", "pictures").and_then(|value| value.as_int()).unwrap_or(0);
+    let count = row.value("counters", "pictures").and_then(|value| value.to_int()).unwrap_or(0);
     assert_eq!(row.cells().filter(|cell| cell.family == "pictures").count() as i64, count);
     Ok(count)
 }
@@ -95,7 +95,10 @@ fn count_page_views(users: &Table) -> Result<()> {
 fn let_events_expire(users: &Table) -> Result<()> {
     let login = || users.get_cell(USER, "events", "login");
     users.apply(Mutation::row(USER).set("events", "login", "from Paris"))?;
-    println!("events: just written, the login is {:?}", login()?.as_ref().map(|cell| cell.value()));
+    println!(
+        "events: just written, the login is {:?}",
+        login()?.as_ref().and_then(|cell| cell.value().to_text())
+    );
     thread::sleep(EVENT_LIFETIME + Duration::from_millis(100));
     assert_eq!(login()?, None);
     println!("events: {EVENT_LIFETIME:?} later, it has expired");

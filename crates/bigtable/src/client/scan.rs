@@ -1,0 +1,253 @@
+//! Scans that outlast their streams.
+
+use std::collections::VecDeque;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use tonic::{Request, Status, Streaming};
+use widerow::limits::MAX_ROW_READ_BYTES;
+use widerow::{Bookmark, Error, ErrorKind, Filter, KeyRange, Query, Result, Row};
+
+use super::Table;
+use super::retry::{Attempts, Effect};
+use crate::convert::chunks::Reader;
+use crate::convert::{malformed, ranges};
+use crate::proto::data::{CellChunk, ReadRowsRequest, ReadRowsResponse};
+
+/// Bigtable takes up to 512 KiB of keys in one request.
+const MAX_REQUEST_BYTES: usize = 400 << 10;
+
+/// The rows of a [`Query`]. It ends after its first error.
+pub struct Scan {
+    table: Table,
+    filter: Filter,
+    reverse: bool,
+    /// What is still to be read, in the order of the scan, and the place in its first row.
+    ranges: VecDeque<KeyRange>,
+    after: Option<Bookmark>,
+    rows_left: u64,
+    part_bytes: Option<usize>,
+    /// Whether the last part given continues.
+    is_within_row: bool,
+    stream: Option<Stream>,
+    /// Since the last progress.
+    attempts: Option<Attempts>,
+}
+
+/// One call.
+struct Stream {
+    responses: Streaming<ReadRowsResponse>,
+    /// How many of the scan's ranges it does not cover.
+    ranges_beyond: usize,
+    chunks: std::vec::IntoIter<CellChunk>,
+    last_scanned: bytes::Bytes,
+    reader: Reader,
+}
+
+enum Failure {
+    Call(Status),
+    Final(Error),
+}
+
+impl Scan {
+    pub(super) fn new(table: Table, query: Query) -> Self {
+        let Query { ranges, filter, reverse, limit, after, .. } = query;
+        let mut ranges = KeyRange::union(ranges);
+        if reverse {
+            ranges.reverse();
+        }
+        let mut scan = Self {
+            table,
+            filter,
+            reverse,
+            ranges: ranges.into(),
+            after: None,
+            rows_left: limit.unwrap_or(u64::MAX),
+            part_bytes: None,
+            is_within_row: false,
+            stream: None,
+            attempts: None,
+        };
+        after.into_iter().for_each(|bookmark| scan.go_on_from(bookmark));
+        scan
+    }
+
+    /// See [`widerow::Scan::in_parts`]. Bigtable gives rows only whole.
+    pub fn in_parts(self, max_bytes: usize) -> Self {
+        Self { part_bytes: self.table.keeps_types().then_some(max_bytes), ..self }
+    }
+
+    /// The next row, or `None` at the end.
+    pub async fn next(&mut self) -> Option<Result<Row>> {
+        let error = loop {
+            let failure = match self.advance().await {
+                Ok(row) => return row.map(Ok),
+                Err(Failure::Final(error)) => break error,
+                Err(Failure::Call(failure)) => failure,
+            };
+            self.stream = None;
+            let attempts =
+                self.attempts.get_or_insert_with(|| self.table.connection().attempts(Effect::Read));
+            if let Err(error) = attempts.after(&failure).await {
+                break error;
+            }
+        };
+        (self.stream, self.ranges, self.is_within_row) = (None, VecDeque::new(), false);
+        Some(Err(error))
+    }
+
+    async fn advance(&mut self) -> Result<Option<Row>, Failure> {
+        loop {
+            if let Some(row) = self.take_buffered().map_err(Failure::Final)? {
+                return Ok(Some(row));
+            }
+            let Some(stream) = &mut self.stream else {
+                if self.ranges.is_empty() || self.rows_left == 0 {
+                    return if self.is_within_row {
+                        Err(Failure::Final(vanished()))
+                    } else {
+                        Ok(None)
+                    };
+                }
+                self.stream = Some(self.start().await?);
+                continue;
+            };
+            match self
+                .table
+                .connection()
+                .next(&mut stream.responses)
+                .await
+                .map_err(Failure::Call)?
+            {
+                Some(response) => {
+                    stream.chunks = response.chunks.into_iter();
+                    stream.last_scanned = response.last_scanned_row_key;
+                }
+                None if stream.reader.is_within_row() => {
+                    return Err(Failure::Final(malformed("it ends within a row")));
+                }
+                None => {
+                    self.ranges.drain(..self.ranges.len().saturating_sub(stream.ranges_beyond));
+                    self.stream = None;
+                }
+            }
+        }
+    }
+
+    async fn start(&mut self) -> Result<Stream, Failure> {
+        let mut bytes = 0;
+        let fits = |keys: &&KeyRange| {
+            let had_room = bytes < MAX_REQUEST_BYTES;
+            bytes += 2 * keys.start.len().max(keys.end.as_ref().map_or(0, Vec::len)) + 16;
+            had_room
+        };
+        let count = self.ranges.iter().take_while(fits).count();
+        // The row of a bookmark may have nothing more to give.
+        let limit = self.rows_left.saturating_add(self.after.is_some().into());
+        let request = ReadRowsRequest {
+            table_name: self.table.path().into(),
+            rows: Some(ranges::encode_set(&self.ranges.make_contiguous()[..count])),
+            filter: self.table.encode_filter(self.filter.clone()).await.map_err(Failure::Final)?,
+            rows_limit: limit.try_into().unwrap_or(0),
+            reversed: self.reverse,
+            ..ReadRowsRequest::default()
+        };
+        let call =
+            self.table.connection().start(self.table.route("ReadRows"), Request::new(request));
+        let (responses, ranges_beyond) =
+            (call.await.map_err(Failure::Call)?, self.ranges.len() - count);
+        let (chunks, last_scanned, reader) = Default::default();
+        Ok(Stream { responses, ranges_beyond, chunks, last_scanned, reader })
+    }
+
+    /// The next row or part among the chunks that have arrived.
+    fn take_buffered(&mut self) -> Result<Option<Row>> {
+        while let Some(Stream { chunks, reader, last_scanned, .. }) = &mut self.stream {
+            let Some(chunk) = chunks.next() else {
+                let key = std::mem::take(last_scanned);
+                if !key.is_empty() {
+                    self.pass(&key)?;
+                }
+                break;
+            };
+            reader.push(chunk)?;
+            let row = if let Some((key, row)) = reader.take_row(self.after.as_ref())? {
+                self.check_sequel(row.as_ref())?;
+                self.pass(&key)?;
+                row
+            } else if self.part_bytes.is_some_and(|bytes| reader.bytes() > bytes) {
+                let Some(part) = reader.take_part(self.after.as_ref())? else { continue };
+                self.check_sequel(Some(&part))?;
+                part.bookmark().into_iter().for_each(|bookmark| self.go_on_from(bookmark));
+                Some(part)
+            } else if reader.bytes() > 2 * MAX_ROW_READ_BYTES {
+                return Err(Error::new(
+                    ErrorKind::RowTooLarge,
+                    "a row is too large; scan it in parts",
+                ));
+            } else {
+                None
+            };
+            if let Some(row) = row.filter(|_| self.rows_left > 0) {
+                self.is_within_row = row.continues();
+                self.rows_left -= u64::from(!row.continues());
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A part that continues must be followed by more of its row.
+    fn check_sequel(&self, next: Option<&Row>) -> Result<()> {
+        let goes_on = next.map(Row::key) == self.after.as_ref().map(|after| &after.key[..]);
+        if self.is_within_row && !goes_on { Err(vanished()) } else { Ok(()) }
+    }
+
+    /// Leaves `key` and all before it behind.
+    fn pass(&mut self, key: &[u8]) -> Result<()> {
+        let is_ahead = |first: &KeyRange| {
+            if self.reverse { first.ends_after(key) } else { *first.start <= *key }
+        };
+        if !self.ranges.front().is_some_and(is_ahead) {
+            return Err(malformed("its rows are out of order"));
+        }
+        let rest =
+            if self.reverse { (Unbounded, Excluded(key)) } else { (Excluded(key), Unbounded) };
+        self.narrow(&KeyRange::new::<&[u8]>(rest));
+        self.after = None;
+        Ok(())
+    }
+
+    fn go_on_from(&mut self, bookmark: Bookmark) {
+        let key = &bookmark.key[..];
+        self.narrow(&if self.reverse {
+            KeyRange::new::<&[u8]>(..=key)
+        } else {
+            KeyRange::new::<&[u8]>(key..)
+        });
+        self.after = Some(bookmark);
+    }
+
+    fn narrow(&mut self, rest: &KeyRange) {
+        self.attempts = None;
+        while let Some(first) = self.ranges.front_mut() {
+            *first = first.intersect(rest);
+            if !first.is_empty() {
+                break;
+            }
+            self.ranges.pop_front();
+        }
+    }
+}
+
+fn vanished() -> Error {
+    Error::new(
+        ErrorKind::Conflict,
+        "the scan broke within a row, whose rest has since been deleted",
+    )
+}
+
+impl std::fmt::Debug for Scan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Scan").field(&self.table).finish()
+    }
+}

@@ -1,0 +1,181 @@
+//! Filters.
+
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+
+use bytes::Bytes;
+use prost::Message;
+use widerow::{AsValue, Comparison, Error, Filter, KeyRange, Result, Value, limits};
+
+use super::ranges::{decode_bound, decode_times, encode_bound, encode_times};
+use super::{ensure, not_served, unsupported};
+use crate::proto::Blob;
+use crate::proto::data::{
+    ColumnRange, Condition, FilterKind as Kind, Filters, RowFilter, ValueRange,
+};
+
+const MAX_BYTES: usize = 20_480;
+const MAX_DEPTH: usize = 20;
+
+/// Checks what the protocol adds to the rules of [`Filter::validate`].
+pub fn decode(encoded: Option<Bytes>) -> Result<Filter> {
+    let Some(encoded) = encoded else { return Ok(Filter::PassAll) };
+    limits::check("the filter's size in bytes", encoded.len(), MAX_BYTES)?;
+    let filter = RowFilter::decode(encoded)
+        .map_err(|cause| Error::invalid(format!("the filter is malformed: {cause}")))?;
+    decode_node(filter, 0)
+}
+
+fn decode_node(filter: RowFilter, depth: usize) -> Result<Filter> {
+    limits::check("the filter's nesting", depth, MAX_DEPTH)?;
+    if let Some(tag) = filter.unknown_tag {
+        return Err(not_served(&format!("the filter with the field number {tag}")));
+    }
+    let members = |Filters { filters }| {
+        ensure!(filters.len() >= 2, "a chain or an interleave must have at least two filters");
+        filters.into_iter().map(|member| decode_node(member, depth + 1)).collect()
+    };
+    let branch = |filter: Option<Box<RowFilter>>, missing| {
+        filter.map_or(Ok(missing), |filter| decode_node(*filter, depth + 1))
+    };
+    let count = |cells: i32| {
+        u64::try_from(cells).map_err(|_| Error::invalid("a count of cells may not be negative"))
+    };
+    let Some(kind) = filter.kind else { return Ok(Filter::PassAll) };
+    Ok(match kind {
+        Kind::Chain(filters) => Filter::Chain(members(filters)?),
+        Kind::Interleave(filters) => Filter::Interleave(members(filters)?),
+        Kind::Condition(condition) => Filter::condition(
+            branch(condition.predicate_filter, Filter::PassAll)?,
+            branch(condition.true_filter, Filter::BlockAll)?,
+            branch(condition.false_filter, Filter::BlockAll)?,
+        ),
+        Kind::RowKeyRegex(pattern) => Filter::KeyRegex(pattern),
+        Kind::FamilyNameRegex(pattern) => {
+            ensure!(!pattern.contains(':'), "a pattern for a family's name may not contain ':'");
+            Filter::FamilyRegex(pattern)
+        }
+        Kind::ColumnQualifierRegex(pattern) => Filter::QualifierRegex(pattern),
+        Kind::ValueRegex(pattern) => Filter::ValueRegex(pattern),
+        Kind::ColumnRange(range) => {
+            let start = decode_bound(range.start_closed, range.start_open);
+            let end = decode_bound(range.end_closed, range.end_open);
+            Filter::Columns(range.family_name, KeyRange::new((start, end)))
+        }
+        Kind::ValueRange(range) => Filter::ValueRange(
+            decode_bound(range.start_closed, range.start_open),
+            decode_bound(range.end_closed, range.end_open),
+        ),
+        Kind::ValueBitmask(Blob { value: mask }) => {
+            ensure!(!mask.is_empty(), "a bitmask may not be empty");
+            Filter::ValueBitmask(mask.into())
+        }
+        Kind::TimestampRange(range) => Filter::Times(decode_times(range)),
+        Kind::CellsPerRowOffset(cells) => Filter::SkipCells(count(cells)?),
+        Kind::CellsPerRowLimit(cells) => Filter::FirstCells(count(cells)?),
+        Kind::CellsPerColumnLimit(cells) => Filter::Latest(count(cells)?),
+        Kind::RowSample(probability) => Filter::Sample(probability),
+        Kind::ApplyLabel(label) => Filter::Label(label),
+        Kind::StripValue(true) => Filter::StripValue,
+        Kind::Sink(true) => Filter::Sink,
+        Kind::PassAll(true) => Filter::PassAll,
+        Kind::BlockAll(true) => Filter::BlockAll,
+        Kind::StripValue(_) | Kind::Sink(_) | Kind::PassAll(_) | Kind::BlockAll(_) => {
+            return Err(Error::invalid("a filter that is a flag must be true"));
+        }
+    })
+}
+
+/// `step_micros` is the step between the table's timestamps.
+pub fn encode(filter: &Filter, step_micros: i64) -> Result<Option<Bytes>> {
+    filter.validate()?;
+    let node = (*filter != Filter::PassAll).then(|| encode_node(filter, step_micros));
+    Ok(node.transpose()?.map(|node| node.encode_to_vec().into()))
+}
+
+fn encode_node(filter: &Filter, step_micros: i64) -> Result<RowFilter> {
+    let node = |filter: &Filter| encode_node(filter, step_micros);
+    let members = |members: &[Filter]| {
+        members.iter().map(node).collect::<Result<_>>().map(|filters| Filters { filters })
+    };
+    let count = |cells: &u64| i32::try_from(*cells).unwrap_or(i32::MAX);
+    let kind = match filter {
+        Filter::Chain(all) | Filter::Interleave(all) if all.len() == 1 => return node(&all[0]),
+        Filter::Chain(all) if all.is_empty() => Kind::PassAll(true),
+        Filter::Interleave(all) if all.is_empty() => Kind::BlockAll(true),
+        Filter::Chain(all) => Kind::Chain(members(all)?),
+        Filter::Interleave(all) => Kind::Interleave(members(all)?),
+        Filter::Condition { test, then, otherwise } => Kind::Condition(Condition {
+            predicate_filter: Some(node(test)?.into()),
+            true_filter: Some(node(then)?.into()),
+            false_filter: Some(node(otherwise)?.into()),
+        }),
+        Filter::KeyRegex(pattern) => Kind::RowKeyRegex(pattern.clone()),
+        Filter::FamilyRegex(pattern) => Kind::FamilyNameRegex(pattern.clone()),
+        Filter::QualifierRegex(pattern) => Kind::ColumnQualifierRegex(pattern.clone()),
+        Filter::ValueRegex(pattern) => Kind::ValueRegex(pattern.clone()),
+        Filter::Columns(_, qualifiers) if qualifiers.is_empty() => Kind::BlockAll(true),
+        Filter::Columns(family, KeyRange { start, end }) => Kind::ColumnRange(ColumnRange {
+            family_name: family.clone(),
+            start_closed: Some(start.clone().into()),
+            end_open: end.clone().map(Bytes::from),
+            ..ColumnRange::default()
+        }),
+        Filter::ValueRange(start, end) => {
+            let ((start_closed, start_open), (end_closed, end_open)) =
+                (encode_bound(start), encode_bound(end));
+            Kind::ValueRange(ValueRange { start_closed, start_open, end_closed, end_open })
+        }
+        Filter::ValueIs(comparison, value) => {
+            return node(&on_bytes(*comparison, value.as_value())?);
+        }
+        Filter::ValueBitmask(mask) if mask.is_empty() => Kind::ValueRegex(Vec::new()),
+        Filter::ValueBitmask(mask) => Kind::ValueBitmask(Blob { value: mask.clone().into() }),
+        Filter::Times(times) => {
+            encode_times(*times, step_micros).map_or(Kind::BlockAll(true), Kind::TimestampRange)
+        }
+        Filter::SkipCells(cells) => Kind::CellsPerRowOffset(count(cells)),
+        Filter::FirstCells(cells) => Kind::CellsPerRowLimit(count(cells)),
+        Filter::Latest(cells) => Kind::CellsPerColumnLimit(count(cells)),
+        Filter::Sample(probability) => Kind::RowSample(*probability),
+        Filter::Label(label) => Kind::ApplyLabel(label.clone()),
+        Filter::StripValue => Kind::StripValue(true),
+        Filter::Sink => Kind::Sink(true),
+        Filter::PassAll => Kind::PassAll(true),
+        Filter::BlockAll => Kind::BlockAll(true),
+    };
+    Ok(RowFilter { kind: Some(kind), unknown_tag: None })
+}
+
+/// A typed comparison, for a server that sees bytes only.
+fn on_bytes(comparison: Comparison, value: Value<'_>) -> Result<Filter> {
+    use Comparison::*;
+    if value.as_float().is_some() {
+        return Err(unsupported("a remote table cannot compare floats"));
+    }
+    let bytes = || value.to_bytes().into_owned();
+    let (start, end) = match comparison {
+        Equal => return Ok(Filter::ValueRange(Included(bytes()), Included(bytes()))),
+        NotEqual => {
+            let below = Filter::ValueRange(Unbounded, Excluded(bytes()));
+            let above = Filter::ValueRange(Excluded(bytes()), Unbounded);
+            return Ok(Filter::Interleave(vec![below, above]));
+        }
+        Less => (Unbounded, Excluded(bytes())),
+        LessOrEqual => (Unbounded, Included(bytes())),
+        Greater => (Excluded(bytes()), Unbounded),
+        GreaterOrEqual => (Included(bytes()), Unbounded),
+    };
+    let Value::Int(number) = value else { return Ok(Filter::ValueRange(start, end)) };
+
+    // As bytes, integers are in order within each sign, but the negative ones come last.
+    let of_sign = |is_negative: bool| {
+        let (lowest, highest) = if is_negative { (i64::MIN, -1) } else { (0, i64::MAX) };
+        let bound = |number: i64| Bound::Included(number.to_be_bytes().to_vec());
+        Filter::ValueRange(bound(lowest), bound(highest))
+    };
+    let mut ranges = vec![of_sign(number < 0).then(Filter::ValueRange(start, end))];
+    if matches!(comparison, Less | LessOrEqual) == (number >= 0) {
+        ranges.push(of_sign(number >= 0));
+    }
+    Ok(Filter::ValueRegex(br"\C{8}".into()).then(Filter::Interleave(ranges)))
+}

@@ -1,0 +1,109 @@
+//! Tables, families and rules.
+
+use std::time::Duration;
+
+use prost::Message;
+use widerow::{Aggregate, Error, Family, Granularity, Result, Rule, Schema, limits};
+
+use super::{ensure, not_served};
+use crate::proto::admin::{
+    self, ColumnFamily, GcRule, GcRules, Int64, Int64Encoding, RuleKind, Table, Type,
+};
+use crate::proto::{Dialect, Empty, Seconds};
+
+const MAX_RULE_BYTES: usize = 500;
+const MILLIS: i32 = 1;
+const MICROS: i32 = 2;
+
+pub fn decode(table: Table) -> Result<Schema> {
+    let granularity = match table.granularity {
+        0 | MILLIS => Granularity::Millis,
+        MICROS => Granularity::Micros,
+        other => return Err(Error::invalid(format!("the granularity {other} is unknown"))),
+    };
+    let families = table.column_families.into_iter().map(|(name, it)| decode_family(name, it));
+    let mut schema = Schema::new(families.collect::<Result<Vec<_>>>()?).granularity(granularity);
+    schema.metadata = table.metadata;
+    Ok(schema)
+}
+
+pub fn encode(schema: &Schema, dialect: Dialect) -> Table {
+    let families = schema.families.iter().map(|it| (it.name.clone(), encode_family(it)));
+    let metadata = (dialect == Dialect::Native).then(|| schema.metadata.clone());
+    Table {
+        column_families: families.collect(),
+        granularity: if schema.granularity == Granularity::Millis { MILLIS } else { MICROS },
+        metadata: metadata.unwrap_or_default(),
+        ..Table::default()
+    }
+}
+
+pub fn decode_family(name: String, family: ColumnFamily) -> Result<Family> {
+    let plain = Family::new(name).rule(decode_rule(family.gc_rule)?);
+    let Some(Type { aggregate_type, .. }) = family.value_type else { return Ok(plain) };
+    let aggregate = *aggregate_type.ok_or_else(|| not_served("value types but aggregates"))?;
+    let kind = match aggregate {
+        admin::Aggregate { sum: Some(_), .. } => Aggregate::Sum,
+        admin::Aggregate { min: Some(_), .. } => Aggregate::Min,
+        admin::Aggregate { max: Some(_), .. } => Aggregate::Max,
+        admin::Aggregate { hllpp_unique_count: Some(_), .. } => return Err(not_served("HLL")),
+        _ => return Err(Error::invalid("an aggregate family needs a known aggregator")),
+    };
+    let input = aggregate.input_type.and_then(|input| input.int64_type);
+    ensure!(
+        input.is_some_and(|it| it.encoding.is_none_or(|it| it.ordered_code_bytes.is_none())),
+        "the input of a sum, min or max must be Int64, as big-endian bytes"
+    );
+    Ok(plain.aggregate(kind))
+}
+
+pub fn encode_family(family: &Family) -> ColumnFamily {
+    let value_type = family.aggregate.map(|kind| {
+        let encoding = Int64Encoding { big_endian_bytes: Some(Empty {}), ordered_code_bytes: None };
+        let int64 =
+            Type { int64_type: Some(Int64 { encoding: Some(encoding) }), aggregate_type: None };
+        let flag = |wanted| (kind == wanted).then_some(Empty {});
+        let aggregate = admin::Aggregate {
+            input_type: Some(int64.clone()),
+            state_type: Some(int64),
+            sum: flag(Aggregate::Sum),
+            min: flag(Aggregate::Min),
+            max: flag(Aggregate::Max),
+            hllpp_unique_count: None,
+        };
+        Type { int64_type: None, aggregate_type: Some(aggregate.into()) }
+    });
+    ColumnFamily { gc_rule: Some(encode_rule(&family.rule)), value_type }
+}
+
+pub fn decode_rule(rule: Option<GcRule>) -> Result<Rule> {
+    let rule = rule.unwrap_or_default();
+    limits::check("the rule's size in bytes", rule.encoded_len(), MAX_RULE_BYTES)?;
+    let members =
+        |GcRules { rules }| -> Result<_> { rules.into_iter().map(Some).map(decode_rule).collect() };
+    Ok(match rule.kind {
+        None => Rule::KeepAll,
+        Some(RuleKind::MaxNumVersions(versions)) => Rule::MaxVersions(versions.max(0) as u32),
+        Some(RuleKind::MaxAge(Seconds { seconds, nanos })) => {
+            ensure!(seconds >= 0 && nanos >= 0, "a maximum age may not be negative");
+            let fraction = Duration::from_micros(nanos as u64 / 1000);
+            Rule::MaxAge(Duration::from_secs(seconds as u64).saturating_add(fraction))
+        }
+        Some(RuleKind::Intersection(rules)) => Rule::Intersection(members(rules)?),
+        Some(RuleKind::Union(rules)) => Rule::Union(members(rules)?),
+    })
+}
+
+pub fn encode_rule(rule: &Rule) -> GcRule {
+    let members = |rules: &[Rule]| GcRules { rules: rules.iter().map(encode_rule).collect() };
+    let kind = match rule {
+        Rule::KeepAll => return GcRule::default(),
+        Rule::MaxVersions(count) => {
+            RuleKind::MaxNumVersions((*count).try_into().unwrap_or(i32::MAX))
+        }
+        Rule::MaxAge(age) => RuleKind::MaxAge((*age).into()),
+        Rule::Intersection(rules) => RuleKind::Intersection(members(rules)),
+        Rule::Union(rules) => RuleKind::Union(members(rules)),
+    };
+    GcRule { kind: Some(kind) }
+}

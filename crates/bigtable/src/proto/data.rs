@@ -1,0 +1,327 @@
+//! `google.bigtable.v2`.
+//!
+//! Family names are bytes here, which spares each cell an allocation. A request's filter stays
+//! encoded until its size has been checked.
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::encoding::{DecodeContext, WireType, skip_field};
+use prost::{DecodeError, Message, Oneof};
+use widerow_service::messages;
+
+use super::{Blob, Empty, Seconds, Status};
+
+// Reads.
+messages! {
+    ReadRowsRequest {
+        table_name: String = (string, tag = 1),
+        rows: Option<RowSet> = (message, optional, tag = 2),
+        filter: Option<Bytes> = (bytes = "bytes", optional, tag = 3),
+        rows_limit: i64 = (int64, tag = 4),
+        request_stats_view: i32 = (int32, tag = 6),
+        reversed: bool = (bool, tag = 7),
+        authorized_view_name: String = (string, tag = 9),
+        materialized_view_name: String = (string, tag = 11),
+    }
+    RowSet {
+        row_keys: Vec<Bytes> = (bytes = "bytes", repeated, tag = 1),
+        row_ranges: Vec<Range> = (message, repeated, tag = 2),
+    }
+    /// `RowRange`.
+    Range {
+        start_closed: Option<Bytes> = (bytes = "bytes", optional, tag = 1),
+        start_open: Option<Bytes> = (bytes = "bytes", optional, tag = 2),
+        end_open: Option<Bytes> = (bytes = "bytes", optional, tag = 3),
+        end_closed: Option<Bytes> = (bytes = "bytes", optional, tag = 4),
+    }
+    ReadRowsResponse {
+        chunks: Vec<CellChunk> = (message, repeated, tag = 1),
+        last_scanned_row_key: Bytes = (bytes = "bytes", tag = 2),
+        request_stats: Option<RequestStats> = (message, optional, tag = 3),
+    }
+    CellChunk {
+        row_key: Bytes = (bytes = "bytes", tag = 1),
+        family_name: Option<Blob> = (message, optional, tag = 2),
+        qualifier: Option<Blob> = (message, optional, tag = 3),
+        timestamp_micros: i64 = (int64, tag = 4),
+        labels: Vec<String> = (string, repeated, tag = 5),
+        value: Bytes = (bytes = "bytes", tag = 6),
+        value_size: i32 = (int32, tag = 7),
+        reset_row: bool = (bool, tag = 8),
+        commit_row: bool = (bool, tag = 9),
+        value_type: i32 = (int32, tag = 1000),
+    }
+    RequestStats {
+        full_read_stats_view: Option<FullReadStatsView> = (message, optional, tag = 1),
+    }
+    FullReadStatsView {
+        read_iteration_stats: Option<ReadIterationStats> = (message, optional, tag = 1),
+        request_latency_stats: Option<RequestLatencyStats> = (message, optional, tag = 2),
+    }
+    ReadIterationStats {
+        rows_seen_count: i64 = (int64, tag = 1),
+        rows_returned_count: i64 = (int64, tag = 2),
+        cells_seen_count: i64 = (int64, tag = 3),
+        cells_returned_count: i64 = (int64, tag = 4),
+    }
+    RequestLatencyStats {
+        frontend_server_latency: Option<Seconds> = (message, optional, tag = 1),
+    }
+    SampleRowKeysRequest {
+        table_name: String = (string, tag = 1),
+        authorized_view_name: String = (string, tag = 4),
+        materialized_view_name: String = (string, tag = 5),
+        row_range: Option<Range> = (message, optional, tag = 6),
+    }
+    SampleRowKeysResponse {
+        row_key: Vec<u8> = (bytes = "vec", tag = 1),
+        offset_bytes: i64 = (int64, tag = 2),
+    }
+}
+
+// Filters.
+messages! {
+    /// `Chain` and `Interleave`.
+    Filters {
+        filters: Vec<RowFilter> = (message, repeated, tag = 1),
+    }
+    Condition {
+        predicate_filter: Option<Box<RowFilter>> = (message, optional, boxed, tag = 1),
+        true_filter: Option<Box<RowFilter>> = (message, optional, boxed, tag = 2),
+        false_filter: Option<Box<RowFilter>> = (message, optional, boxed, tag = 3),
+    }
+    ColumnRange {
+        family_name: String = (string, tag = 1),
+        start_closed: Option<Bytes> = (bytes = "bytes", optional, tag = 2),
+        start_open: Option<Bytes> = (bytes = "bytes", optional, tag = 3),
+        end_closed: Option<Bytes> = (bytes = "bytes", optional, tag = 4),
+        end_open: Option<Bytes> = (bytes = "bytes", optional, tag = 5),
+    }
+    ValueRange {
+        start_closed: Option<Bytes> = (bytes = "bytes", optional, tag = 1),
+        start_open: Option<Bytes> = (bytes = "bytes", optional, tag = 2),
+        end_closed: Option<Bytes> = (bytes = "bytes", optional, tag = 3),
+        end_open: Option<Bytes> = (bytes = "bytes", optional, tag = 4),
+    }
+    TimestampRange {
+        start_micros: i64 = (int64, tag = 1),
+        end_micros: i64 = (int64, tag = 2),
+    }
+}
+
+/// Unlike a derived message it notices a kind that it does not know, which would otherwise read as
+/// no filter and let everything through.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RowFilter {
+    pub kind: Option<FilterKind>,
+    pub unknown_tag: Option<u32>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum FilterKind {
+    #[prost(message, tag = 1)]
+    Chain(Filters),
+    #[prost(message, tag = 2)]
+    Interleave(Filters),
+    #[prost(message, tag = 3)]
+    Condition(Condition),
+    #[prost(bytes = "vec", tag = 4)]
+    RowKeyRegex(Vec<u8>),
+    #[prost(string, tag = 5)]
+    FamilyNameRegex(String),
+    #[prost(bytes = "vec", tag = 6)]
+    ColumnQualifierRegex(Vec<u8>),
+    #[prost(message, tag = 7)]
+    ColumnRange(ColumnRange),
+    #[prost(message, tag = 8)]
+    TimestampRange(TimestampRange),
+    #[prost(bytes = "vec", tag = 9)]
+    ValueRegex(Vec<u8>),
+    #[prost(int32, tag = 10)]
+    CellsPerRowOffset(i32),
+    #[prost(int32, tag = 11)]
+    CellsPerRowLimit(i32),
+    #[prost(int32, tag = 12)]
+    CellsPerColumnLimit(i32),
+    #[prost(bool, tag = 13)]
+    StripValue(bool),
+    #[prost(double, tag = 14)]
+    RowSample(f64),
+    #[prost(message, tag = 15)]
+    ValueRange(ValueRange),
+    #[prost(bool, tag = 16)]
+    Sink(bool),
+    #[prost(bool, tag = 17)]
+    PassAll(bool),
+    #[prost(bool, tag = 18)]
+    BlockAll(bool),
+    #[prost(string, tag = 19)]
+    ApplyLabel(String),
+    #[prost(message, tag = 20)]
+    ValueBitmask(Blob),
+}
+
+impl Message for RowFilter {
+    fn encode_raw(&self, buffer: &mut impl BufMut) {
+        self.kind.iter().for_each(|kind| kind.encode(buffer));
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        buffer: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        if (1..=20).contains(&tag) {
+            return FilterKind::merge(&mut self.kind, tag, wire_type, buffer, context);
+        }
+        self.unknown_tag = Some(tag);
+        skip_field(wire_type, tag, buffer, context)
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.kind.as_ref().map_or(0, FilterKind::encoded_len)
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+// Writes.
+messages! {
+    Mutation {
+        kind: Option<MutationKind> = (oneof = "MutationKind", tags = "1, 2, 3, 4, 5, 6, 1000"),
+        timestamp_origin: i32 = (int32, tag = 7),
+    }
+    SetCell {
+        family_name: Bytes = (bytes = "bytes", tag = 1),
+        column_qualifier: Bytes = (bytes = "bytes", tag = 2),
+        timestamp_micros: i64 = (int64, tag = 3),
+        value: Bytes = (bytes = "bytes", tag = 4),
+        value_type: i32 = (int32, tag = 1000),
+    }
+    DeleteFromColumn {
+        family_name: Bytes = (bytes = "bytes", tag = 1),
+        column_qualifier: Bytes = (bytes = "bytes", tag = 2),
+        time_range: Option<TimestampRange> = (message, optional, tag = 3),
+    }
+    /// `AddToCell` and `MergeToCell`.
+    ToCell {
+        family_name: Bytes = (bytes = "bytes", tag = 1),
+        column_qualifier: Value = (message, required, tag = 2),
+        timestamp: Value = (message, required, tag = 3),
+        input: Value = (message, required, tag = 4),
+    }
+    Value {
+        bytes_value: Option<Bytes> = (bytes = "bytes", optional, tag = 2),
+        string_value: Option<Bytes> = (bytes = "bytes", optional, tag = 3),
+        array_value: Option<Empty> = (message, optional, tag = 4),
+        int_value: Option<i64> = (int64, optional, tag = 6),
+        raw_value: Option<Bytes> = (bytes = "bytes", optional, tag = 8),
+        raw_timestamp_micros: Option<i64> = (int64, optional, tag = 9),
+        bool_value: Option<bool> = (bool, optional, tag = 10),
+        float_value: Option<f64> = (double, optional, tag = 11),
+        timestamp_value: Option<Empty> = (message, optional, tag = 12),
+        date_value: Option<Empty> = (message, optional, tag = 13),
+    }
+    ReadModifyWriteRule {
+        family_name: Bytes = (bytes = "bytes", tag = 1),
+        column_qualifier: Bytes = (bytes = "bytes", tag = 2),
+        append_value: Option<Bytes> = (bytes = "bytes", optional, tag = 3),
+        increment_amount: Option<i64> = (int64, optional, tag = 4),
+        value_type: i32 = (int32, tag = 1000),
+    }
+    Idempotency {
+        token: Bytes = (bytes = "bytes", tag = 1),
+        start_time: Option<Seconds> = (message, optional, tag = 2),
+    }
+    MutateRowRequest {
+        table_name: String = (string, tag = 1),
+        row_key: Bytes = (bytes = "bytes", tag = 2),
+        mutations: Vec<Mutation> = (message, repeated, tag = 3),
+        authorized_view_name: String = (string, tag = 6),
+        idempotency: Option<Idempotency> = (message, optional, tag = 8),
+    }
+    /// The response of MutateRow and of CheckAndMutateRow.
+    MutateRowResponse {
+        predicate_matched: bool = (bool, tag = 1),
+        outcome: Option<Outcome> = (message, optional, tag = 1000),
+    }
+    /// What only the native dialect tells of a mutation.
+    Outcome {
+        timestamp_micros: i64 = (int64, tag = 1),
+        repeated: bool = (bool, tag = 2),
+        computed: Option<Row> = (message, optional, tag = 3),
+    }
+    MutateRowsRequest {
+        table_name: String = (string, tag = 1),
+        entries: Vec<Entry> = (message, repeated, tag = 2),
+        authorized_view_name: String = (string, tag = 5),
+    }
+    Entry {
+        row_key: Bytes = (bytes = "bytes", tag = 1),
+        mutations: Vec<Mutation> = (message, repeated, tag = 2),
+        idempotency: Option<Idempotency> = (message, optional, tag = 3),
+    }
+    MutateRowsResponse {
+        entries: Vec<EntryResult> = (message, repeated, tag = 1),
+    }
+    EntryResult {
+        index: i64 = (int64, tag = 1),
+        status: Status = (message, required, tag = 2),
+        outcome: Option<Outcome> = (message, optional, tag = 1000),
+    }
+    CheckAndMutateRowRequest {
+        table_name: String = (string, tag = 1),
+        row_key: Bytes = (bytes = "bytes", tag = 2),
+        true_mutations: Vec<Mutation> = (message, repeated, tag = 4),
+        false_mutations: Vec<Mutation> = (message, repeated, tag = 5),
+        predicate_filter: Option<Bytes> = (bytes = "bytes", optional, tag = 6),
+        authorized_view_name: String = (string, tag = 9),
+    }
+    ReadModifyWriteRowRequest {
+        table_name: String = (string, tag = 1),
+        row_key: Bytes = (bytes = "bytes", tag = 2),
+        rules: Vec<ReadModifyWriteRule> = (message, repeated, tag = 3),
+        authorized_view_name: String = (string, tag = 6),
+    }
+    ReadModifyWriteRowResponse {
+        row: Option<Row> = (message, optional, tag = 1),
+    }
+    Row {
+        key: Vec<u8> = (bytes = "vec", tag = 1),
+        families: Vec<Family> = (message, repeated, tag = 2),
+    }
+    Family {
+        name: String = (string, tag = 1),
+        columns: Vec<Column> = (message, repeated, tag = 2),
+    }
+    Column {
+        qualifier: Vec<u8> = (bytes = "vec", tag = 1),
+        cells: Vec<Cell> = (message, repeated, tag = 2),
+    }
+    Cell {
+        timestamp_micros: i64 = (int64, tag = 1),
+        value: Vec<u8> = (bytes = "vec", tag = 2),
+        value_type: i32 = (int32, tag = 1000),
+    }
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum MutationKind {
+    #[prost(message, tag = 1)]
+    SetCell(SetCell),
+    #[prost(message, tag = 2)]
+    DeleteFromColumn(DeleteFromColumn),
+    #[prost(message, tag = 3)]
+    DeleteFromFamily(Blob),
+    #[prost(message, tag = 4)]
+    DeleteFromRow(Empty),
+    #[prost(message, tag = 5)]
+    AddToCell(Box<ToCell>),
+    #[prost(message, tag = 6)]
+    MergeToCell(Box<ToCell>),
+    #[prost(message, tag = 1000)]
+    Modify(ReadModifyWriteRule),
+}

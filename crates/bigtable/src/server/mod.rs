@@ -1,0 +1,204 @@
+//! The server: a translation of each call onto the library.
+
+mod instances;
+mod names;
+mod reads;
+mod reply;
+mod samples;
+mod tables;
+mod writes;
+
+use bytes::{Buf, Bytes};
+use futures_util::{StreamExt, stream};
+use hyper::body::Incoming;
+use hyper::{HeaderMap, Request, Response};
+use parking_lot::Mutex;
+use prost::Message;
+use widerow::{Error, ErrorKind, Result};
+use widerow_service::{BodyError, Context, Protocol, offload, protobuf};
+
+use self::reply::Reply;
+use crate::convert::{ensure, not_served};
+use crate::proto::{self, Dialect, Empty, HealthCheckResponse, NATIVE_HEADER};
+
+/// A gRPC message comes after a byte that says whether it is compressed, and its length.
+const FRAME_HEADER_BYTES: usize = 5;
+const MAX_REQUEST_BYTES: usize = 256 << 20;
+/// An admin request has lists within lists, which take much more room once decoded.
+const MAX_ADMIN_REQUEST_BYTES: usize = 2 << 20;
+/// A larger request takes long enough to hold up other calls.
+const LIGHT_REQUEST_BYTES: usize = 256 << 10;
+
+/// Bigtable's data, table admin and instance admin services, and gRPC's health service.
+#[derive(Debug)]
+pub struct Bigtable {
+    context: Context,
+    /// Held through each admin call, so that none acts on a protection that another has changed.
+    admin: Mutex<()>,
+}
+
+/// A call whose message has been read.
+struct Call<'a> {
+    context: &'a Context,
+    headers: &'a HeaderMap,
+    dialect: Dialect,
+}
+
+/// Lists the methods, each with its handler and the nested lists of its request, for
+/// [`protobuf::decode`].
+macro_rules! methods {
+    ($($service:ident { $($name:literal => $handler:ident $lists:expr,)* })*) => {
+        const METHODS: &[(&str, &str)] = &[$($((proto::$service, $name),)*)*];
+
+        impl Call<'_> {
+            async fn dispatch(&self, method: &str, message: Bytes) -> Result<Reply> {
+                match method {
+                    $($($name => {
+                        let request = protobuf::decode(message, &$lists).map_err(Error::invalid)?;
+                        self.$handler(request).await.map(Reply::from)
+                    })*)*
+                    _ => Err(not_served("this method")),
+                }
+            }
+        }
+    };
+}
+
+methods! {
+    DATA {
+        "ReadRows" => read_rows [2],
+        "MutateRow" => mutate_row [],
+        "MutateRows" => mutate_rows [2],
+        "CheckAndMutateRow" => check_and_mutate_row [],
+        "ReadModifyWriteRow" => read_modify_write_row [],
+        "SampleRowKeys" => sample_row_keys [],
+        "PingAndWarm" => ping [],
+    }
+    TABLE_ADMIN {
+        "CreateTable" => create_table [],
+        "GetTable" => get_table [],
+        "ListTables" => list_tables [],
+        "DeleteTable" => delete_table [],
+        "UpdateTable" => update_table [],
+        "ModifyColumnFamilies" => modify_column_families [],
+        "DropRowRange" => drop_row_range [],
+        "GenerateConsistencyToken" => generate_consistency_token [],
+        "CheckConsistency" => check_consistency [],
+    }
+    INSTANCE_ADMIN {
+        "CreateInstance" => create_instance [],
+        "GetInstance" => get_instance [],
+        "ListInstances" => list_instances [],
+        "ListClusters" => list_clusters [],
+    }
+    HEALTH {
+        "Check" => check_health [],
+        "Watch" => watch_health [],
+    }
+}
+
+impl Bigtable {
+    /// Serves the context's database.
+    pub fn new(context: Context) -> Self {
+        Self { context, admin: Mutex::default() }
+    }
+
+    async fn answer(
+        &self,
+        (service, method): (&str, &str),
+        request: Request<Incoming>,
+        dialect: Dialect,
+    ) -> Result<Reply> {
+        let (head, body) = request.into_parts();
+        if service != proto::HEALTH && !self.context.is_authorized(&head.headers) {
+            return Err(Error::new(ErrorKind::Denied, "the bearer token is missing or wrong"));
+        }
+        let limit =
+            if service == proto::DATA { MAX_REQUEST_BYTES } else { MAX_ADMIN_REQUEST_BYTES };
+        let (body, _held) =
+            self.context.read_body(body, limit + FRAME_HEADER_BYTES).await.map_err(|error| {
+                let is_too_large = matches!(error, BodyError::TooLarge(_));
+                let kind =
+                    if is_too_large { ErrorKind::InvalidInput } else { ErrorKind::Unavailable };
+                Error::new(kind, error.to_string())
+            })?;
+        let (message, call) =
+            (unframe(body)?, Call { context: &self.context, headers: &head.headers, dialect });
+        if service == proto::DATA || service == proto::HEALTH {
+            return offload(message.len() > LIGHT_REQUEST_BYTES, call.dispatch(method, message))
+                .await;
+        }
+        // Admin handlers block, and never wait in any other way.
+        let mut handler = std::pin::pin!(call.dispatch(method, message));
+        let locked = std::future::poll_fn(|context| {
+            let _admin = self.admin.lock();
+            handler.as_mut().poll(context)
+        });
+        offload(true, locked).await
+    }
+
+    /// Answers an encoded request of the named method, without a connection. For fuzzing.
+    #[doc(hidden)]
+    pub async fn exercise(&self, method: usize, message: Bytes) -> Result<()> {
+        let call =
+            Call { context: &self.context, headers: &HeaderMap::new(), dialect: Dialect::Bigtable };
+        let (_, name) = METHODS[method % METHODS.len()];
+        call.dispatch(name, message).await.map(drop)
+    }
+}
+
+impl Protocol for Bigtable {
+    const NAME: &str = "bigtable";
+    type Body = reply::Body;
+
+    fn authenticates(&self) -> bool {
+        self.context.options().token.is_some()
+    }
+
+    async fn call(&self, request: Request<Incoming>) -> Response<Self::Body> {
+        let path = request.uri().path();
+        let method =
+            METHODS.iter().find(|(service, name)| path.strip_suffix(name) == Some(service));
+        let call = self.context.begin(method.map_or("Other", |(_, name)| name));
+        let is_native = request.headers().contains_key(NATIVE_HEADER);
+        let dialect = if is_native { Dialect::Native } else { Dialect::Bigtable };
+        let reply = match method {
+            Some(method) => self.answer(*method, request, dialect).await,
+            None => Err(not_served(path)),
+        };
+        reply::respond(reply, call, dialect)
+    }
+}
+
+/// The one message of a request. tonic's decoder would answer a bad frame with `INTERNAL`, which
+/// some clients retry, and would buffer outside the server's budget.
+fn unframe(mut body: Bytes) -> Result<Bytes> {
+    ensure!(body.len() >= FRAME_HEADER_BYTES, "the request has no message");
+    if body.get_u8() != 0 {
+        return Err(not_served("compressed requests"));
+    }
+    ensure!(body.get_u32() as usize == body.len(), "the request is not one whole message");
+    Ok(body)
+}
+
+const SERVING: HealthCheckResponse = HealthCheckResponse { status: 1 };
+const NOT_SERVING: HealthCheckResponse = HealthCheckResponse { status: 2 };
+
+impl Call<'_> {
+    async fn ping(&self, _: Empty) -> Result<Empty> {
+        Ok(Empty {})
+    }
+
+    async fn check_health(&self, _: Empty) -> Result<HealthCheckResponse> {
+        Ok(if self.context.is_draining() { NOT_SERVING } else { SERVING })
+    }
+
+    async fn watch_health(&self, _: Empty) -> Result<Reply> {
+        let context = self.context.clone();
+        let last = stream::once(async move {
+            context.draining().await;
+            NOT_SERVING
+        });
+        Ok(Reply::stream(stream::iter([SERVING]).chain(last).map(|it| Ok(it.encode_to_vec()))))
+    }
+}

@@ -1,0 +1,223 @@
+//! ReadRows.
+//!
+//! A read goes a batch at a time. Most end with their first. A longer one gets a task, which stays
+//! one batch ahead of the client, and gives up on one that takes nothing for too long.
+
+use std::time::Instant;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use futures_util::{StreamExt, stream};
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tonic::{Code, Status};
+use widerow::limits::MAX_ROW_READ_BYTES;
+use widerow::{Filter, Query, Result, Row, Scan, Step};
+use widerow_service::{Reservation, offload};
+
+use super::{Call, Reply};
+use crate::convert::chunks::{self, RESPONSE_BYTES};
+use crate::convert::{ensure, filter, ranges, status};
+use crate::proto::data::{
+    FullReadStatsView, ReadIterationStats, ReadRowsRequest, ReadRowsResponse, RequestLatencyStats,
+    RequestStats,
+};
+use crate::proto::{self, Any, Dialect, ErrorInfo, FeatureFlags};
+
+const REQUEST_STATS_FULL: i32 = 2;
+/// A batch ends after looking at this many rows, so that a search for nothing can be cancelled.
+const BATCH_ROWS: usize = 4096;
+/// Reading this many rows does not hold up other calls.
+const LIGHT_ROWS: usize = 256;
+/// What a long read holds besides its batch: a part of a row, and the connection's buffers.
+const STREAM_BYTES: usize = 4 * RESPONSE_BYTES;
+
+type Batch = Vec<Result<Vec<u8>, Status>>;
+
+struct Read {
+    scan: Scan,
+    chunks: chunks::Writer,
+    held: Reservation,
+    /// The size so far of the batch, and of the row in hand.
+    batch_bytes: usize,
+    row_bytes: usize,
+    max_row_bytes: usize,
+    reports_progress: bool,
+    /// When the call began, if it asks for statistics.
+    began: Option<Instant>,
+    stats: ReadIterationStats,
+    is_done: bool,
+}
+
+impl Call<'_> {
+    pub async fn read_rows(&self, request: ReadRowsRequest) -> Result<Reply> {
+        let began = (request.request_stats_view == REQUEST_STATS_FULL).then(Instant::now);
+        let views = [&*request.authorized_view_name, &request.materialized_view_name];
+        let table = self.target(&request.table_name, &views)?;
+        ensure!(request.rows_limit >= 0, "rows_limit may not be negative");
+        let mut query = Query::ranges(ranges::decode_set(request.rows)?);
+        query.filter = filter::decode(request.filter)?;
+        query.limit = (request.rows_limit > 0).then_some(request.rows_limit as u64);
+        query.reverse = request.reversed;
+
+        let is_heavy = is_heavy(&query.filter) || query.ranges.len() > LIGHT_ROWS;
+        let first_batch = async {
+            // Our own client takes a wide row in parts.
+            let is_native = self.dialect == Dialect::Native;
+            let mut read = Read {
+                scan: table.scan(query).in_parts(RESPONSE_BYTES),
+                chunks: chunks::Writer::new(self.dialect),
+                held: self.context.reservation(),
+                batch_bytes: 0,
+                row_bytes: 0,
+                max_row_bytes: if is_native { usize::MAX } else { MAX_ROW_READ_BYTES },
+                reports_progress: self.features().last_scanned_row_responses,
+                began,
+                stats: ReadIterationStats::default(),
+                is_done: false,
+            };
+            (read.next_batch(LIGHT_ROWS), read)
+        };
+        let (batch, read) = offload(is_heavy, first_batch).await;
+        let first = stream::iter(batch);
+        if read.is_done {
+            // The reservation lasts as long as the messages.
+            let held = read.held;
+            return Ok(Reply::stream(first.inspect(move |_| _ = &held)));
+        }
+        let (sender, mut receiver) = mpsc::channel(1);
+        let task = tokio::spawn(read.produce(sender, self.context.options().stall_timeout));
+        let rest = stream::poll_fn(move |context| receiver.poll_recv(context));
+        // The end of the messages must not pass for the end of the rows.
+        let ending = stream::once(task).filter_map(async |is_whole| {
+            let is_whole = is_whole.unwrap_or(false);
+            (!is_whole).then(|| Err(Status::unavailable("the read stalled, and was given up")))
+        });
+        Ok(Reply::stream(first.chain(rest).chain(ending)))
+    }
+
+    fn features(&self) -> FeatureFlags {
+        let flags = self.headers.get("bigtable-features").and_then(|value| {
+            let encoded = value.to_str().ok()?.trim_end_matches('=');
+            FeatureFlags::decode(&*BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
+        });
+        flags.unwrap_or_default()
+    }
+}
+
+/// Whether a filter may take long to compile, or long over each cell.
+pub fn is_heavy(filter: &Filter) -> bool {
+    use Filter::*;
+    let is_literal = |pattern: &[u8]| !pattern.iter().any(|byte| b"*+?{[|".contains(byte));
+    match filter {
+        KeyRegex(pattern) | QualifierRegex(pattern) | ValueRegex(pattern) => !is_literal(pattern),
+        FamilyRegex(pattern) => !is_literal(pattern.as_bytes()),
+        Chain(members) => members.len() > 8 || members.iter().any(is_heavy),
+        Interleave(_) | Condition { .. } => true,
+        _ => false,
+    }
+}
+
+impl Read {
+    /// Says whether it came to an end.
+    async fn produce(
+        mut self,
+        sender: mpsc::Sender<Result<Vec<u8>, Status>>,
+        patience: std::time::Duration,
+    ) -> bool {
+        while !self.is_done && !sender.is_closed() {
+            for message in offload(true, async { self.next_batch(BATCH_ROWS) }).await {
+                if !matches!(timeout(patience, sender.send(message)).await, Ok(Ok(()))) {
+                    return false;
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+        self.is_done
+    }
+
+    fn next_batch(&mut self, max_rows: usize) -> Batch {
+        let last = self.fill(max_rows);
+        self.is_done |= last.is_err();
+        let last = last.map(|last| last.map(|response| response.encode_to_vec())).transpose();
+        self.chunks.take().into_iter().map(Ok).chain(last).collect()
+    }
+
+    /// Writes a batch's chunks, and gives any message that is to follow them.
+    fn fill(&mut self, max_rows: usize) -> Result<Option<ReadRowsResponse>, Status> {
+        let end = self.scan.rows_seen() + max_rows as u64;
+        self.batch_bytes = 0;
+        while !self.chunks.is_full() && self.scan.rows_seen() < end {
+            match self.scan.step(max_rows).transpose().map_err(|error| status::encode(&error))? {
+                Some(Step::Row(part)) => self.write(&part)?,
+                Some(Step::Passed(key)) => {
+                    let progress = || ReadRowsResponse {
+                        last_scanned_row_key: key.into(),
+                        ..Default::default()
+                    };
+                    return Ok(self.reports_progress.then(progress));
+                }
+                None => {
+                    self.is_done = true;
+                    self.hold(self.batch_bytes)?;
+                    return Ok(self.began.map(|began| self.statistics(began)));
+                }
+            }
+        }
+        self.hold(self.batch_bytes + STREAM_BYTES).map(|()| None)
+    }
+
+    fn hold(&mut self, bytes: usize) -> Result<(), Status> {
+        self.held.resize(bytes).map_err(|busy| Status::unavailable(busy.to_string()))
+    }
+
+    fn write(&mut self, part: &Row) -> Result<(), Status> {
+        self.chunks.write(part, |bytes| {
+            self.stats.cells_returned_count += 1;
+            self.batch_bytes += bytes;
+            self.row_bytes += bytes;
+            if self.row_bytes > self.max_row_bytes {
+                return Err(row_too_large(part.key()));
+            } else if bytes > RESPONSE_BYTES {
+                // The stored value and its chunks.
+                let held = self.held.resize(self.batch_bytes + bytes);
+                return held.map_err(|busy| Status::unavailable(busy.to_string()));
+            }
+            Ok(())
+        })?;
+        if !part.continues() {
+            self.stats.rows_returned_count += 1;
+            self.row_bytes = 0;
+        }
+        Ok(())
+    }
+
+    fn statistics(&self, began: Instant) -> ReadRowsResponse {
+        let mut stats = self.stats.clone();
+        stats.rows_seen_count = self.scan.rows_seen() as i64;
+        // Filters skip cells without counting them, so this is the least that was seen.
+        stats.cells_seen_count =
+            stats.cells_returned_count + stats.rows_seen_count - stats.rows_returned_count;
+        let latency = RequestLatencyStats { frontend_server_latency: Some(began.elapsed().into()) };
+        let view = FullReadStatsView {
+            read_iteration_stats: Some(stats),
+            request_latency_stats: Some(latency),
+        };
+        let request_stats = Some(RequestStats { full_read_stats_view: Some(view) });
+        ReadRowsResponse { request_stats, ..ReadRowsResponse::default() }
+    }
+}
+
+/// With the details by which Java's client skips such a row.
+fn row_too_large(key: &[u8]) -> Status {
+    let message = format!("a row is larger than {MAX_ROW_READ_BYTES} bytes; read it with a filter");
+    let info = ErrorInfo {
+        reason: "LargeRowReadError".into(),
+        domain: "bigtable.googleapis.com".into(),
+        metadata: [("rowKeyBase64Encoded".into(), BASE64_STANDARD.encode(key))].into(),
+    };
+    let (code, details) = (Code::FailedPrecondition, vec![Any::new("google.rpc.ErrorInfo", &info)]);
+    let details = proto::Status { code: code as i32, message: message.clone(), details };
+    Status::with_details(code, message, details.encode_to_vec().into())
+}

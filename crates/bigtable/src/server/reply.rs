@@ -1,0 +1,106 @@
+//! A call's messages and status, as an HTTP response.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::BufMut;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use hyper::Response;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use prost::Message;
+use tonic::codec::{BufferSettings, EncodeBody, EncodeBuf, Encoder};
+use tonic::{Code, Status};
+use widerow::Result;
+use widerow_service::Call;
+
+use crate::convert::status;
+use crate::proto::{Dialect, NATIVE_HEADER};
+
+/// Encoded messages, which an error ends.
+pub struct Reply(BoxStream<'static, Result<Vec<u8>, Status>>);
+
+impl Reply {
+    pub fn stream(messages: impl Stream<Item = Result<Vec<u8>, Status>> + Send + 'static) -> Self {
+        Self(messages.boxed())
+    }
+
+    pub fn list(messages: impl IntoIterator<Item: Message>) -> Self {
+        let encoded = Vec::from_iter(messages.into_iter().map(|it| it.encode_to_vec()));
+        Self::stream(stream::iter(encoded).map(Ok))
+    }
+}
+
+impl<M: Message> From<M> for Reply {
+    fn from(message: M) -> Self {
+        Self::stream(stream::iter([Ok(message.encode_to_vec())]))
+    }
+}
+
+pub type Body = tonic::body::Body;
+
+pub fn respond(reply: Result<Reply>, call: Call, dialect: Dialect) -> Response<Body> {
+    let mut response = match reply {
+        Ok(Reply(messages)) => {
+            let messages = Recorded { messages, call: Some(call) };
+            let body = EncodeBody::new_server(Verbatim, messages, None, Default::default(), None);
+            let mut response = Response::new(Body::new(body));
+            response.headers_mut().insert(CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
+            response
+        }
+        Err(error) => {
+            let status = status::encode(&error);
+            record(call, &status);
+            status.into_http()
+        }
+    };
+    if dialect == Dialect::Native {
+        response.headers_mut().insert(NATIVE_HEADER, HeaderValue::from_static("1"));
+    }
+    response
+}
+
+fn record(call: Call, status: &Status) {
+    let name = status::name(status.code());
+    match status.code() {
+        Code::Unknown | Code::Internal | Code::DataLoss | Code::ResourceExhausted => {
+            call.fail(name, &status.message());
+        }
+        _ => call.refuse(name, &status.message()),
+    }
+}
+
+/// Ends the call when its messages do.
+struct Recorded {
+    messages: BoxStream<'static, Result<Vec<u8>, Status>>,
+    call: Option<Call>,
+}
+
+impl Stream for Recorded {
+    type Item = Result<Vec<u8>, Status>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let next = ready!(self.messages.poll_next_unpin(context));
+        match (&next, self.call.take_if(|_| !matches!(next, Some(Ok(_))))) {
+            (Some(Err(status)), Some(call)) => record(call, status),
+            (_, Some(call)) => call.succeed(),
+            (_, None) => {}
+        }
+        Poll::Ready(next)
+    }
+}
+
+struct Verbatim;
+
+impl Encoder for Verbatim {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&message);
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(512, 32 << 10)
+    }
+}

@@ -1,0 +1,42 @@
+//! SampleRowKeys.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+use widerow::{KeyRange, Result};
+use widerow_service::offload;
+
+use super::tables::SPLITS;
+use super::{Call, Reply};
+use crate::convert::ranges;
+use crate::proto::admin::Splits;
+use crate::proto::data::{SampleRowKeysRequest, SampleRowKeysResponse};
+
+const PART_BYTES: u64 = 16 << 20;
+
+impl Call<'_> {
+    pub async fn sample_row_keys(&self, request: SampleRowKeysRequest) -> Result<Reply> {
+        let views = [&*request.authorized_view_name, &request.materialized_view_name];
+        let table = self.target(&request.table_name, &views)?;
+        // The end as it was given, before it is made exclusive.
+        let end = request.row_range.clone().and_then(|range| range.end_open.or(range.end_closed));
+        let keys = request.row_range.map_or(Ok(KeyRange::ALL), ranges::decode_range)?;
+
+        let mut points = offload(true, async { table.split_points(PART_BYTES) }).await?;
+        let table_bytes = points.pop().map_or(0, |(_, bytes)| bytes);
+        let stored = table.schema()?.metadata.get(SPLITS).and_then(|it| Splits::decode(&**it).ok());
+        let splits = stored.unwrap_or_default().splits.into_iter().map(|it| (it.value.into(), 0));
+        let points = BTreeMap::from_iter(splits.chain(points));
+
+        let (mut samples, mut offset, end) = (Vec::new(), 0, Vec::from(end.unwrap_or_default()));
+        for (row_key, bytes) in points.into_iter().take_while(|it| end.is_empty() || it.0 < end) {
+            offset = offset.max(bytes);
+            if !row_key.is_empty() && keys.contains(&row_key) {
+                samples.push(SampleRowKeysResponse { row_key, offset_bytes: offset as i64 });
+            }
+        }
+        let offset_bytes = if end.is_empty() { table_bytes } else { offset } as i64;
+        samples.push(SampleRowKeysResponse { row_key: end, offset_bytes });
+        Ok(Reply::list(samples))
+    }
+}

@@ -1,0 +1,156 @@
+//! MutateRow, MutateRows, CheckAndMutateRow and ReadModifyWriteRow.
+
+use widerow::limits::{self, MAX_OPERATIONS, TOKEN_LIFETIME};
+use widerow::{Error, ErrorKind, Granularity, Mutation, Outcome, Result, Table};
+use widerow_model::check;
+use widerow_service::offload;
+
+use super::reads::is_heavy;
+use super::{Call, Reply};
+use crate::convert::{ensure, filter, mutation, ranges, status, value};
+use crate::proto::data::{
+    self, CheckAndMutateRowRequest, EntryResult, Idempotency, MutateRowRequest, MutateRowResponse,
+    MutateRowsRequest, MutateRowsResponse, ReadModifyWriteRowRequest, ReadModifyWriteRowResponse,
+};
+use crate::proto::{Dialect, Seconds, Status};
+
+const MAX_MUTATION_BYTES: usize = 200 << 20;
+const MIN_TOKEN_BYTES: usize = 8;
+/// Even with an error for each, this many results make a small response.
+const RESULTS_PER_RESPONSE: usize = 1000;
+const MAX_MESSAGE_CHARS: usize = 500;
+
+impl Call<'_> {
+    pub async fn mutate_row(&self, request: MutateRowRequest) -> Result<MutateRowResponse> {
+        let table = self.target(&request.table_name, &[&request.authorized_view_name])?;
+        let granularity = table.schema()?.granularity;
+        let mutation =
+            self.entry(&request.row_key, &request.mutations, request.idempotency, granularity)?;
+        let outcome = apply(&table, mutation).await?;
+        Ok(MutateRowResponse {
+            predicate_matched: false,
+            outcome: mutation::encode_outcome(&outcome, self.dialect),
+        })
+    }
+
+    pub async fn mutate_rows(&self, request: MutateRowsRequest) -> Result<Reply> {
+        let table = self.target(&request.table_name, &[&request.authorized_view_name])?;
+        let granularity = table.schema()?.granularity;
+        ensure!(!request.entries.is_empty(), "No mutations provided");
+        let operations = request.entries.iter().map(|entry| entry.mutations.len()).sum();
+        limits::check("the number of mutations", operations, MAX_OPERATIONS)?;
+        let mut mutations = Vec::with_capacity(request.entries.len());
+        for data::Entry { row_key, mutations: list, idempotency } in request.entries {
+            let mutation = self.entry(&row_key, &list, idempotency, granularity)?;
+            // One malformed entry fails them all.
+            check::mutation(&mutation)?;
+            mutations.push(mutation);
+        }
+
+        let results = table.apply_each_async(&mutations).await;
+        let mut entries = (0..).zip(results).map(|(index, result)| match result {
+            Ok(outcome) => {
+                let outcome = mutation::encode_outcome(&outcome, self.dialect);
+                EntryResult { index, status: Status::default(), outcome }
+            }
+            Err(error) => {
+                let refusal = status::encode(&reworded(&table, error));
+                let message = format!("{:.MAX_MESSAGE_CHARS$}", refusal.message());
+                let status = Status { code: refusal.code() as i32, message, details: Vec::new() };
+                EntryResult { index, status, outcome: None }
+            }
+        });
+        Ok(Reply::list(std::iter::from_fn(|| {
+            let entries = Vec::from_iter(entries.by_ref().take(RESULTS_PER_RESPONSE));
+            (!entries.is_empty()).then_some(MutateRowsResponse { entries })
+        })))
+    }
+
+    pub async fn check_and_mutate_row(
+        &self,
+        request: CheckAndMutateRowRequest,
+    ) -> Result<MutateRowResponse> {
+        let CheckAndMutateRowRequest { true_mutations, false_mutations, .. } = &request;
+        let table = self.target(&request.table_name, &[&request.authorized_view_name])?;
+        let (granularity, mut mutation) =
+            (table.schema()?.granularity, self.row(&request.row_key)?);
+        ensure!(!true_mutations.is_empty() || !false_mutations.is_empty(), "No mutations provided");
+        mutation::decode(true_mutations, granularity, &mut mutation)?;
+        let predicate = filter::decode(request.predicate_filter.clone())?;
+        let is_heavy = is_heavy(&predicate);
+        let mut mutation = mutation.when(predicate).otherwise();
+        mutation::decode(false_mutations, granularity, &mut mutation)?;
+        let outcome = offload(is_heavy, apply(&table, mutation)).await?;
+        let predicate_matched = outcome.matched;
+        Ok(MutateRowResponse {
+            predicate_matched,
+            outcome: mutation::encode_outcome(&outcome, self.dialect),
+        })
+    }
+
+    pub async fn read_modify_write_row(
+        &self,
+        request: ReadModifyWriteRowRequest,
+    ) -> Result<ReadModifyWriteRowResponse> {
+        let table = self.target(&request.table_name, &[&request.authorized_view_name])?;
+        let mut mutation = self.row(&request.row_key)?;
+        ensure!(!request.rules.is_empty(), "No rules provided");
+        for rule in &request.rules {
+            mutation.push(mutation::decode_rule(rule)?);
+        }
+        let computed = apply(&table, mutation).await?.computed;
+        Ok(ReadModifyWriteRowResponse {
+            row: computed.map(|row| value::encode_row(&row, self.dialect)),
+        })
+    }
+
+    fn row(&self, key: &[u8]) -> Result<Mutation> {
+        let mutation = Mutation::row(ranges::decode_key(key)?);
+        Ok(if self.dialect == Dialect::Native { mutation } else { mutation.untyped() })
+    }
+
+    fn entry(
+        &self,
+        key: &[u8],
+        list: &[data::Mutation],
+        idempotency: Option<Idempotency>,
+        granularity: Granularity,
+    ) -> Result<Mutation> {
+        let mut mutation = self.row(key)?;
+        ensure!(!list.is_empty(), "No mutations provided");
+        mutation::decode(list, granularity, &mut mutation)?;
+        check_size(&mutation)?;
+        let Some(Idempotency { token, start_time }) = idempotency.filter(|it| !it.token.is_empty())
+        else {
+            return Ok(mutation);
+        };
+        let is_long_enough = token.len() >= MIN_TOKEN_BYTES || self.dialect == Dialect::Native;
+        ensure!(is_long_enough, "an idempotency token must have at least {MIN_TOKEN_BYTES} bytes");
+        let horizon = Seconds::now().seconds - TOKEN_LIFETIME.as_secs() as i64;
+        if start_time.is_some_and(|start| start.seconds < horizon) {
+            let message = "the first attempt is so old that its token may have been forgotten";
+            return Err(Error::new(ErrorKind::ConditionFailed, message));
+        }
+        Ok(mutation.idempotency_token(token))
+    }
+}
+
+async fn apply(table: &Table, mutation: Mutation) -> Result<Outcome> {
+    check_size(&mutation)?;
+    table.apply_async(mutation).await.map_err(|error| reworded(table, error))
+}
+
+fn check_size(mutation: &Mutation) -> Result<()> {
+    limits::check("the mutation's size in bytes", mutation.size_bytes(), MAX_MUTATION_BYTES)
+}
+
+/// Programs written for the service look for its words.
+fn reworded(table: &Table, error: Error) -> Error {
+    if error.kind() == ErrorKind::NotFound && error.path().is_none() && table.schema().is_ok() {
+        return Error::new(
+            ErrorKind::NotFound,
+            format!("Requested column family not found: {error}"),
+        );
+    }
+    error
+}

@@ -1,0 +1,122 @@
+//! Copies tables between databases.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use widerow_client::{Database, ErrorKind, Remedy, Table};
+use widerow_transfer::Copied;
+
+use crate::session::{self, Access, Session};
+use crate::{suggest, terminal};
+
+const REDRAW: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+#[command(after_help = "\
+A copy that was cut short goes on when it is run again.
+
+Examples:
+  widerow copy data grpc://db.internal:8086
+  widerow copy bigtable://my-project/my-instance data users")]
+pub struct Copy {
+    /// A directory, grpc://HOST:PORT, grpcs://HOST:PORT or bigtable://PROJECT/INSTANCE
+    source: PathBuf,
+    /// Another such address. A missing directory or table is made
+    dest: PathBuf,
+    /// Every table, if none is named
+    table: Option<String>,
+    /// Delete the cells that a table of DEST has and the source lacks, rather than stop
+    #[arg(long)]
+    overwrite: bool,
+    /// Where DEST keeps milliseconds and versions share one, move the older ones back, rather than stop
+    #[arg(long)]
+    spread_versions: bool,
+    /// How many ranges of keys to copy at once
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
+    threads: u8,
+}
+
+impl Copy {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let source = session::open(&self.source, &session.options, Access::Read)?;
+        let names =
+            self.table.clone().map_or_else(|| source.table_names(), |name| Ok(vec![name]))?;
+        let tables =
+            names.iter().map(|name| suggest::table(&source, name)).collect::<Result<Vec<_>>>()?;
+        let dest = session::open(&self.dest, &session.options, Access::Create)?;
+        for table in tables {
+            let name = terminal::name(table.name().as_bytes());
+            let copied = self.copy(&table, &dest).map_err(|error| {
+                let advice = match (error.kind(), error.kind().remedy()) {
+                    (ErrorKind::AlreadyExists, _) if error.to_string().contains("a cell") => {
+                        "; --overwrite deletes such cells"
+                    }
+                    (ErrorKind::InvalidInput, _) if error.to_string().contains("spread") => {
+                        " (--spread-versions)"
+                    }
+                    (_, Remedy::Retry | Remedy::Verify) => "; run the copy again to go on",
+                    _ => "",
+                };
+                anyhow!("{name}: {error}{advice}")
+            })?;
+            let Copied { rows, cells, written_cells, .. } = copied;
+            writeln!(
+                session.out,
+                "{name}: {rows} rows and {cells} cells verified; {written_cells} cells written"
+            )?;
+            session.out.flush()?;
+            remark(&copied);
+        }
+        Ok(dest.close()?)
+    }
+
+    fn copy(&self, table: &Table, dest: &Database) -> widerow::Result<Copied> {
+        let Self { overwrite, spread_versions, threads, .. } = *self;
+        let copy = &widerow_transfer::Copy {
+            overwrite,
+            spread_versions,
+            threads: threads.into(),
+            ..Default::default()
+        };
+        let (running, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                let bar = terminal::progress(None, "{msg} {human_pos} rows, {elapsed}");
+                while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
+                    bar.set_message(if copy.is_verifying.load(Relaxed) {
+                        "verifying"
+                    } else {
+                        "copying"
+                    });
+                    bar.set_position(copy.rows_read.load(Relaxed));
+                }
+            });
+            let _running = running;
+            copy.run(table, dest)
+        })
+    }
+}
+
+fn remark(Copied { redated_cells, untyped_cells, lost_metadata, .. }: &Copied) {
+    if *redated_cells > 0 {
+        terminal::report(
+            "note",
+            format_args!("{redated_cells} timestamps were moved back to whole milliseconds"),
+        );
+    }
+    if *untyped_cells > 0 {
+        terminal::report(
+            "note",
+            format_args!("Bigtable keeps no types, so {untyped_cells} values became bytes"),
+        );
+    }
+    if *lost_metadata {
+        terminal::report("note", "Bigtable keeps no metadata, so the table's was left out");
+    }
+}

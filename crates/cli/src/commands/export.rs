@@ -1,0 +1,50 @@
+//! Exports a table.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use widerow_transfer::Format;
+
+use crate::session::{Access, Session};
+use crate::terminal;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow export users > users.jsonl
+  widerow export users --format csv > users.csv")]
+pub struct Export {
+    /// The table's name
+    table: String,
+    /// What to write
+    #[arg(long, value_enum, default_value_t = Form::Jsonl)]
+    format: Form,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Form {
+    /// The schema, and every version with its type and timestamp
+    Jsonl,
+    /// The latest value of each column, for a spreadsheet
+    Csv,
+    /// The same, with tabs
+    Tsv,
+}
+
+impl Export {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let (table, is_for_terminal) =
+            (session.table(&self.table, Access::Read)?, io::stdout().is_terminal());
+        let format = match self.format {
+            Form::Jsonl => Format::JsonLines,
+            Form::Csv => Format::Delimited { delimiter: b',', is_for_terminal },
+            Form::Tsv => Format::Delimited { delimiter: b'\t', is_for_terminal },
+        };
+        let bar =
+            terminal::progress(None, if is_for_terminal { "" } else { "{bytes} {bytes_per_sec}" });
+        let mut out = io::BufWriter::with_capacity(256 << 10, bar.wrap_write(&mut session.out));
+        widerow_transfer::export(&table, format, &mut out)?;
+        Ok(io::Write::flush(&mut out)?)
+    }
+}

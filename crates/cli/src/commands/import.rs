@@ -1,0 +1,153 @@
+//! Imports a file.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use widerow_transfer::{Imported, Stopped, Type};
+
+use crate::session::{Access, Session};
+use crate::{suggest, terminal};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow import planes flights.csv --key tailnum --family f --add distance --count flights
+  widerow import users users.jsonl --key id --family profile --family last_login=events
+  zcat log.csv.gz | widerow import log - --key host --family f --type ms=int --timestamp time
+  widerow export users | widerow --db other import users -")]
+pub struct Import {
+    /// The table's name. An export makes it, and the database, if they are missing
+    table: String,
+    /// CSV, TSV or JSON Lines in UTF-8, or - for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// The columns that make the row key, joined by '#'. An export needs none
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',', requires = "family")]
+    key: Vec<String>,
+    /// The family for every cell or, after COLUMN=, for that column; may be repeated
+    #[arg(long, value_name = "[COLUMN=]FAMILY", requires = "key")]
+    family: Vec<String>,
+    /// Store a column as text, int, float, bool or base64; may be repeated
+    #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = typed, requires = "key")]
+    types: Vec<(String, Type)>,
+    /// Sum this column into a counter of the same name; may be repeated
+    #[arg(long, value_name = "COLUMN", requires = "key")]
+    add: Vec<String>,
+    /// Add 1 to this counter for each line
+    #[arg(long, value_name = "NAME", requires = "key")]
+    count: Option<String>,
+    /// Date each line's cells by this column, in RFC 3339 or microseconds
+    #[arg(long, value_name = "COLUMN", requires = "key")]
+    timestamp: Option<String>,
+    /// How that column is written otherwise: s, ms, us, or a pattern such as '%d/%m/%Y %H:%M'
+    #[arg(long, value_name = "FORMAT", requires = "timestamp")]
+    time_format: Option<String>,
+    /// The zone of times that name no offset, such as UTC or Europe/Paris
+    #[arg(long, value_name = "ZONE", requires = "timestamp")]
+    time_zone: Option<String>,
+    /// Pass over the data before this line, to go on after a stop
+    #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true)]
+    from_line: u64,
+    /// Store nothing unless every line can be stored
+    #[arg(long, conflicts_with_all = ["add", "count"])]
+    atomic: bool,
+}
+
+fn typed(text: &str) -> Result<(String, Type)> {
+    let (column, kind) = text.rsplit_once('=').context("expected COLUMN=TYPE")?;
+    Ok((column.into(), kind.parse()?))
+}
+
+impl Import {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let import = self.settings()?;
+        let is_piped = self.file.as_os_str() == "-";
+        let name = if is_piped { "standard input".into() } else { self.file.display().to_string() };
+        let file = (!is_piped).then(|| File::open(&self.file)).transpose().context(name.clone())?;
+        let db =
+            session.database(if self.key.is_empty() { Access::Create } else { Access::Write })?;
+        if !self.key.is_empty() {
+            let families = import.family.iter().chain(import.families.iter().map(|it| &it.1));
+            suggest::families(&suggest::table(&db, &self.table)?, families.map(String::as_str))?;
+        }
+        for signal in [SIGINT, SIGTERM] {
+            // The first lets the import give its account, and a second ends the program.
+            signal_hook::flag::register_conditional_default(signal, import.interrupt.clone())?;
+            signal_hook::flag::register(signal, import.interrupt.clone())?;
+        }
+
+        let length = file
+            .as_ref()
+            .and_then(|file| file.metadata().ok())
+            .filter(|it| it.is_file())
+            .map(|it| it.len());
+        let template = if length.is_some() {
+            "{wide_bar} {bytes}/{total_bytes} {eta}"
+        } else {
+            "{bytes} {bytes_per_sec}"
+        };
+        let bar = terminal::progress(length, template);
+        let input =
+            file.map_or(Box::new(io::stdin()) as Box<dyn Read + Send>, |file| Box::new(file));
+        let result = import.run(&db, &self.table, bar.wrap_read(input));
+        bar.finish_and_clear();
+        let imported = result
+            .map_err(|stopped| anyhow!("{name}: {stopped}{}", way_on(&stopped, self.from_line)))?;
+        remark(&imported);
+        Ok(writeln!(session.out, "{imported}")?)
+    }
+
+    fn settings(&self) -> Result<widerow_transfer::Import> {
+        let (of_columns, of_all): (Vec<_>, Vec<_>) =
+            self.family.iter().partition(|it| it.contains('='));
+        ensure!(of_all.len() <= 1, "only one --family may stand without a COLUMN=");
+        let families = of_columns.iter().filter_map(|text| text.rsplit_once('='));
+        Ok(widerow_transfer::Import {
+            key: self.key.clone(),
+            family: of_all.first().map(|family| family.to_string()),
+            families: families.map(|(column, family)| (column.into(), family.into())).collect(),
+            types: self.types.clone(),
+            add: self.add.clone(),
+            count: self.count.clone(),
+            timestamp: self.timestamp.clone(),
+            time_format: self.time_format.clone(),
+            time_zone: self.time_zone.clone(),
+            from_line: self.from_line,
+            is_atomic: self.atomic,
+            interrupt: Arc::default(),
+        })
+    }
+}
+
+fn way_on(stopped: &Stopped, from_line: u64) -> String {
+    let next = from_line.max(stopped.stored.last_line + 1);
+    match stopped.in_doubt_through {
+        Some(_) => {
+            format!("; look at those rows before you go on with --from-line, at {next} or later")
+        }
+        None if next > 1 => {
+            format!("; to go on without storing a line twice, add --from-line {next}")
+        }
+        None => String::new(),
+    }
+}
+
+fn remark(Imported { titles, bare_lines, absent_columns, .. }: &Imported) {
+    if *titles > 0 {
+        terminal::report("note", format_args!("lines of text skipped above the header: {titles}"));
+    }
+    if *bare_lines > 0 {
+        terminal::report(
+            "note",
+            format_args!("lines with nothing but a key, which make no row: {bare_lines}"),
+        );
+    }
+    if !absent_columns.is_empty() {
+        terminal::report("warning", format_args!("no line had the columns {absent_columns:?}"));
+    }
+}

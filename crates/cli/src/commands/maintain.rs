@@ -1,0 +1,158 @@
+//! Commands that back up, verify, repair and explain files.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use indicatif::HumanBytes;
+use widerow::{Damage, Loss, StaleRows};
+
+use crate::session::{Access, Session};
+use crate::terminal;
+
+#[derive(Args)]
+#[command(after_help = "\
+A backup opens as a database. To restore it, point --db at it, or at a backup of it.
+
+Examples:
+  widerow backup backups/monday
+  widerow backup /mnt/other-disk/monday --no-links")]
+pub struct Backup {
+    /// A directory that is missing or empty
+    dest: PathBuf,
+    /// Copy every file. Hard links are quicker, but share any damage with the database
+    #[arg(long)]
+    no_links: bool,
+}
+
+impl Backup {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let db = session.embedded(Access::Read)?;
+        let made = if self.no_links {
+            db.backup_without_links(&self.dest)
+        } else {
+            db.backup(&self.dest)
+        }?;
+        writeln!(session.out, "backed up {} in {} files", HumanBytes(made.file_bytes), made.files)?;
+        if made.linked_bytes > 0 {
+            let linked = HumanBytes(made.linked_bytes);
+            terminal::report(
+                "note",
+                format_args!(
+                    "{linked} is in hard links, which share any damage with the database; --no-links copies it"
+                ),
+            );
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Example:
+  widerow check || widerow salvage data-saved")]
+pub struct Check {}
+
+impl Check {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let found = widerow::check(session.directory()?)?;
+        if let Some(tail) = &found.torn_tail {
+            terminal::report("note", format_args!("{tail}, which is no damage"));
+        }
+        if found.replaced_files > 0 {
+            terminal::report(
+                "note",
+                format_args!(
+                    "the writer replaced {} files before their turn",
+                    found.replaced_files
+                ),
+            );
+        }
+        // A closed pipe must not turn damage into success.
+        let listed = list(session, &found.damage);
+        ensure!(
+            found.damage.is_empty(),
+            "the database is damaged; restore a backup, or run salvage"
+        );
+        listed?;
+        Ok(writeln!(
+            session.out,
+            "sound: {} in {} data files and the log",
+            HumanBytes(found.bytes),
+            found.files
+        )?)
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+The damaged directory is never changed.
+
+Example:
+  widerow --db data salvage data-saved")]
+pub struct Salvage {
+    /// A directory that is missing or empty
+    dest: PathBuf,
+    /// Keep older cells of the lost rows, although they may have been deleted or overwritten
+    #[arg(long)]
+    keep_stale_rows: bool,
+}
+
+impl Salvage {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let stale = if self.keep_stale_rows { StaleRows::Keep } else { StaleRows::Drop };
+        let done = widerow::salvage(session.directory()?, &self.dest, stale)?;
+        list(session, &done.damage)?;
+        if done.stale_rows > 0 {
+            let fate = if self.keep_stale_rows {
+                "kept"
+            } else {
+                "left out; --keep-stale-rows keeps them"
+            };
+            writeln!(
+                session.out,
+                "{} of those rows have older cells, which were {fate}",
+                done.stale_rows
+            )?;
+        }
+        let is_whole = done.damage.iter().all(|damage| damage.loss == Loss::Nothing);
+        Ok(writeln!(
+            session.out,
+            "salvaged {}",
+            if is_whole { "everything" } else { "all the rest" }
+        )?)
+    }
+}
+
+fn list(session: &mut Session, damage: &[Damage]) -> Result<()> {
+    for Damage { cause, loss, .. } in damage {
+        writeln!(session.out, "{}", terminal::name(cause.to_string().as_bytes()))?;
+        write!(session.out, "  lost: {loss}")?;
+        if let Loss::Commits { after, before } = loss {
+            for (word, time) in [("after", after), ("before", before)] {
+                time.map_or(Ok(()), |time| {
+                    write!(session.out, "; {word} {}", terminal::time(time))
+                })?;
+            }
+        }
+        writeln!(session.out)?;
+    }
+    Ok(())
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  widerow dump data/MANIFEST
+  widerow dump data/000012.sst | less")]
+pub struct Dump {
+    /// A file of a database, under its own name
+    file: PathBuf,
+}
+
+impl Dump {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        widerow::dump(&self.file, |line| Ok(writeln!(session.out, "{line}")?))
+    }
+}

@@ -1,0 +1,170 @@
+//! The handles on a database.
+
+use std::path::Path;
+
+use widerow::{Result, Schema};
+use widerow_bigtable::client::Instance;
+
+use crate::Place::{self, Embedded, Remote};
+use crate::runtime::{self, block_on, drive, unblock};
+use crate::table::AsyncTable;
+use crate::{RemoteOptions, Table};
+
+/// How a database is opened. The address says which half counts.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// For a directory.
+    pub embedded: widerow::Options,
+    /// For a server.
+    pub remote: RemoteOptions,
+}
+
+/// Whether an address names a server rather than a directory.
+pub fn is_remote(address: impl AsRef<Path>) -> bool {
+    let scheme = address.as_ref().to_str().and_then(|text| text.split_once("://"));
+    scheme.is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()))
+}
+
+/// A set of tables, here or elsewhere. Clones share it, and any thread may use them.
+#[derive(Clone, Debug)]
+pub struct Database(Place<widerow::Database, Instance>);
+
+/// A [`Database`](crate::Database) for async code. Each method is as the one of its name there.
+#[derive(Clone, Debug)]
+pub struct AsyncDatabase(Database);
+
+impl Database {
+    /// Opens a directory, making the database if need be, or connects to a server.
+    pub fn open(address: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(address, Options::default())
+    }
+
+    /// As [`Self::open`], with other settings.
+    pub fn open_with(address: impl AsRef<Path>, options: Options) -> Result<Self> {
+        if !is_remote(&address) {
+            return widerow::Database::open_with(address, options.embedded).map(Self::from);
+        }
+        runtime::start()?;
+        block_on(Instance::connect(&address.as_ref().to_string_lossy(), options.remote))
+            .map(Remote)
+            .map(Self)
+    }
+
+    /// See [`widerow::Database::create_table`].
+    pub fn create_table(&self, name: &str, schema: impl Into<Schema>) -> Result<Table> {
+        match &self.0 {
+            Embedded(db) => db.create_table(name, schema).map(Table::from),
+            Remote(db) => block_on(db.create_table(name, schema)).map(Table::remote),
+        }
+    }
+
+    /// See [`widerow::Database::ensure_table`].
+    pub fn ensure_table(&self, name: &str, schema: impl Into<Schema>) -> Result<Table> {
+        match &self.0 {
+            Embedded(db) => db.ensure_table(name, schema).map(Table::from),
+            Remote(db) => block_on(db.ensure_table(name, schema)).map(Table::remote),
+        }
+    }
+
+    /// The table of this name.
+    pub fn table(&self, name: &str) -> Result<Table> {
+        match &self.0 {
+            Embedded(db) => db.table(name).map(Table::from),
+            Remote(db) => block_on(db.table(name)).map(Table::remote),
+        }
+    }
+
+    /// The names of all tables, sorted.
+    pub fn table_names(&self) -> Result<Vec<String>> {
+        match &self.0 {
+            Embedded(db) => Ok(db.table_names()),
+            Remote(db) => block_on(db.table_names()),
+        }
+    }
+
+    /// Removes a table and its rows.
+    pub fn drop_table(&self, name: &str) -> Result<()> {
+        match &self.0 {
+            Embedded(db) => db.drop_table(name),
+            Remote(db) => block_on(db.drop_table(name)),
+        }
+    }
+
+    /// Whether values come back with their types, and tables with their metadata. Not on Bigtable.
+    pub fn keeps_types(&self) -> bool {
+        !matches!(&self.0, Remote(db) if !db.keeps_types())
+    }
+
+    /// The way to what only a directory has: batches across tables, snapshots, backups and the like.
+    /// For a remote database it is an [`Unsupported`](crate::ErrorKind::Unsupported) error.
+    pub fn embedded(&self) -> Result<&widerow::Database> {
+        self.0.embedded()
+    }
+
+    /// See [`widerow::Database::close`]. A connection ends when its last handle is dropped.
+    pub fn close(&self) -> Result<()> {
+        self.embedded().map_or(Ok(()), widerow::Database::close)
+    }
+}
+
+#[allow(missing_docs, reason = "each is documented on the blocking handle")]
+impl AsyncDatabase {
+    pub async fn open(address: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(address, Options::default()).await
+    }
+
+    pub async fn open_with(address: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let address = address.as_ref().to_owned();
+        unblock(move || Database::open_with(address, options)).await.map(Self)
+    }
+
+    pub async fn create_table(&self, name: &str, schema: impl Into<Schema>) -> Result<AsyncTable> {
+        let (db, name, schema) = (self.0.clone(), name.to_owned(), schema.into());
+        unblock(move || db.create_table(&name, schema)).await.map(AsyncTable::from)
+    }
+
+    pub async fn ensure_table(&self, name: &str, schema: impl Into<Schema>) -> Result<AsyncTable> {
+        let (db, name, schema) = (self.0.clone(), name.to_owned(), schema.into());
+        unblock(move || db.ensure_table(&name, schema)).await.map(AsyncTable::from)
+    }
+
+    pub async fn table(&self, name: &str) -> Result<AsyncTable> {
+        match &self.0.0 {
+            Embedded(db) => db.table(name).map(Table::from),
+            Remote(db) => drive(db.table(name)).await.map(Table::remote),
+        }
+        .map(AsyncTable::from)
+    }
+
+    pub async fn table_names(&self) -> Result<Vec<String>> {
+        let db = self.0.clone();
+        unblock(move || db.table_names()).await
+    }
+
+    pub async fn drop_table(&self, name: &str) -> Result<()> {
+        let (db, name) = (self.0.clone(), name.to_owned());
+        unblock(move || db.drop_table(&name)).await
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        let db = self.0.clone();
+        unblock(move || db.close()).await
+    }
+
+    /// The blocking handle, which also has the methods that never wait.
+    pub fn blocking(&self) -> &Database {
+        &self.0
+    }
+}
+
+impl From<widerow::Database> for Database {
+    fn from(db: widerow::Database) -> Self {
+        Self(Embedded(db))
+    }
+}
+
+impl From<Database> for AsyncDatabase {
+    fn from(db: Database) -> Self {
+        Self(db)
+    }
+}

@@ -1,0 +1,82 @@
+//! One table interface for an embedded widerow database, a widerow server and Cloud Bigtable.
+//!
+//! The handles have the names and methods of the [`widerow`] crate's, and take the same mutations,
+//! filters and queries. Only the address says where the tables are:
+//!
+//! | Address | Tables |
+//! |---|---|
+//! | Any path | In that directory, in this process |
+//! | `grpc://HOST:PORT`, `grpcs://HOST:PORT` | On a widerow server |
+//! | `bigtable://PROJECT/INSTANCE` | In Cloud Bigtable, or at `BIGTABLE_EMULATOR_HOST` |
+//!
+//! ```
+//! use widerow_client::{Database, Family};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let address = dir.path();
+//! let pages = Database::open(address)?.ensure_table("pages", [Family::new("f")])?;
+//! assert_eq!(pages.increment("home", "f", "views", 1)?, 1);
+//!
+//! // Bigtable keeps no types, so `to_int` takes eight bytes too.
+//! let views = pages.get_cell("home", "f", "views")?.expect("just written");
+//! assert_eq!(views.value().to_int(), Some(1));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`nonblocking`] has the same handles for async code.
+
+mod database;
+mod runtime;
+mod scan;
+mod table;
+
+pub use widerow::{
+    Aggregate, Alteration, AsValue, Bookmark, Cell, CellBuf, Comparison, Condition, Error,
+    ErrorKind, Family, Filter, Granularity, KeyRange, Mutation, Operation, Outcome, Query, Remedy,
+    Result, Row, Rule, Schema, TimeRange, Timestamp, Value, ValueBuf,
+};
+pub use widerow_bigtable::client::Options as RemoteOptions;
+
+pub use crate::database::{Database, Options, is_remote};
+pub use crate::scan::Scan;
+pub use crate::table::Table;
+
+/// The same handles for async code, on any runtime.
+///
+/// ```
+/// use widerow_client::nonblocking::Database;
+/// use widerow_client::{Family, Query};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let dir = tempfile::tempdir()?;
+/// # let address = dir.path();
+/// let pages = Database::open(address).await?.ensure_table("pages", [Family::new("f")]).await?;
+/// pages.increment("home", "f", "views", 1).await?;
+/// let mut rows = pages.scan(Query::all());
+/// while let Some(row) = rows.next().await {
+///     assert_eq!(row?.key(), b"home");
+/// }
+/// # Ok(()) }
+/// ```
+pub mod nonblocking {
+    pub use crate::database::AsyncDatabase as Database;
+    pub use crate::scan::AsyncScan as Scan;
+    pub use crate::table::AsyncTable as Table;
+}
+
+/// Where a handle's tables are.
+#[derive(Clone, Debug)]
+enum Place<E, R> {
+    Embedded(E),
+    Remote(R),
+}
+
+impl<E, R> Place<E, R> {
+    fn embedded(&self) -> Result<&E> {
+        let message = "only a database in a directory can do this, not a remote one";
+        match self {
+            Self::Embedded(handle) => Ok(handle),
+            Self::Remote(_) => Err(Error::new(ErrorKind::Unsupported, message)),
+        }
+    }
+}

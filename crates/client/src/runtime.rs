@@ -1,0 +1,49 @@
+//! The threads that drive remote calls, so that callers need no runtime, or no particular one.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
+use widerow::{Error, ErrorKind, Result};
+
+fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        Builder::new_multi_thread()
+            .worker_threads(2)
+            .thread_name("widerow-client")
+            .enable_all()
+            .build()
+    });
+    let failed =
+        |cause| Error::new(ErrorKind::Io, format!("cannot start the client's threads: {cause}"));
+    RUNTIME.as_ref().map_err(failed)
+}
+
+/// Starts the threads. [`drive`] and [`block_on`] are for handles that were made after this.
+pub fn start() -> Result<()> {
+    runtime().map(drop)
+}
+
+/// Awaits a remote call, whose sockets and timers are served by our threads.
+pub async fn drive<T>(call: impl Future<Output = T>) -> T {
+    let mut call = pin!(call);
+    poll_fn(|context| {
+        let _entered = runtime().map(Runtime::enter);
+        call.as_mut().poll(context)
+    })
+    .await
+}
+
+/// Unlike tokio's own, this does not panic within a task.
+pub fn block_on<T>(call: impl Future<Output = T>) -> T {
+    pollster::block_on(tokio::task::coop::unconstrained(drive(call)))
+}
+
+/// Awaits a call that waits for the disk.
+pub async fn unblock<T: Send + 'static>(
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let ended = runtime()?.spawn_blocking(call).await;
+    ended.unwrap_or_else(|cause| Err(Error::new(ErrorKind::OutcomeUnknown, cause.to_string())))
+}

@@ -1,0 +1,5 @@
+//! One suite of behaviour for every place where tables can be, and remote calls on a bad network.
+
+mod behaviour;
+mod network;
+mod places;

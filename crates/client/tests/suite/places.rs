@@ -1,0 +1,60 @@
+//! The places where tables can be. All are on loopback, and none needs credentials.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use widerow_bigtable::Bigtable;
+use widerow_client::{Database, Options};
+
+/// Where Google's package puts it.
+const EMULATOR: &str = "/usr/lib/google-cloud-sdk/platform/bigtable-emulator/cbtemulator";
+
+/// A widerow server in this process.
+pub struct Server {
+    pub host: String,
+    pub db: widerow::Database,
+    _running: (Runtime, TempDir),
+}
+
+impl Server {
+    pub fn start() -> Self {
+        let (dir, runtime) = (TempDir::new().unwrap(), Runtime::new().unwrap());
+        let db = widerow::Database::open(&dir).unwrap();
+        let mut server = widerow_service::Server::new(db.clone(), Default::default());
+        let host = server.listen("127.0.0.1:0", Bigtable::new).unwrap().to_string();
+        runtime.spawn(server.run(std::future::pending()));
+        Self { host, db, _running: (runtime, dir) }
+    }
+}
+
+/// As a widerow server or, if not `is_native`, as if it were Bigtable.
+pub fn connect(host: &str, is_native: bool, mut options: Options) -> Database {
+    (options.remote.emulator_host, options.remote.token) = (Some(host.into()), None);
+    let address = if is_native { format!("grpc://{host}") } else { "bigtable://p/default".into() };
+    Database::open_with(address, options).unwrap()
+}
+
+pub struct Emulator(Child);
+
+impl Emulator {
+    /// With its host. `None` where it is not installed.
+    pub fn start() -> Option<(Self, String)> {
+        let mut command = Command::new(EMULATOR);
+        command.args(["-host", "127.0.0.1", "-port", "0"]).stdout(Stdio::piped());
+        let Ok(mut child) = command.spawn() else {
+            // Unlike `eprintln!`, this gets past the test harness's capture.
+            writeln!(std::io::stderr(), "skipped: Google's emulator is not installed").unwrap();
+            return None;
+        };
+        let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        Some((Self(child), line.rsplit(' ').next().unwrap().into()))
+    }
+}
+
+impl Drop for Emulator {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}

@@ -1,0 +1,283 @@
+//! Typed primary keys as row keys that sort the same way.
+//!
+//! ```text
+//! key     = column*
+//! integer = eight bytes, big-endian, with the sign bit inverted
+//! string  = its bytes, with 00 as 01 01 and 01 as 01 02, and then 00        (binary alike)
+//! ```
+//!
+//! So `("ab", 1)` is `61 62 00 80 00 00 00 00 00 00 01`. No column's form is the start of
+//! another's, so the rows that share their first columns are those with one prefix.
+
+mod range;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+use widerow::Value;
+
+use crate::error::{ensure, quoted};
+use crate::limits::{self, MAX_KEY_COLUMNS, MAX_KEY_VALUE_BYTES};
+use crate::wire::messages::{ColumnSchema, KeyOption, KeyType};
+use crate::wire::plainbuffer::{Cell, Datum};
+use crate::{Code, Error, Result};
+
+const END: u8 = 0;
+const ESCAPE: u8 = 1;
+
+/// The key columns of a Tablestore table, by which its row keys can be shown and typed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeySchema {
+    columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Column {
+    name: String,
+    kind: KeyType,
+    is_automatic: bool,
+}
+
+/// A row key, which may still lack its auto-increment number.
+#[derive(Debug)]
+pub(crate) struct NewKey {
+    pub bytes: Vec<u8>,
+    number_at: Option<usize>,
+}
+
+/// A row key taken apart.
+pub(crate) struct Key<'a> {
+    schema: &'a KeySchema,
+    parts: SmallVec<[Part<'a>; MAX_KEY_COLUMNS]>,
+}
+
+enum Part<'a> {
+    Plain(Value<'a>),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl KeySchema {
+    pub(crate) fn new(schema: &[ColumnSchema]) -> Result<Self> {
+        ensure!(
+            (1..=MAX_KEY_COLUMNS).contains(&schema.len()),
+            "The number of primary key columns must be in range: [1, {MAX_KEY_COLUMNS}]."
+        );
+        let mut key = Self { columns: Vec::new() };
+        for ColumnSchema { name, kind, option } in schema {
+            limits::check_name("column", name)?;
+            ensure!(!key.has(name.as_bytes()), "Duplicated primary key name: '{name}'.");
+            let kind = KeyType::try_from(*kind).map_err(|_| {
+                Error::invalid(format!(
+                    "The key column '{name}' must be INTEGER, STRING or BINARY."
+                ))
+            })?;
+            let may_be_automatic =
+                kind == KeyType::Integer && !key.columns.is_empty() && !key.is_automatic();
+            ensure!(
+                option.is_none()
+                    || may_be_automatic && *option == Some(KeyOption::AutoIncrement as i32),
+                "Only one INTEGER key column, and not the first, may be AUTO_INCREMENT: '{name}'."
+            );
+            key.columns.push(Column { name: name.clone(), kind, is_automatic: option.is_some() });
+        }
+        Ok(key)
+    }
+
+    pub(crate) fn has(&self, name: &[u8]) -> bool {
+        self.columns.iter().any(|column| column.name.as_bytes() == name)
+    }
+
+    pub(crate) fn is_automatic(&self) -> bool {
+        self.columns.iter().any(|column| column.is_automatic)
+    }
+
+    /// The key of a row that a request names in full.
+    pub(crate) fn encode(&self, cells: &[Cell<'_>]) -> Result<Vec<u8>> {
+        encode(&self.columns, cells, false).map(|key| key.bytes)
+    }
+
+    /// The key of a row that a write may create.
+    pub(crate) fn encode_new(&self, cells: &[Cell<'_>]) -> Result<NewKey> {
+        encode(&self.columns, cells, true)
+    }
+
+    /// The prefix of the rows whose partition key is the one cell given.
+    pub(crate) fn encode_partition(&self, cells: &[Cell<'_>]) -> Result<Vec<u8>> {
+        ensure!(cells.len() == 1, "A transaction's key must be the partition key alone.");
+        encode(&self.columns[..1], cells, false).map(|key| key.bytes)
+    }
+
+    /// The prefix that `key` shares with the other rows of its partition.
+    pub(crate) fn partition<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        self.columns[0].length_in(key).map_or(key, |length| &key[..length])
+    }
+
+    /// `None` for a key that was not written through this schema.
+    pub(crate) fn decode<'a>(&'a self, mut key: &'a [u8]) -> Option<Key<'a>> {
+        let mut parts = SmallVec::new();
+        for column in &self.columns {
+            let bytes = key.split_off(..column.length_in(key)?)?;
+            parts.push(match column.kind {
+                KeyType::Integer => {
+                    Part::Plain(Value::Int(i64::from_be_bytes(bytes.try_into().ok()?) ^ i64::MIN))
+                }
+                kind => match (kind, unescape(bytes.strip_suffix(&[END])?)?) {
+                    (KeyType::Binary, Cow::Borrowed(bytes)) => Part::Plain(Value::Bytes(bytes)),
+                    (KeyType::Binary, Cow::Owned(bytes)) => Part::Bytes(bytes),
+                    (_, Cow::Borrowed(text)) => {
+                        Part::Plain(Value::Text(str::from_utf8(text).ok()?))
+                    }
+                    (_, Cow::Owned(text)) => Part::Text(String::from_utf8(text).ok()?),
+                },
+            });
+        }
+        key.is_empty().then_some(Key { schema: self, parts })
+    }
+}
+
+impl Column {
+    fn length_in(&self, key: &[u8]) -> Option<usize> {
+        match self.kind {
+            KeyType::Integer => (key.len() >= 8).then_some(8),
+            _ => key.iter().position(|byte| *byte == END).map(|end| end + 1),
+        }
+    }
+
+    /// What a cell of a request gives for this column.
+    fn datum<'a>(&self, cell: &Cell<'a>) -> Result<Datum<'a>> {
+        let Self { name, kind, .. } = self;
+        let (Some(datum), None, None) = (cell.datum, cell.operation, cell.millis) else {
+            let name = quoted(cell.name);
+            return Err(Error::invalid(format!(
+                "The key column {name} takes a value and no more."
+            )));
+        };
+        if cell.name != name.as_bytes() {
+            let input = quoted(cell.name);
+            return Err(mismatch("name", &input[1..input.len() - 1], name));
+        }
+        if let Datum::Value(value) = datum {
+            let meta = match kind {
+                KeyType::Integer => "VT_INTEGER",
+                KeyType::String => "VT_STRING",
+                KeyType::Binary => "VT_BLOB",
+            };
+            let input = match value {
+                Value::Int(_) => "VT_INTEGER",
+                Value::Text(_) => "VT_STRING",
+                Value::Bytes(_) => "VT_BLOB",
+                Value::Float(_) => "VT_DOUBLE",
+                Value::Bool(_) => "VT_BOOLEAN",
+            };
+            if input != meta {
+                return Err(mismatch("type", input, meta));
+            }
+            limits::check_length("primary key", cell.name, value, MAX_KEY_VALUE_BYTES)?;
+        }
+        Ok(datum)
+    }
+}
+
+impl NewKey {
+    pub fn lacks_number(&self) -> bool {
+        self.number_at.is_some()
+    }
+
+    pub fn fill(&mut self, number: impl FnOnce() -> i64) {
+        if let Some(at) = self.number_at.take() {
+            self.bytes[at..at + 8].copy_from_slice(&integer_bytes(number()));
+        }
+    }
+}
+
+impl Key<'_> {
+    pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.schema
+            .columns
+            .iter()
+            .zip(self.values())
+            .map(|(column, value)| Cell::new(&column.name, value))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = Value<'_>> {
+        self.parts.iter().map(|part| match part {
+            Part::Plain(value) => *value,
+            Part::Text(text) => Value::Text(text),
+            Part::Bytes(bytes) => Value::Bytes(bytes),
+        })
+    }
+}
+
+/// Checks a request's key against the columns, and gives what it holds for each.
+fn data<'a>(
+    columns: &[Column],
+    cells: &[Cell<'a>],
+) -> Result<SmallVec<[Datum<'a>; MAX_KEY_COLUMNS]>> {
+    if cells.len() != columns.len() {
+        return Err(mismatch("size", &cells.len().to_string(), &columns.len().to_string()));
+    }
+    columns.iter().zip(cells).map(|(column, cell)| column.datum(cell)).collect()
+}
+
+fn encode(columns: &[Column], cells: &[Cell<'_>], may_create: bool) -> Result<NewKey> {
+    let mut key = NewKey { bytes: Vec::with_capacity(64), number_at: None };
+    for (column, datum) in columns.iter().zip(data(columns, cells)?) {
+        match datum {
+            Datum::Value(value) => put_value(&mut key.bytes, value),
+            Datum::AutoIncrement if may_create && column.is_automatic => {
+                key.number_at = Some(key.bytes.len());
+                put_value(&mut key.bytes, Value::Int(0));
+            }
+            datum => return Err(misplaced(column, datum)),
+        }
+    }
+    Ok(key)
+}
+
+fn mismatch(what: &str, input: &str, meta: &str) -> Error {
+    Error::new(Code::InvalidPK, format!("Validate PK {what} fail. Input: {input}, Meta: {meta}."))
+}
+
+fn misplaced(column: &Column, datum: Datum<'_>) -> Error {
+    let what = if datum == Datum::AutoIncrement { "AUTO_INCREMENT" } else { "INF_MIN or INF_MAX" };
+    Error::invalid(format!("The key column '{}' can't be {what} here.", column.name))
+}
+
+/// `value` has one of the three types of a key.
+fn put_value(key: &mut Vec<u8>, value: Value<'_>) {
+    if let Value::Int(number) = value {
+        return key.extend_from_slice(&integer_bytes(number));
+    }
+    for run in value.as_bytes().unwrap_or_default().split_inclusive(|byte| *byte <= ESCAPE) {
+        match run {
+            [plain @ .., special @ ..=ESCAPE] => {
+                key.extend_from_slice(plain);
+                key.extend_from_slice(&[ESCAPE, special + 1]);
+            }
+            plain => key.extend_from_slice(plain),
+        }
+    }
+    key.push(END);
+}
+
+fn integer_bytes(number: i64) -> [u8; 8] {
+    (number ^ i64::MIN).to_be_bytes()
+}
+
+fn unescape(escaped: &[u8]) -> Option<Cow<'_, [u8]>> {
+    if !escaped.contains(&ESCAPE) {
+        return Some(escaped.into());
+    }
+    let (mut input, mut bytes) = (escaped.iter(), Vec::with_capacity(escaped.len()));
+    while let Some(&byte) = input.next() {
+        bytes.push(match byte {
+            ESCAPE => input.next().filter(|next| matches!(next, 1 | 2))? - 1,
+            plain => plain,
+        });
+    }
+    Some(bytes.into())
+}

@@ -1,0 +1,80 @@
+//! The service's limits, and its rules for names, values and sizes.
+
+use widerow::Value;
+
+use crate::Result;
+use crate::error::{ensure, quoted};
+
+pub const MAX_BODY_BYTES: usize = 5 << 20;
+pub const MAX_NAME_BYTES: usize = 255;
+pub const MAX_KEY_COLUMNS: usize = 4;
+pub const MAX_DEFINED_COLUMNS: usize = 32;
+pub const MAX_KEY_VALUE_BYTES: usize = 1 << 10;
+pub const MAX_VALUE_BYTES: usize = 2 << 20;
+/// In one row of a write, or named by a read.
+pub const MAX_COLUMNS: usize = 1024;
+pub const MAX_FILTER_NODES: usize = 32;
+pub const MAX_BATCH_GET_ROWS: usize = 100;
+pub const MAX_BATCH_WRITE_ROWS: usize = 200;
+/// In one request, and in one transaction.
+pub const MAX_WRITE_BYTES: usize = 4 << 20;
+pub const MAX_PAGE_ROWS: u64 = 5000;
+pub const MAX_PAGE_BYTES: usize = 4 << 20;
+/// Versions lie below this many milliseconds.
+pub const END_OF_TIME_MILLIS: i64 = i64::MAX / 1000;
+
+const CAPACITY_UNIT_BYTES: usize = 4 << 10;
+
+/// `kind` is "table" or "column".
+pub fn check_name(kind: &str, name: impl AsRef<[u8]>) -> Result<()> {
+    ensure!(is_name(name.as_ref()), "Invalid {kind} name: {}.", quoted(name));
+    Ok(())
+}
+
+#[inline]
+pub fn is_name(name: &[u8]) -> bool {
+    name.len() <= MAX_NAME_BYTES
+        && name.first().is_some_and(|first| !first.is_ascii_digit())
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
+/// Checks a value that is written to an attribute, or compared with one.
+pub fn check_value(column: &[u8], value: Value<'_>) -> Result<()> {
+    ensure!(
+        value.as_float().is_none_or(f64::is_finite),
+        "The value of column {} can't be NaN or infinite.",
+        quoted(column)
+    );
+    check_length("attribute", column, value, MAX_VALUE_BYTES)
+}
+
+pub fn check_length(kind: &str, column: &[u8], value: Value<'_>, limit: usize) -> Result<()> {
+    let length = value_bytes(value);
+    ensure!(
+        length <= limit,
+        "The length of {kind} column: {} exceeds the MaxLength:{limit} with CurrentLength:{length}.",
+        quoted(column)
+    );
+    Ok(())
+}
+
+pub fn check_row_count(rows: usize, limit: usize) -> Result<()> {
+    ensure!(rows <= limit, "Rows count exceeds the upper limit: {limit}.");
+    Ok(())
+}
+
+/// What a value adds to the size of its cell.
+#[inline]
+pub fn value_bytes(value: Value<'_>) -> usize {
+    match value {
+        Value::Bytes(bytes) => bytes.len(),
+        Value::Text(text) => text.len(),
+        Value::Int(_) | Value::Float(_) => 8,
+        Value::Bool(_) => 1,
+    }
+}
+
+/// The capacity that reading or writing so many bytes consumes.
+pub fn units(bytes: usize) -> i32 {
+    i32::try_from(bytes.div_ceil(CAPACITY_UNIT_BYTES).max(1)).unwrap_or(i32::MAX)
+}

@@ -1,0 +1,103 @@
+//! The operations, as the library's mutations and reads.
+
+mod catalog;
+mod change;
+mod filter;
+mod reads;
+mod selection;
+mod table;
+mod transactions;
+mod writes;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use prost::Message;
+use widerow_service::{Context, Reservation, offload};
+
+use self::table::Table;
+use self::transactions::Transactions;
+use crate::error::quoted;
+use crate::wire::decode;
+use crate::wire::messages::{Empty, WriteType};
+use crate::{Error, Result};
+
+pub const OPERATIONS: [&str; 16] = [
+    "GetRow",
+    "PutRow",
+    "UpdateRow",
+    "DeleteRow",
+    "GetRange",
+    "BatchGetRow",
+    "BatchWriteRow",
+    "StartLocalTransaction",
+    "CommitTransaction",
+    "AbortTransaction",
+    "CreateTable",
+    "ListTable",
+    "DescribeTable",
+    "UpdateTable",
+    "DeleteTable",
+    "ListSearchIndex",
+];
+
+pub struct Store {
+    context: Context,
+    /// Each entry is good for as long as its table has the schema that it was made from.
+    tables: RwLock<HashMap<String, Arc<Table>>>,
+    /// Held while a table's definition is read and written back.
+    admin: Mutex<()>,
+    /// Held from choosing an auto-increment number until its row has a place in the commit order.
+    numbering: tokio::sync::Mutex<()>,
+    transactions: Arc<Transactions>,
+}
+
+impl Store {
+    pub fn new(context: Context) -> Self {
+        let (tables, admin, numbering, transactions) = Default::default();
+        Self { context, tables, admin, numbering, transactions }
+    }
+
+    /// `held` is the call's share of memory, which reads grow to fit their answers.
+    pub async fn dispatch(
+        &self,
+        operation: &str,
+        body: Bytes,
+        held: &mut Reservation,
+    ) -> Result<Vec<u8>> {
+        // The second argument leads to the lists within lists.
+        macro_rules! request {
+            ($($tag:literal)?) => { decode(body, &[$($tag)?])? };
+        }
+        macro_rules! blocking {
+            ($call:expr) => {
+                offload(true, async { $call.map(|it| it.encode_to_vec()) }).await
+            };
+        }
+        fn encoded(answer: Result<impl Message>) -> Result<Vec<u8>> {
+            answer.map(|message| message.encode_to_vec())
+        }
+        match operation {
+            "GetRow" => encoded(self.get_row(request!(), held)),
+            "PutRow" => encoded(self.write_row(WriteType::Put, request!()).await),
+            "UpdateRow" => encoded(self.write_row(WriteType::Update, request!()).await),
+            "DeleteRow" => encoded(self.write_row(WriteType::Delete, request!()).await),
+            "GetRange" => blocking!(self.get_range(request!(), held)),
+            "BatchGetRow" => blocking!(self.batch_get_row(request!(1), held)),
+            "BatchWriteRow" => encoded(self.batch_write_row(request!(1)).await),
+            "StartLocalTransaction" => encoded(self.start_transaction(request!()).await),
+            "CommitTransaction" => encoded(self.end_transaction(request!(), true).await),
+            "AbortTransaction" => encoded(self.end_transaction(request!(), false).await),
+            "CreateTable" => blocking!(self.create_table(request!(1))),
+            "ListTable" => encoded(Ok(self.list_tables())),
+            "DescribeTable" => encoded(self.describe_table(request!())),
+            "UpdateTable" => blocking!(self.update_table(request!())),
+            "DeleteTable" => blocking!(self.delete_table(request!())),
+            // The SDKs' users call it before they delete a table.
+            "ListSearchIndex" => encoded(Ok(Empty {})),
+            other => Err(Error::unsupported(&format!("the operation {}", quoted(other)))),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! GetRow, BatchGetRow and GetRange.
+
+use std::collections::HashSet;
+
+use widerow::{Query, Row, Scan};
+use widerow_service::Reservation;
+
+use super::Store;
+use super::selection::{Selection, parameters};
+use super::table::Table;
+use crate::error::ensure;
+use crate::http::reserve;
+use crate::limits::{self, MAX_BATCH_GET_ROWS, MAX_PAGE_BYTES, MAX_PAGE_ROWS, units};
+use crate::wire::messages::{
+    BatchGetRowRequest, BatchResponse, Capacity, Direction, GetRangeRequest, GetRangeResponse,
+    GetRowRequest, RowResponse, TableInBatchResponse,
+};
+use crate::wire::plainbuffer::{decode_key, encode_row};
+use crate::{Code, Error, Result};
+
+impl Store {
+    pub(super) fn get_row(
+        &self,
+        request: GetRowRequest,
+        held: &mut Reservation,
+    ) -> Result<RowResponse> {
+        let table = self.table(&request.table_name)?;
+        let selection = Selection::new(&table, parameters!(request))?;
+        let key = table.key.encode(&decode_key(&request.primary_key)?)?;
+        let row = match &request.transaction_id {
+            Some(id) => {
+                self.transactions.enter(id, &table)?.pending()?.get_row_with(key, &selection.filter)
+            }
+            None => table.handle.get_row_with(key, &selection.filter),
+        };
+        answer(&selection, row?, held)
+    }
+
+    pub(super) fn batch_get_row(
+        &self,
+        request: BatchGetRowRequest,
+        held: &mut Reservation,
+    ) -> Result<BatchResponse> {
+        ensure!(!request.tables.is_empty(), "No row specified in the request of BatchGetRow.");
+        let count = request.tables.iter().map(|table| table.primary_key.len()).sum();
+        limits::check_row_count(count, MAX_BATCH_GET_ROWS)?;
+        let (mut names, mut tables) = (HashSet::new(), Vec::new());
+        for part in &request.tables {
+            let table = self.table(&part.table_name)?;
+            ensure!(
+                names.insert(&part.table_name),
+                "Duplicated table name: '{}'.",
+                part.table_name
+            );
+            let (selection, mut rows) = (Selection::new(&table, parameters!(part))?, Vec::new());
+            for key in &part.primary_key {
+                rows.push(match table.key.encode(&decode_key(key)?) {
+                    Ok(key) => Ok(answer(
+                        &selection,
+                        table.handle.get_row_with(key, &selection.filter)?,
+                        held,
+                    )?)
+                    .into(),
+                    Err(error) if error.code == Code::InvalidPK => Err(error).into(),
+                    Err(error) => return Err(error),
+                });
+            }
+            tables.push(TableInBatchResponse { table_name: part.table_name.clone(), rows });
+        }
+        Ok(BatchResponse { tables })
+    }
+
+    pub(super) fn get_range(
+        &self,
+        request: GetRangeRequest,
+        held: &mut Reservation,
+    ) -> Result<GetRangeResponse> {
+        let table = self.table(&request.table_name)?;
+        let selection = Selection::new(&table, parameters!(request))?;
+        ensure!(request.limit.is_none_or(|limit| limit > 0), "The limit must be greater than 0.");
+        let direction = Direction::try_from(request.direction);
+        let is_backward = direction.map_err(|_| Error::invalid("The direction is unknown."))?
+            == Direction::Backward;
+        let (start, end) =
+            (&request.inclusive_start_primary_key, &request.exclusive_end_primary_key);
+        let keys = table.key.range(&decode_key(start)?, &decode_key(end)?, is_backward)?;
+        let mut query = Query::ranges([keys.clone()]).filter(selection.filter.clone());
+        query.reverse = is_backward;
+        let mut read = |scan: &mut Scan| {
+            page(&table, &selection, scan, request.limit.unwrap_or(i32::MAX), held)
+        };
+        match &request.transaction_id {
+            Some(id) => {
+                let mut transaction = self.transactions.enter(id, &table)?;
+                transaction.check_range(&keys)?;
+                transaction.pending()?.scan(query, read)
+            }
+            None => read(&mut table.handle.scan(query)),
+        }
+    }
+}
+
+fn answer(
+    selection: &Selection<'_>,
+    row: Option<Row>,
+    held: &mut Reservation,
+) -> Result<RowResponse> {
+    let mut out = Vec::with_capacity(512);
+    let bytes = row.map_or(0, |row| selection.write(&row, &mut out));
+    reserve(held, held.bytes() + out.len())?;
+    Ok(RowResponse { consumed: Capacity::new(units(bytes), 0), row: Some(out) })
+}
+
+fn page(
+    table: &Table,
+    selection: &Selection<'_>,
+    scan: &mut Scan,
+    limit: i32,
+    held: &mut Reservation,
+) -> Result<GetRangeResponse> {
+    let (mut rows, mut next_start_primary_key) = (Vec::new(), None);
+    let (mut returned, mut scanned, mut bytes) = (0, 0, 0);
+    for row in scan {
+        let row = row?;
+        if returned < limit && scanned < MAX_PAGE_ROWS && bytes < MAX_PAGE_BYTES {
+            let before = rows.len();
+            bytes += selection.write(&row, &mut rows);
+            returned += i32::from(rows.len() > before);
+            scanned += 1;
+        } else if let Some(key) = table.key.decode(row.key()) {
+            next_start_primary_key = Some(encode_row(key.cells(), []));
+            break;
+        }
+    }
+    reserve(held, held.bytes() + rows.len())?;
+    Ok(GetRangeResponse { consumed: Capacity::new(units(bytes), 0), rows, next_start_primary_key })
+}

@@ -1,0 +1,223 @@
+//! PutRow, UpdateRow, DeleteRow and BatchWriteRow.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+use smallvec::SmallVec;
+use widerow::{Mutation, Outcome, Timestamp};
+
+use super::Store;
+use super::change::Change;
+use super::table::Table;
+use super::transactions::Entered;
+use crate::error::ensure;
+use crate::limits::{self, MAX_BATCH_WRITE_ROWS, MAX_WRITE_BYTES};
+use crate::wire::messages::{
+    BatchResponse, BatchWriteRowRequest, RowResponse, TableInBatchResponse,
+    TableInBatchWriteRowRequest, WriteRowRequest, WriteType,
+};
+use crate::{Code, Error, Result};
+
+/// A row's stamps rise by a millisecond each. Its writers wait rather than get further ahead.
+const MAX_LEAD: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+impl Store {
+    pub(super) async fn write_row(
+        &self,
+        kind: WriteType,
+        request: WriteRowRequest,
+    ) -> Result<RowResponse> {
+        let table = self.table(&request.table_name)?;
+        let mut changes =
+            [Change::new(&table, kind, &request.row, &request.condition, &request.return_content)?];
+        check_size(changes[0].size_bytes)?;
+        let mut transaction =
+            request.transaction_id.map(|id| self.transactions.enter(&id, &table)).transpose()?;
+        let outcomes = self.commit(&table, &mut changes, transaction.as_mut()).await?;
+        Ok(changes[0].respond(&outcomes[0]))
+    }
+
+    pub(super) async fn batch_write_row(
+        &self,
+        request: BatchWriteRowRequest,
+    ) -> Result<BatchResponse> {
+        let BatchWriteRowRequest { tables: parts, transaction_id, is_atomic } = request;
+        ensure!(!parts.is_empty(), "No row is specified in BatchWriteRow.");
+        limits::check_row_count(
+            parts.iter().map(|part| part.rows.len()).sum(),
+            MAX_BATCH_WRITE_ROWS,
+        )?;
+        let (mut names, mut tables) = (HashSet::new(), Vec::new());
+        for TableInBatchWriteRowRequest { table_name: name, rows } in &parts {
+            tables.push(self.table(name)?);
+            ensure!(!rows.is_empty(), "No operation is specified for table: '{name}'.");
+            ensure!(names.insert(name), "Duplicated table name: '{name}'.");
+        }
+        let items = tables
+            .iter()
+            .zip(&parts)
+            .map(|(table, part)| items(table, part))
+            .collect::<Result<Vec<_>>>()?;
+        check_size(items.iter().flatten().flatten().map(|change| change.size_bytes).sum())?;
+        let mut transaction =
+            transaction_id.map(|id| self.transactions.enter(&id, &tables[0])).transpose()?;
+        if let Some(transaction) = &transaction {
+            ensure!(tables.len() == 1, "A batch within a transaction may name only its table.");
+            items[0]
+                .iter()
+                .flatten()
+                .try_for_each(|change| transaction.check_key(&change.key.bytes))?;
+        }
+
+        let mut answers = Vec::new();
+        for (table, items) in tables.iter().zip(items) {
+            let rows = match is_atomic {
+                true => self.write_together(table, items, transaction.as_mut()).await,
+                false => self.write_each(table, items, transaction.as_mut()).await,
+            };
+            let rows = rows.into_iter().map(Into::into).collect();
+            answers.push(TableInBatchResponse { table_name: table.handle.name().into(), rows });
+        }
+        Ok(BatchResponse { tables: answers })
+    }
+
+    async fn write_together(
+        &self,
+        table: &Table,
+        items: Vec<Result<Change<'_>>>,
+        transaction: Option<&mut Entered>,
+    ) -> Vec<Result<RowResponse>> {
+        let count = items.len();
+        let written = async {
+            let mut changes = items.into_iter().collect::<Result<Vec<_>>>()?;
+            let partitions = changes.iter().map(|change| table.key.partition(&change.key.bytes));
+            if HashSet::<_>::from_iter(partitions).len() > 1 {
+                return Err(Error::new(
+                    Code::DataOutOfRange,
+                    "An atomic batch must have one partition key.",
+                ));
+            }
+            let outcomes = self.commit(table, &mut changes, transaction).await?;
+            Ok(changes.iter().zip(&outcomes).map(|(change, it)| Ok(change.respond(it))).collect())
+        };
+        written.await.unwrap_or_else(|error| vec![Err(error); count])
+    }
+
+    async fn write_each(
+        &self,
+        table: &Table,
+        mut items: Vec<Result<Change<'_>>>,
+        transaction: Option<&mut Entered>,
+    ) -> Vec<Result<RowResponse>> {
+        let mut outcomes = Vec::new();
+        if let Some(transaction) = transaction {
+            let apply = |change| Ok(transaction.apply(std::slice::from_mut(change))?.remove(0));
+            outcomes.extend(items.iter_mut().flatten().map(apply));
+        } else {
+            let keys = Vec::from_iter(items.iter().flatten().map(|it| &it.key.bytes[..]));
+            let _passes = self.transactions.admit(table, &keys).await;
+            for item in &mut items {
+                if item.as_ref().is_ok_and(|it| self.transactions.is_locked(table, &it.key.bytes)) {
+                    *item = Err(Error::conflict());
+                }
+            }
+            let _numbering = self.number(table, items.iter_mut().flatten()).await;
+            let mutations = Vec::from_iter(items.iter_mut().flatten().map(Change::take_mutation));
+            let results = table.handle.apply_each_async(&mutations).await;
+            outcomes.extend(results.into_iter().map(|result| result.map_err(Error::from)));
+        }
+        self.wait_for_clock(table, outcomes.iter().flatten().map(|it| it.timestamp).max()).await;
+        let mut outcomes = outcomes.into_iter();
+        let respond = |item: Result<Change<'_>>| {
+            let change = item?;
+            Ok(change.respond(&outcomes.next().ok_or_else(Error::conflict)??))
+        };
+        items.into_iter().map(respond).collect()
+    }
+
+    /// Applies all of the changes, which share a partition, or none.
+    async fn commit(
+        &self,
+        table: &Table,
+        changes: &mut [Change<'_>],
+        transaction: Option<&mut Entered>,
+    ) -> Result<Vec<Outcome>> {
+        let outcomes = match transaction {
+            Some(transaction) => transaction.apply(changes)?,
+            None => {
+                let _pass = self.transactions.admit(table, &[&changes[0].key.bytes]).await;
+                if self.transactions.is_locked(table, &changes[0].key.bytes) {
+                    return Err(Error::conflict());
+                }
+                let numbering = self.number(table, changes.iter_mut()).await;
+                let mutations: SmallVec<[Mutation; 1]> =
+                    changes.iter_mut().map(Change::take_mutation).collect();
+                let submitted = table.handle.submit(&mutations).await?;
+                drop(numbering);
+                submitted.outcomes().await?
+            }
+        };
+        self.wait_for_clock(table, outcomes.iter().map(|it| it.timestamp).max()).await;
+        Ok(outcomes)
+    }
+
+    /// Fills in auto-increment numbers. Rows appear in their order if the result is held until they
+    /// are submitted, so a reader that follows a partition's end misses none.
+    async fn number<'c, 'a: 'c>(
+        &self,
+        table: &Table,
+        changes: impl Iterator<Item = &'c mut Change<'a>>,
+    ) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        table.key.is_automatic().then_some(())?;
+        let numbering = self.numbering.lock().await;
+        changes.for_each(|change| {
+            change.key.fill(|| self.context.db().unique_timestamp().as_micros())
+        });
+        Some(numbering)
+    }
+
+    async fn wait_for_clock(&self, table: &Table, stamp: Option<Timestamp>) {
+        let Some(stamp) = stamp.filter(|_| table.limits.max_versions > 1) else { return };
+        let lead = stamp.since(SystemTime::now().into()).saturating_sub(MAX_LEAD);
+        if !lead.is_zero() {
+            tokio::time::sleep(lead.saturating_sub(self.context.db().clock_lead()).min(MAX_PAUSE))
+                .await;
+        }
+    }
+}
+
+/// One table's items. A key that does not fit the table fails its item, and any other fault the request.
+fn items<'a>(
+    table: &'a Table,
+    part: &'a TableInBatchWriteRowRequest,
+) -> Result<Vec<Result<Change<'a>>>> {
+    let (mut items, mut rows) = (Vec::new(), HashMap::new());
+    for item in &part.rows {
+        let kind = WriteType::try_from(item.kind)
+            .map_err(|_| Error::invalid("An item's type is unknown."))?;
+        let change =
+            Change::new(table, kind, &item.row_change, &item.condition, &item.return_content);
+        match &change {
+            Ok(change) if !change.key.lacks_number() => {
+                let earlier = rows.insert(change.key.bytes.clone(), change.depends_on_row());
+                ensure!(
+                    !earlier.is_some_and(|earlier| earlier || change.depends_on_row()),
+                    "A row with a condition or an increment may appear only once in a batch."
+                );
+            }
+            Err(error) if error.code != Code::InvalidPK => return Err(error.clone()),
+            _ => {}
+        }
+        items.push(change);
+    }
+    Ok(items)
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    ensure!(
+        bytes <= MAX_WRITE_BYTES,
+        "The total data size of the request exceeds the limit: {MAX_WRITE_BYTES}."
+    );
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! The signatures and digests in the headers of requests and responses.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use hyper::HeaderMap;
+use md5::{Digest, Md5};
+use sha1::Sha1;
+use sha2::Sha256;
+use smallvec::SmallVec;
+
+/// The names of the protocol's headers.
+#[allow(missing_docs, reason = "each is the header that it spells")]
+pub mod header {
+    use hyper::header::HeaderName;
+
+    pub const ACCESS_KEY_ID: HeaderName = HeaderName::from_static("x-ots-accesskeyid");
+    pub const API_VERSION: HeaderName = HeaderName::from_static("x-ots-apiversion");
+    pub const COMPRESSION: HeaderName = HeaderName::from_static("x-ots-request-compress-type");
+    pub const CONTENT_MD5: HeaderName = HeaderName::from_static("x-ots-contentmd5");
+    pub const CONTENT_TYPE: HeaderName = HeaderName::from_static("x-ots-contenttype");
+    pub const DATE: HeaderName = HeaderName::from_static("x-ots-date");
+    pub const INSTANCE: HeaderName = HeaderName::from_static("x-ots-instancename");
+    pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-ots-requestid");
+    pub const SIGN_DATE: HeaderName = HeaderName::from_static("x-ots-signdate");
+    pub const SIGN_REGION: HeaderName = HeaderName::from_static("x-ots-signregion");
+    pub const SIGNATURE: HeaderName = HeaderName::from_static("x-ots-signature");
+    pub const SIGNATURE_V4: HeaderName = HeaderName::from_static("x-ots-signaturev4");
+}
+
+/// The one version of the protocol.
+pub const API_VERSION: &str = "2015-12-31";
+
+/// A key that signs requests and their responses.
+#[derive(Clone)]
+pub struct SigningKey {
+    sha1: Hmac<Sha1>,
+    /// For requests under V4. Their responses still use SHA-1.
+    sha256: Option<Box<Hmac<Sha256>>>,
+}
+
+impl SigningKey {
+    /// For signatures of version 2.
+    pub fn v2(secret: &[u8]) -> Self {
+        Self { sha1: keyed(secret), sha256: None }
+    }
+
+    /// For signatures of version 4, on one day (`YYYYMMDD`) in one region.
+    pub fn v4(secret: &[u8], date: &[u8], region: &[u8]) -> Self {
+        let derive = |key: &[u8], text: &[u8]| {
+            keyed::<Hmac<Sha256>>(key).chain_update(text).finalize().into_bytes()
+        };
+        let first = derive(&[b"aliyun_v4", secret].concat(), date);
+        let texts = [region, b"ots", b"aliyun_v4_request"];
+        let key = BASE64_STANDARD.encode(texts.iter().fold(first, |key, text| derive(&key, text)));
+        Self { sha1: keyed(key.as_bytes()), sha256: Some(Box::new(keyed(key.as_bytes()))) }
+    }
+
+    /// The value of a request's signature header. `path` is a slash and the operation's name.
+    pub fn sign_request(&self, path: &str, headers: &HeaderMap) -> String {
+        let mut text = Vec::with_capacity(512);
+        text.extend_from_slice(path.as_bytes());
+        text.extend_from_slice(b"\nPOST\n\n");
+        put_canonical(&mut text, headers);
+        match &self.sha256 {
+            None => signed(self.sha1.clone(), &text),
+            Some(sha256) => signed(Hmac::clone(sha256), &[&text, &b"ots"[..]].concat()),
+        }
+    }
+
+    /// The signature within a response's `Authorization` header.
+    pub fn sign_response(&self, path: &str, headers: &HeaderMap) -> String {
+        let mut text = Vec::with_capacity(256);
+        put_canonical(&mut text, headers);
+        text.extend_from_slice(path.as_bytes());
+        signed(self.sha1.clone(), &text)
+    }
+}
+
+/// The value of a body's [`header::CONTENT_MD5`].
+pub fn content_md5(body: &[u8]) -> String {
+    BASE64_STANDARD.encode(Md5::digest(body))
+}
+
+fn keyed<M: KeyInit>(key: &[u8]) -> M {
+    M::new_from_slice(key).expect("HMAC takes keys of any length")
+}
+
+fn signed(mac: impl Mac, text: &[u8]) -> String {
+    BASE64_STANDARD.encode(mac.chain_update(text).finalize().into_bytes())
+}
+
+fn put_canonical(text: &mut Vec<u8>, headers: &HeaderMap) {
+    let mut signed = SmallVec::<[_; 12]>::new();
+    for (name, value) in headers {
+        let suffix = name.as_str().strip_prefix("x-ots-");
+        if suffix.is_some_and(|suffix| !matches!(suffix, "signature" | "signaturev4")) {
+            signed.push((name.as_str(), value.as_bytes().trim_ascii()));
+        }
+    }
+    signed.sort_by_key(|(name, _)| *name);
+    for (name, value) in signed {
+        text.extend_from_slice(name.as_bytes());
+        text.push(b':');
+        text.extend_from_slice(value);
+        text.push(b'\n');
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::header::HeaderName;
+
+    use super::header::*;
+    use super::*;
+
+    fn headers(pairs: &[(HeaderName, &str)]) -> HeaderMap {
+        let of_body = (CONTENT_MD5, content_md5(b"").parse().unwrap());
+        pairs
+            .iter()
+            .map(|(name, value)| (name.clone(), value.parse().unwrap()))
+            .chain([of_body])
+            .collect()
+    }
+
+    #[test]
+    fn both_versions_give_the_known_signatures() {
+        let (v2, v4) =
+            (SigningKey::v2(b"secret"), SigningKey::v4(b"secret", b"20250101", b"cn-hangzhou"));
+        let mut request = vec![
+            (DATE, "2025-01-01T00:00:00.000Z"),
+            (header::API_VERSION, super::API_VERSION),
+            (ACCESS_KEY_ID, "id"),
+            (INSTANCE, "demo"),
+        ];
+        assert_eq!(
+            v2.sign_request("/ListTable", &headers(&request)),
+            "PGTJ3yysmYKgVfWyR2YftLp0pDg="
+        );
+        request.extend([(SIGN_DATE, "20250101"), (SIGN_REGION, "cn-hangzhou")]);
+        assert_eq!(
+            v4.sign_request("/ListTable", &headers(&request)),
+            "VVGa+9UrnnWMK9OcsADxsomvDRKU6Ifet6QZ2AFvoGQ="
+        );
+        let response = headers(&[
+            (DATE, "2025-01-01T00:00:00.000000Z"),
+            (REQUEST_ID, "1"),
+            (CONTENT_TYPE, "protocol buffer"),
+        ]);
+        assert_eq!(v2.sign_response("/ListTable", &response), "tzjb7XKOCzG2z8qmWhrbInzPGdE=");
+        assert_eq!(v4.sign_response("/ListTable", &response), "UlgVjSbgMo1scqi/xiA5vAKfPHs=");
+    }
+}

@@ -1,0 +1,160 @@
+//! Writing a table out.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use widerow::{Filter, Query, Row, Value};
+use widerow_client::Table;
+
+use crate::json::{self, Line, RowWriter, SchemaForm};
+use crate::text::Escaped;
+use crate::{PART_BYTES, PART_CELLS};
+
+/// As many as a spreadsheet has, besides the key's.
+const MAX_COLUMNS: usize = 16_383;
+
+/// What an [`export`] looks like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Everything, so that an [`Import`](crate::Import) makes the same table again.
+    JsonLines,
+    /// A line for each row, with the latest value of each column, for spreadsheets. Text that could
+    /// start a formula gets a leading `'`. Bytes that are not UTF-8 are in base64.
+    Delimited {
+        /// A comma or a tab, say.
+        delimiter: u8,
+        /// Whether control characters are written as backslash escapes.
+        is_for_terminal: bool,
+    },
+}
+
+/// Writes all of a table, and gives the number of rows. A failure to read is an error whose
+/// [inner error](io::Error::get_ref) is a [`widerow::Error`].
+pub fn export(table: &Table, format: Format, out: &mut impl Write) -> io::Result<u64> {
+    match format {
+        Format::JsonLines => json_lines(table, out),
+        Format::Delimited { delimiter, is_for_terminal } => delimited(
+            table,
+            csv::WriterBuilder::new().delimiter(delimiter).from_writer(out),
+            is_for_terminal,
+        ),
+    }
+}
+
+fn parts(table: &Table, filter: Filter) -> impl Iterator<Item = io::Result<Row>> {
+    table
+        .scan(Query::all().filter(filter))
+        .in_parts(PART_BYTES)
+        .map(|part| part.map_err(io::Error::other))
+}
+
+fn json_lines(table: &Table, out: &mut impl Write) -> io::Result<u64> {
+    let schema = SchemaForm::of(&*table.schema().map_err(io::Error::other)?);
+    json::write_line(out, &Line { schema: Some(schema), ..Line::default() })?;
+    let (mut writer, mut rows, mut line) = (RowWriter::default(), 0, (0, 0));
+    for part in parts(table, Filter::PassAll) {
+        let part = part?;
+        for cell in part.cells() {
+            // A wide row takes several lines, so that it can be read back in little memory.
+            if line.0 >= PART_CELLS || line.1 >= PART_BYTES {
+                writer.end_line(out)?;
+                line = (0, 0);
+            }
+            writer.write(out, part.key(), cell)?;
+            line = (
+                line.0 + 1,
+                line.1 + cell.qualifier.len() + cell.value.as_bytes().map_or(0, <[u8]>::len),
+            );
+        }
+        if !part.continues() {
+            writer.end_line(out)?;
+            (rows, line) = (rows + 1, (0, 0));
+        }
+    }
+    json::write_line(out, &Line { end: Some(true), ..Line::default() }).map(|()| rows)
+}
+
+fn delimited(
+    table: &Table,
+    mut out: csv::Writer<impl Write>,
+    is_for_terminal: bool,
+) -> io::Result<u64> {
+    let columns = columns(table)?;
+    let mut write = |fields: &[String]| {
+        let shown = fields.iter().map(|text| match is_for_terminal {
+            true => Cow::Owned(
+                Escaped { bytes: text.as_bytes(), reserved: &[] }.to_string().into_bytes(),
+            ),
+            false => text.as_bytes().into(),
+        });
+        out.write_record(shown).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(cause) => cause,
+            other => io::Error::other(format!("{other:?}")),
+        })
+    };
+    let names = columns
+        .iter()
+        .map(|(family, qualifier)| inert(&format!("{family}:{}", text_of(qualifier))));
+    let mut fields = Vec::from_iter(["key".to_string()].into_iter().chain(names));
+    write(&fields)?;
+    fields.iter_mut().for_each(String::clear);
+    let mut rows = 0;
+    for part in parts(table, Filter::latest(1)) {
+        let part = part?;
+        for cell in part.cells() {
+            let position =
+                columns.binary_search_by(|it| (&*it.0, &*it.1).cmp(&(cell.family, cell.qualifier)));
+            let position = position
+                .map_err(|_| io::Error::other("the table gained a column during the export"))?;
+            fields[position + 1] = match cell.value {
+                Value::Bytes(bytes) => inert(&text_of(bytes)),
+                Value::Text(text) => inert(text),
+                Value::Int(number) => number.to_string(),
+                Value::Float(number) => inert(&format!("{number:?}")),
+                Value::Bool(truth) => truth.to_string(),
+            };
+        }
+        if !part.continues() {
+            fields[0] = inert(&text_of(part.key()));
+            write(&fields)?;
+            fields.iter_mut().for_each(String::clear);
+            rows += 1;
+        }
+    }
+    out.flush().map(|()| rows)
+}
+
+/// Every column that any row has, in order.
+fn columns(table: &Table) -> io::Result<Vec<(String, Vec<u8>)>> {
+    let (mut columns, mut probe) = (BTreeSet::new(), (String::new(), Vec::new()));
+    for part in parts(table, Filter::latest(1).then(Filter::StripValue)) {
+        for cell in part?.cells() {
+            cell.family.clone_into(&mut probe.0);
+            cell.qualifier.clone_into(&mut probe.1);
+            if !columns.contains(&probe)
+                && columns.insert(probe.clone())
+                && columns.len() > MAX_COLUMNS
+            {
+                return Err(io::Error::other(format!(
+                    "the table has over {MAX_COLUMNS} columns; export it as JSON Lines"
+                )));
+            }
+        }
+    }
+    Ok(Vec::from_iter(columns))
+}
+
+fn text_of(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| STANDARD.encode(bytes).into(), Cow::from)
+}
+
+/// Keeps a spreadsheet from taking text for a formula. A plain number such as `-5` is harmless.
+fn inert(text: &str) -> String {
+    let is_number = || text.parse::<f64>().is_ok_and(f64::is_finite);
+    let could_start_formula = text.starts_with(['\t', '\r', '\n'])
+        || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if could_start_formula && !is_number() { format!("'{text}") } else { text.into() }
+}

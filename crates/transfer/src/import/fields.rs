@@ -1,0 +1,176 @@
+//! One field as a value or a time. Nothing is guessed: what could mean two things is refused.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::tz::TimeZone;
+use serde_json::value::RawValue;
+use widerow::{Error, Timestamp, Value, ValueBuf};
+use widerow_model::check::END_OF_1970;
+
+use super::Import;
+use crate::json::{Parsed, parse_value};
+
+/// What a piece of text is stored as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    /// `text`: itself.
+    Text,
+    /// `int`: decimal digits, with any sign.
+    Int,
+    /// `float`: with a point, never a comma.
+    Float,
+    /// `bool`: `true`, `yes` or `1`, and `false`, `no` or `0`, in any letter case.
+    Bool,
+    /// `base64`: the bytes that it encodes.
+    Base64,
+}
+
+impl FromStr for Type {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Ok(match &*name.to_lowercase() {
+            "text" | "string" => Self::Text,
+            "int" | "integer" => Self::Int,
+            "float" | "double" => Self::Float,
+            "bool" | "boolean" => Self::Bool,
+            "base64" => Self::Base64,
+            _ => {
+                return Err(Error::invalid(format!(
+                    "the type {name:?} is not text, int, float, bool or base64"
+                )));
+            }
+        })
+    }
+}
+
+impl Type {
+    /// The value that `text` stands for.
+    pub fn parse(self, text: &str) -> widerow::Result<ValueBuf> {
+        let bare = text.trim();
+        let is_any = |words: [&str; 3]| words.iter().any(|word| word.eq_ignore_ascii_case(bare));
+        let (value, expected) = match self {
+            Self::Text => return Ok(ValueBuf::Text(text.into())),
+            Self::Int => (bare.parse().ok().map(ValueBuf::Int), "a 64-bit integer in plain digits"),
+            Self::Float => {
+                let has_overflowed = |number: &f64| {
+                    number.is_infinite() && bare.contains(|it: char| it.is_ascii_digit())
+                };
+                (
+                    bare.parse().ok().filter(|it| !has_overflowed(it)).map(ValueBuf::Float),
+                    "a number with a decimal point, and no separators",
+                )
+            }
+            Self::Bool => {
+                let truth = is_any(["true", "yes", "1"]);
+                (
+                    (truth || is_any(["false", "no", "0"])).then_some(ValueBuf::Bool(truth)),
+                    "true or false",
+                )
+            }
+            Self::Base64 => (STANDARD.decode(bare).ok().map(ValueBuf::Bytes), "base64"),
+        };
+        value.ok_or_else(|| Error::invalid(format!("expected {expected}")))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Field<'a> {
+    Missing,
+    Text(&'a str),
+    Json(&'a RawValue),
+}
+
+impl<'a> Field<'a> {
+    /// As it is written, but for the quotes and escapes of a JSON string.
+    #[inline]
+    pub fn text(self) -> Result<Cow<'a, str>> {
+        Ok(match self {
+            Self::Missing => "".into(),
+            Self::Text(text) => text.into(),
+            Self::Json(raw) if raw.get().starts_with('"') => {
+                serde_json::from_str::<String>(raw.get())?.into()
+            }
+            Self::Json(raw) => raw.get().into(),
+        })
+    }
+
+    /// Spaces are text, but no number.
+    #[inline]
+    pub fn is_missing_as(self, kind: Option<Type>) -> bool {
+        matches!(self, Self::Missing)
+            || kind.is_some_and(|kind| kind != Type::Text)
+                && self.text().is_ok_and(|it| it.trim().is_empty())
+    }
+
+    /// With no type given, a JSON list or object is stored as its text.
+    #[inline]
+    pub fn value(self, kind: Option<Type>) -> Result<Parsed<'a>> {
+        match (self, kind) {
+            (Self::Text(text), None | Some(Type::Text)) => Ok(Parsed::Plain(Value::Text(text))),
+            (Self::Json(raw), None) if !raw.get().starts_with(['{', '[']) => parse_value(raw),
+            _ => Ok(Parsed::Owned(kind.unwrap_or(Type::Text).parse(&self.text()?)?)),
+        }
+    }
+}
+
+/// How the column of timestamps is read.
+pub struct Clock {
+    format: Option<String>,
+    zone: Option<TimeZone>,
+}
+
+impl Clock {
+    pub fn new(import: &Import) -> Result<Self> {
+        let zone = import.time_zone.as_deref().map(TimeZone::get).transpose()?;
+        let format = import.time_format.clone();
+        ensure!(
+            format.as_deref().is_none_or(|it| it.contains('%') || ["s", "ms", "us"].contains(&it)),
+            "a time format is s, ms, us, or a pattern such as %d/%m/%Y"
+        );
+        Ok(Self { format, zone })
+    }
+
+    pub fn read(&self, text: &str) -> Result<Timestamp> {
+        let number = |micros_each: i64| {
+            let micros = text.parse().ok().and_then(|count: i64| count.checked_mul(micros_each));
+            micros.map(Timestamp::from_micros).context("expected a whole number")
+        };
+        let exact = match self.format.as_deref() {
+            Some("s") => return number(1_000_000),
+            Some("ms") => return number(1_000),
+            Some("us") => return number(1),
+            Some(pattern) => {
+                let time = BrokenDownTime::parse(pattern, text)?;
+                time.to_timestamp().or_else(|_| self.in_zone(time.to_datetime()?))?
+            }
+            None => match (number(1), text.parse()) {
+                (Ok(time), _)
+                    if time >= END_OF_1970 && time <= Timestamp::from_secs(253_402_300_800) =>
+                {
+                    return Ok(time);
+                }
+                (Ok(_), _) => bail!(
+                    "that is no likely count of microseconds; give the time format s, ms or us, or a pattern"
+                ),
+                (_, Ok(exact)) => exact,
+                _ => {
+                    let local = text.parse().map_err(|_| anyhow!("expected a time such as 2027-01-31T09:30:00Z; for another spelling give a time format, such as %d/%m/%Y"))?;
+                    self.in_zone(local)?
+                }
+            },
+        };
+        Ok(Timestamp::from_micros(exact.as_microsecond()))
+    }
+
+    fn in_zone(&self, local: jiff::civil::DateTime) -> Result<jiff::Timestamp> {
+        let zone =
+            self.zone.as_ref().context("it names no offset, so give a time zone, such as UTC")?;
+        Ok(zone.to_ambiguous_timestamp(local).unambiguous()?)
+    }
+}

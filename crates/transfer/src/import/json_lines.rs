@@ -1,0 +1,230 @@
+//! The lines of a JSON Lines file: flat objects, or an export.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::{BufRead, BufReader, Read};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use widerow::limits::MAX_VALUE_BYTES;
+use widerow::{AsValue, Cell, Error, Mutation, Schema, Timestamp};
+use widerow_client::{Database, Table};
+
+use super::fields::Field;
+use super::mapping::Mapping;
+use super::{Import, Imported, Source, header};
+use crate::json::{Line, Parsed, parse_value};
+
+/// Room for the largest value, with every character escaped.
+const MAX_LINE_BYTES: usize = 7 * MAX_VALUE_BYTES;
+
+/// The lines that are not blank.
+struct Lines {
+    input: BufReader<Box<dyn Read + Send>>,
+    text: Vec<u8>,
+    number: u64,
+}
+
+impl Lines {
+    fn new(input: impl Read + Send + 'static) -> Self {
+        Self {
+            input: BufReader::with_capacity(64 << 10, Box::new(input)),
+            text: Vec::new(),
+            number: 0,
+        }
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        loop {
+            self.text.clear();
+            self.number += 1;
+            let length = self
+                .input
+                .by_ref()
+                .take(MAX_LINE_BYTES as u64)
+                .read_until(b'\n', &mut self.text)?;
+            ensure!(length < MAX_LINE_BYTES, "the line is too long to store");
+            if length == 0 || !self.text.trim_ascii().is_empty() {
+                return Ok(length > 0);
+            }
+        }
+    }
+
+    fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        let text = str::from_utf8(&self.text).ok().context("the text is not UTF-8")?;
+        // As in two files joined together.
+        serde_json::from_str(text.trim_start_matches('\u{FEFF}')).map_err(|error| {
+            let message = error.to_string();
+            let (problem, _) = message.rsplit_once(" at line ").unwrap_or((&message, ""));
+            match error.is_eof() {
+                true => anyhow!("the line ends within an object; each must be whole on one line"),
+                false => anyhow!("at column {}: {problem:.200}", error.column()),
+            }
+        })
+    }
+}
+
+/// Objects whose members are columns.
+pub struct Objects {
+    lines: Lines,
+    import: Import,
+    /// The last object's names, which the next one's are likely to be.
+    names: Vec<String>,
+    mapping: Mapping,
+    absent_columns: Vec<String>,
+}
+
+impl Objects {
+    pub fn new(input: impl Read + Send + 'static, import: &Import) -> Result<Self> {
+        let mut absent_columns = Vec::from_iter(import.columns().cloned());
+        absent_columns.dedup();
+        // This finds what is wrong with the settings themselves.
+        let mut names = Vec::from_iter(import.key.iter().chain(&import.timestamp).cloned());
+        names.sort();
+        names.dedup();
+        let mapping = Mapping::new(&names, import)?;
+        Ok(Self {
+            lines: Lines::new(input),
+            import: import.clone(),
+            names: Vec::new(),
+            mapping,
+            absent_columns,
+        })
+    }
+}
+
+impl Source for Objects {
+    fn advance(&mut self) -> Result<bool> {
+        self.lines.advance()
+    }
+
+    fn line(&self) -> u64 {
+        self.lines.number
+    }
+
+    fn fill(&mut self, mutation: &mut Mutation) -> Result<()> {
+        let Members(members) = self.lines.parse()?;
+        if self.names.is_empty() || !members.iter().map(|(Name(name), _)| &**name).eq(&self.names) {
+            let names = Vec::from_iter(members.iter().map(|(Name(name), _)| name.to_string()));
+            (self.mapping, self.names) = (Mapping::new(&names, &self.import)?, names);
+            self.absent_columns.retain(|name| header::position(&self.names, name).is_none());
+        }
+        self.mapping.fill(mutation, |column| match members[column].1 {
+            raw if raw.get() == "null" => Field::Missing,
+            raw => Field::Json(raw),
+        })
+    }
+
+    fn remark(&self, imported: &mut Imported) {
+        imported.absent_columns.clone_from(&self.absent_columns);
+    }
+}
+
+/// An object's members in order, with any that repeat.
+struct Members<'a>(Vec<(Name<'a>, &'a RawValue)>);
+
+#[derive(serde::Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Deserialize<'a> for Members<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'a> Visitor<'a> for Members<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+/// The rows of an export. Without its first and last lines it is what `scan --json` prints.
+struct Exported {
+    lines: Lines,
+    schema: Arc<Schema>,
+    /// Whether the line in hand is still to be given out.
+    is_held: bool,
+    awaits_end: bool,
+}
+
+pub fn open_export(
+    input: impl Read + Send + 'static,
+    db: &Database,
+    name: &str,
+) -> Result<(Table, Box<dyn Source>)> {
+    let mut lines = Lines::new(input);
+    lines.advance()?;
+    let advice =
+        || format!("line {} is not from an export, so a key column is needed", lines.number);
+    let schema = lines
+        .parse::<Line<'_>>()
+        .with_context(advice)?
+        .schema
+        .map(|it| it.into_schema())
+        .transpose()?;
+    let has_schema = schema.is_some();
+    let table = match schema {
+        Some(schema) => db.ensure_table(name, schema)?,
+        None => db.table(name)?,
+    };
+    let schema = table.schema()?;
+    Ok((table, Box::new(Exported { lines, schema, is_held: !has_schema, awaits_end: has_schema })))
+}
+
+impl Source for Exported {
+    fn advance(&mut self) -> Result<bool> {
+        while std::mem::take(&mut self.is_held) || self.lines.advance()? {
+            // No row is as short as the last line.
+            let is_end = self.lines.text.len() < 32
+                && self.lines.parse::<Line<'_>>().is_ok_and(|it| it.end.is_some());
+            if !is_end {
+                return Ok(true);
+            }
+            self.awaits_end = false;
+        }
+        ensure!(
+            !self.awaits_end,
+            r#"the export is cut short: it lacks its last line, {{"end":true}}"#
+        );
+        Ok(false)
+    }
+
+    fn line(&self) -> u64 {
+        self.lines.number
+    }
+
+    fn fill(&mut self, mutation: &mut Mutation) -> Result<()> {
+        let Line { key: Some(key), cells: Some(cells), schema: None, end: None } =
+            self.lines.parse()?
+        else {
+            bail!("a row must have a key and cells, and no more");
+        };
+        fn name<'a>(parsed: &'a Parsed<'_>) -> Result<&'a [u8]> {
+            parsed.as_value().as_bytes().context("a key or a qualifier must be text or base64")
+        }
+        mutation.restart(name(&parse_value(key)?)?);
+        for cell in cells {
+            let (family, qualifier, value) =
+                (&*cell.family, parse_value(cell.qualifier)?, parse_value(cell.value)?);
+            self.schema.family(family).ok_or_else(|| Error::no_family(family))?;
+            let (timestamp, value) = (Timestamp::from_micros(cell.timestamp), value.as_value());
+            crate::restore(
+                mutation,
+                &self.schema,
+                Cell { family, qualifier: name(&qualifier)?, timestamp, value, label: None },
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,143 @@
+//! Turns a line's fields into a row mutation.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use widerow::{AsValue, Mutation, Operation};
+
+use super::fields::{Clock, Field, Type};
+use super::{Import, header};
+
+/// What becomes of each of a list of columns.
+pub struct Mapping {
+    key: Vec<usize>,
+    timestamp: Option<(usize, String, Clock)>,
+    /// In the order of their cells, which spares the engine a sort.
+    columns: Vec<Column>,
+    /// The family and the name of the counter of lines.
+    count: Option<(String, String)>,
+    key_bytes: Vec<u8>,
+}
+
+struct Column {
+    position: usize,
+    family: Option<String>,
+    name: String,
+    role: Role,
+}
+
+enum Role {
+    Value(Option<Type>),
+    Sum,
+}
+
+impl Mapping {
+    pub fn new(names: &[String], import: &Import) -> Result<Self> {
+        let mut seen = HashSet::new();
+        if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+            bail!("there are two columns named {name:?}");
+        }
+        let position = |name: &String| header::position(names, name);
+        let required =
+            |name| position(name).with_context(|| format!("no column is named {name:?}"));
+        let key = import.key.iter().map(required).collect::<Result<Vec<_>>>()?;
+        let timestamp = match &import.timestamp {
+            Some(name) => Some((required(name)?, name.clone(), Clock::new(import)?)),
+            None => None,
+        };
+
+        let mut columns = Vec::new();
+        for (at, name) in names.iter().enumerate() {
+            let is_it = |wanted: &String| position(wanted) == Some(at);
+            let family = import.families.iter().find(|it| is_it(&it.0)).map(|it| &it.1);
+            let kind = import.types.iter().find(|it| is_it(&it.0)).map(|it| it.1);
+            let is_taken = key.contains(&at) || timestamp.as_ref().is_some_and(|it| it.0 == at);
+            let (name, role) = match import.add.iter().find(|it| is_it(it)) {
+                Some(counter) => (counter.trim(), Role::Sum),
+                // Such a column is also a cell only if that is asked for.
+                None if is_taken && family.is_none() && kind.is_none() => continue,
+                None => (&**name, Role::Value(kind)),
+            };
+            let family = family.or(import.family.as_ref()).cloned();
+            columns.push(Column { position: at, family, name: name.into(), role });
+        }
+        columns.sort_by(|a, b| (&a.family, &a.name).cmp(&(&b.family, &b.name)));
+
+        let mut count = None;
+        if let Some(name) = &import.count {
+            let named = import.families.iter().find(|it| it.0 == *name).map(|it| &it.1);
+            let family =
+                named.or(import.family.as_ref()).context("the count of lines needs a family")?;
+            let is_taken =
+                columns.iter().any(|it| it.name == *name && it.family.as_ref() == Some(family));
+            ensure!(
+                !is_taken,
+                "the count needs a name of its own, but a column is stored as {name:?}"
+            );
+            count = Some((family.clone(), name.clone()));
+        }
+        Ok(Self { key, timestamp, columns, count, key_bytes: Vec::new() })
+    }
+
+    /// `field` gives the line's field at a position.
+    #[inline]
+    pub fn fill<'a>(
+        &mut self,
+        mutation: &mut Mutation,
+        field: impl Fn(usize) -> Field<'a>,
+    ) -> Result<()> {
+        self.key_bytes.clear();
+        for &position in &self.key {
+            self.key_bytes.extend_from_slice(field(position).text()?.as_bytes());
+            self.key_bytes.push(b'#');
+        }
+        ensure!(self.key_bytes.len() > self.key.len(), "the key is empty");
+        mutation.restart(&self.key_bytes[..self.key_bytes.len() - 1]);
+
+        let mut timestamp = None;
+        if let Some((position, name, clock)) = &self.timestamp {
+            let text = field(*position).text()?;
+            timestamp =
+                Some(clock.read(text.trim()).with_context(|| format!("{name:?} is {text:.40?}"))?);
+        }
+        for Column { position, family, name, role } in &self.columns {
+            let field = field(*position);
+            if field.is_missing_as(if let Role::Value(kind) = role {
+                *kind
+            } else {
+                Some(Type::Int)
+            }) {
+                continue;
+            }
+            ensure!(!name.is_empty(), "field {} has no name", position + 1);
+            let family =
+                family.as_deref().with_context(|| format!("the column {name:?} needs a family"))?;
+            let qualifier = name.as_bytes();
+            let named = || format!("{name:?} is {:.40?}", field.text().unwrap_or_default());
+            match role {
+                Role::Value(kind) => {
+                    let value = field.value(*kind).with_context(named)?;
+                    mutation.push(Operation::Set {
+                        family,
+                        qualifier,
+                        timestamp,
+                        value: value.as_value(),
+                    });
+                }
+                Role::Sum => {
+                    let amount =
+                        field.value(Some(Type::Int)).with_context(named)?.as_value().as_int();
+                    mutation.push(Operation::Increment {
+                        family,
+                        qualifier,
+                        amount: amount.unwrap_or(0),
+                    });
+                }
+            }
+        }
+        if let Some((family, name)) = &self.count {
+            mutation.push(Operation::Increment { family, qualifier: name.as_bytes(), amount: 1 });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! Any bytes are refused, or are rows that encode to the same again. Checksums are made good by
+//! patching a sound row's cells rather than its bytes.
+
+#![no_main]
+
+use widerow::Value;
+use widerow_fuzz::patch;
+use widerow_tablestore::wire::plainbuffer::*;
+use widerow_testkit::Choices;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let _ = (decode_row(input), decode_key(input), decode_datum(input));
+    round_trip(input);
+
+    let (name, rest) = input.split_at(input.len().min(3));
+    let datum = decode_datum(rest).ok();
+    let operation = name
+        .first()
+        .and_then(|it| [Operation::DeleteAll, Operation::Increment].get(usize::from(it % 3)));
+    let cell = Cell {
+        name,
+        datum,
+        operation: operation.copied(),
+        millis: name.get(1).map(|it| i64::from(*it)),
+    };
+    let mut sound = encode_row([Cell::new("k", Value::Text("a"))], [cell, cell]);
+    assert!(round_trip(&sound));
+    patch(&mut Choices::Bytes(input), &mut sound);
+    round_trip(&sound);
+});
+
+fn round_trip(bytes: &[u8]) -> bool {
+    let Ok(rows) = decode_rows(bytes) else { return false };
+    let mut again = Vec::new();
+    for row in &rows {
+        put_row(&mut again, row.key.clone(), row.attributes.clone(), row.is_deleted);
+    }
+    // As text, so that a NaN equals itself.
+    assert_eq!(format!("{:?}", decode_rows(&again).unwrap()), format!("{rows:?}"));
+    true
+}

@@ -1,0 +1,239 @@
+//! Requests, from their headers to the engine, end in an answer or a refusal and never in a fault.
+//! Each is a sound one with patched bytes, around a row that is built to have good checksums.
+
+#![no_main]
+
+use hyper::HeaderMap;
+use prost::Message;
+use widerow::Value;
+use widerow_fuzz::{patch_briefly, serving};
+use widerow_tablestore::wire::messages::*;
+use widerow_tablestore::wire::plainbuffer::{Cell, Datum, Operation, put_datum, put_row};
+use widerow_tablestore::wire::signature::header;
+use widerow_tablestore::{Code, Tablestore};
+use widerow_testkit::Choices;
+
+const CREATE_TABLE: usize = 10;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    serving(async |context| {
+        let (server, choices) = (Tablestore::new(context, None), &mut Choices::Bytes(input));
+        server.exercise(CREATE_TABLE, create(choices).into()).await.expect("a sound table");
+        let _ = server.authenticate("/GetRow", &headers(choices));
+        let mut transaction = None;
+        while !choices.is_exhausted() {
+            let operation = choices.below(16);
+            let mut body = request(choices, operation, &transaction);
+            patch_briefly(choices, &mut body);
+            match server.exercise(operation, body.into()).await {
+                Ok(answer) if operation == 7 => transaction = TransactionId::decode(&*answer).ok(),
+                Ok(_) => {}
+                Err(error) => assert_ne!(error.code, Code::InternalServerError, "{error}"),
+            }
+        }
+    });
+});
+
+fn headers(choices: &mut Choices<'_>) -> HeaderMap {
+    let sound = [
+        (header::ACCESS_KEY_ID, "id"),
+        (header::API_VERSION, "2015-12-31"),
+        (header::CONTENT_MD5, "x"),
+        (header::DATE, "2027-01-01T00:00:00.000Z"),
+        (header::INSTANCE, "i"),
+        (header::SIGNATURE_V4, "x"),
+        (header::SIGN_DATE, "20270101"),
+        (header::SIGN_REGION, "r"),
+    ];
+    let victim = choices.below(sound.len() + 1);
+    let patched = sound.into_iter().enumerate().filter_map(|(position, (name, value))| {
+        let mut value = Vec::from(value);
+        if position == victim {
+            patch_briefly(choices, &mut value);
+        }
+        Some((name, value.try_into().ok()?))
+    });
+    patched.collect()
+}
+
+fn create(choices: &mut Choices<'_>) -> Vec<u8> {
+    let mut request = CreateTableRequest::default();
+    let column = |name: &str, kind, option| ColumnSchema { name: name.into(), kind, option };
+    request.table_meta.table_name = "t".into();
+    request.table_meta.primary_key =
+        vec![column("a", 2, None), column("b", 1, choices.pick(&[None, Some(1)]))];
+    request.table_options.time_to_live = Some(choices.pick(&[-1, 86_400]));
+    request.table_options.max_versions = Some(choices.pick(&[1, 3]));
+    request.table_options.deviation_cell_version_in_sec = Some(1 << 40);
+    request.encode_to_vec()
+}
+
+fn datum(choices: &mut Choices<'_>, usual: Value<'static>) -> Datum<'static> {
+    let values = [
+        usual,
+        Value::Int(i64::MAX),
+        Value::Text("\0\u{1}"),
+        Value::Bytes(b"\xff"),
+        Value::Float(f64::NAN),
+        Value::Bool(true),
+    ];
+    let others = [Datum::Min, Datum::Max, Datum::AutoIncrement];
+    choices.pick(&Vec::from_iter(values.map(Datum::Value).into_iter().chain(others)))
+}
+
+fn row(
+    choices: &mut Choices<'_>,
+    key_columns: usize,
+    attributes: usize,
+    is_deleted: bool,
+) -> bytes::Bytes {
+    let key = [(b"a", Value::Text("k")), (b"b", Value::Int(1))];
+    let key = key.map(|(name, usual)| Cell {
+        name,
+        datum: Some(datum(choices, usual)),
+        ..Cell::default()
+    });
+    let cells = Vec::from_iter((0..attributes).map(|_| Cell {
+        name: choices.pick(&[&b"x"[..], b"y", b"a", b""]),
+        datum: (!choices.one_in(4)).then(|| datum(choices, Value::Int(1))),
+        operation: choices.pick(&[
+            None,
+            Some(Operation::Increment),
+            Some(Operation::DeleteAll),
+            Some(Operation::DeleteOne),
+        ]),
+        millis: choices.pick(&[None, Some(5), Some(-1), Some(i64::MAX)]),
+    }));
+    let mut out = Vec::new();
+    put_row(&mut out, key.into_iter().take(key_columns), cells, is_deleted);
+    out.into()
+}
+
+fn filter(choices: &mut Choices<'_>, depth: usize) -> Filter {
+    let (kind, filter) = match choices.below(3) {
+        1 if depth < 3 => {
+            let sub_filters = (0..choices.below(4)).map(|_| filter(choices, depth + 1)).collect();
+            (
+                2,
+                CompositeColumnValueFilter {
+                    combinator: choices.within(1..=3) as i32,
+                    sub_filters,
+                }
+                .encode_to_vec(),
+            )
+        }
+        2 => (
+            3,
+            ColumnPaginationFilter { offset: choices.pick(&[0, i32::MAX]), limit: 1 }
+                .encode_to_vec(),
+        ),
+        _ => {
+            let mut value = Vec::new();
+            put_datum(&mut value, datum(choices, Value::Int(1)));
+            let single = SingleColumnValueFilter {
+                comparator: choices.within(1..=7) as i32,
+                column_name: "x".into(),
+                column_value: value.into(),
+                filter_if_missing: choices.one_in(2),
+                latest_version_only: choices.one_in(2),
+                value_trans_rule: None,
+            };
+            (1, single.encode_to_vec())
+        }
+    };
+    Filter { kind, filter: filter.into() }
+}
+
+/// `operation` is a position in the server's list of them.
+fn request(
+    choices: &mut Choices<'_>,
+    operation: usize,
+    transaction: &Option<TransactionId>,
+) -> Vec<u8> {
+    let (table_name, max_versions) = (String::from("t"), Some(choices.pick(&[1, 2])));
+    let transaction_id =
+        transaction.clone().filter(|_| choices.one_in(2)).map(|it| it.transaction_id);
+    let filter = choices.one_in(3).then(|| filter(choices, 0).encode_to_vec().into());
+    let columns_to_get =
+        Vec::from_iter(["x", "a"].map(String::from).into_iter().take(choices.below(3)));
+    let time_range =
+        choices.one_in(4).then_some(TimeRange { specific_time: Some(5), ..TimeRange::default() });
+    let condition =
+        Condition { row_existence: choices.below(3) as i32, column_condition: filter.clone() };
+    let return_content = ReturnContent {
+        return_type: choices.below(3) as i32,
+        return_column_names: columns_to_get.clone(),
+    };
+    let change = |choices: &mut Choices<'_>, kind| {
+        let attributes = choices.below(3);
+        row(choices, 2, attributes, kind == 3)
+    };
+    match operation {
+        0 => GetRowRequest {
+            table_name,
+            primary_key: row(choices, 2, 0, false),
+            columns_to_get,
+            time_range,
+            max_versions,
+            filter,
+            transaction_id,
+            ..Default::default()
+        }
+        .encode_to_vec(),
+        1..=3 => WriteRowRequest {
+            table_name,
+            row: change(choices, operation),
+            condition,
+            return_content,
+            transaction_id,
+        }
+        .encode_to_vec(),
+        4 => GetRangeRequest {
+            table_name,
+            direction: choices.below(2) as i32,
+            inclusive_start_primary_key: row(choices, 2, 0, false),
+            exclusive_end_primary_key: row(choices, 2, 0, false),
+            limit: Some(1),
+            columns_to_get,
+            time_range,
+            max_versions,
+            filter,
+            transaction_id,
+            ..Default::default()
+        }
+        .encode_to_vec(),
+        5 => {
+            let table = TableInBatchGetRowRequest {
+                table_name,
+                primary_key: vec![row(choices, 2, 0, false)],
+                columns_to_get,
+                max_versions,
+                filter,
+                ..Default::default()
+            };
+            BatchGetRowRequest { tables: vec![table] }.encode_to_vec()
+        }
+        6 => {
+            let rows = (0..choices.below(4)).map(|_| {
+                let kind = choices.within(1..=3);
+                RowInBatchWriteRowRequest {
+                    kind: kind as i32,
+                    row_change: change(choices, kind),
+                    condition: condition.clone(),
+                    return_content: return_content.clone(),
+                }
+            });
+            let tables = vec![TableInBatchWriteRowRequest { table_name, rows: rows.collect() }];
+            BatchWriteRowRequest { tables, transaction_id, is_atomic: choices.one_in(2) }
+                .encode_to_vec()
+        }
+        7 => StartLocalTransactionRequest { table_name, key: row(choices, 1, 0, false) }
+            .encode_to_vec(),
+        8 | 9 => transaction.clone().unwrap_or_default().encode_to_vec(),
+        CREATE_TABLE => create(choices),
+        _ => {
+            let table_options = TableOptions { max_versions, ..TableOptions::default() };
+            UpdateTableRequest { table_name, table_options, ..Default::default() }.encode_to_vec()
+        }
+    }
+}
