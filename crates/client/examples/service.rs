@@ -79,7 +79,7 @@ fn checked_picture_count(users: &Table) -> Result<i64> {
 
 /// Each increment is on disk when it returns. Threads share their syncs.
 fn count_page_views(users: &Table) -> Result<()> {
-    const VIEWS_EACH: i64 = 250;
+    const VIEWS_EACH: i64 = 50;
     let add = |views| users.increment(USER, "counters", "views", views);
     let before = add(0)?;
     in_threads(|_| (0..VIEWS_EACH).try_for_each(|_| add(1).map(drop)))?;

@@ -71,3 +71,9 @@ pub use crate::snapshot::{Snapshot, TableSnapshot};
 pub use crate::stats::{Figure, RunStats, Stats, TableStats};
 pub use crate::table::Table;
 pub use crate::write::{Loader, Submitted, Transaction};
+
+/// Keeps the code in the manual compiling.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Manual;

@@ -9,7 +9,7 @@ use widerow::{Bookmark, Error, ErrorKind, Filter, KeyRange, Query, Result, Row};
 
 use super::Table;
 use super::retry::{Attempts, Effect};
-use crate::convert::chunks::Reader;
+use crate::convert::chunks::{Reader, encode_bookmark};
 use crate::convert::{malformed, ranges};
 use crate::proto::data::{CellChunk, ReadRowsRequest, ReadRowsResponse};
 
@@ -149,6 +149,8 @@ impl Scan {
             filter: self.table.encode_filter(self.filter.clone()).await.map_err(Failure::Final)?,
             rows_limit: limit.try_into().unwrap_or(0),
             reversed: self.reverse,
+            // Bigtable sends the whole row, and the reader skips.
+            after: self.after.as_ref().filter(|_| self.table.keeps_types()).map(encode_bookmark),
             ..ReadRowsRequest::default()
         };
         let call =

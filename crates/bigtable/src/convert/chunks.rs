@@ -7,8 +7,8 @@ use prost::encoding::{WireType, bool, encode_key, encode_varint, int32, int64};
 use widerow::{Bookmark, Cell, Result, Row, Timestamp};
 
 use super::{malformed, value};
-use crate::proto::Dialect;
 use crate::proto::data::CellChunk;
+use crate::proto::{Blob, Dialect};
 
 /// A response ends at this size, and a value is split into pieces of it. Together they stay far
 /// below the 4 MiB that clients accept.
@@ -22,12 +22,22 @@ pub struct Writer {
     response: Vec<u8>,
     chunk: Vec<u8>,
     is_within_row: bool,
+    repeats_key_within_values: bool,
 }
 
 impl Writer {
-    pub fn new(dialect: Dialect) -> Self {
+    /// Python's data client takes a row's key from the first chunk of each response, so it is
+    /// repeated there. Within a split value that client needs it too, and the others refuse it.
+    pub fn new(dialect: Dialect, repeats_key_within_values: bool) -> Self {
         let (responses, response, chunk) = Default::default();
-        Self { dialect, responses, response, chunk, is_within_row: false }
+        Self {
+            dialect,
+            responses,
+            response,
+            chunk,
+            is_within_row: false,
+            repeats_key_within_values,
+        }
     }
 
     /// Whether there is a full response.
@@ -53,7 +63,7 @@ impl Writer {
         while let Some(cell) = cells.next() {
             let bytes = cell.value.to_bytes();
             admit(cell.qualifier.len() + bytes.len())?;
-            if !std::mem::replace(&mut self.is_within_row, true) {
+            if !std::mem::replace(&mut self.is_within_row, true) || self.response.is_empty() {
                 put_bytes(&mut self.chunk, 1, part.key());
             }
             let last = last.replace(cell).filter(|last| last.family == cell.family);
@@ -74,6 +84,9 @@ impl Writer {
                 int32::encode(7, &(bytes.len() as i32), &mut self.chunk);
                 self.end_chunk(&rest[..RESPONSE_BYTES]);
                 rest = &rest[RESPONSE_BYTES..];
+                if self.repeats_key_within_values {
+                    put_bytes(&mut self.chunk, 1, part.key());
+                }
             }
             if cells.peek().is_none() && !part.continues() {
                 bool::encode(9, &true, &mut self.chunk);
@@ -168,10 +181,7 @@ impl Reader {
             (&mut chunk.family_name, &mut self.family),
             (&mut chunk.qualifier, &mut self.qualifier),
         ] {
-            *last = field
-                .get_or_insert_with(|| crate::proto::Blob { value: last.clone() })
-                .value
-                .clone();
+            *last = field.get_or_insert_with(|| Blob { value: last.clone() }).value.clone();
         }
         self.cells.push(chunk);
         Ok(())
@@ -224,6 +234,24 @@ impl Reader {
         self.bytes = 0;
         Ok(row)
     }
+}
+
+/// A place within a row, as the chunk of a cell without its value.
+pub fn encode_bookmark(bookmark: &Bookmark) -> Box<CellChunk> {
+    let name = |bytes| Some(Blob { value: Bytes::copy_from_slice(bytes) });
+    Box::new(CellChunk {
+        row_key: bookmark.key.clone().into(),
+        family_name: name(bookmark.family.as_bytes()),
+        qualifier: name(&bookmark.qualifier),
+        timestamp_micros: bookmark.timestamp.as_micros(),
+        ..CellChunk::default()
+    })
+}
+
+pub fn decode_bookmark(chunk: &CellChunk) -> Result<Bookmark> {
+    let Cell { family, qualifier, timestamp, .. } = decode_cell(chunk)?;
+    let (key, family, qualifier) = (chunk.row_key.to_vec(), family.into(), qualifier.into());
+    Ok(Bookmark { key, family, qualifier, timestamp })
 }
 
 fn decode_cell(chunk: &CellChunk) -> Result<Cell<'_>> {

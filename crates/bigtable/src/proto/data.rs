@@ -21,6 +21,7 @@ messages! {
         reversed: bool = (bool, tag = 7),
         authorized_view_name: String = (string, tag = 9),
         materialized_view_name: String = (string, tag = 11),
+        after: Option<Box<CellChunk>> = (message, optional, boxed, tag = 1000),
     }
     RowSet {
         row_keys: Vec<Bytes> = (bytes = "bytes", repeated, tag = 1),

@@ -27,7 +27,8 @@ pub enum Dialect {
     /// The protocol as Google defines it.
     Bigtable,
     /// Between widerow's client and server. Values keep their types, counters follow widerow's
-    /// rules and go in any mutation, tables carry metadata, and any range can be deleted.
+    /// rules and go in any mutation, tables carry metadata, any range can be deleted, and a read can
+    /// start within a row.
     Native,
 }
 

@@ -60,6 +60,7 @@ impl Call<'_> {
         query.filter = filter::decode(request.filter)?;
         query.limit = (request.rows_limit > 0).then_some(request.rows_limit as u64);
         query.reverse = request.reversed;
+        query.after = request.after.as_deref().map(chunks::decode_bookmark).transpose()?;
 
         let is_heavy = is_heavy(&query.filter) || query.ranges.len() > LIGHT_ROWS;
         let first_batch = async {
@@ -67,7 +68,7 @@ impl Call<'_> {
             let is_native = self.dialect == Dialect::Native;
             let mut read = Read {
                 scan: table.scan(query).in_parts(RESPONSE_BYTES),
-                chunks: chunks::Writer::new(self.dialect),
+                chunks: chunks::Writer::new(self.dialect, self.is_from_pythons_data_client()),
                 held: self.context.reservation(),
                 batch_bytes: 0,
                 row_bytes: 0,
@@ -95,6 +96,11 @@ impl Call<'_> {
             (!is_whole).then(|| Err(Status::unavailable("the read stalled, and was given up")))
         });
         Ok(Reply::stream(first.chain(rest).chain(ending)))
+    }
+
+    fn is_from_pythons_data_client(&self) -> bool {
+        let client = self.headers.get("x-goog-api-client").and_then(|value| value.to_str().ok());
+        client.is_some_and(|client| client.contains("gl-python") && client.contains("-data"))
     }
 
     fn features(&self) -> FeatureFlags {

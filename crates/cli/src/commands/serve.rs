@@ -59,6 +59,10 @@ pub struct Serve {
     #[arg(long, value_name = "MIB", default_value_t = Options::default().budget_bytes >> 20)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(16..=1 << 20))]
     in_flight_mib: usize,
+    /// How long a client may stall, in sending a request or in taking a response
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    #[arg(default_value_t = Options::default().stall_timeout.as_secs())]
+    stall_seconds: u64,
     /// How long running calls get to finish after SIGTERM
     #[arg(long, value_name = "SECONDS")]
     #[arg(default_value_t = Options::default().drain_timeout.as_secs())]
@@ -110,6 +114,7 @@ impl Serve {
             insecure: self.insecure,
             max_connections: self.max_connections,
             budget_bytes: self.in_flight_mib.saturating_mul(1 << 20),
+            stall_timeout: Duration::from_secs(self.stall_seconds),
             drain_timeout: Duration::from_secs(self.drain_seconds),
             ..Options::default()
         })

@@ -40,7 +40,7 @@ fn control_characters_never_reach_the_terminal() {
     let text = "é\"\x1B[2J\x7F\u{9B}\n";
     let shell = stored(Mutation::row(b"\x07\xFF").set_at("f", "\r\\", Timestamp::MAX, text));
     let lines =
-        [r"\x07\xff", r#"  f:\r\\          9223372036854775807  "é\"\x1b[2J\x7f\xc2\x9b\n""#];
+        [r"\x07\xff", r#"  f:\r\\  9223372036854775807          "é\"\x1b[2J\x7f\xc2\x9b\n""#];
     assert_eq!(Vec::from_iter(shell.run("scan t").lines()), lines);
     assert!(!shell.run("scan t --json").trim_end().contains(char::is_control));
     assert_eq!(shell.rows("scan t")[0]["cells"][0]["value"], text);

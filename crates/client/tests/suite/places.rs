@@ -45,7 +45,7 @@ impl Emulator {
         command.args(["-host", "127.0.0.1", "-port", "0"]).stdout(Stdio::piped());
         let Ok(mut child) = command.spawn() else {
             // Unlike `eprintln!`, this gets past the test harness's capture.
-            writeln!(std::io::stderr(), "skipped: Google's emulator is not installed").unwrap();
+            let _ = writeln!(std::io::stderr(), "skipped: Google's emulator is not installed");
             return None;
         };
         let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();

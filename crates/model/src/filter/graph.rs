@@ -121,11 +121,13 @@ struct Part {
     has_labels: bool,
     /// At least 1, and no fewer than the copies that it makes of a cell.
     copies: usize,
+    /// The same for any place within it, such as a test, whose copies never come out.
+    peak: usize,
 }
 
 impl Part {
     fn plain(entry: Edge) -> Self {
-        Self { entry, has_labels: false, copies: 1 }
+        Self { entry, has_labels: false, copies: 1, peak: 1 }
     }
 }
 
@@ -150,7 +152,7 @@ impl Builder {
                 Part { has_labels, ..Part::plain(self.leaf(leaf, next)?) }
             }
         };
-        limits::check("the number of copies that the filter makes", part.copies, MAX_COPIES)?;
+        limits::check("the number of copies that the filter makes", part.peak, MAX_COPIES)?;
         Ok(part)
     }
 
@@ -161,17 +163,24 @@ impl Builder {
                 return Err(Error::invalid("only one member of a chain may contain a label"));
             }
             let copies = part.copies.saturating_mul(rest.copies);
-            Ok(Part { entry: part.entry, has_labels: part.has_labels || rest.has_labels, copies })
+            let peak = part.peak.max(part.copies.saturating_mul(rest.peak));
+            Ok(Part {
+                entry: part.entry,
+                has_labels: part.has_labels || rest.has_labels,
+                copies,
+                peak,
+            })
         })
     }
 
     fn interleave(&mut self, members: &[Filter], next: Edge, place: Place) -> Result<Part> {
-        let (mut entries, mut has_labels, mut copies) = (Vec::new(), false, 0);
+        let (mut entries, mut has_labels, mut copies, mut peak) = (Vec::new(), false, 0, 0);
         for member in members {
             let part = self.add(member, next, place)?;
             entries.push(part.entry);
             has_labels |= part.has_labels;
             copies += part.copies;
+            peak += part.peak;
         }
         // Only a true fork recurses at run time, so the bound on copies also bounds the stack.
         let entry = match entries[..] {
@@ -179,7 +188,7 @@ impl Builder {
             [only] => only,
             _ => self.push(Step::Fork(entries), Edge::Nowhere),
         };
-        Ok(Part { entry, has_labels, copies: copies.max(1) })
+        Ok(Part { entry, has_labels, copies: copies.max(1), peak: peak.max(1) })
     }
 
     fn condition(&mut self, parts: [&Filter; 3], next: Edge, place: Place) -> Result<Part> {
@@ -192,7 +201,8 @@ impl Builder {
         Ok(Part {
             entry: self.push(Step::Branch { verdict }, test.entry),
             has_labels: test.has_labels || then.has_labels || otherwise.has_labels,
-            copies: test.copies.max(then.copies).max(otherwise.copies),
+            copies: then.copies.max(otherwise.copies),
+            peak: test.peak.max(then.peak).max(otherwise.peak),
         })
     }
 

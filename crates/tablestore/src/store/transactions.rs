@@ -22,7 +22,7 @@ use super::table::Table;
 use crate::error::ensure;
 use crate::http::reserve;
 use crate::limits::MAX_WRITE_BYTES;
-use crate::wire::messages::{Empty, StartLocalTransactionRequest, TransactionId};
+use crate::wire::messages::{StartLocalTransactionRequest, TransactionId};
 use crate::wire::plainbuffer::decode_key;
 use crate::{Code, Error, Result};
 
@@ -90,11 +90,12 @@ impl Store {
         Ok(TransactionId { transaction_id: format!("{id:032x}") })
     }
 
+    /// The answer has no fields, but the Node SDK decodes an abort's as a request, which needs its id.
     pub(super) async fn end_transaction(
         &self,
         request: TransactionId,
         commits: bool,
-    ) -> Result<Empty> {
+    ) -> Result<TransactionId> {
         let (id, mut entered) = self.transactions.find(&request.transaction_id)?;
         self.transactions.open.write().remove(&id);
         entered.0.expiry.abort();
@@ -106,7 +107,7 @@ impl Store {
                 .await
                 .map_err(|cause| Error::new(Code::InternalServerError, cause.to_string()))??;
         }
-        Ok(Empty {})
+        Ok(request)
     }
 }
 

@@ -1,0 +1,120 @@
+"""Signatures, framing, and the Node SDK."""
+
+import socket
+import subprocess
+import zlib
+from pathlib import Path
+
+import pytest
+from tablestore.protobuf import table_store_pb2 as pb
+
+from sdk import Table, connect, key, refused, send
+from serving import Server, widerow
+
+SECRET = "a-secret-for-this-test"
+ACCESS_KEY = {"WIDEROW_ACCESS_KEY_ID": "owner", "WIDEROW_ACCESS_KEY_SECRET": SECRET}
+
+
+def denied(words=""):
+    return refused(words, "OTSAuthFailed", 403)
+
+
+@pytest.mark.parametrize("region", [None, "cn-hangzhou"])
+def test_with_no_key_the_default_secret_or_the_id_signs(server, table, region):
+    for secret in ("widerow", "anyone"):
+        connect(server, "anyone", secret, region=region).list_table()
+    with denied("'widerow'"):
+        Table(connect(server, "anyone", "unknown", region=region), table.name).put(key(1))
+    assert table.get(key(1)) is None
+
+
+@pytest.mark.parametrize("region", [None, "cn-hangzhou"])
+def test_with_a_key_only_that_signs(tmp_path, region):
+    with Server(tmp_path, "tablestore", "--log-level", "trace", env=ACCESS_KEY) as server:
+        Table.create(connect(server, "owner", SECRET, region=region)).put(key(1))
+        for key_id, secret in [("owner", "widerow"), ("owner", "owner"), ("other", SECRET)]:
+            with denied():
+                connect(server, key_id, secret, region=region).list_table()
+        assert SECRET not in server.log.read_text()
+
+
+def test_it_refuses_to_start_unprotected(tmp_path):
+    serve = ["--db", tmp_path, "serve", "--tablestore", "0.0.0.0:0"]
+    assert "needs TLS and authentication" in widerow(*serve, succeeds=False)
+    assert "or neither" in widerow(*serve, env={"WIDEROW_ACCESS_KEY_ID": "owner"}, succeeds=False)
+
+
+@pytest.mark.parametrize(
+    ("operation", "body", "options", "status", "code"),
+    [
+        ("ListTable", b"", {"method": "PUT"}, 405, "OTSMethodNotAllowed"),
+        ("ListTable", b"", {"x-ots-instancename": None}, 400, "OTSParameterInvalid"),
+        ("ListTable", b"", {"x-ots-date": "yesterday"}, 400, "OTSParameterInvalid"),
+        ("ListTable", b"", {"x-ots-date": "2020-01-01T00:00:00.000Z"}, 403, "OTSAuthFailed"),
+        ("ListTable", b"", {"x-ots-contentmd5": "AAAA"}, 403, "OTSAuthFailed"),
+        ("listtable", b"", {}, 400, "OTSParameterInvalid"),
+        *[
+            (it, b"", {}, 400, "OTSParameterInvalid")
+            for it in ("Search", "SQLQuery", "ListStream", "CreateIndex")
+        ],
+        ("GetRow", b"\xff", {}, 400, "OTSParameterInvalid"),
+        ("GetRow", b"x", {"x-ots-request-compress-type": "deflate"}, 400, "OTSParameterInvalid"),
+    ],
+)
+def test_bad_requests_get_the_services_errors(client, operation, body, options, status, code):
+    answer = send(client, operation, body, **options)
+    assert (answer.status, pb.Error.FromString(answer.data).code) == (status, code)
+    assert {
+        "x-ots-date",
+        "x-ots-contentmd5",
+        "x-ots-requestid",
+        "x-ots-contenttype",
+        "authorization",
+    } <= {name.lower() for name in answer.headers}
+
+
+def test_a_compressed_body(client, table):
+    body = zlib.compress(pb.DescribeTableRequest(table_name=table.name).SerializeToString())
+    assert (
+        send(client, "DescribeTable", body, **{"x-ots-request-compress-type": "deflate"}).status
+        == 200
+    )
+
+
+def test_a_body_that_stops_coming_times_out(tmp_path):
+    with Server(tmp_path, "tablestore", "--stall-seconds", "1") as server:
+        answer = send(connect(server), "ListTable", b"", **{"content-length": "10"})
+        assert (answer.status, pb.Error.FromString(answer.data).code) == (408, "OTSRequestTimeout")
+        host, port = server.host.split(":")
+        with socket.create_connection((host, int(port)), timeout=20) as silent:
+            assert silent.recv(1) == b""
+
+
+def test_an_answer_too_large_for_the_budget_is_refused_as_busy(tmp_path):
+    with Server(tmp_path, "tablestore", "--in-flight-mib", "16") as server:
+        table = Table.create(connect(server))
+        for n in range(8):
+            table.update(key(1), put=[(f"c{n}", "a" * (2 << 20))])
+        with refused("", "OTSServerBusy", 503):
+            table.get(key(1))
+        assert len(table.get(key(1), columns_to_get=["c0"])) == 1
+
+
+def test_a_damaged_file_is_a_fault_of_the_server(tmp_path):
+    with Server(tmp_path, "tablestore") as server:
+        Table.create(connect(server), name="t").put(key(1))
+        server.process.terminate()
+        assert server.process.wait(20) == 0
+        [file] = server.db.glob("*.sst")
+        file.write_bytes(file.read_bytes()[:-1])
+        server.start()
+        with refused(file.name, "OTSInternalServerError", 500):
+            Table(connect(server), "t").get(key(1))
+
+
+def test_node(tmp_path):
+    with Server(tmp_path, "tablestore", env=ACCESS_KEY) as server:
+        script = Path(__file__).with_name("node.js")
+        subprocess.run(
+            ["node", script, f"http://{server.host}", "owner", SECRET], check=True, timeout=120
+        )
