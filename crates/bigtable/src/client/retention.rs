@@ -7,11 +7,26 @@ use std::time::SystemTime;
 use widerow::{Filter, Schema, Timestamp};
 use widerow_model::retention::Retention;
 
-/// Passes the cells that the rules keep, by this machine's clock.
-pub fn filter(schema: &Schema) -> Filter {
+/// `wanted`, of only the cells that the rules keep.
+pub fn applied_to(wanted: Filter, schema: &Schema) -> Filter {
+    let first = match &wanted {
+        Filter::Chain(members) => members.first(),
+        only => Some(only),
+    };
+    match first {
+        // Rules work on each column alone, so the server need not look at the others.
+        Some(columns @ Filter::Columns(family, _)) => {
+            columns.clone().then(kept(schema, Some(family))).then(wanted)
+        }
+        _ => kept(schema, None).then(wanted),
+    }
+}
+
+/// Passes the cells that the rules keep, by this machine's clock. Its input may have `only` one family.
+fn kept(schema: &Schema, only: Option<&str>) -> Filter {
     let now = Timestamp::from(SystemTime::now());
     let (mut branches, mut ruled) = (Vec::new(), Vec::new());
-    for family in &schema.families {
+    for family in schema.families.iter().filter(|it| only.is_none_or(|name| name == it.name)) {
         let retention = Retention::new(&family.rule);
         if !retention.counts_versions() && !retention.expires() {
             continue;
@@ -35,7 +50,7 @@ pub fn filter(schema: &Schema) -> Filter {
         return Filter::PassAll;
     }
     // Families that another client has added since the schema was fetched must pass too.
-    branches.push(Filter::FamilyRegex(none_of(&ruled)));
+    branches.extend(only.is_none().then(|| Filter::FamilyRegex(none_of(&ruled))));
     Filter::Interleave(branches)
 }
 
@@ -86,7 +101,13 @@ mod tests {
                 Schema::new(names.map(|name| Family::new(name).rule(random_rule(random, 3))));
             let exact = db.create_table(&round.to_string(), schema.clone())?;
             exact.apply(&row)?;
-            assert_eq!(uncollected.get_row_with("k", &filter(&schema))?, exact.get_row("k")?);
+            for wanted in [Filter::PassAll, Filter::family("ab").then(Filter::SkipCells(1))] {
+                let sent = applied_to(wanted.clone(), &schema);
+                assert_eq!(
+                    uncollected.get_row_with("k", &sent)?,
+                    exact.get_row_with("k", &wanted)?
+                );
+            }
         }
         Ok(())
     }

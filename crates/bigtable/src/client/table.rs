@@ -200,7 +200,7 @@ impl Table {
             return filter::encode(&filter, 1);
         }
         let schema = self.instance.recent_schema(&self.path).await?;
-        filter::encode(&retention::filter(&schema).then(filter), step_micros(schema.granularity))
+        filter::encode(&retention::applied_to(filter, &schema), step_micros(schema.granularity))
     }
 }
 

@@ -10,34 +10,41 @@ use super::{malformed, value};
 use crate::proto::data::CellChunk;
 use crate::proto::{Blob, Dialect};
 
-/// A response ends at this size, and a value is split into pieces of it. Together they stay far
-/// below the 4 MiB that clients accept.
+/// A response ends with the row that takes it to this size, and a value is split into pieces of it.
 pub const RESPONSE_BYTES: usize = 256 << 10;
+/// Leaves room for one more piece below the 4 MiB that gRPC clients accept by default.
+const LARGE_RESPONSE_BYTES: usize = 3 << 20;
+
+/// Who reads the chunks. The protocol lets a row span responses, but not every client does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Client {
+    Widerow,
+    /// It fails on a response that ends within a row.
+    Go,
+    /// It takes a row's key from the first chunk of each response, even within a split value,
+    /// where the others refuse a key.
+    PythonData,
+    Other,
+}
 
 /// Writes `ReadRowsResponse`s straight from stored rows, with no message built for a cell.
 pub struct Writer {
-    dialect: Dialect,
+    client: Client,
     responses: Vec<Vec<u8>>,
     /// The response in hand, and the chunk in hand.
     response: Vec<u8>,
     chunk: Vec<u8>,
     is_within_row: bool,
-    repeats_key_within_values: bool,
 }
 
 impl Writer {
-    /// Python's data client takes a row's key from the first chunk of each response, so it is
-    /// repeated there. Within a split value that client needs it too, and the others refuse it.
-    pub fn new(dialect: Dialect, repeats_key_within_values: bool) -> Self {
+    pub fn new(client: Client) -> Self {
         let (responses, response, chunk) = Default::default();
-        Self {
-            dialect,
-            responses,
-            response,
-            chunk,
-            is_within_row: false,
-            repeats_key_within_values,
-        }
+        Self { client, responses, response, chunk, is_within_row: false }
+    }
+
+    pub fn is_within_row(&self) -> bool {
+        self.is_within_row
     }
 
     /// Whether there is a full response.
@@ -45,7 +52,7 @@ impl Writer {
         !self.responses.is_empty()
     }
 
-    /// All that has been written since the last call.
+    /// All that has been written since the last call. Unless it is full, it must be between rows.
     pub fn take(&mut self) -> Vec<Vec<u8>> {
         if !self.response.is_empty() {
             self.responses.push(take(&mut self.response));
@@ -59,6 +66,8 @@ impl Writer {
         part: &Row,
         mut admit: impl FnMut(usize) -> Result<(), E>,
     ) -> Result<(), E> {
+        let dialect =
+            if self.client == Client::Widerow { Dialect::Native } else { Dialect::Bigtable };
         let (mut cells, mut last) = (part.cells().peekable(), None::<Cell<'_>>);
         while let Some(cell) = cells.next() {
             let bytes = cell.value.to_bytes();
@@ -75,7 +84,7 @@ impl Writer {
             }
             int64::encode(4, &cell.timestamp.as_micros(), &mut self.chunk);
             cell.label.iter().for_each(|label| put_bytes(&mut self.chunk, 5, label.as_bytes()));
-            match value::encode_type(cell.value, self.dialect) {
+            match value::encode_type(cell.value, dialect) {
                 0 => {}
                 value_type => int32::encode(1000, &value_type, &mut self.chunk),
             }
@@ -84,7 +93,7 @@ impl Writer {
                 int32::encode(7, &(bytes.len() as i32), &mut self.chunk);
                 self.end_chunk(&rest[..RESPONSE_BYTES]);
                 rest = &rest[RESPONSE_BYTES..];
-                if self.repeats_key_within_values {
+                if self.client == Client::PythonData && self.response.is_empty() {
                     put_bytes(&mut self.chunk, 1, part.key());
                 }
             }
@@ -104,7 +113,12 @@ impl Writer {
         put_header(&mut self.response, 1, self.chunk.len() + value.len());
         self.response.append(&mut self.chunk);
         self.response.extend_from_slice(value);
-        if self.response.len() >= RESPONSE_BYTES {
+        let enough_bytes = match (self.is_within_row, self.client) {
+            (false, _) | (_, Client::Widerow) => RESPONSE_BYTES,
+            (true, Client::Go) => usize::MAX,
+            (true, _) => LARGE_RESPONSE_BYTES,
+        };
+        if self.response.len() >= enough_bytes {
             self.responses.push(take(&mut self.response));
         }
     }

@@ -17,7 +17,7 @@ use widerow::{Filter, Query, Result, Row, Scan, Step};
 use widerow_service::{Reservation, offload};
 
 use super::{Call, Reply};
-use crate::convert::chunks::{self, RESPONSE_BYTES};
+use crate::convert::chunks::{self, Client, RESPONSE_BYTES};
 use crate::convert::{ensure, filter, ranges, status};
 use crate::proto::data::{
     FullReadStatsView, ReadIterationStats, ReadRowsRequest, ReadRowsResponse, RequestLatencyStats,
@@ -68,7 +68,7 @@ impl Call<'_> {
             let is_native = self.dialect == Dialect::Native;
             let mut read = Read {
                 scan: table.scan(query).in_parts(RESPONSE_BYTES),
-                chunks: chunks::Writer::new(self.dialect, self.is_from_pythons_data_client()),
+                chunks: chunks::Writer::new(self.client()),
                 held: self.context.reservation(),
                 batch_bytes: 0,
                 row_bytes: 0,
@@ -98,9 +98,14 @@ impl Call<'_> {
         Ok(Reply::stream(first.chain(rest).chain(ending)))
     }
 
-    fn is_from_pythons_data_client(&self) -> bool {
-        let client = self.headers.get("x-goog-api-client").and_then(|value| value.to_str().ok());
-        client.is_some_and(|client| client.contains("gl-python") && client.contains("-data"))
+    fn client(&self) -> Client {
+        let name = self.headers.get("x-goog-api-client").and_then(|value| value.to_str().ok());
+        match name.unwrap_or_default() {
+            _ if self.dialect == Dialect::Native => Client::Widerow,
+            name if name.contains("gl-go/") => Client::Go,
+            name if name.contains("gl-python/") && name.contains("-data") => Client::PythonData,
+            _ => Client::Other,
+        }
     }
 
     fn features(&self) -> FeatureFlags {
@@ -146,6 +151,10 @@ impl Read {
     fn next_batch(&mut self, max_rows: usize) -> Batch {
         let last = self.fill(max_rows);
         self.is_done |= last.is_err();
+        if last.is_err() && self.chunks.is_within_row() {
+            // Some clients would report the broken row, and not its cause.
+            return Vec::from_iter(last.err().map(Err));
+        }
         let last = last.map(|last| last.map(|response| response.encode_to_vec())).transpose();
         self.chunks.take().into_iter().map(Ok).chain(last).collect()
     }
@@ -154,7 +163,8 @@ impl Read {
     fn fill(&mut self, max_rows: usize) -> Result<Option<ReadRowsResponse>, Status> {
         let end = self.scan.rows_seen() + max_rows as u64;
         self.batch_bytes = 0;
-        while !self.chunks.is_full() && self.scan.rows_seen() < end {
+        while !self.chunks.is_full() && (self.scan.rows_seen() < end || self.chunks.is_within_row())
+        {
             match self.scan.step(max_rows).transpose().map_err(|error| status::encode(&error))? {
                 Some(Step::Row(part)) => self.write(&part)?,
                 Some(Step::Passed(key)) => {
@@ -185,7 +195,7 @@ impl Read {
             self.row_bytes += bytes;
             if self.row_bytes > self.max_row_bytes {
                 return Err(row_too_large(part.key()));
-            } else if bytes > RESPONSE_BYTES {
+            } else if self.row_bytes > RESPONSE_BYTES {
                 // The stored value and its chunks.
                 let held = self.held.resize(self.batch_bytes + bytes);
                 return held.map_err(|busy| Status::unavailable(busy.to_string()));

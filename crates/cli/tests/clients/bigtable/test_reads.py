@@ -96,7 +96,7 @@ def test_responses_are_small_and_shared(table):
     table.mutate(b"wide", *[put(bytes(1000), b"%05d" % n) for n in range(6000)])
     table.bulk(*[(b"x%d" % n, put()) for n in range(1000)])
     responses = table.stream("ReadRows")
-    assert max(it.ByteSize() for it in responses) < MIB and len(responses) < 100
+    assert max(it.ByteSize() for it in responses) < 3.5 * MIB and len(responses) < 100
     assert [it["value"] for it in cells_of(responses)] == [large] + [bytes(1000)] * 6000 + [
         b"v"
     ] * 1000
