@@ -1,17 +1,24 @@
 //! The same calls, in Google's dialect, to widerow and to Google's emulator.
 
 use anyhow::{Context, Result, ensure};
-use widerow::{Durability, Family, Mutation, Query, Row, Timestamp};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use widerow::Durability;
 use widerow_benches::{draw, mix};
-use widerow_bigtable::client::{Instance, Options, Table};
+use widerow_bigtable::client::{Instance, Options};
+use widerow_bigtable::proto::data::*;
 
 use crate::Args;
+use crate::grpc::Channel;
 use crate::load::{Report, rate};
 use crate::server::Server;
 
+const TABLE: &str = "projects/p/instances/i/tables/t";
 const ROWS: u64 = 100_000;
 const COLUMNS: [&str; 4] = ["a", "b", "c", "d"];
 const BULK_ROWS: u64 = 500;
+/// Google's clients keep a pool too.
+const CONNECTIONS: usize = 4;
 
 #[derive(Clone, Copy)]
 enum Workload {
@@ -40,9 +47,10 @@ pub async fn compare(args: &Args) -> Result<()> {
             ("Write a row, synced, 64 in flight", Workload::Write, 64, &synced),
             ("Write 500 rows, buffered, 4 in flight", Workload::BulkWrite, 4, &buffered),
         ] {
-            let run = |table| {
-                rate(args.seconds, vec![table; in_flight], async |table: &mut &Table, number| {
-                    workload.call(table, number).await
+            let run = |pool: &[Channel]| {
+                let channels = Vec::from_iter(pool.iter().cycle().take(in_flight).cloned());
+                rate(args.seconds, channels, async |channel, number| {
+                    workload.call(channel, number).await
                 })
             };
             report.add(name, [run(ours).await?, run(&emulator).await?]);
@@ -52,50 +60,78 @@ pub async fn compare(args: &Args) -> Result<()> {
     Ok(())
 }
 
-async fn filled(server: &Server) -> Result<Table> {
+async fn filled(server: &Server) -> Result<Vec<Channel>> {
     let mut options = Options::default();
     (options.emulator_host, options.token) = (Some(server.host.clone()), None);
     let instance = Instance::connect("bigtable://p/i", options).await?;
-    let table = instance.create_table("t", [Family::new("f")]).await?;
+    instance.create_table("t", [widerow::Family::new("f")]).await?;
+    let mut pool = try_join_all((0..CONNECTIONS).map(|_| Channel::connect(&server.host))).await?;
     for first in (0..ROWS).step_by(BULK_ROWS as usize) {
-        write(&table, first..first + BULK_ROWS).await?;
+        write_all(&mut pool[0], first..first + BULK_ROWS).await?;
     }
-    Ok(table)
+    Ok(pool)
 }
 
 impl Workload {
-    async fn call(self, table: &Table, number: u64) -> Result<u64> {
+    async fn call(self, channel: &mut Channel, number: u64) -> Result<u64> {
         let rank = draw(1, number, ROWS - 100);
         match self {
-            Self::Read => check(rank, &table.get_row(key(rank)).await?.context("a lost row")?)?,
-            Self::ShortScan => return scan(table, rank, 100).await,
-            Self::FullScan => return scan(table, 0, ROWS).await,
-            Self::Write => drop(table.apply(&row(mix(number))).await?),
+            Self::Read => read(channel, rank, 1).await,
+            Self::ShortScan => read(channel, rank, 100).await,
+            Self::FullScan => read(channel, 0, ROWS).await,
+            Self::Write => write(channel, mix(number)).await,
             Self::BulkWrite => {
-                return write(table, (0..BULK_ROWS).map(|n| mix(!(number * BULK_ROWS + n)))).await;
+                write_all(channel, (0..BULK_ROWS).map(|n| mix(!(number * BULK_ROWS + n)))).await
             }
         }
-        Ok(1)
     }
 }
 
-async fn write(table: &Table, ranks: impl Iterator<Item = u64>) -> Result<u64> {
-    let outcomes = table.apply_each(&Vec::from_iter(ranks.map(row))).await;
-    Ok(outcomes.into_iter().collect::<Result<Vec<_>, _>>()?.len() as u64)
-}
-
-/// The range has an end, as the emulator otherwise gathers all later rows before it sends any.
-async fn scan(table: &Table, first: u64, count: u64) -> Result<u64> {
-    let mut rows = table.scan(Query::range(key(first)..key(first + count)));
-    for rank in first..first + count {
-        check(rank, &rows.next().await.context("a lost row")??)?;
+/// A range has an end and no limit, as the emulator would gather all later rows before it sent any.
+async fn read(channel: &mut Channel, first: u64, count: u64) -> Result<u64> {
+    let mut rows = RowSet::default();
+    match count {
+        1 => rows.row_keys.push(key(first)),
+        _ => rows.row_ranges.push(Range {
+            start_closed: Some(key(first)),
+            end_open: Some(key(first + count)),
+            ..Range::default()
+        }),
     }
-    ensure!(rows.next().await.is_none(), "a row too many");
+    let request =
+        ReadRowsRequest { table_name: TABLE.into(), rows: Some(rows), ..Default::default() };
+    let mut values = (first..first + count).flat_map(|rank| [value(rank); COLUMNS.len()]);
+    let check = |response: ReadRowsResponse| {
+        response.chunks.iter().try_for_each(|chunk| {
+            ensure!(*chunk.value == values.next().context("a cell too many")?, "a wrong cell");
+            Ok(())
+        })
+    };
+    channel.call("/google.bigtable.v2.Bigtable/ReadRows", request, check).await?;
+    ensure!(values.next().is_none(), "a lost cell");
     Ok(count)
 }
 
-fn key(rank: u64) -> String {
-    format!("user{rank:020}")
+async fn write(channel: &mut Channel, rank: u64) -> Result<u64> {
+    let (table_name, Entry { row_key, mutations, .. }) = (TABLE.into(), entry(rank));
+    let request = MutateRowRequest { table_name, row_key, mutations, ..Default::default() };
+    channel.call("/google.bigtable.v2.Bigtable/MutateRow", request, |()| Ok(())).await.map(|()| 1)
+}
+
+async fn write_all(channel: &mut Channel, ranks: impl Iterator<Item = u64>) -> Result<u64> {
+    let (table_name, entries, mut written) = (TABLE.into(), ranks.map(entry).collect(), 0);
+    let request = MutateRowsRequest { table_name, entries, ..Default::default() };
+    let count = |response: MutateRowsResponse| {
+        written += response.entries.iter().filter(|it| it.status.code == 0).count() as u64;
+        Ok(())
+    };
+    channel.call("/google.bigtable.v2.Bigtable/MutateRows", request, count).await?;
+    ensure!(written == BULK_ROWS, "a refused row");
+    Ok(written)
+}
+
+fn key(rank: u64) -> Bytes {
+    format!("user{rank:020}").into()
 }
 
 fn value(rank: u64) -> [u8; 48] {
@@ -103,14 +139,17 @@ fn value(rank: u64) -> [u8; 48] {
     std::array::from_fn(|at| word[at % 8])
 }
 
-fn row(rank: u64) -> Mutation {
-    let (at, value) = (Timestamp::from_micros(1000), value(rank));
-    COLUMNS.iter().fold(Mutation::row(key(rank)), |row, name| row.set_at("f", name, at, &value[..]))
-}
-
-fn check(rank: u64, row: &Row) -> Result<()> {
-    let value = value(rank);
-    let sound = row.cells().filter(|cell| *cell.value.to_bytes() == value).count();
-    ensure!(sound == COLUMNS.len(), "a wrong row");
-    Ok(())
+fn entry(rank: u64) -> Entry {
+    let value = Bytes::copy_from_slice(&value(rank));
+    let set = |column: &'static str| Mutation {
+        kind: Some(MutationKind::SetCell(SetCell {
+            family_name: "f".into(),
+            column_qualifier: column.into(),
+            timestamp_micros: 1000,
+            value: value.clone(),
+            value_type: 0,
+        })),
+        timestamp_origin: 0,
+    };
+    Entry { row_key: key(rank), mutations: COLUMNS.map(set).into(), idempotency: None }
 }

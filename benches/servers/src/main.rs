@@ -3,6 +3,7 @@
 //! Each server is a process of its own on loopback. This one, the client, has a single thread.
 
 mod bigtable;
+mod grpc;
 mod load;
 mod server;
 mod tablestore;
@@ -11,6 +12,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+
+/// The `widerow` program's, so that the handler that does nothing has it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Args {

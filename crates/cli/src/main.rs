@@ -18,6 +18,10 @@ use clap::{CommandFactory, Parser, ValueHint};
 use commands::Command;
 use session::Session;
 
+/// Servers and imports free on one thread what another has allocated, at which the system's is slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Reads and changes a widerow database.
 #[derive(Parser)]
 #[command(

@@ -95,7 +95,8 @@ async fn speak(
         move |request| {
             was_used.store(true, Relaxed);
             let protocol = protocol.clone();
-            async move { Ok::<_, Infallible>(protocol.call(request).await) }
+            // It takes kilobytes, and hyper would move it several times.
+            Box::pin(async move { Ok::<_, Infallible>(protocol.call(request).await) })
         }
     });
     let mut http = Builder::new(TokioExecutor::new());
