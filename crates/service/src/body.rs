@@ -33,12 +33,13 @@ impl Context {
         mut body: Incoming,
         limit_bytes: usize,
     ) -> Result<(Bytes, Reservation), BodyError> {
+        // Only what has arrived is charged, so that a claim of a great length takes nothing.
+        let mut held = self.reservation();
+        let limit_bytes = limit_bytes.min(held.max_bytes());
         if body.size_hint().lower() > limit_bytes as u64 {
             return Err(BodyError::TooLarge(limit_bytes));
         }
         let start = Instant::now() + self.options().stall_timeout;
-        // Only what has arrived is charged, so that a claim of a great length takes nothing.
-        let mut held = self.reservation();
         let mut bytes = BytesMut::new();
         while !body.is_end_stream() {
             let deadline = start + Duration::from_nanos(bytes.len() as u64 * NANOS_PER_BYTE);

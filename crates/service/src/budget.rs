@@ -44,13 +44,18 @@ impl Reservation {
         self.bytes
     }
 
+    /// The largest that it could be, if it were the only one.
+    pub fn max_bytes(&self) -> usize {
+        self.budget.limit_bytes - self.budget.limit_bytes / 8
+    }
+
     /// Grows or shrinks the share. On failure it stays as it was.
     pub fn resize(&mut self, bytes: usize) -> Result<(), Busy> {
         let Budget { limit_bytes, used_bytes } = &*self.budget;
         if bytes <= self.bytes {
             used_bytes.fetch_sub(self.bytes - bytes, Relaxed);
         } else {
-            let limit = limit_bytes - if bytes > SMALL_BYTES { limit_bytes / 8 } else { 0 };
+            let limit = if bytes > SMALL_BYTES { self.max_bytes() } else { *limit_bytes };
             let grown = |used: usize| used.checked_add(bytes - self.bytes).filter(|&n| n <= limit);
             used_bytes.fetch_update(Relaxed, Relaxed, grown).map_err(|_| Busy)?;
         }

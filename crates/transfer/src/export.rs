@@ -151,10 +151,15 @@ fn text_of(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| STANDARD.encode(bytes).into(), Cow::from)
 }
 
-/// Keeps a spreadsheet from taking text for a formula. A plain number such as `-5` is harmless.
+/// Keeps a spreadsheet from taking text for a formula, even one that splits lines at semicolons.
 fn inert(text: &str) -> String {
-    let is_number = || text.parse::<f64>().is_ok_and(f64::is_finite);
+    Vec::from_iter(text.split(';').map(inert_start)).join(";")
+}
+
+/// A plain number such as `-5` is harmless.
+fn inert_start(text: &str) -> Cow<'_, str> {
+    let is_number = || text.trim_matches(' ').parse::<f64>().is_ok_and(f64::is_finite);
     let could_start_formula = text.starts_with(['\t', '\r', '\n'])
         || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if could_start_formula && !is_number() { format!("'{text}") } else { text.into() }
+    if could_start_formula && !is_number() { format!("'{text}").into() } else { text.into() }
 }

@@ -44,6 +44,8 @@ struct Followed {
     path: PathBuf,
     /// `None` if the segment cannot be opened.
     reader: Option<Reader>,
+    /// That the file has been cut short, which is told after the records that are left.
+    shortfall: Option<Error>,
     /// All before this offset has been looked at.
     end: u64,
     /// Whether the log goes on in the next segment.
@@ -64,13 +66,17 @@ impl Follower {
         (self.segments, self.tail) = (paths.iter().map(follow).collect(), None);
         for index in 0..self.segments.len() {
             let Some((segment, later)) = self.segments[index..].split_first_mut() else { break };
-            match segment.advance(later) {
-                Ok(tail) => self.tail = tail,
-                Err(error) => segment.give_up(error),
+            match (segment.advance(later), segment.shortfall.take()) {
+                (_, Some(error)) | (Err(error), None) => segment.give_up(error),
+                (Ok(tail), None) => self.tail = tail,
             }
             if !segment.is_finished {
                 break;
             }
+        }
+        // Those beyond the end of the log.
+        for segment in &mut self.segments {
+            segment.shortfall.take().into_iter().for_each(|error| segment.give_up(error));
         }
     }
 
@@ -123,9 +129,12 @@ impl Follower {
 impl Followed {
     fn open(vfs: &dyn Vfs, path: &Path) -> Self {
         let (path, gaps) = (path.into(), Vec::new());
-        let mut segment = Self { path, reader: None, end: START, is_finished: false, gaps };
-        match Reader::open(vfs, &segment.path) {
-            Ok(reader) => segment.reader = Some(reader),
+        let mut segment =
+            Self { path, reader: None, shortfall: None, end: START, is_finished: false, gaps };
+        match Reader::open_even_if_short(vfs, &segment.path) {
+            Ok((reader, shortfall)) => {
+                (segment.reader, segment.shortfall) = (Some(reader), shortfall)
+            }
             Err(error) => segment.give_up(error),
         }
         segment

@@ -26,6 +26,12 @@ pub(crate) struct Reader {
 impl Reader {
     /// Opens a segment, and checks its header and its size.
     pub fn open(vfs: &dyn Vfs, path: &Path) -> Result<Self> {
+        let (reader, shortfall) = Self::open_even_if_short(vfs, path)?;
+        shortfall.map_or(Ok(reader), Err)
+    }
+
+    /// With the damage, if the file is shorter than it was.
+    pub fn open_even_if_short(vfs: &dyn Vfs, path: &Path) -> Result<(Self, Option<Error>)> {
         let file = vfs.open(path).map_err(Error::missing_is_damage)?;
         let file_bytes = file.size()?;
         let mut window = Window { file, file_bytes, start: 0, bytes: Vec::new() };
@@ -40,10 +46,9 @@ impl Reader {
         // A mark may be half rewritten, and then it proves nothing.
         let mark = Mark::decode(&mark, salt).unwrap_or_default();
         // A live writer may have grown the file, and marked that, since it was measured.
-        if file_bytes < mark.file_bytes.into() && window.file.size()? < mark.file_bytes.into() {
-            return Err(too_short(mark.file_bytes));
-        }
-        Ok(Self { window, salt, mark })
+        let is_short =
+            file_bytes < mark.file_bytes.into() && window.file.size()? < mark.file_bytes.into();
+        Ok((Self { window, salt, mark }, is_short.then(|| too_short(mark.file_bytes))))
     }
 
     /// Forgets what was read, so as to see what has been written since.

@@ -103,6 +103,9 @@ impl Table {
                 results.insert(position, result);
             }
             let open = Vec::from_iter(sent.iter().copied().filter(|it| !results.contains_key(it)));
+            if open.len() < sent.len() {
+                attempts.note_progress();
+            }
             let (error, given_up) = match failure {
                 _ if open.is_empty() => (None, open),
                 Some(failure) if failure.code() == Code::InvalidArgument && sent.len() > 1 => {

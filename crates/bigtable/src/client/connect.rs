@@ -91,7 +91,7 @@ impl Connection {
             _ => None,
         }
         .ok_or_else(|| {
-            let forms = "grpc://HOST:PORT, grpcs://HOST:PORT or bigtable://PROJECT/INSTANCE";
+            let forms = "grpc[s]://HOST:PORT[/PROJECT/INSTANCE] or bigtable://PROJECT/INSTANCE";
             Error::invalid(format!("the address {address:?} has none of the forms {forms}"))
         })?;
 

@@ -133,7 +133,7 @@ impl Instance {
     pub(super) async fn fetch_schema(&self, path: &str) -> Result<Arc<Schema>> {
         let (route, began) = (Route(TABLE_ADMIN, "GetTable", "name", path), Instant::now());
         let request = GetTableRequest { name: path.into(), view: 0 };
-        let table: admin::Table =
+        let mut table: admin::Table =
             self.connection().call(route, Effect::Read, request).await.map_err(|error| {
                 let name = path.rsplit('/').next().unwrap_or_default();
                 match error.kind() {
@@ -143,6 +143,12 @@ impl Instance {
                     _ => error,
                 }
             })?;
+        // A family of a type that widerow lacks, such as HLL, can still be read as bytes.
+        for family in table.column_families.values_mut() {
+            if schema::decode_family(String::new(), family.clone()).is_err() {
+                family.value_type = None;
+            }
+        }
         let schema = Arc::new(schema::decode(table)?);
         self.0.schemas.lock().insert(path.into(), (began, schema.clone()));
         Ok(schema)

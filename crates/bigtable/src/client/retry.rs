@@ -38,6 +38,7 @@ pub struct Route<'a>(pub &'static str, pub &'static str, pub &'static str, pub &
 /// The attempts at one call.
 pub struct Attempts {
     effect: Effect,
+    patience: Duration,
     deadline: Instant,
     pause: Duration,
     may_have_arrived: bool,
@@ -56,7 +57,8 @@ impl Attempts {
                 failure.code(),
                 Code::Unavailable | Code::DeadlineExceeded | Code::Aborted | Code::Cancelled
             );
-        let is_refused = was_not_sent || error.kind() != ErrorKind::OutcomeUnknown;
+        let is_refused =
+            was_not_sent || failure.source().is_none() && error.kind() != ErrorKind::OutcomeUnknown;
         let may_repeat = is_refused || self.effect != Effect::Once;
         self.may_have_arrived |= !is_refused && self.effect != Effect::Read;
         if (is_passing || error.kind() == ErrorKind::Busy) && may_repeat && self.wait().await {
@@ -67,6 +69,11 @@ impl Attempts {
             ErrorKind::OutcomeUnknown => Error::new(ErrorKind::Unavailable, error.to_string()),
             _ => error,
         })
+    }
+
+    /// Starts the time afresh, as a part of the call has succeeded.
+    pub fn note_progress(&mut self) {
+        (self.deadline, self.pause) = (Instant::now() + self.patience, FIRST_PAUSE);
     }
 
     /// Backs off, with jitter. False if the time is up.
@@ -82,8 +89,9 @@ impl Attempts {
 
 impl Connection {
     pub fn attempts(&self, effect: Effect) -> Attempts {
-        let deadline = Instant::now() + self.options.timeout.min(Duration::from_hours(24 * 365));
-        Attempts { effect, deadline, pause: FIRST_PAUSE, may_have_arrived: false }
+        let patience = self.options.timeout.min(Duration::from_hours(24 * 365));
+        let deadline = Instant::now() + patience;
+        Attempts { effect, patience, deadline, pause: FIRST_PAUSE, may_have_arrived: false }
     }
 
     /// A call with one response.

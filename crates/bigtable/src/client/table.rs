@@ -11,6 +11,7 @@ use super::connect::Connection;
 use super::retry::{Effect, Route};
 use super::{Instance, Scan, retention};
 use crate::convert::{filter, ranges, schema, unsupported};
+use crate::proto::Dialect;
 use crate::proto::admin::{
     ColumnFamily, DropRowRangeRequest, Modification, ModifyColumnFamiliesRequest,
 };
@@ -197,10 +198,14 @@ impl Table {
     /// A filter as it is sent. For Bigtable it first hides the cells that are still to be collected.
     pub(super) async fn encode_filter(&self, filter: Filter) -> Result<Option<Bytes>> {
         if self.keeps_types() {
-            return filter::encode(&filter, 1);
+            return filter::encode(&filter, Dialect::Native, 1);
         }
         let schema = self.instance.recent_schema(&self.path).await?;
-        filter::encode(&retention::applied_to(filter, &schema), step_micros(schema.granularity))
+        filter::encode(
+            &retention::applied_to(filter, &schema),
+            Dialect::Bigtable,
+            step_micros(schema.granularity),
+        )
     }
 }
 

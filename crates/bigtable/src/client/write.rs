@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use widerow::{
-    Condition, Error, Filter, Granularity, Mutation, Operation, Outcome, Result, Schema, Timestamp,
+    Condition, Error, Filter, Granularity, Mutation, Operation, Outcome, Result, Schema, TimeRange,
+    Timestamp,
 };
 use widerow_model::check;
 use widerow_model::retention::Retention;
@@ -163,7 +164,7 @@ fn predicate(condition: &Condition) -> (Filter, bool) {
 fn plain(mutation: &Mutation, encoder: Encoder) -> Plan {
     let any = |test: fn(Operation<'_>) -> bool| mutation.operations(true).any(test);
     let computes = any(|it| matches!(it, Operation::Increment { .. } | Operation::Append { .. }));
-    let adds_again = any(|it| matches!(it, Operation::Accumulate { .. }))
+    let adds_again = folds_into_stored_cell(mutation)
         || encoder.assigned.is_none()
             && any(|it| matches!(it, Operation::Set { timestamp: None, .. }));
     // A token of our own makes it safe to repeat, but a repeat would not tell what was computed.
@@ -179,6 +180,18 @@ fn plain(mutation: &Mutation, encoder: Encoder) -> Plan {
         idempotency: token.map(|token| Idempotency { token, start_time: None }),
     };
     Plan::Plain(entry, effect, encoder.assigned)
+}
+
+/// An input to a cell that has just been deleted, as in a copy, is as good as a set.
+fn folds_into_stored_cell(mutation: &Mutation) -> bool {
+    let before = std::iter::once(None).chain(mutation.operations(true).map(Some));
+    before.zip(mutation.operations(true)).any(|pair| match pair {
+        (before, Operation::Accumulate { family, qualifier, timestamp, .. }) => {
+            let times = TimeRange::new(timestamp..=timestamp);
+            before != Some(Operation::DeleteVersions { family, qualifier, times })
+        }
+        _ => false,
+    })
 }
 
 /// Timestamps come from this process, as with Google's clients, so that a repeat writes the same cells.

@@ -10,8 +10,10 @@ use super::{malformed, value};
 use crate::proto::data::CellChunk;
 use crate::proto::{Blob, Dialect};
 
-/// A response ends with the row that takes it to this size, and a value is split into pieces of it.
-pub const RESPONSE_BYTES: usize = 256 << 10;
+/// So much is written before it is sent, and a value is split into pieces of this size.
+pub const BATCH_BYTES: usize = 256 << 10;
+/// A response ends with the row that takes it to this size.
+const RESPONSE_BYTES: usize = 64 << 10;
 /// Leaves room for one more piece below the 4 MiB that gRPC clients accept by default.
 const LARGE_RESPONSE_BYTES: usize = 3 << 20;
 
@@ -47,9 +49,9 @@ impl Writer {
         self.is_within_row
     }
 
-    /// Whether there is a full response.
+    /// Whether the finished responses make a batch.
     pub fn is_full(&self) -> bool {
-        !self.responses.is_empty()
+        self.responses.iter().map(Vec::len).sum::<usize>() >= BATCH_BYTES
     }
 
     /// All that has been written since the last call. Unless it is full, it must be between rows.
@@ -89,10 +91,10 @@ impl Writer {
                 value_type => int32::encode(1000, &value_type, &mut self.chunk),
             }
             let mut rest = &bytes[..];
-            while rest.len() > RESPONSE_BYTES {
+            while rest.len() > BATCH_BYTES {
                 int32::encode(7, &(bytes.len() as i32), &mut self.chunk);
-                self.end_chunk(&rest[..RESPONSE_BYTES]);
-                rest = &rest[RESPONSE_BYTES..];
+                self.end_chunk(&rest[..BATCH_BYTES]);
+                rest = &rest[BATCH_BYTES..];
                 if self.client == Client::PythonData && self.response.is_empty() {
                     put_bytes(&mut self.chunk, 1, part.key());
                 }

@@ -7,14 +7,19 @@ use prost::Message;
 use widerow::{AsValue, Comparison, Error, Filter, KeyRange, Result, Value, limits};
 
 use super::ranges::{decode_bound, decode_times, encode_bound, encode_times};
-use super::{ensure, not_served, unsupported};
-use crate::proto::Blob;
+use super::{ensure, not_served, unsupported, value};
 use crate::proto::data::{
-    ColumnRange, Condition, FilterKind as Kind, Filters, RowFilter, ValueRange,
+    ColumnRange, Condition, FilterKind as Kind, Filters, RowFilter, ValueIs, ValueRange,
 };
+use crate::proto::{Blob, Dialect};
 
 const MAX_BYTES: usize = 20_480;
 const MAX_DEPTH: usize = 20;
+/// By their numbers in the native dialect.
+const COMPARISONS: [Comparison; 6] = {
+    use Comparison::*;
+    [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual]
+};
 
 /// Checks what the protocol adds to the rules of [`Filter::validate`].
 pub fn decode(encoded: Option<Bytes>) -> Result<Filter> {
@@ -69,6 +74,12 @@ fn decode_node(filter: RowFilter, depth: usize) -> Result<Filter> {
             ensure!(!mask.is_empty(), "a bitmask may not be empty");
             Filter::ValueBitmask(mask.into())
         }
+        Kind::ValueIs(test) => Filter::ValueIs(
+            *COMPARISONS
+                .get(test.comparison as usize)
+                .ok_or_else(|| not_served("this comparison"))?,
+            value::decode(&test.value, test.value_type)?.into(),
+        ),
         Kind::TimestampRange(range) => Filter::Times(decode_times(range)),
         Kind::CellsPerRowOffset(cells) => Filter::SkipCells(count(cells)?),
         Kind::CellsPerRowLimit(cells) => Filter::FirstCells(count(cells)?),
@@ -86,14 +97,14 @@ fn decode_node(filter: RowFilter, depth: usize) -> Result<Filter> {
 }
 
 /// `step_micros` is the step between the table's timestamps.
-pub fn encode(filter: &Filter, step_micros: i64) -> Result<Option<Bytes>> {
+pub fn encode(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Option<Bytes>> {
     filter.validate()?;
-    let node = (*filter != Filter::PassAll).then(|| encode_node(filter, step_micros));
+    let node = (*filter != Filter::PassAll).then(|| encode_node(filter, dialect, step_micros));
     Ok(node.transpose()?.map(|node| node.encode_to_vec().into()))
 }
 
-fn encode_node(filter: &Filter, step_micros: i64) -> Result<RowFilter> {
-    let node = |filter: &Filter| encode_node(filter, step_micros);
+fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<RowFilter> {
+    let node = |filter: &Filter| encode_node(filter, dialect, step_micros);
     let members = |members: &[Filter]| {
         members.iter().map(node).collect::<Result<_>>().map(|filters| Filters { filters })
     };
@@ -125,6 +136,13 @@ fn encode_node(filter: &Filter, step_micros: i64) -> Result<RowFilter> {
                 (encode_bound(start), encode_bound(end));
             Kind::ValueRange(ValueRange { start_closed, start_open, end_closed, end_open })
         }
+        Filter::ValueIs(comparison, given) if dialect == Dialect::Native => {
+            Kind::ValueIs(ValueIs {
+                comparison: COMPARISONS.iter().take_while(|it| *it != comparison).count() as u32,
+                value: given.as_value().to_bytes().into(),
+                value_type: value::encode_type(given.as_value(), dialect),
+            })
+        }
         Filter::ValueIs(comparison, value) => {
             return node(&on_bytes(*comparison, value.as_value())?);
         }
@@ -150,7 +168,7 @@ fn encode_node(filter: &Filter, step_micros: i64) -> Result<RowFilter> {
 fn on_bytes(comparison: Comparison, value: Value<'_>) -> Result<Filter> {
     use Comparison::*;
     if value.as_float().is_some() {
-        return Err(unsupported("a remote table cannot compare floats"));
+        return Err(unsupported("Bigtable cannot compare floats"));
     }
     let bytes = || value.to_bytes().into_owned();
     let (start, end) = match comparison {

@@ -25,18 +25,13 @@ pub fn decode(
     mutation: &mut Mutation,
 ) -> Result<()> {
     for item in list {
-        if let Some(operation) = decode_operation(item, granularity)? {
-            mutation.push(operation);
-        }
+        mutation.push(decode_operation(item, granularity)?);
     }
     Ok(())
 }
 
 #[inline]
-fn decode_operation(
-    item: &data::Mutation,
-    granularity: Granularity,
-) -> Result<Option<Operation<'_>>> {
+fn decode_operation(item: &data::Mutation, granularity: Granularity) -> Result<Operation<'_>> {
     let time = |micros| {
         let (given, floor) =
             (Timestamp::from_micros(micros), granularity.floor(Timestamp::from_micros(micros)));
@@ -49,7 +44,7 @@ fn decode_operation(
     };
     let kind =
         item.kind.as_ref().ok_or_else(|| Error::invalid("a mutation is of no known kind"))?;
-    Ok(Some(match kind {
+    Ok(match kind {
         Kind::SetCell(cell) => Operation::Set {
             family: decode_name(&cell.family_name)?,
             qualifier: &cell.column_qualifier,
@@ -70,7 +65,11 @@ fn decode_operation(
             Operation::DeleteFamily { family: decode_name(&name.value)? }
         }
         Kind::DeleteFromRow(_) => Operation::DeleteRow,
-        Kind::MergeToCell(cell) if cell.input == data::Value::default() => return Ok(None),
+        // Merging NULL changes nothing, but the family must exist.
+        Kind::MergeToCell(cell) if cell.input == data::Value::default() => {
+            let (family, times) = (decode_name(&cell.family_name)?, widerow::TimeRange::EMPTY);
+            Operation::DeleteVersions { family, qualifier: &[], times }
+        }
         Kind::AddToCell(cell) | Kind::MergeToCell(cell) => {
             let ToCell { family_name, column_qualifier, timestamp, input } = &**cell;
             let state = input.bytes_value.as_ref().or(input.raw_value.as_ref());
@@ -85,7 +84,7 @@ fn decode_operation(
             Operation::Accumulate { family, qualifier, timestamp, input }
         }
         Kind::Modify(rule) => decode_rule(rule)?,
-    }))
+    })
 }
 
 pub fn decode_rule(rule: &ReadModifyWriteRule) -> Result<Operation<'_>> {

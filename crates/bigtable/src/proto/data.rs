@@ -103,6 +103,11 @@ messages! {
         end_closed: Option<Bytes> = (bytes = "bytes", optional, tag = 3),
         end_open: Option<Bytes> = (bytes = "bytes", optional, tag = 4),
     }
+    ValueIs {
+        comparison: u32 = (uint32, tag = 1),
+        value: Vec<u8> = (bytes = "vec", tag = 2),
+        value_type: i32 = (int32, tag = 3),
+    }
     TimestampRange {
         start_micros: i64 = (int64, tag = 1),
         end_micros: i64 = (int64, tag = 2),
@@ -159,6 +164,8 @@ pub enum FilterKind {
     ApplyLabel(String),
     #[prost(message, tag = 20)]
     ValueBitmask(Blob),
+    #[prost(message, tag = 1000)]
+    ValueIs(ValueIs),
 }
 
 impl Message for RowFilter {
@@ -173,7 +180,7 @@ impl Message for RowFilter {
         buffer: &mut impl Buf,
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
-        if (1..=20).contains(&tag) {
+        if matches!(tag, 1..=20 | 1000) {
             return FilterKind::merge(&mut self.kind, tag, wire_type, buffer, context);
         }
         self.unknown_tag = Some(tag);

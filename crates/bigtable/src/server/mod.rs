@@ -15,7 +15,7 @@ use hyper::{HeaderMap, Request, Response};
 use parking_lot::Mutex;
 use prost::Message;
 use widerow::{Error, ErrorKind, Result};
-use widerow_service::{BodyError, Context, Protocol, offload, protobuf};
+use widerow_service::{BodyError, Context, Protocol, Reservation, offload, protobuf};
 
 use self::reply::Reply;
 use crate::convert::{ensure, not_served};
@@ -168,6 +168,17 @@ impl Protocol for Bigtable {
         };
         reply::respond(reply, call, dialect)
     }
+}
+
+/// Sets a call's share of the budget. One that can never be had is not to be asked for again.
+fn reserve(held: &mut Reservation, bytes: usize) -> Result<()> {
+    held.resize(bytes).map_err(|busy| match bytes > held.max_bytes() {
+        true => Error::new(
+            ErrorKind::RowTooLarge,
+            "the call needs more than the server's --in-flight-mib",
+        ),
+        false => Error::new(ErrorKind::Unavailable, busy.to_string()),
+    })
 }
 
 /// The one message of a request. tonic's decoder would answer a bad frame with `INTERNAL`, which

@@ -16,8 +16,8 @@ use widerow::limits::MAX_ROW_READ_BYTES;
 use widerow::{Filter, Query, Result, Row, Scan, Step};
 use widerow_service::{Reservation, offload};
 
-use super::{Call, Reply};
-use crate::convert::chunks::{self, Client, RESPONSE_BYTES};
+use super::{Call, Reply, reserve};
+use crate::convert::chunks::{self, BATCH_BYTES, Client};
 use crate::convert::{ensure, filter, ranges, status};
 use crate::proto::data::{
     FullReadStatsView, ReadIterationStats, ReadRowsRequest, ReadRowsResponse, RequestLatencyStats,
@@ -31,7 +31,7 @@ const BATCH_ROWS: usize = 4096;
 /// Reading this many rows does not hold up other calls.
 const LIGHT_ROWS: usize = 256;
 /// What a long read holds besides its batch: a part of a row, and the connection's buffers.
-const STREAM_BYTES: usize = 4 * RESPONSE_BYTES;
+const STREAM_BYTES: usize = 4 * BATCH_BYTES;
 
 type Batch = Vec<Result<Vec<u8>, Status>>;
 
@@ -67,7 +67,7 @@ impl Call<'_> {
             // Our own client takes a wide row in parts.
             let is_native = self.dialect == Dialect::Native;
             let mut read = Read {
-                scan: table.scan(query).in_parts(RESPONSE_BYTES),
+                scan: table.scan(query).in_parts(BATCH_BYTES),
                 chunks: chunks::Writer::new(self.client()),
                 held: self.context.reservation(),
                 batch_bytes: 0,
@@ -83,9 +83,7 @@ impl Call<'_> {
         let (batch, read) = offload(is_heavy, first_batch).await;
         let first = stream::iter(batch);
         if read.is_done {
-            // The reservation lasts as long as the messages.
-            let held = read.held;
-            return Ok(Reply::stream(first.inspect(move |_| _ = &held)));
+            return Ok(Reply::stream(first).holding(read.held));
         }
         let (sender, mut receiver) = mpsc::channel(1);
         let task = tokio::spawn(read.produce(sender, self.context.options().stall_timeout));
@@ -185,7 +183,7 @@ impl Read {
     }
 
     fn hold(&mut self, bytes: usize) -> Result<(), Status> {
-        self.held.resize(bytes).map_err(|busy| Status::unavailable(busy.to_string()))
+        reserve(&mut self.held, bytes).map_err(|error| status::encode(&error))
     }
 
     fn write(&mut self, part: &Row) -> Result<(), Status> {
@@ -195,10 +193,10 @@ impl Read {
             self.row_bytes += bytes;
             if self.row_bytes > self.max_row_bytes {
                 return Err(row_too_large(part.key()));
-            } else if self.row_bytes > RESPONSE_BYTES {
+            } else if self.row_bytes > BATCH_BYTES {
                 // The stored value and its chunks.
-                let held = self.held.resize(self.batch_bytes + bytes);
-                return held.map_err(|busy| Status::unavailable(busy.to_string()));
+                let held = reserve(&mut self.held, self.batch_bytes + bytes);
+                return held.map_err(|error| status::encode(&error));
             }
             Ok(())
         })?;

@@ -11,7 +11,7 @@ use prost::Message;
 use tonic::codec::{BufferSettings, EncodeBody, EncodeBuf, Encoder};
 use tonic::{Code, Status};
 use widerow::Result;
-use widerow_service::Call;
+use widerow_service::{Call, Reservation};
 
 use crate::convert::status;
 use crate::proto::{Dialect, NATIVE_HEADER};
@@ -22,6 +22,11 @@ pub struct Reply(BoxStream<'static, Result<Vec<u8>, Status>>);
 impl Reply {
     pub fn stream(messages: impl Stream<Item = Result<Vec<u8>, Status>> + Send + 'static) -> Self {
         Self(messages.boxed())
+    }
+
+    /// Keeps a share of the budget for as long as the messages.
+    pub fn holding(self, held: Reservation) -> Self {
+        Self::stream(self.0.inspect(move |_| _ = &held))
     }
 
     pub fn list(messages: impl IntoIterator<Item: Message>) -> Self {

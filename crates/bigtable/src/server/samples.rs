@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
-use widerow::{KeyRange, Result};
+use widerow::{KeyRange, Query, Result};
 use widerow_service::offload;
 
 use super::tables::SPLITS;
@@ -35,7 +35,9 @@ impl Call<'_> {
                 samples.push(SampleRowKeysResponse { row_key, offset_bytes: offset as i64 });
             }
         }
-        let offset_bytes = if end.is_empty() { table_bytes } else { offset } as i64;
+        let is_at_end =
+            end.is_empty() || table.scan(Query::range(&end[..]..)).in_parts(1).next().is_none();
+        let offset_bytes = if is_at_end { table_bytes } else { offset } as i64;
         samples.push(SampleRowKeysResponse { row_key: end, offset_bytes });
         Ok(Reply::list(samples))
     }

@@ -1,9 +1,9 @@
 //! MutateRow, MutateRows, CheckAndMutateRow and ReadModifyWriteRow.
 
 use widerow::limits::{self, MAX_OPERATIONS, TOKEN_LIFETIME};
-use widerow::{Error, ErrorKind, Granularity, Mutation, Outcome, Result, Table};
+use widerow::{Error, ErrorKind, Granularity, Mutation, Operation, Outcome, Result, Table};
 use widerow_model::check;
-use widerow_service::offload;
+use widerow_service::{Reservation, offload};
 
 use super::reads::is_heavy;
 use super::{Call, Reply};
@@ -88,20 +88,37 @@ impl Call<'_> {
         })
     }
 
-    pub async fn read_modify_write_row(
-        &self,
-        request: ReadModifyWriteRowRequest,
-    ) -> Result<ReadModifyWriteRowResponse> {
+    pub async fn read_modify_write_row(&self, request: ReadModifyWriteRowRequest) -> Result<Reply> {
         let table = self.target(&request.table_name, &[&request.authorized_view_name])?;
         let mut mutation = self.row(&request.row_key)?;
         ensure!(!request.rules.is_empty(), "No rules provided");
         for rule in &request.rules {
             mutation.push(mutation::decode_rule(rule)?);
         }
-        let computed = apply(&table, mutation).await?.computed;
-        Ok(ReadModifyWriteRowResponse {
-            row: computed.map(|row| value::encode_row(&row, self.dialect)),
-        })
+        let held = self.reserve_for_appends(&table, &mutation)?;
+        let is_heavy = held.bytes() > super::LIGHT_REQUEST_BYTES;
+        let answer = async {
+            let row = apply(&table, mutation)
+                .await?
+                .computed
+                .map(|row| value::encode_row(&row, self.dialect));
+            Ok(Reply::from(ReadModifyWriteRowResponse { row }).holding(held))
+        };
+        offload(is_heavy, answer).await
+    }
+
+    /// A small append computes, logs and returns the whole value. Nothing has changed yet.
+    fn reserve_for_appends(&self, table: &Table, mutation: &Mutation) -> Result<Reservation> {
+        let mut held = self.context.reservation();
+        for operation in mutation.operations(true) {
+            if let Operation::Append { family, qualifier, .. } = operation
+                && let Ok(Some(old)) = table.get_cell(mutation.key(), family, qualifier)
+            {
+                let bytes = held.bytes() + 3 * old.value().to_bytes().len();
+                super::reserve(&mut held, bytes)?;
+            }
+        }
+        Ok(held)
     }
 
     fn row(&self, key: &[u8]) -> Result<Mutation> {

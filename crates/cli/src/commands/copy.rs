@@ -29,7 +29,7 @@ pub struct Copy {
     source: PathBuf,
     /// Another such address. A missing directory or table is made
     dest: PathBuf,
-    /// Every table, if none is named
+    /// Every table of the directory or the instance, if none is named
     table: Option<String>,
     /// Delete the cells that a table of DEST has and the source lacks, rather than stop
     #[arg(long)]
@@ -52,6 +52,12 @@ impl Copy {
         let dest = session::open(&self.dest, &session.options, Access::Create)?;
         for table in tables {
             let name = terminal::name(table.name().as_bytes());
+            if self.table.is_none() && dest.embedded().is_err() && table.name().contains('/') {
+                let note =
+                    "is left out; copy another instance from grpc://HOST:PORT/PROJECT/INSTANCE";
+                terminal::report("note", format_args!("{name} {note}"));
+                continue;
+            }
             let copied = self.copy(&table, &dest).map_err(|error| {
                 let advice = match (error.kind(), error.kind().remedy()) {
                     (ErrorKind::AlreadyExists, _) if error.to_string().contains("a cell") => {

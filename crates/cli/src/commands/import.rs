@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use widerow_tablestore::KeySchema;
 use widerow_transfer::{Imported, Stopped, Type};
 
 use crate::session::{Access, Session};
@@ -73,7 +74,12 @@ impl Import {
             session.database(if self.key.is_empty() { Access::Create } else { Access::Write })?;
         if !self.key.is_empty() {
             let families = import.family.iter().chain(import.families.iter().map(|it| &it.1));
-            suggest::families(&suggest::table(&db, &self.table)?, families.map(String::as_str))?;
+            let table = suggest::table(&db, &self.table)?;
+            ensure!(
+                KeySchema::of(&*table.schema()?).is_none(),
+                "a Tablestore table has typed keys, so it takes only an export; write to it with an SDK"
+            );
+            suggest::families(&table, families.map(String::as_str))?;
         }
         for signal in [SIGINT, SIGTERM] {
             // The first lets the import give its account, and a second ends the program.

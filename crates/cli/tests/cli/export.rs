@@ -22,10 +22,10 @@ fn an_export_makes_the_table_in_a_new_database_and_a_cut_one_says_so() {
 #[test]
 fn csv_output_starts_no_formula() {
     let shell = Shell::with_table();
-    shell.run("set t =k f:a==1+1 'f:b= @x' f:c=-5 f:d=-1+2 'f:e=x,\"y\"'");
+    shell.run("set t =k f:a==1+1 'f:b= @x' f:c=-5 'f:d=-1+2;=3' 'f:e=x,\"y\"'");
     shell.run("set t other f:c=-5 --type int");
     let expected =
-        "key,f:a,f:b,f:c,f:d,f:e\n'=k,'=1+1,' @x,-5,'-1+2,\"x,\"\"y\"\"\"\nother,,,-5,,\n";
+        "key,f:a,f:b,f:c,f:d,f:e\n'=k,'=1+1,' @x,-5,'-1+2;'=3,\"x,\"\"y\"\"\"\nother,,,-5,,\n";
     assert_eq!(shell.run("export t --format csv"), expected);
 }
 

@@ -32,6 +32,9 @@ fn everyday_variants_read_like_the_clean_file() {
         split_by(";"),
         split_by("\t"),
         format!("sep=;\n{}", split_by(";")),
+        format!("Id, n\n{}", split_by(";")),
+        format!("id,n,,\n{clean}"),
+        format!("\"Best\" of all\n{clean}"),
         format!("Report\nMade by, me,\n\n{clean}"),
         clean.replace("id,note,n", " ID , note,N "),
     ] {
@@ -67,7 +70,10 @@ fn a_bad_line_is_named_and_exactly_those_before_it_are_stored() {
         ("\n", b",1,x", "the key is empty"),
         ("\r\n", b"c,1,caf\xE9", "the text is not UTF-8"),
         ("\n", b"c,1,\"x", "a quote is never closed"),
-        ("\n", b"id,n,note", "this line repeats the header"),
+        ("\n", b"c,1,\"x\nc,1,\"y\"", "text follows a closing quote"),
+        ("\n", b"c,1,\"a \"b\" c\"", "text follows a closing quote"),
+        ("\n", b" ,1,x", "the key is empty"),
+        ("\n", b"ID,N,Note", "this line repeats the header"),
         ("\n", b"a,9223372036854775807,x", ""),
     ] {
         let start = "id,n,note\na,1,\"two\nlines\"\nb,1,x\n\n".replace('\n', ending);
@@ -88,11 +94,31 @@ fn a_bad_line_is_named_and_exactly_those_before_it_are_stored() {
 }
 
 #[test]
+fn a_line_that_is_not_text_can_be_passed_over() {
+    let shell = with_file(b"id,n\n\xE9,1\nb,1\n");
+    assert_eq!(shell.run(&format!("{IMPORT} --from-line 3")), "stored 1 line\n");
+}
+
+#[test]
+fn settings_that_would_misread_are_refused() {
+    let shell = with_file("id,n,s,ms\na,1,1357034400,1357034400000\n");
+    for (options, cause) in [
+        ("--timestamp s --time-format ms", "no likely time"),
+        ("--timestamp ms --time-format s", "no likely time"),
+        ("--type n=float", "two types"),
+    ] {
+        shell.fails(&format!("{IMPORT} {options}"), cause);
+    }
+    shell.run(&format!("{IMPORT} --timestamp s --time-format s --count lines --family lines=f"));
+}
+
+#[test]
 fn a_bad_header_stores_nothing() {
     for (contents, cause) in [
         (&b""[..], "the file is empty"),
         (b"Title\nkey;n\n1;2\n", r#"no column "id", only ["key", "n"]"#),
         (b"a,b\nid,n\n1,2\n", r#"no column "id""#),
+        (b"Sum of,n,id\nid,n,x\n1,2,3\n", "could be the header"),
         (b"id,n,x,x\n1,2,3,4\n", r#"line 1: there are two columns named "x""#),
         (b"id,,n\n1,2,3\n", "line 2: field 2 has no name"),
         (b"\xFF\xFEi\0d\0,\0n\0\n\0", "not UTF-8"),
@@ -157,8 +183,8 @@ fn a_time_is_read_in_any_clear_spelling_and_refused_in_any_other() {
     for (time, cause) in [
         ("2/1/2027", "give a time format"),
         ("2027-01-02 00:00:00", "give a time zone"),
-        ("1798848000", "no likely count of microseconds"),
-        ("20270102", "no likely count of microseconds"),
+        ("1798848000", "no likely time"),
+        ("20270102", "no likely time"),
         ("", "expected a time"),
     ] {
         let (shell, line) = import(time, "");

@@ -221,6 +221,22 @@ fn conditions_choose_a_list(db: &Database) -> Result<()> {
             }
         }
     }
+    if db.keeps_types() {
+        let values =
+            [Value::Int(5), Value::Float(1.0), Value::Text("abcdefgh"), Value::Bytes(b"abcdefgh")];
+        for (stored, given) in values.iter().flat_map(|&stored| values.map(|given| (stored, given)))
+        {
+            table.replace("k", "f", "q", stored)?;
+            for comparison in [Equal, NotEqual, Greater] {
+                let condition = Condition::compare("f", "q", comparison, given);
+                assert_eq!(
+                    holds("k", &condition)?,
+                    comparison.holds(stored, given),
+                    "{condition:?}"
+                );
+            }
+        }
+    }
     let (has, lacks) =
         (|it| Condition::column_exists("f", it), |it| !Condition::column_exists("f", it));
     for (condition, expected) in [

@@ -10,6 +10,7 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use miniz_oxide::inflate::{DecompressError, TINFLStatus};
 use prost::Message;
 use widerow_service::{BodyError, Context, Protocol, Reservation, offload};
 
@@ -71,9 +72,11 @@ impl Tablestore {
             reserve(&mut held, body.len() + MAX_BODY_BYTES)?;
             let plain =
                 miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&body, MAX_BODY_BYTES);
-            body = plain
-                .map_err(|cause| Error::invalid(format!("The body does not inflate: {cause}.")))?
-                .into();
+            let refusal = |cause: DecompressError| match cause.status {
+                TINFLStatus::HasMoreOutput => too_large(),
+                _ => Error::invalid(format!("The body does not inflate: {cause}.")),
+            };
+            body = plain.map_err(refusal)?.into();
         }
         let operation = head.uri.path().strip_prefix('/').filter(|_| head.uri.query().is_none());
         let is_heavy = body.len() > LIGHT_BODY_BYTES;
@@ -82,10 +85,6 @@ impl Tablestore {
     }
 
     async fn read_body(&self, mut body: Incoming) -> Result<(Bytes, Reservation)> {
-        let too_large = || {
-            let message = format!("The request body is larger than {MAX_BODY_BYTES} bytes.");
-            Error::new(Code::RequestBodyTooLarge, message)
-        };
         if (MAX_BODY_BYTES as u64 + 1..MAX_DISCARDED_BYTES).contains(&body.size_hint().lower()) {
             let discard = async { while let Some(Ok(_)) = body.frame().await {} };
             let _ = tokio::time::timeout(self.context.options().stall_timeout, discard).await;
@@ -163,6 +162,11 @@ impl Protocol for Tablestore {
             }
         }
     }
+}
+
+fn too_large() -> Error {
+    let message = format!("The request body is larger than {MAX_BODY_BYTES} bytes.");
+    Error::new(Code::RequestBodyTooLarge, message)
 }
 
 /// Sets a call's share of the server's memory. Call it only while nothing has changed.

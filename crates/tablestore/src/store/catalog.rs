@@ -84,17 +84,28 @@ impl Store {
         if request.stream_spec.enable {
             return Err(Error::unsupported("streams"));
         }
+        ensure!(
+            request.table_options.update_full_row.is_none(),
+            "update_full_row can't be updated."
+        );
         let mut definition = table.definition.clone();
         apply_throughput(&request.reserved_throughput, &mut definition)?;
         let limits = apply_options(&request.table_options, &table.options(), &mut definition)?;
         let rules = limits.families().map(|family| Alteration::SetRule(family.name, family.rule));
         let metadata = Alteration::SetMetadata(DEFINITION.into(), Some(definition.encode_to_vec()));
         table.handle.alter(rules.into_iter().chain([metadata]))?;
+        // With one version, writes no longer follow a stamp that is ahead, so the clock must pass it.
+        std::thread::sleep(super::writes::MAX_LEAD);
         Ok(UpdateTableResponse {
             reserved_throughput_details: definition.reserved_throughput_details,
             table_options: self.table(&request.table_name)?.options(),
             stream_details: Switch { enable: false },
         })
+    }
+
+    /// The SDKs' users call it before they delete a table.
+    pub(super) fn list_search_indexes(&self, TableName { table_name }: TableName) -> Result<Empty> {
+        (!table_name.is_empty()).then(|| self.table(&table_name)).transpose().map(|_| Empty {})
     }
 
     pub(super) fn delete_table(&self, TableName { table_name }: TableName) -> Result<Empty> {

@@ -21,7 +21,7 @@ use self::table::Table;
 use self::transactions::Transactions;
 use crate::error::quoted;
 use crate::wire::decode;
-use crate::wire::messages::{Empty, WriteType};
+use crate::wire::messages::WriteType;
 use crate::{Error, Result};
 
 pub const OPERATIONS: [&str; 16] = [
@@ -95,8 +95,7 @@ impl Store {
             "DescribeTable" => encoded(self.describe_table(request!())),
             "UpdateTable" => blocking!(self.update_table(request!())),
             "DeleteTable" => blocking!(self.delete_table(request!())),
-            // The SDKs' users call it before they delete a table.
-            "ListSearchIndex" => encoded(Ok(Empty {})),
+            "ListSearchIndex" => encoded(self.list_search_indexes(request!())),
             other => Err(Error::unsupported(&format!("the operation {}", quoted(other)))),
         }
     }

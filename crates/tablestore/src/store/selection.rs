@@ -24,6 +24,7 @@ pub struct Parameters<'a> {
     pub filter: &'a Option<Bytes>,
     pub start_column: &'a str,
     pub end_column: &'a str,
+    pub tokens: &'a [Bytes],
 }
 
 macro_rules! parameters {
@@ -35,6 +36,7 @@ macro_rules! parameters {
             filter: &$request.filter,
             start_column: &$request.start_column,
             end_column: &$request.end_column,
+            tokens: &$request.token,
         }
     };
 }
@@ -50,6 +52,10 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(table: &'a Table, given: Parameters<'_>) -> Result<Self> {
+        ensure!(
+            given.tokens.iter().all(Bytes::is_empty),
+            "The token is invalid: rows are returned whole."
+        );
         let Parameters { columns_to_get: names, time_range, max_versions, .. } = given;
         ensure!(
             max_versions.is_some() || time_range.is_some(),

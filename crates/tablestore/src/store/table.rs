@@ -29,7 +29,7 @@ pub struct Table {
 }
 
 /// Which versions are kept.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Limits {
     pub ttl_seconds: i32,
     pub max_versions: i32,

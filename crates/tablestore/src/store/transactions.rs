@@ -1,7 +1,8 @@
 //! Local transactions: the library's, with a lock on one partition.
 //!
-//! A write holds its partition's gate, shared, from its look at the locks until it is visible. A
-//! transaction takes its lock with the gate to itself. So it sees every write that was let in.
+//! A write holds its partition's gate, shared, from its look at the locks until it is in the log.
+//! A transaction takes its lock with the gate to itself, and then waits until all of the log is
+//! visible. So it sees every write that was let in, even one whose client has left.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use widerow_service::Reservation;
 
 use super::Store;
 use super::change::Change;
-use super::table::Table;
+use super::table::{Limits, Table};
 use crate::error::ensure;
 use crate::http::reserve;
 use crate::limits::MAX_WRITE_BYTES;
@@ -46,6 +47,8 @@ pub struct Open {
     /// `None` once it has ended.
     pending: Option<Transaction>,
     lock: Lock,
+    /// A change of these ends it.
+    limits: Limits,
     written_bytes: usize,
     held: Reservation,
     expiry: AbortHandle,
@@ -74,18 +77,21 @@ impl Store {
         let (prefix, mut held) =
             (table.key.encode_partition(&decode_key(&request.key)?)?, self.context.reservation());
         reserve(&mut held, OVERHEAD_BYTES)?;
-        let _gate = all.gates[all.gate(&table, &prefix)].write().await;
+        let gate = all.gates[all.gate(&table, &prefix)].write().await;
         let partition = partition_of(&table, &prefix);
         if !all.locked.write().insert(partition.clone()) {
             return Err(Error::conflict());
         }
         let (lock, id) = (Lock(partition, Arc::downgrade(all)), fastrand::u128(..));
+        drop(gate);
+        table.handle.submit(&[]).await?.outcomes().await?;
         let (pending, of_timer) = (Some(table.handle.transaction()?), Arc::downgrade(all));
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(LIFETIME).await;
             drop(of_timer.upgrade().map(|all| all.open.write().remove(&id)));
         });
-        let open = Open { pending, lock, written_bytes: 0, held, expiry: expiry.abort_handle() };
+        let (limits, expiry) = (table.limits, expiry.abort_handle());
+        let open = Open { pending, lock, limits, written_bytes: 0, held, expiry };
         all.open.write().insert(id, Mutex::new(open).into());
         Ok(TransactionId { transaction_id: format!("{id:032x}") })
     }
@@ -99,8 +105,9 @@ impl Store {
         let (id, mut entered) = self.transactions.find(&request.transaction_id)?;
         self.transactions.open.write().remove(&id);
         entered.0.expiry.abort();
-        let pending = entered.0.pending.take().ok_or_else(ended)?;
+        let mut pending = entered.0.pending.take().ok_or_else(ended)?;
         if commits {
+            pending.settle();
             // The partition stays locked until the commit is visible, even if the client leaves.
             let commit = async move { (pending.commit_async().await, entered).0 };
             tokio::spawn(commit)
@@ -137,11 +144,18 @@ impl Transactions {
     }
 
     pub fn enter(&self, id: &str, table: &Table) -> Result<Entered> {
-        let (_, entered) = self.find(id)?;
+        let (id, mut entered) = self.find(id)?;
         let (name, creation_time, _) = &entered.0.lock.0;
         let is_its_table =
             name == table.handle.name() && *creation_time == table.definition.creation_time;
-        if is_its_table { Ok(entered) } else { Err(out_of_range()) }
+        if !is_its_table {
+            return Err(out_of_range());
+        } else if entered.0.limits != table.limits {
+            entered.0.pending = None;
+            self.open.write().remove(&id);
+            return Err(ended());
+        }
+        Ok(entered)
     }
 
     fn find(&self, id: &str) -> Result<(u128, Entered)> {

@@ -19,8 +19,9 @@ use crate::wire::messages::{
 use crate::{Code, Error, Result};
 
 /// A row's stamps rise by a millisecond each. Its writers wait rather than get further ahead.
-const MAX_LEAD: Duration = Duration::from_millis(10);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+pub const MAX_LEAD: Duration = Duration::from_millis(10);
+/// A greater lead is left from a clock that was lowered, and no wait would close it.
+const MAX_PAUSE: Duration = Duration::from_mins(1);
 
 impl Store {
     pub(super) async fn write_row(
@@ -146,7 +147,7 @@ impl Store {
         let outcomes = match transaction {
             Some(transaction) => transaction.apply(changes)?,
             None => {
-                let _pass = self.transactions.admit(table, &[&changes[0].key.bytes]).await;
+                let pass = self.transactions.admit(table, &[&changes[0].key.bytes]).await;
                 if self.transactions.is_locked(table, &changes[0].key.bytes) {
                     return Err(Error::conflict());
                 }
@@ -154,7 +155,7 @@ impl Store {
                 let mutations: SmallVec<[Mutation; 1]> =
                     changes.iter_mut().map(Change::take_mutation).collect();
                 let submitted = table.handle.submit(&mutations).await?;
-                drop(numbering);
+                drop((numbering, pass));
                 submitted.outcomes().await?
             }
         };
@@ -181,8 +182,8 @@ impl Store {
         let Some(stamp) = stamp.filter(|_| table.limits.max_versions > 1) else { return };
         let lead = stamp.since(SystemTime::now().into()).saturating_sub(MAX_LEAD);
         if !lead.is_zero() {
-            tokio::time::sleep(lead.saturating_sub(self.context.db().clock_lead()).min(MAX_PAUSE))
-                .await;
+            let pause = lead.saturating_sub(self.context.db().clock_lead());
+            tokio::time::sleep(if pause < MAX_PAUSE { pause } else { Duration::ZERO }).await;
         }
     }
 }

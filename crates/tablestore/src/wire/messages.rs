@@ -221,11 +221,13 @@ messages! {
         filter: Option<Bytes> = (bytes = "bytes", optional, tag = 7),
         start_column: String = (string, tag = 8),
         end_column: String = (string, tag = 9),
+        token: Vec<Bytes> = (bytes = "bytes", repeated, tag = 10),
         transaction_id: Option<String> = (string, optional, tag = 11),
     }
     TableInBatchGetRowRequest {
         table_name: String = (string, required, tag = 1),
         primary_key: Vec<Bytes> = (bytes = "bytes", repeated, tag = 2),
+        token: Vec<Bytes> = (bytes = "bytes", repeated, tag = 3),
         columns_to_get: Vec<String> = (string, repeated, tag = 4),
         time_range: Option<TimeRange> = (message, optional, tag = 5),
         max_versions: Option<i32> = (int32, optional, tag = 6),
@@ -248,6 +250,7 @@ messages! {
         filter: Option<Bytes> = (bytes = "bytes", optional, tag = 10),
         start_column: String = (string, tag = 11),
         end_column: String = (string, tag = 12),
+        token: Vec<Bytes> = (bytes = "bytes", repeated, tag = 13),
         transaction_id: Option<String> = (string, optional, tag = 14),
     }
     GetRangeResponse {

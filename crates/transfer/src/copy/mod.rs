@@ -26,7 +26,7 @@ const RANGE_BYTES: u64 = 4 << 20;
 #[derive(Debug)]
 pub struct Copy {
     /// Whether cells of the target that the source lacks are deleted. Otherwise they stop the copy
-    /// before it has changed anything.
+    /// before it has written a cell.
     pub overwrite: bool,
     /// Where the target keeps milliseconds and two versions share one: whether the older moves to an
     /// earlier millisecond. Otherwise it stops the copy.

@@ -39,7 +39,8 @@ impl Delimited {
         );
         // As in two files joined together, where the second may also bring a byte-order mark.
         let texts = fields.iter().map(|field| field.trim_start_matches('\u{FEFF}').trim());
-        ensure!(named == 1 || !texts.take(named).eq(names), "this line repeats the header");
+        let is_repeat = texts.zip(names).all(|(text, name)| text.eq_ignore_ascii_case(name));
+        ensure!(named == 1 || !is_repeat, "this line repeats the header");
         Ok(())
     }
 }
@@ -54,6 +55,7 @@ impl Source for Delimited {
     }
 
     fn fill(&mut self, mutation: &mut Mutation) -> Result<()> {
+        self.lines.check_encoding().and(self.lines.check_quotes())?;
         if self.header.is_padded {
             // To CSV, such a quote is part of the text.
             let quoted = self.fields.iter().any(|field| field.starts_with(" \""));

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::fmt::strtime::BrokenDownTime;
@@ -119,6 +119,8 @@ impl<'a> Field<'a> {
     }
 }
 
+const END_OF_9999: Timestamp = Timestamp::from_secs(253_402_300_800);
+
 /// How the column of timestamps is read.
 pub struct Clock {
     format: Option<String>,
@@ -141,23 +143,25 @@ impl Clock {
             let micros = text.parse().ok().and_then(|count: i64| count.checked_mul(micros_each));
             micros.map(Timestamp::from_micros).context("expected a whole number")
         };
+        // A count in the wrong unit lands in 1970, or so far ahead that it hides all later writes.
+        let likely = |micros_each, earliest| {
+            let time = number(micros_each)?;
+            ensure!(
+                (earliest..END_OF_9999).contains(&time),
+                "that is no likely time in this unit; give the time format s, ms or us that fits, or a pattern"
+            );
+            Ok(time)
+        };
         let exact = match self.format.as_deref() {
-            Some("s") => return number(1_000_000),
-            Some("ms") => return number(1_000),
-            Some("us") => return number(1),
+            Some("s") => return likely(1_000_000, END_OF_1970),
+            Some("ms") => return likely(1_000, END_OF_1970),
+            Some("us") => return likely(1, Timestamp::ZERO),
             Some(pattern) => {
                 let time = BrokenDownTime::parse(pattern, text)?;
                 time.to_timestamp().or_else(|_| self.in_zone(time.to_datetime()?))?
             }
             None => match (number(1), text.parse()) {
-                (Ok(time), _)
-                    if time >= END_OF_1970 && time <= Timestamp::from_secs(253_402_300_800) =>
-                {
-                    return Ok(time);
-                }
-                (Ok(_), _) => bail!(
-                    "that is no likely count of microseconds; give the time format s, ms or us, or a pattern"
-                ),
+                (Ok(_), _) => return likely(1, END_OF_1970),
                 (_, Ok(exact)) => exact,
                 _ => {
                     let local = text.parse().map_err(|_| anyhow!("expected a time such as 2027-01-31T09:30:00Z; for another spelling give a time format, such as %d/%m/%Y"))?;

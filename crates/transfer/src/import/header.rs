@@ -36,7 +36,7 @@ pub fn position(names: &[String], wanted: &str) -> Option<usize> {
     names.iter().position(|name| name == wanted).or_else(|| names.iter().position(alike))
 }
 
-/// Reads through the header: the first line that is wider than all above it, and has the `wanted`
+/// Reads through the header: the widest line that is wider than all above it, and has the `wanted`
 /// columns. Without the first test, a mistyped name could make a header of a line of data.
 pub fn find(
     mut input: impl Read + Send + 'static,
@@ -46,23 +46,32 @@ pub fn find(
     input.by_ref().take(SEARCH_BYTES).read_to_end(&mut start)?;
     let missing = |header: &Header| wanted.iter().find(|w| position(&header.names, w).is_none());
     let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
-        widening_lines(&start, delimiter).into_iter().map(move |header| (delimiter, header))
+        let mut widest = 0;
+        let widens = move |header: &Header| {
+            let before = widest;
+            widest = header.width().max(before);
+            widest > before
+        };
+        first_lines(&start, delimiter).filter(widens).map(move |header| (delimiter, header))
     });
     let (fitting, others): (Vec<_>, Vec<_>) = candidates.partition(|(_, h)| missing(h).is_none());
-    let best = |headers: Vec<(u8, Header)>| {
-        headers.into_iter().min_by_key(|(_, header)| (header.titles, Reverse(header.width())))
+    let widest = |headers: Vec<(u8, Header)>| {
+        headers.into_iter().min_by_key(|(_, header)| (Reverse(header.width()), header.titles))
     };
-    let Some((delimiter, header)) = best(fitting) else {
+    let Some((delimiter, header)) = widest(fitting) else {
         // The header may lie at or beyond a line that cannot be read.
         let mut lines = Lines::new(&start[..], DELIMITERS[0]);
-        let read =
-            (0..=MAX_TITLES).try_for_each(|_| lines.read(&mut StringRecord::new()).map(drop));
+        let read = (0..=MAX_TITLES)
+            .try_for_each(|_| lines.read(&mut StringRecord::new()).and(lines.check_encoding()));
         read.with_context(|| format!("line {}", lines.number()))?;
-        let likeliest = others.iter().min_by_key(|(_, header)| Reverse(header.width()));
-        let Some((_, header)) = likeliest else { bail!("the file is empty") };
-        let (name, names) = (missing(header).unwrap_or(&""), &header.names);
+        let Some((_, header)) = widest(others) else { bail!("the file is empty") };
+        let (name, names) = (missing(&header).unwrap_or(&""), &header.names);
         bail!("the header has no column {name:?}, only {names:?}");
     };
+    let next = first_lines(&start, delimiter).nth(header.titles + 1);
+    if let Some(next) = next.filter(|next| missing(next).is_none()) {
+        bail!("both {:?} and {:?} could be the header; remove one", header.names, next.names);
+    }
     let mut lines = Lines::new(Box::new(Cursor::new(start).chain(input)) as _, delimiter);
     for _ in 0..=header.titles {
         lines.read(&mut StringRecord::new())?;
@@ -70,21 +79,16 @@ pub fn find(
     Ok((lines, header))
 }
 
-/// Those of the first lines that have more filled fields than any before them.
-fn widening_lines(start: &[u8], delimiter: u8) -> Vec<Header> {
+/// Each line that could be the header.
+fn first_lines(start: &[u8], delimiter: u8) -> impl Iterator<Item = Header> {
     let (mut lines, mut fields) = (Lines::new(start, delimiter), StringRecord::new());
-    let mut found: Vec<Header> = Vec::new();
-    for titles in 0..=MAX_TITLES {
-        let Ok(true) = lines.read(&mut fields) else { break };
+    (0..=MAX_TITLES).map_while(move |titles| {
+        lines.read(&mut fields).ok()?.then_some(())?;
         let is_padded = fields.len() > 1 && fields.iter().skip(1).all(|name| name.starts_with(' '));
-        let header = Header {
+        Some(Header {
             names: fields.iter().map(|name| name.trim().into()).collect(),
             titles,
             is_padded,
-        };
-        if found.last().is_none_or(|widest| header.width() > widest.width()) {
-            found.push(header);
-        }
-    }
-    found
+        })
+    })
 }

@@ -12,7 +12,8 @@ impl<R: Read> Lines<R> {
     pub fn new(input: R, delimiter: u8) -> Self {
         // With a final line break assured, only an open quote runs into the end of the input.
         let input = BufReader::with_capacity(64 << 10, input.chain(&b"\n"[..]));
-        let counter = Counter { input, line: 0, last_byte: b'\n', record: Record::default() };
+        let counter =
+            Counter { input, delimiter, line: 0, last_byte: b'\n', record: Record::default() };
         let mut builder = csv::ReaderBuilder::new();
         Self(builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(counter))
     }
@@ -25,15 +26,30 @@ impl<R: Read> Lines<R> {
                 Ok(true) => {}
                 Ok(false) => return Ok(false),
                 Err(error) if matches!(error.kind(), ErrorKind::Utf8 { .. }) => {
-                    bail!("the text is not UTF-8 (save the file as CSV in UTF-8)")
+                    self.0.get_mut().record.is_not_text = true;
                 }
                 Err(error) => bail!(error),
             }
             ensure!(!self.0.get_ref().record.met_the_end, "a quote is never closed");
-            if !fields.as_slice().trim().is_empty() {
+            if !fields.as_slice().trim().is_empty() || self.0.get_ref().record.is_not_text {
                 return Ok(true);
             }
         }
+    }
+
+    /// This and [`Self::check_quotes`] are apart from reading, so that a line can be passed over.
+    pub fn check_encoding(&self) -> Result<()> {
+        let is_text = !self.0.get_ref().record.is_not_text;
+        ensure!(is_text, "the text is not UTF-8 (save the file as CSV in UTF-8)");
+        Ok(())
+    }
+
+    pub fn check_quotes(&self) -> Result<()> {
+        ensure!(
+            !self.0.get_ref().record.has_stray_quote,
+            "text follows a closing quote; quote the whole field, and double each quote within it"
+        );
+        Ok(())
     }
 
     /// The line, counted from 1, on which the last record read starts.
@@ -44,9 +60,11 @@ impl<R: Read> Lines<R> {
 }
 
 /// Hands over at most one line at a time, and so knows where the parser is. The `csv` crate's own
-/// positions are off after a blank line or a CRLF, and it lets the end of a file close a quote.
+/// positions are off after a blank line or a CRLF. It lets the end of a file close a quote, and
+/// takes text after a closing one, by which a stray quote would swallow the lines up to the next.
 struct Counter<R> {
     input: BufReader<R>,
+    delimiter: u8,
     line: u64,
     last_byte: u8,
     record: Record,
@@ -58,6 +76,33 @@ struct Record {
     first_line: Option<u64>,
     bytes: usize,
     met_the_end: bool,
+    is_not_text: bool,
+    is_within_quotes: bool,
+    /// Whether the last byte was a closing quote.
+    has_just_closed: bool,
+    has_stray_quote: bool,
+}
+
+impl<R> Counter<R> {
+    /// Follows the quotes of the record's next bytes.
+    fn follow_quotes(&mut self, text: &[u8]) {
+        let (record, delimiter) = (&mut self.record, self.delimiter);
+        let ends_field = |byte| [delimiter, b'\n', b'\r'].contains(&byte);
+        let is_stray =
+            |at| text.get(at).is_some_and(|&byte: &u8| byte != b'"' && !ends_field(byte));
+        let mut after_closing = record.has_just_closed.then_some(0);
+        record.has_stray_quote |= after_closing.is_some_and(is_stray);
+        for at in memchr::memchr_iter(b'"', text) {
+            if std::mem::take(&mut record.is_within_quotes) {
+                after_closing = Some(at + 1);
+                record.has_stray_quote |= is_stray(at + 1);
+            } else {
+                let before = *text[..at].last().unwrap_or(&self.last_byte);
+                record.is_within_quotes = after_closing == Some(at) || ends_field(before);
+            }
+        }
+        record.has_just_closed = after_closing == Some(text.len());
+    }
 }
 
 impl<R: Read> Read for Counter<R> {
@@ -78,6 +123,7 @@ impl<R: Read> Read for Counter<R> {
         if !is_break(&first_byte) {
             self.record.first_line.get_or_insert(self.line);
         }
+        self.follow_quotes(&buffer[..length]);
         self.last_byte = *buffer[..length].last().unwrap_or(&self.last_byte);
         self.record.bytes += length;
         if self.record.bytes > MAX_COMMIT_BYTES {

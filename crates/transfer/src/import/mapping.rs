@@ -51,6 +51,10 @@ impl Mapping {
             let is_it = |wanted: &String| position(wanted) == Some(at);
             let family = import.families.iter().find(|it| is_it(&it.0)).map(|it| &it.1);
             let kind = import.types.iter().find(|it| is_it(&it.0)).map(|it| it.1);
+            let is_sum = import.add.iter().any(is_it);
+            let mut kinds = import.types.iter().filter(|it| is_it(&it.0)).map(|it| it.1);
+            let only = if is_sum { Some(Type::Int) } else { kind };
+            ensure!(kinds.all(|it| Some(it) == only), "the column {name:?} is given two types");
             let is_taken = key.contains(&at) || timestamp.as_ref().is_some_and(|it| it.0 == at);
             let (name, role) = match import.add.iter().find(|it| is_it(it)) {
                 Some(counter) => (counter.trim(), Role::Sum),
@@ -87,11 +91,14 @@ impl Mapping {
         field: impl Fn(usize) -> Field<'a>,
     ) -> Result<()> {
         self.key_bytes.clear();
+        let mut is_blank = true;
         for &position in &self.key {
-            self.key_bytes.extend_from_slice(field(position).text()?.as_bytes());
+            let part = field(position).text()?;
+            is_blank &= part.trim_ascii().is_empty();
+            self.key_bytes.extend_from_slice(part.as_bytes());
             self.key_bytes.push(b'#');
         }
-        ensure!(self.key_bytes.len() > self.key.len(), "the key is empty");
+        ensure!(!is_blank, "the key is empty");
         mutation.restart(&self.key_bytes[..self.key_bytes.len() - 1]);
 
         let mut timestamp = None;

@@ -155,8 +155,9 @@ impl Import {
 
     /// Every column that the settings name.
     fn columns(&self) -> impl Iterator<Item = &String> {
-        let of_pairs =
-            self.families.iter().map(|it| &it.0).chain(self.types.iter().map(|it| &it.0));
+        let placed =
+            self.families.iter().map(|it| &it.0).filter(|it| Some(*it) != self.count.as_ref());
+        let of_pairs = placed.chain(self.types.iter().map(|it| &it.0));
         self.key.iter().chain(&self.add).chain(&self.timestamp).chain(of_pairs)
     }
 

@@ -50,7 +50,7 @@ impl Database {
         back_up(self.engine(), dest.as_ref(), true)
     }
 
-    /// As [`Self::backup`], but every file is copied, so that damage to one leaves the other sound.
+    /// As [`Self::backup`], but every file is verified and copied, so that damage to one leaves the other sound.
     pub fn backup_without_links(&self, dest: impl AsRef<Path>) -> Result<Backup> {
         back_up(self.engine(), dest.as_ref(), false)
     }
@@ -76,6 +76,8 @@ fn back_up(engine: &Engine, dest: &Path, may_link: bool) -> Result<Backup> {
         // Another process may have deleted the name by now, but not the bytes that we hold.
         if may_link && file.link(&dest.store)? {
             backup.linked_bytes += summary.size_bytes;
+        } else if let Some(flaw) = file.flaws().into_iter().next() {
+            return Err(flaw.cause);
         } else {
             file.copy(&dest.store)?;
         }

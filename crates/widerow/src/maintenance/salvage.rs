@@ -71,7 +71,7 @@ pub fn salvage_on(vfs: Arc<dyn Vfs>, dir: &Path, dest: &Path, stale: StaleRows) 
     let mut remains = Remains::find(vfs.clone(), dir)?;
     if let Some(cause) = remains.catalog_loss().filter(|_| stale == StaleRows::Drop) {
         let problem = "without it nothing says which rows still count, so restore a backup, or \
-                       keep stale rows to get each file as a table of its own";
+                       keep stale rows (--keep-stale-rows) to get each file as a table of its own";
         return Err(Error::new(ErrorKind::Corrupt, format!("{cause}; {problem}")));
     }
     let dest = Destination::claim(vfs, dest, &remains.dir)?;

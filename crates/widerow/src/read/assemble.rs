@@ -162,12 +162,21 @@ impl Assembler {
         while part.is_none() && self.advance(policy)? {
             // Copies of one cell stay in one part, so that a bookmark lies after all of them.
             let mut is_full = part_bytes.is_some_and(|bytes| builder.len() >= bytes.max(1));
+            let mut copies_start = builder.len();
             self.emit(&mut |entry| {
                 if std::mem::take(&mut is_full) {
                     part = Some(builder.finish(deltas.key(), true).into());
+                    copies_start = 0;
                 }
-                builder.push(entry);
+                if builder.len() - copies_start <= MAX_ROW_READ_BYTES {
+                    builder.push(entry);
+                }
             });
+            if builder.len() - copies_start > MAX_ROW_READ_BYTES {
+                let message =
+                    format!("the filter's copies of a cell pass {MAX_ROW_READ_BYTES} bytes");
+                return Err(Error::new(ErrorKind::RowTooLarge, message));
+            }
             if let Some(quota) =
                 self.quota.filter(|_| self.after.is_none() && self.stage != Stage::Done)
             {

@@ -16,7 +16,8 @@ use super::staging::Staging;
 use super::{Change, Commit, changes_of, check, hashed_keys, resolve};
 use crate::engine::TableState;
 use crate::{
-    Error, ErrorKind, Filter, Mutation, Outcome, Query, Result, Row, Scan, Table, TableSnapshot,
+    Error, ErrorKind, Filter, Mutation, Operation, Outcome, Query, Result, Row, Scan, Table,
+    TableSnapshot,
 };
 
 /// Mutations of one table that only this handle sees until they are committed, as one log record.
@@ -95,6 +96,26 @@ impl Transaction {
     /// borrows the scan, because no mutation may be added while it runs.
     pub fn scan<T>(&self, query: Query, read: impl FnOnce(&mut Scan) -> T) -> T {
         read(&mut Scan::new(self.view_to_read(), query))
+    }
+
+    /// Makes the conditions and increments so far final, so that the commit writes what they did
+    /// even if a cell that they read has expired since. It is for a caller who keeps other writers
+    /// away. A mutation that appends is still checked.
+    pub fn settle(&mut self) {
+        for (mutation, outcome) in self.mutations.iter_mut().zip(&mut self.outcomes) {
+            let mut plain = Mutation::row(mutation.key());
+            let (matched, given) = (outcome.matched, &*mutation);
+            let operations = || given.operations(matched);
+            if operations().any(|it| matches!(it, Operation::Append { .. })) {
+                continue;
+            }
+            let others = operations().filter(|it| !matches!(it, Operation::Increment { .. }));
+            others.for_each(|operation| plain.push(operation));
+            for sum in outcome.computed.take().iter().flat_map(Row::cells) {
+                plain = plain.set_at(sum.family, sum.qualifier, sum.timestamp, sum.value);
+            }
+            (*mutation, outcome.matched) = (plain, true);
+        }
     }
 
     /// Applies all the mutations or none, with the durability of the table's handle.

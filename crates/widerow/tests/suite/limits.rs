@@ -251,6 +251,21 @@ fn copies_of_a_cell() -> Result<()> {
 }
 
 #[test]
+fn size_of_the_copies_of_a_cell() -> Result<()> {
+    let rig = Rig::new(stepped(), plain())?;
+    rig.table.replace("k", "f", "q", vec![0_u8; 1 << 20])?;
+    let copies =
+        |doublings| Filter::Chain(vec![Filter::Interleave(vec![Filter::PassAll; 2]); doublings]);
+    let part = |doublings| {
+        rig.table.scan(Query::all().filter(copies(doublings))).in_parts(1).next().unwrap()
+    };
+    assert_eq!(part(7)?.cells().count(), 128);
+    assert_eq!(kind(part(16)), ErrorKind::RowTooLarge);
+    assert_eq!(kind(rig.table.get_row_with("k", &copies(16))), ErrorKind::RowTooLarge);
+    Ok(())
+}
+
+#[test]
 fn compiled_size_of_patterns() -> Result<()> {
     // The smallest pattern that is no literal is charged 16 KiB.
     check_filter(MAX_COMPILED_BYTES / (16 << 10), |patterns| {

@@ -121,6 +121,8 @@ fn a_salvage_loses_only_what_it_names_and_brings_no_deleted_row_back() -> Result
     };
     assert_eq!(cause.path(), Some(&*newest));
     assert_eq!(kind(dump(&newest, |_| Ok(()))), ErrorKind::Corrupt);
+    let backup = Database::open_read_only(&dir)?.backup_without_links(dir.with_extension("copy"));
+    assert_eq!(kind(backup), ErrorKind::Corrupt);
     salvage(&dir, &saved, StaleRows::Drop)?;
     let expected = (0..4000).step_by(2).filter(|n| !keys.contains(key(*n).as_bytes()));
     let rows = numbers(&Database::open(&saved)?.table("t")?)?;
@@ -130,6 +132,26 @@ fn a_salvage_loses_only_what_it_names_and_brings_no_deleted_row_back() -> Result
     assert!(salvage(&dir, &stale, StaleRows::Keep)?.stale_rows > 0);
     assert!(numbers(&Database::open(&stale)?.table("t")?)?.len() > 2000);
     assert!(listing(&dir) == before);
+    Ok(())
+}
+
+#[test]
+fn a_salvage_keeps_the_records_that_are_left_of_a_short_log() -> Result<()> {
+    let root = tempfile::tempdir().unwrap();
+    let db = Database::open_with(root.path().join("db"), stepped())?;
+    let table = db.create_table("t", plain())?;
+    (0..100).try_for_each(|n| fill(&table, n..n + 1))?;
+    let is_log = |file: &&(PathBuf, Vec<u8>)| file.0.extension() == Some("log".as_ref());
+    let files = listing(&root.path().join("db"));
+    let (log, bytes) = files.iter().rfind(is_log).unwrap();
+    let end = bytes.iter().rposition(|&byte| byte != 0).unwrap();
+    for (length, rows) in [(bytes.len() - 1, 100..101), (end / 2, 45..55)] {
+        fs::write(log, &bytes[..length]).unwrap();
+        let saved = root.path().join(length.to_string());
+        assert_eq!(salvage(root.path().join("db"), &saved, StaleRows::Drop)?.damage.len(), 1);
+        let kept = numbers(&Database::open(&saved)?.table("t")?)?;
+        assert!(rows.contains(&kept.len()) && kept == Vec::from_iter(0..kept.len()), "{kept:?}");
+    }
     Ok(())
 }
 

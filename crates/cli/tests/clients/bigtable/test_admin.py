@@ -3,8 +3,8 @@
 import pytest
 from google.cloud.bigtable_admin_v2 import Table as TableMessage
 
-from api import DATA, INSTANCE, INSTANCES, TABLES, Table, aggregate, int64, put, refused
-from serving import widerow
+from api import DATA, INSTANCE, INSTANCES, TABLES, Api, Table, aggregate, int64, put, refused
+from serving import Server, widerow
 
 
 def test_a_table_is_described_as_it_was_made(api):
@@ -235,3 +235,28 @@ def test_other_settings_are_not_ignored(api):
             api.table(**fields)
     with refused("UNIMPLEMENTED"):
         api.table({"f": aggregate("hllpp_unique_count")})
+
+
+def test_settings_outlast_a_restart(tmp_path):
+    with Server(tmp_path, "bigtable") as server:
+        name = Api(server.host).table(splits=[b"m"], deletion_protection=True).name
+        server.kill()
+        server.start()
+        table = Table(Api(server.host), name)
+        assert [it.row_key for it in table.stream("SampleRowKeys")] == [b"m", b""]
+        with refused("FAILED_PRECONDITION"):
+            table.admin("DeleteTable")
+
+
+def test_updates_of_what_is_missing_or_not_served(api, table):
+    def update(name, path, **fields):
+        api.call("UpdateTable", table={"name": name, **fields}, update_mask={"paths": [path]})
+
+    with refused("NOT_FOUND"):
+        update(table.name + "x", "deletion_protection")
+    with refused("UNIMPLEMENTED"):
+        update(table.name, "row_key_schema", row_key_schema={})
+    with refused("UNIMPLEMENTED"):
+        api.table(tiered_storage_config={"infrequent_access": {}})
+    with refused():
+        api.table(splits=[b"%04d" % n * 1000 for n in range(600)])

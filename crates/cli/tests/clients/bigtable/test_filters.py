@@ -154,3 +154,28 @@ def test_an_unknown_filter_does_not_pass_everything(row):
 def test_patterns_are_re2_over_bytes(table, pattern, matches, misses):
     table.mutate(b"k", put(matches, b"a"), put(misses, b"b"))
     assert table.values(value(pattern)) == [matches]
+
+
+def test_counts_include_duplicates(row):
+    twice = interleave(ALL, ALL)
+    cut = chain(twice, {"cells_per_row_offset_filter": 1}, {"cells_per_row_limit_filter": 3})
+    assert row.values(cut) == [b"1", b"2", b"2"]
+
+
+def test_no_part_of_a_condition_may_have_a_sink(row):
+    for filter in [condition(SINK, ALL), condition(ALL, SINK), condition(ALL, ALL, SINK)]:
+        with refused():
+            row.read(filter=filter)
+
+
+def test_a_sample_takes_its_share_of_the_rows(table):
+    table.bulk(*[(b"%d" % number, put()) for number in range(2000)])
+    assert 400 < len(table.read(filter={"row_sample_filter": 0.25})) < 600
+
+
+def test_edges_of_patterns_and_of_size(row):
+    assert row.values({"row_key_regex_filter": b""}) == []
+    assert row.values(value(b"[+--3]")) == [b"3"]
+    assert row.values(value(b"x" * (20_480 - 4))) == []
+    with refused():
+        row.values(value(b"x" * (20_480 - 3)))

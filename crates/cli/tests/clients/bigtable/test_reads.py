@@ -154,3 +154,24 @@ def test_samples(api, table):
     keys, offsets = [it.row_key for it in found], [it.offset_bytes for it in found]
     assert keys[:-1] == sorted(keys[:-1]) and keys[-1] == b"" and offsets == sorted(offsets)
     table.admin("DeleteTable")
+
+
+def test_samples_of_a_range_that_ends_past_the_last_row(table):
+    table.mutate(b"a", put(os.urandom(MIB)))
+    [whole] = table.stream("SampleRowKeys")
+    [part] = table.stream("SampleRowKeys", row_range={"end_key_closed": b"z"})
+    assert (part.row_key, part.offset_bytes) == (b"z", whole.offset_bytes) and whole.offset_bytes
+
+
+def test_limits_count_only_the_rows_that_are_left(table):
+    table.bulk(*[(bytes([key]), put()) for key in b"abcdefg"])
+    table.bulk(*[(bytes([key]), {"delete_from_row": {}}) for key in b"abg"])
+    assert table.keys(rows_limit=2) == b"c d"
+    both = ranges({"[": b"a", "]": b"c"}, {"[": b"e"})
+    assert table.keys(rows=both, reversed=True, rows_limit=3) == b"f e c"
+
+
+def test_a_split_value_has_its_label_once(table):
+    table.mutate(b"k", put(bytes(MIB)))
+    [cell] = table.read(filter={"apply_label_transformer": "x"})
+    assert (cell["labels"], len(cell["value"])) == (["x"], MIB)

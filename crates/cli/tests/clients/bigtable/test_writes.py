@@ -1,6 +1,7 @@
 """Timestamps, mutations, aggregates, counters and conditions."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -245,3 +246,78 @@ def test_rules_take_effect_at_once_and_for_good(api):
         b"b", {"delete_from_column": newest | {"time_range": {"start_timestamp_micros": ago(15)}}}
     )
     assert kept("either") == []
+
+
+def test_server_time_in_a_table_of_microseconds(api):
+    table = api.table(granularity=2)
+    times = [table.modify(b"k", (b"n", 1))[0][2] for _ in range(5)]
+    for _ in range(5):
+        table.mutate(b"s", put(at=-1))
+    for found in (times, [cell["time"] for cell in table.read(rows={"row_keys": [b"s"]})]):
+        assert len(set(found)) == 5 and any(it % 1000 for it in found)
+
+
+def test_every_kind_of_write_needs_its_family(table):
+    gone = {"family_name": "x", "column_qualifier": b"q"}
+    null = fold("x", {}, kind="merge_to_cell")
+    for bad in [{"delete_from_column": gone}, fold("x", 1), null]:
+        with refused("NOT_FOUND"):
+            table.mutate(b"k", bad)
+    with refused("NOT_FOUND"):
+        table.check(b"k", otherwise=[put(family="x")])
+    with refused("NOT_FOUND"):
+        table.stream("ReadModifyWriteRow", row_key=b"k", rules=[gone | {"increment_amount": 1}])
+    with refused():
+        table.mutate(b"k", fold("f", {"bytes_value": int64(1)}, kind="merge_to_cell"))
+    with refused():
+        table.check(b"k", otherwise=[put()] * 100_001)
+    assert table.read() == []
+
+
+def test_merges_rules_and_tokens_on_aggregates(api):
+    newest = {"gc_rule": {"max_num_versions": 1}}
+    table = api.table({"max": aggregate("max_") | newest, "min": aggregate("min_")})
+    for at, number in [(1000, 9), (2000, 3), (2000, 5)]:
+        state = {"bytes_value": int64(number)}
+        table.mutate(b"k", *[fold(it, state, at, "merge_to_cell") for it in ("max", "min")])
+    assert table.values() == [int64(5), int64(3), int64(9)]
+    for key in (b"a", b"b"):
+        table.mutate(key, fold("min", 1), idempotency={"token": b"12345678"})
+    assert table.keys() == b"a b k"
+
+
+def test_a_reply_has_each_family(table):
+    rules = [{"family_name": it, "column_qualifier": b"n", "increment_amount": 1} for it in "gf"]
+    [answer] = table.stream("ReadModifyWriteRow", row_key=b"k", rules=rules)
+    assert [family.name for family in answer.row.families] == ["f", "g"]
+
+
+def test_nested_rules(api):
+    old = {"intersection": {"rules": [{"max_age": {"seconds": 60}}, {"max_num_versions": 1}]}}
+    table = api.table({"f": {"gc_rule": {"union": {"rules": [old, {"max_num_versions": 2}]}}}})
+    for key, ages in [(b"new", (1, 2, 3)), (b"old", (100, 200))]:
+        table.mutate(key, *[put(b"%d" % age, at=ago(age)) for age in ages])
+    assert table.values() == [b"1", b"2", b"100"]
+
+
+def test_one_claimant_wins_and_readers_see_whole_rows(table):
+    def claim(number):
+        cells = [put(b"%d" % number, b"%d" % column) for column in range(50)]
+        is_taken = table.check(b"%d" % (number // 8), otherwise=cells)
+        table.mutate(b"shared", *cells)
+        assert len(set(table.values(rows={"row_keys": [b"shared"]}))) == 1
+        return not is_taken
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(claim, range(160))) == 20
+
+
+def test_a_call_that_can_never_fit_the_budget_is_not_told_to_retry(tmp_path):
+    with Server(tmp_path, "bigtable", "--in-flight-mib", "16") as server:
+        table = Api(server.host).table()
+        with refused():
+            table.mutate(b"k", put(bytes(15 * MIB)))
+        table.mutate(b"k", put(bytes(10 * MIB)))
+        for call in [table.read, lambda: table.modify(b"k", (b"q", b"x"))]:
+            with refused("FAILED_PRECONDITION", "--in-flight-mib"):
+                call()

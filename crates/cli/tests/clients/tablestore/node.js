@@ -119,4 +119,31 @@ async function transactions() {
   }
 }
 
-tables().then(rows).then(counters).then(transactions);
+async function selections() {
+  const timestamp = Date.now() - 1000;
+  await put(7, [{a: long(1), timestamp}, {a: long(2)}, {b: 'x'}, {c: 'y'}]);
+  const found = async more => cells((await get(7, more)).row);
+  assert.deepEqual(await found({timeRange: {specificTime: `${timestamp}`}}), [['a', 1]]);
+  assert.deepEqual(await found({columnsToGet: ['c']}), [['c', 'y']]);
+  assert.deepEqual(await found({startColumn: 'b', endColumn: 'c'}), [['b', 'x']]);
+  const both = new ots.CompositeCondition(ots.LogicalOperator.AND);
+  for (const name of ['b', 'c']) both.addSubCondition(new ots.SingleColumnCondition(name, 'x', ots.ComparatorType.EQUAL));
+  assert.deepEqual(await found({columnFilter: both}), []);
+}
+
+async function refusals() {
+  await refused(put(7, [], {condition: expect('EXPECT_NOT_EXIST')}), 403, 'OTSConditionCheckFail');
+  await invalid(put(7, [{a: 'too old', timestamp: 1000}]));
+  await invalid(update(7, [{INCREMENT: [{a: ots.Long.fromString('9223372036854775807')}]}]));
+  await invalid(update(7, [{INCREMENT: [{a: long(1)}]}, {PUT: [{a: long(1)}]}]));
+  await invalid(client.commitTransaction({transactionId: 'nonsense'}));
+  await refused(client.listSearchIndex({tableName: 'missing'}), 404, 'OTSObjectNotExist');
+  await refused(new ots.Client({...settings, accessKeyId: 'unknown'}).listTable({}), 403, 'OTSAuthFailed');
+
+  const {transactionId} = await client.startLocalTransaction({tableName, primaryKey: [{user: 'a'}]});
+  const large = id => put(id, [{x: 'a'.repeat(2 << 20)}], {transactionId});
+  await large(8);
+  await refused(large(9), 400, 'OTSOutOfTransactionDataSizeLimit');
+}
+
+tables().then(rows).then(counters).then(transactions).then(selections).then(refusals);

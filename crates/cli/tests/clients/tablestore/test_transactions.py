@@ -3,11 +3,14 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from unittest import mock
 
 import pytest
 
 import tablestore as ots
-from sdk import MAX, MIN, Table, add_item, conflicts, connect, key, put_item, refused, where
+from sdk import EXISTS, MAX, MIN, Table, add_item, conflicts, connect, key, put_item, refused, where
 from serving import Server
 
 PARTITION = [("user", "a")]
@@ -37,6 +40,70 @@ def test_only_the_transaction_sees_its_writes_until_it_commits(table, client, co
     with refused("", "OTSSessionNotExist", 404):
         client.commit_transaction(**within)
     table.put(key(9))
+
+
+def test_a_commit_outlasts_the_expiry_of_what_it_read(client):
+    table = Table.create(client, time_to_live=2)
+    table.put(key(1), ("n", 5))
+    time.sleep(1.2)
+    within = {"transaction_id": client.start_local_transaction(table.name, PARTITION)}
+    table.update(key(1), EXISTS, increment=[("n", 1)], **within)
+    time.sleep(0.9)
+    client.commit_transaction(**within)
+    assert table.get(key(1)) == [("n", 6)]
+
+
+def test_a_change_of_versions_ends_a_transaction(table, client):
+    within = {"transaction_id": client.start_local_transaction(table.name, PARTITION)}
+    table.put(key(1), **within)
+    client.update_table(table.name, ots.TableOptions(max_version=5))
+    for call in [lambda: table.get(key(1), **within), lambda: client.commit_transaction(**within)]:
+        with refused("", "OTSSessionNotExist", 404):
+            call()
+    table.put(key(2))
+    assert table.get(key(1)) is None
+
+
+def test_a_write_whose_client_has_left_does_not_land_under_a_lock(server, table, client):
+    requests = []
+    with mock.patch.object(client.connection, "send_receive") as send_receive:
+        send_receive.side_effect = lambda *request: requests.append(request) or 1 / 0
+        with pytest.raises(ZeroDivisionError):
+            table.update(key(1), increment=[("n", 1)])
+    [(path, headers, body)] = requests
+    for _ in range(100):
+        with closing(HTTPConnection(server.host)) as connection:
+            connection.request("POST", path, body, headers)
+            time.sleep(0.0002)
+        within = {"transaction_id": client.start_local_transaction(table.name, PARTITION)}
+        before = table.get(key(1), **within)
+        time.sleep(0.005)
+        assert table.get(key(1), **within) == before
+        client.abort_transaction(**within)
+    assert before
+
+
+def test_a_transaction_serves_one_request_at_a_time(server, table, client):
+    within = {"transaction_id": client.start_local_transaction(table.name, PARTITION)}
+    # Each version takes a millisecond, for which the batch waits.
+    versions = [put_item(key(1), ("n", n)) for n in range(200)]
+    with ThreadPoolExecutor() as pool, refused("", "OTSSessionBusy", 409):
+        while True:
+            batch = pool.submit(table.batch, *versions, **within)
+            while not batch.done():
+                table.get(key(1), **within)
+            batch.result()
+
+
+def test_an_acknowledged_stamp_is_never_far_ahead(server, table):
+    def write(_):
+        Table(connect(server), table.name).batch(*[put_item(key(1), ("n", 1))] * 200)
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(write, range(12)))
+    table.client.update_table(table.name, ots.TableOptions(max_version=1))
+    table.update(key(1), put=[("n", 2)])
+    assert table.get(key(1)) == [("n", 2)]
 
 
 def test_a_refusal_leaves_the_transaction_open(table, client):
