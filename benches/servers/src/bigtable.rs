@@ -47,6 +47,9 @@ pub async fn compare(args: &Args) -> Result<()> {
             ("Write a row, synced, 64 in flight", Workload::Write, 64, &synced),
             ("Write 500 rows, buffered, 4 in flight", Workload::BulkWrite, 4, &buffered),
         ] {
+            if !name.contains(&args.only) {
+                continue;
+            }
             let run = |pool: &[Channel]| {
                 let channels = Vec::from_iter(pool.iter().cycle().take(in_flight).cloned());
                 rate(args.seconds, channels, async |channel, number| {

@@ -25,6 +25,9 @@ struct Args {
     /// How long each workload runs in each round
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
+    /// Run only the workloads whose names contain this
+    #[arg(long, default_value = "")]
+    only: String,
     /// The `widerow` program
     #[arg(long, default_value = "target/release/widerow")]
     widerow: PathBuf,

@@ -41,10 +41,15 @@ pub async fn compare(args: &Args) -> Result<()> {
             ensure!(get.send(&mut connection).await?.len() > 4 * VALUE.len(), "a lost row");
         }
         for (name, calls) in [("GetRow", &gets), ("PutRow", &puts), ("Increment", &increments)] {
-            report.add(name, [run(args, &buffered, calls).await?, run(args, &idle, calls).await?]);
+            if name.contains(&args.only) {
+                let ours = run(args, &buffered, calls).await?;
+                report.add(name, [ours, run(args, &idle, calls).await?]);
+            }
         }
-        let hot = run(args, &synced, &increments[..1]).await?;
-        report.add("Synced increments of one counter, against bare syncs", [hot, sync_rate(args)?]);
+        let name = "Synced increments of one counter, against bare syncs";
+        if name.contains(&args.only) {
+            report.add(name, [run(args, &synced, &increments[..1]).await?, sync_rate(args)?]);
+        }
     }
     report.print("Yardstick");
     Ok(())

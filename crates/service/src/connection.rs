@@ -7,10 +7,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Waker};
 use std::time::Duration;
 
+use hyper::rt::Executor;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -19,7 +21,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use crate::{Context, Protocol};
+use crate::{Context, Corked, Protocol};
 
 /// Calls at once on an HTTP/2 connection.
 const MAX_STREAMS: u32 = 256;
@@ -99,7 +101,7 @@ async fn speak(
             Box::pin(async move { Ok::<_, Infallible>(protocol.call(request).await) })
         }
     });
-    let mut http = Builder::new(TokioExecutor::new());
+    let mut http = Builder::new(Eager);
     http.http1().timer(TokioTimer::new()).header_read_timeout(options.stall_timeout);
     http.http2()
         .timer(TokioTimer::new())
@@ -111,18 +113,35 @@ async fn speak(
         .initial_stream_window_size(WINDOW_BYTES)
         .max_frame_size(MAX_FRAME_BYTES)
         .auto_date_header(false);
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    let stream = Corked::new(stream);
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream.clone()), service));
     let idle = async {
         sleep(options.stall_timeout).await;
         while was_used.swap(false, Relaxed) {
             sleep(options.idle_timeout).await;
         }
     };
-    select! {
-        ended = &mut connection => return ended,
-        () = idle => {}
-        () = context.draining() => {}
+    let lifetime = async {
+        select! {
+            ended = &mut connection => return ended,
+            () = idle => {}
+            () = context.draining() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        connection.await
+    };
+    stream.drive(lifetime).await?
+}
+
+/// Starts each HTTP/2 call on its connection's task. Most end there, and so wake no other thread.
+#[derive(Clone)]
+struct Eager;
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Eager {
+    fn execute(&self, call: F) {
+        let mut call = Box::pin(call);
+        if call.as_mut().poll(&mut task::Context::from_waker(Waker::noop())).is_pending() {
+            tokio::spawn(call);
+        }
     }
-    connection.as_mut().graceful_shutdown();
-    connection.await
 }

@@ -4,11 +4,15 @@ use std::future::poll_fn;
 use std::pin::pin;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::block_in_place;
+use tokio::task::{block_in_place, yield_now};
 
 /// Awaits `work`. If it `is_heavy`, this thread's other tasks move to another during each poll.
 /// That costs more than most calls do, so those stay where they are.
 pub async fn offload<T>(is_heavy: bool, work: impl Future<Output = T>) -> T {
+    if is_heavy {
+        // Until it first waits, a call may be running on its connection's task.
+        yield_now().await;
+    }
     let can_move = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
     let mut work = pin!(work);
     poll_fn(|context| match is_heavy && can_move() {

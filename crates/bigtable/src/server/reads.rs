@@ -141,7 +141,6 @@ impl Read {
                     return false;
                 }
             }
-            tokio::task::yield_now().await;
         }
         self.is_done
     }

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use widerow_bigtable::Bigtable;
 use widerow_client::{Database, Options};
+use widerow_service::{Context, Protocol};
 
 /// Where Google's package puts it.
 const EMULATOR: &str = "/usr/lib/google-cloud-sdk/platform/bigtable-emulator/cbtemulator";
@@ -20,10 +21,14 @@ pub struct Server {
 
 impl Server {
     pub fn start() -> Self {
+        Self::speaking(Bigtable::new)
+    }
+
+    pub fn speaking<P: Protocol>(make: impl FnOnce(Context) -> P) -> Self {
         let (dir, runtime) = (TempDir::new().unwrap(), Runtime::new().unwrap());
         let db = widerow::Database::open(&dir).unwrap();
         let mut server = widerow_service::Server::new(db.clone(), Default::default());
-        let host = server.listen("127.0.0.1:0", Bigtable::new).unwrap().to_string();
+        let host = server.listen("127.0.0.1:0", make).unwrap().to_string();
         runtime.spawn(server.run(std::future::pending()));
         Self { host, db, _running: (runtime, dir) }
     }

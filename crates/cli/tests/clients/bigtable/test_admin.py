@@ -1,6 +1,7 @@
 """Tables, instances, and what is not served."""
 
 import pytest
+from google.cloud.bigtable_admin_v2 import GcRule
 from google.cloud.bigtable_admin_v2 import Table as TableMessage
 
 from api import DATA, INSTANCE, INSTANCES, TABLES, Api, Table, aggregate, int64, put, refused
@@ -35,7 +36,13 @@ def test_names_and_rules_are_checked(api):
         with refused():
             api.call("CreateTable", parent=INSTANCE, table_id=name)
     api.table({"-_.aZ9" + "x" * 58: {"gc_rule": {"max_age": {"nanos": 1_000_000}}}})
-    long_rule = {"union": {"rules": [{"max_num_versions": 1}] * 125}}
+    # As messages they take 500 bytes and 501.
+    fitting_rule, long_rule = (
+        {"union": {"rules": [{"max_num_versions": n} for n in [1] * 122 + last]}}
+        for last in ([1, 128], [128, 128])
+    )
+    assert GcRule.pb(GcRule(fitting_rule)).ByteSize() == 500
+    api.table({"f": {"gc_rule": fitting_rule}})
     rules = [
         {"max_num_versions": 0},
         {"max_age": {"nanos": 999_999}},

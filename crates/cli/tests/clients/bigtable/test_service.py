@@ -4,6 +4,7 @@ import datetime
 import ipaddress
 import json
 import os
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -92,7 +93,24 @@ def test_slow_readers_take_bounded_memory_and_hold_up_nobody(tmp_path):
             scan.cancel()
         while "widerow_in_flight_bytes 0\n" not in metrics:
             metrics = urlopen(f"http://{server.metrics}/metrics").read().decode()
+        assert 'method="ReadRows",code="CANCELLED"' in metrics
         assert len(table.read()) == 4000
+
+
+def test_a_slow_filter_holds_up_no_call_on_its_connection(table):
+    table.mutate(b"quick", put())
+    table.mutate(b"slow", put(bytes(random.Random(1).choices(b"ab", k=50_000))))
+    filter = {"value_regex_filter": b"[ab]*a[ab]{500}c"}
+    slow = table.api.stream("ReadRows", table_name=table.name, filter=filter)
+    for _ in range(3):
+        assert table.keys(rows={"row_keys": [b"quick"]}) == b"quick"
+    assert not slow.done()
+    assert list(slow) == []
+
+
+def test_a_compressed_request_is_not_misread(api):
+    with refused("UNIMPLEMENTED", "compressed"):
+        api.channel.unary_unary(HEALTH + "Check")(bytes(1000), compression=grpc.Compression.Gzip)
 
 
 def test_beyond_loopback_it_refuses_to_start_unprotected(tmp_path):
