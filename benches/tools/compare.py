@@ -1,6 +1,6 @@
 """Times the command line's bulk work: against its yardsticks, and at two sizes.
 
-It needs a release build, `sqlite3`, Linux's /proc, and the package google-cloud-bigtable.
+It needs a build with `--profile dist`, `sqlite3`, Linux's /proc, and google-cloud-bigtable.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-WIDEROW = HERE.parents[1] / "target/release/widerow"
+WIDEROW = HERE.parents[1] / "target/dist/widerow"
 COLUMNS = ["id", "name", "email", "city", "born", "balance", "note"]
 
 

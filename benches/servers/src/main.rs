@@ -29,7 +29,7 @@ struct Args {
     #[arg(long, default_value = "")]
     only: String,
     /// The `widerow` program
-    #[arg(long, default_value = "target/release/widerow")]
+    #[arg(long, default_value = "target/dist/widerow")]
     widerow: PathBuf,
     /// Google's emulator
     #[arg(

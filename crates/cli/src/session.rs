@@ -85,7 +85,8 @@ impl Session {
 pub fn open(address: &Path, options: &Options, access: Access) -> Result<Database> {
     let create = access == Access::Create;
     let embedded = options.clone().create_if_missing(create).read_only(access == Access::Read);
-    let options = widerow_client::Options { embedded, ..Default::default() };
+    let mut options = widerow_client::Options::default();
+    options.embedded = embedded;
     let start = Instant::now();
     loop {
         let error = match Database::open_with(address, options.clone()) {

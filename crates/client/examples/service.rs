@@ -16,7 +16,7 @@ fn main() -> Result<()> {
     let db = Database::open(&address)?;
     println!("database: {}", address.display());
     let users = db.ensure_table(
-        "users",
+        "example_users",
         [
             Family::new("profile"),
             Family::new("pictures"),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use widerow::{Result, Schema};
+use widerow::{Result, Schema, is_remote};
 use widerow_bigtable::client::Instance;
 
 use crate::Place::{self, Embedded, Remote};
@@ -12,17 +12,12 @@ use crate::{RemoteOptions, Table};
 
 /// How a database is opened. The address says which half counts.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Options {
     /// For a directory.
     pub embedded: widerow::Options,
     /// For a server.
     pub remote: RemoteOptions,
-}
-
-/// Whether an address names a server rather than a directory.
-pub fn is_remote(address: impl AsRef<Path>) -> bool {
-    let scheme = address.as_ref().to_str().and_then(|text| text.split_once("://"));
-    scheme.is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()))
 }
 
 /// A set of tables, here or elsewhere. Clones share it, and any thread may use them.

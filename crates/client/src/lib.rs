@@ -1,7 +1,7 @@
 //! One table interface for an embedded widerow database, a widerow server and Cloud Bigtable.
 //!
-//! The handles have the names and methods of the [`widerow`] crate's, and take the same mutations,
-//! filters and queries. Only the address says where the tables are:
+//! The handles have the names and the common methods of the [`widerow`] crate's, and take the same
+//! mutations, filters and queries. Only the address says where the tables are:
 //!
 //! | Address | Tables |
 //! |---|---|
@@ -31,13 +31,13 @@ mod scan;
 mod table;
 
 pub use widerow::{
-    Aggregate, Alteration, AsValue, Bookmark, Cell, CellBuf, Comparison, Condition, Error,
+    self, Aggregate, Alteration, AsValue, Bookmark, Cell, CellBuf, Comparison, Condition, Error,
     ErrorKind, Family, Filter, Granularity, KeyRange, Mutation, Operation, Outcome, Query, Remedy,
-    Result, Row, Rule, Schema, TimeRange, Timestamp, Value, ValueBuf,
+    Result, Row, Rule, Schema, TimeRange, Timestamp, Value, ValueBuf, is_remote,
 };
 pub use widerow_bigtable::client::Options as RemoteOptions;
 
-pub use crate::database::{Database, Options, is_remote};
+pub use crate::database::{Database, Options};
 pub use crate::scan::Scan;
 pub use crate::table::Table;
 

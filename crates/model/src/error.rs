@@ -105,11 +105,13 @@ impl Error {
     }
 
     /// The error for a family that the table lacks.
+    #[doc(hidden)]
     pub fn no_family(name: &str) -> Self {
         Self::new(ErrorKind::NotFound, format!("the table has no family {name:?}"))
     }
 
     /// The error for a row that fails a required condition.
+    #[doc(hidden)]
     pub fn condition_failed(key: &[u8]) -> Self {
         let message = format!("the row \"{}\" fails its condition", key.escape_ascii());
         Self::new(ErrorKind::ConditionFailed, message)
@@ -117,18 +119,21 @@ impl Error {
 
     /// An error about the file at `path`, which the message starts with.
     #[cold]
+    #[doc(hidden)]
     pub fn in_file(kind: ErrorKind, path: &Path, problem: impl fmt::Display) -> Self {
         let message = format!("{}: {problem}", path.display());
         Self(Arc::new(Details { kind, message, path: Some(path.into()) }))
     }
 
     /// Damage found in `path` at byte `offset`.
+    #[doc(hidden)]
     pub fn corrupt(path: &Path, offset: u64, problem: impl fmt::Display) -> Self {
         let problem = format_args!("damaged at offset {offset}: {problem}");
         Self::in_file(ErrorKind::Corrupt, path, problem)
     }
 
     /// A failed file call. `action` completes the words "cannot ...".
+    #[doc(hidden)]
     pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         // ENFILE and EMFILE have these numbers on every Unix, and no `io::ErrorKind`.
         let out_of_descriptors = cfg!(unix) && matches!(cause.raw_os_error(), Some(23 | 24));
@@ -142,6 +147,7 @@ impl Error {
     }
 
     /// Wraps the failure that left a change's fate open.
+    #[doc(hidden)]
     pub fn outcome_unknown(cause: &Error) -> Self {
         let message = format!("the change may or may not have been applied: {cause}");
         let path = cause.0.path.clone();
@@ -149,6 +155,7 @@ impl Error {
     }
 
     /// For a file that must exist: turns "not found" into damage.
+    #[doc(hidden)]
     pub fn missing_is_damage(self) -> Self {
         match (self.kind(), self.path()) {
             (ErrorKind::NotFound, Some(path)) => Self::corrupt(path, 0, "the file is missing"),

@@ -395,6 +395,7 @@ impl fmt::Debug for Mutation {
 
 /// What a committed [`Mutation`] did.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Outcome {
     /// Whether the condition held. True if there was none.
     pub matched: bool,
@@ -407,6 +408,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    #[doc(hidden)]
+    pub fn new(matched: bool, repeated: bool, timestamp: Timestamp, computed: Option<Row>) -> Self {
+        Self { matched, repeated, timestamp, computed }
+    }
+
     /// The new value of a column that the mutation incremented.
     pub fn counter(&self, family: &str, qualifier: impl AsRef<[u8]>) -> Option<i64> {
         self.computed.as_ref()?.value(family, qualifier)?.as_int()

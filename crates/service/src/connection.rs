@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{self, Waker};
+use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
 use hyper::rt::Executor;
@@ -140,7 +141,9 @@ struct Eager;
 impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Eager {
     fn execute(&self, call: F) {
         let mut call = Box::pin(call);
-        if call.as_mut().poll(&mut task::Context::from_waker(Waker::noop())).is_pending() {
+        let start = || call.as_mut().poll(&mut task::Context::from_waker(Waker::noop()));
+        // As on a task of its own, a panic ends only that call.
+        if let Ok(Poll::Pending) = catch_unwind(AssertUnwindSafe(start)) {
             tokio::spawn(call);
         }
     }

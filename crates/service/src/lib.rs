@@ -61,7 +61,7 @@ pub use crate::call::Call;
 pub use crate::context::Context;
 pub use crate::cork::Corked;
 pub use crate::logs::log_to_stderr;
-pub use crate::offload::offload;
+pub use crate::offload::{offload, step_aside};
 pub use crate::options::Options;
 pub use crate::security::{Tls, Token};
 pub use crate::server::{Protocol, Server};

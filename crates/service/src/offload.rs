@@ -6,12 +6,16 @@ use std::pin::pin;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{block_in_place, yield_now};
 
+/// Lets the connection's other calls go on. Until it first waits, a call runs on their task.
+pub async fn step_aside() {
+    yield_now().await;
+}
+
 /// Awaits `work`. If it `is_heavy`, this thread's other tasks move to another during each poll.
 /// That costs more than most calls do, so those stay where they are.
 pub async fn offload<T>(is_heavy: bool, work: impl Future<Output = T>) -> T {
     if is_heavy {
-        // Until it first waits, a call may be running on its connection's task.
-        yield_now().await;
+        step_aside().await;
     }
     let can_move = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
     let mut work = pin!(work);

@@ -10,7 +10,9 @@ use widerow_transfer::{Copy, Format, Import, export};
 fn database() -> (Database, tempfile::TempDir) {
     let dir = tempfile::tempdir().unwrap();
     let embedded = widerow::Options::default().durability(widerow::Durability::Buffered);
-    (Database::open_with(&dir, Options { embedded, ..Options::default() }).unwrap(), dir)
+    let mut options = Options::default();
+    options.embedded = embedded;
+    (Database::open_with(&dir, options).unwrap(), dir)
 }
 
 fn rule(random: &mut Rng, depth: u32) -> Rule {

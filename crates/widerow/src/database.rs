@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::{Engine, Running};
-use crate::{Batch, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, TornTail};
+use crate::{
+    Batch, Error, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, TornTail,
+};
 
 /// A directory of tables. Clones share it, and any thread may use them.
 ///
@@ -24,7 +26,12 @@ impl Database {
 
     /// As [`Self::open`], with other settings.
     pub fn open_with(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
-        Ok(Self(Arc::new(Running::start(Engine::open(dir.as_ref(), options)?)?)))
+        let dir = dir.as_ref();
+        if is_remote(dir) {
+            let problem = "this is an address, not a directory; the crate widerow-client opens it";
+            return Err(Error::in_file(ErrorKind::InvalidInput, dir, problem));
+        }
+        Ok(Self(Arc::new(Running::start(Engine::open(dir, options)?)?)))
     }
 
     /// Opens the database in `dir` as it is now, even while another process writes to it.
@@ -182,4 +189,17 @@ impl fmt::Debug for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Database").field(&self.engine().dir).finish()
     }
+}
+
+/// Whether an address names a server, as `grpc://HOST:PORT` does, rather than a directory.
+///
+/// ```
+/// # use widerow::*;
+/// assert!(is_remote("grpc://127.0.0.1:8086") && !is_remote("./odd://name"));
+/// let refusal = Database::open("grpc://127.0.0.1:8086").unwrap_err();
+/// assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+/// ```
+pub fn is_remote(address: impl AsRef<Path>) -> bool {
+    let scheme = address.as_ref().to_str().and_then(|text| text.split_once("://"));
+    scheme.is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()))
 }

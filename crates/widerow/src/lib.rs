@@ -61,7 +61,7 @@ pub use {
 };
 
 pub use crate::batch::Batch;
-pub use crate::database::Database;
+pub use crate::database::{Database, is_remote};
 pub use crate::maintenance::{
     Backup, Check, Damage, Loss, Salvage, StaleRows, check, dump, salvage,
 };

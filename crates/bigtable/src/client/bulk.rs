@@ -90,7 +90,7 @@ impl Table {
                 let Some(&position) = sent.get(result.index as usize) else { continue };
                 let (code, message) = (Code::from(result.status.code), result.status.message);
                 let result = match code {
-                    Code::Ok => decode_outcome(result.outcome, entries[position].1),
+                    Code::Ok => decode_outcome(true, result.outcome, entries[position].1),
                     Code::Unavailable
                     | Code::DeadlineExceeded
                     | Code::Aborted

@@ -76,7 +76,7 @@ impl Table {
                         }
                     });
                 let computed = Row::new(mutation.key(), cells, false);
-                return Ok(Outcome { matched, repeated: false, timestamp, computed });
+                return Ok(Outcome::new(matched, false, timestamp, computed));
             }
             if !attempts.wait().await {
                 return Err(Error::new(ErrorKind::Conflict, "other writers keep changing the row"));

@@ -82,7 +82,7 @@ impl Table {
     pub(super) async fn carry_out(&self, mutation: &Mutation, plan: Plan) -> Result<Outcome> {
         let outcome = match plan {
             Plan::Plain(entry, _, assigned) if entry.mutations.is_empty() => {
-                decode_outcome(None, assigned)?
+                decode_outcome(true, None, assigned)?
             }
             Plan::Plain(Entry { row_key, mutations, idempotency }, effect, assigned) => {
                 let table_name = self.path().into();
@@ -95,7 +95,7 @@ impl Table {
                 };
                 let response: MutateRowResponse =
                     self.connection().call(self.route("MutateRow"), effect, request).await?;
-                decode_outcome(response.outcome, assigned)?
+                decode_outcome(true, response.outcome, assigned)?
             }
             Plan::Conditional(encoder) => self.check_and_mutate(mutation, encoder).await?,
             Plan::Resolved(schema) => self.resolve_and_mutate(mutation, &schema).await?,
@@ -128,12 +128,12 @@ impl Table {
         };
         if request.true_mutations.is_empty() && request.false_mutations.is_empty() {
             let matched = self.test(mutation.key(), condition).await?;
-            return Ok(Outcome { matched, ..decode_outcome(None, encoder.assigned)? });
+            return decode_outcome(matched, None, encoder.assigned);
         }
         let response: MutateRowResponse =
             self.connection().call(self.route("CheckAndMutateRow"), Effect::Once, request).await?;
         let matched = response.predicate_matched != is_inverted;
-        Ok(Outcome { matched, ..decode_outcome(response.outcome, encoder.assigned)? })
+        decode_outcome(matched, response.outcome, encoder.assigned)
     }
 
     pub(super) async fn test(&self, key: &[u8], condition: &Condition) -> Result<bool> {

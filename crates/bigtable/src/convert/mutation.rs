@@ -174,11 +174,12 @@ pub fn encode_outcome(outcome: &Outcome, dialect: Dialect) -> Option<data::Outco
 
 /// `assigned` stands in for what a server of the Bigtable dialect does not tell.
 pub fn decode_outcome(
+    matched: bool,
     outcome: Option<data::Outcome>,
     assigned: Option<Timestamp>,
 ) -> Result<Outcome> {
     let data::Outcome { timestamp_micros, repeated, computed } = outcome.unwrap_or_default();
     let timestamp = assigned.unwrap_or(Timestamp::from_micros(timestamp_micros));
     let computed = computed.as_ref().map_or(Ok(None), value::decode_row)?;
-    Ok(Outcome { matched: true, repeated, timestamp, computed })
+    Ok(Outcome::new(matched, repeated, timestamp, computed))
 }

@@ -15,7 +15,7 @@ use hyper::{HeaderMap, Request, Response};
 use parking_lot::Mutex;
 use prost::Message;
 use widerow::{Error, ErrorKind, Result};
-use widerow_service::{BodyError, Context, Protocol, Reservation, offload, protobuf};
+use widerow_service::{BodyError, Context, Protocol, Reservation, offload, protobuf, step_aside};
 
 use self::reply::Reply;
 use crate::convert::{ensure, not_served};
@@ -124,6 +124,10 @@ impl Bigtable {
             })?;
         let (message, call) =
             (unframe(body)?, Call { context: &self.context, headers: &head.headers, dialect });
+        // The others may read a wide row, or wait for the locks of many.
+        if !matches!(method, "ReadRows" | "MutateRow") {
+            step_aside().await;
+        }
         if service == proto::DATA || service == proto::HEALTH {
             return offload(message.len() > LIGHT_REQUEST_BYTES, call.dispatch(method, message))
                 .await;

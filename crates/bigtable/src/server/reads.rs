@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tonic::{Code, Status};
 use widerow::limits::MAX_ROW_READ_BYTES;
 use widerow::{Filter, Query, Result, Row, Scan, Step};
-use widerow_service::{Reservation, offload};
+use widerow_service::{Reservation, offload, step_aside};
 
 use super::{Call, Reply, reserve};
 use crate::convert::chunks::{self, BATCH_BYTES, Client};
@@ -62,6 +62,10 @@ impl Call<'_> {
         query.reverse = request.reversed;
         query.after = request.after.as_deref().map(chunks::decode_bookmark).transpose()?;
 
+        // Any other filter may go through much of a wide row before it gives anything.
+        if !matches!(query.filter, Filter::PassAll | Filter::Latest(_)) {
+            step_aside().await;
+        }
         let is_heavy = is_heavy(&query.filter) || query.ranges.len() > LIGHT_ROWS;
         let first_batch = async {
             // Our own client takes a wide row in parts.

@@ -55,6 +55,13 @@ pub struct Serve {
     #[arg(long, value_name = "N", default_value_t = Options::default().max_connections)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     max_connections: usize,
+    /// The most memory for the database: its memtables and its cache [default: 512]
+    #[arg(long, value_name = "MIB")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1 << 24))]
+    memory_mib: Option<usize>,
+    /// Read files without mapping them, so that a failing device gives errors and not SIGBUS
+    #[arg(long)]
+    no_memory_map: bool,
     /// The most memory for requests and responses in flight
     #[arg(long, value_name = "MIB", default_value_t = Options::default().budget_bytes >> 20)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(16..=1 << 20))]
@@ -73,13 +80,9 @@ pub struct Serve {
 }
 
 impl Serve {
-    fn durability(&self) -> Durability {
-        if self.buffered { Durability::Buffered } else { Durability::Synced }
-    }
-
     pub fn run(self, session: &mut Session) -> Result<()> {
         widerow_service::log_to_stderr(self.log_level)?;
-        session.options = session.options.clone().durability(self.durability());
+        session.options = self.engine_options();
         let (options, key) = (self.options()?, access_key()?);
         let mut server = Server::new(session.embedded(Access::Create)?, options);
         let mut ports = Vec::new();
@@ -103,6 +106,16 @@ impl Serve {
             }
             session.out.flush()
         })?)
+    }
+
+    fn engine_options(&self) -> widerow::Options {
+        let durability = if self.buffered { Durability::Buffered } else { Durability::Synced };
+        let options =
+            widerow::Options::default().durability(durability).memory_map(!self.no_memory_map);
+        match self.memory_mib {
+            Some(mib) => options.memory_budget_bytes(mib.saturating_mul(1 << 20)),
+            None => options,
+        }
     }
 
     fn options(&self) -> Result<Options> {

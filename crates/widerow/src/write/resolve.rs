@@ -35,7 +35,7 @@ pub(super) fn mutation<'a>(
         now = now.max(cell.timestamp().saturating_add(granularity.step()));
     }
     let timestamp = granularity.floor(now);
-    let mut outcome = Outcome { matched: true, repeated: false, timestamp, computed: None };
+    let mut outcome = Outcome::new(true, false, timestamp, None);
     if let Some(token) = mutation.token() {
         outcome.repeated = !claim_token(staging, table, key.bytes, token, now)?;
         if outcome.repeated {

@@ -87,6 +87,11 @@ impl Transaction {
         Ok(&self.outcomes[earlier..])
     }
 
+    /// As [`Table::get_row`], with this transaction's mutations on top of the latest commits.
+    pub fn get_row(&self, key: impl AsRef<[u8]>) -> Result<Option<Row>> {
+        self.get_row_with(key, &Filter::PassAll)
+    }
+
     /// As [`Table::get_row_with`], with this transaction's mutations on top of the latest commits.
     pub fn get_row_with(&self, key: impl AsRef<[u8]>, filter: &Filter) -> Result<Option<Row>> {
         self.view_to_read()?.get_row_with(key, filter)

@@ -113,6 +113,15 @@ def test_a_compressed_request_is_not_misread(api):
         api.channel.unary_unary(HEALTH + "Check")(bytes(1000), compression=grpc.Compression.Gzip)
 
 
+def test_the_engines_memory_can_be_set(tmp_path):
+    with Server(tmp_path, "bigtable", "--memory-mib", "8", "--no-memory-map") as server:
+        assert len(filled(server).read()) == 4000
+        assert list(server.db.glob("*.sst"))
+        assert ".sst" not in Path(f"/proc/{server.process.pid}/maps").read_text()
+        metrics = urlopen(f"http://{server.metrics}/metrics").read().decode()
+        assert f"widerow_memory_budget_bytes {8 << 20}\n" in metrics
+
+
 def test_beyond_loopback_it_refuses_to_start_unprotected(tmp_path):
     serve = ["--db", tmp_path, "serve", "--bigtable", "0.0.0.0:0"]
     assert "needs TLS and authentication" in widerow(*serve, succeeds=False)
