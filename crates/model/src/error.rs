@@ -62,7 +62,8 @@ pub enum Remedy {
     Retry,
     /// Nothing changed, and the same call will fail again.
     FixCall,
-    /// The change may have been applied. Read it back, or repeat it only if that is harmless.
+    /// The change may have been applied. Repeat it only if that is harmless, or read it back. If
+    /// the disk failed, a read settles it only once a sync or a write has succeeded again.
     Verify,
     /// The files need attention.
     Repair,

@@ -127,7 +127,8 @@ impl Database {
         Snapshot::take(self)
     }
 
-    /// Makes every commit that has returned survive a power cut.
+    /// Makes every commit that has returned survive a power cut. Once this has succeeded, a read
+    /// shows for good whether an earlier change of unknown outcome was applied.
     pub fn sync(&self) -> Result<()> {
         self.engine().sync()
     }

@@ -148,8 +148,8 @@ impl<'a> Run<'a> {
                 self.step(Worker::Compactor, *steps)?;
             }
             Action::Settle => drop(self.maintain(Database::settle)?),
-            Action::Sync => self.make_durable(Database::sync)?,
-            Action::Flush => self.make_durable(Database::flush)?,
+            Action::Sync => self.sync()?,
+            Action::Flush => self.flush()?,
             Action::Compact(None) => self.compact()?,
             Action::Compact(Some(name)) => {
                 self.maintain(|db| db.table(name).map_or(Ok(()), |table| table.compact()))?;
@@ -221,8 +221,15 @@ impl<'a> Run<'a> {
         self.lift_faults();
         self.maintain(Database::settle)?;
         self.is_faulty = false;
-        self.make_durable(Database::sync)?;
-        self.settle_doubts()
+        self.sync()
+    }
+
+    fn sync(&mut self) -> Verdict {
+        if self.maintain(Database::sync)? {
+            self.timeline.mark_durable();
+            self.settle_doubts()?;
+        }
+        Ok(())
     }
 
     fn lift_faults(&self) {
@@ -234,8 +241,8 @@ impl<'a> Run<'a> {
         (0..steps).try_for_each(|_| self.maintain(|db| db.step(worker)).map(drop))
     }
 
-    fn make_durable(&mut self, call: fn(&Database) -> widerow::Result<()>) -> Verdict {
-        if self.maintain(call)? {
+    fn flush(&mut self) -> Verdict {
+        if self.maintain(Database::flush)? {
             self.timeline.mark_durable();
         }
         Ok(())

@@ -54,7 +54,7 @@ impl Run<'_> {
         self.read_all()
     }
 
-    /// Once writes have resumed, a change of unknown outcome must stay as it is now found.
+    /// Once a sync has succeeded, a change of unknown outcome must stay as it is now found.
     pub(super) fn settle_doubts(&mut self) -> Verdict {
         if !self.vfs.is_stopped()
             && let Ok(found) = contents_of(&self.db)

@@ -232,11 +232,20 @@ impl Run<'_> {
             }
             _ if expected.iter().any(|expected| agrees(expected, answer)) => {
                 self.tally.refusals += u64::from(answer.is_err());
+                if self.is_troubled() && answer.as_ref().is_err_and(rests_on_catalog) {
+                    // Like a read, it settles no doubt until a sync has succeeded.
+                    return Ok(false);
+                }
                 Ok(self.timeline.advance(successors(&|expected| agrees(expected, answer))))
             }
             _ => Err(disagreement(answer, &expected)),
         }
     }
+}
+
+fn rests_on_catalog(refusal: &widerow::Error) -> bool {
+    use ErrorKind::*;
+    matches!(refusal.kind(), NotFound | AlreadyExists | InvalidInput)
 }
 
 fn apply(db: &Database, commit: &Commit) -> Result<Vec<widerow::Outcome>> {

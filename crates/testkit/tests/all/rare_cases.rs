@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use widerow::vfs::sim::SimVfs;
-use widerow::{Database, Family, Mutation, Options, Result};
+use widerow::{Database, Family, Loss, Mutation, Options, Result};
 
 #[test]
 fn a_folded_row_that_ends_in_a_needless_delete_keeps_its_cells() -> Result<()> {
@@ -17,5 +17,20 @@ fn a_folded_row_that_ends_in_a_needless_delete_keeps_its_cells() -> Result<()> {
     for qualifier in ["a", "b"] {
         assert!(table.get_cell("k", "f", qualifier)?.is_some(), "{qualifier} is lost");
     }
+    Ok(())
+}
+
+#[test]
+fn a_lost_manifest_casts_no_doubt_on_a_sound_log() -> Result<()> {
+    let vfs = Arc::new(SimVfs::new(0));
+    let db = Database::open_with("/db", Options::default().vfs(vfs.clone()).manual_background())?;
+    let table = db.create_table("t", [Family::new("f")])?;
+    table.apply(Mutation::row("k").set("f", "q", 1))?;
+    // The table of tokens starts an epoch that only the manifest knows of.
+    db.lower_clock()?;
+    table.apply(Mutation::row("k").set("f", "q", 2).idempotency_token("token"))?;
+    vfs.delete("/db/MANIFEST")?;
+    let damage = widerow::check_on(vfs, "/db".as_ref())?.damage;
+    assert_eq!(Vec::from_iter(damage.into_iter().map(|it| it.loss)), [Loss::Catalog]);
     Ok(())
 }

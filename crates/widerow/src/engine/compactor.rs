@@ -86,6 +86,7 @@ impl Engine {
     pub fn compact(&self, only: Option<TableId>) -> Result<()> {
         let is_wanted = |table: &TableState| only.is_none_or(|id| id == table.id);
         self.free_discarded();
+        self.store.remove_leftovers();
         let ids = self.start_sweeps(is_wanted)?;
         loop {
             let compactor = &mut *self.compactor.lock();

@@ -140,9 +140,12 @@ impl Engine {
         self.check_open().err().unwrap_or_else(missing)
     }
 
-    /// Makes every commit so far durable, by a flush if the log cannot.
+    /// Makes every commit so far durable, by a flush if the log cannot. No outcome stays unknown.
     pub fn sync(&self) -> Result<()> {
         self.check_open()?;
+        if self.manifest_in_doubt.load(Ordering::Relaxed) {
+            self.rewrite_manifest()?;
+        }
         self.log.sync().or_else(|_| self.flush())
     }
 

@@ -48,6 +48,10 @@ pub fn check(dir: impl AsRef<Path>) -> Result<Check> {
 pub fn check_on(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Check> {
     let mut remains = Remains::find(vfs, dir)?;
     let state = remains.manifest.state.clone();
+    if remains.catalog_loss().is_some() {
+        // Nothing says which epochs are right, not even for the engine's own table.
+        remains.manifest.state.tables.clear();
+    }
     remains.read_log(Manifest::replay)?;
     let (bytes, torn_tail) = (remains.log.record_bytes(), remains.log.tail().cloned());
     let mut check = Check { bytes, torn_tail, ..Check::default() };

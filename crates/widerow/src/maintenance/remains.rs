@@ -22,7 +22,7 @@ pub(super) struct Remains {
     vfs: Arc<dyn Vfs>,
     pub dir: PathBuf,
     store: Arc<Store>,
-    /// If the catalog is lost, this has no tables and names every log segment.
+    /// If the catalog is lost, this has only the engine's own table, and names every log segment.
     pub manifest: Manifest,
     pub log: Follower,
     /// All that has been found so far.
