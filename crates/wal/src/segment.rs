@@ -17,7 +17,10 @@ use crate::format::{
 use crate::primitives::{Mutex, lock};
 
 const INITIAL_FILE_BYTES: u32 = 4 << 10;
-const MAX_GROWTH_BYTES: u32 = 1 << 20;
+/// A sync that makes growth durable is slow, so synced commits grow the file by much at once.
+const SYNCED_GROWTH_BYTES: u32 = 1 << 20;
+/// That would take a hundred times as long as a buffered commit does.
+const BUFFERED_GROWTH_BYTES: u32 = 64 << 10;
 /// Zeros laid ahead of a larger record would cost more than they save.
 const MAX_RECORD_BYTES_FOR_GROWTH: usize = 16 << 10;
 /// One write of zeros. The page cache makes one folio of it, and the larger a folio, the more
@@ -64,12 +67,17 @@ impl Segment {
         })
     }
 
-    pub(crate) fn write_data(&mut self, frame: &mut Frame, synced: u32) -> Result<()> {
+    pub(crate) fn write_data(
+        &mut self,
+        frame: &mut Frame,
+        synced: u32,
+        will_sync: bool,
+    ) -> Result<()> {
         let file_bytes = self.extent.file_bytes;
         frame.with_record(|record, checksum| self.write_record(record, checksum, synced))?;
         if self.extent.offset > file_bytes && frame.payload().len() <= MAX_RECORD_BYTES_FOR_GROWTH {
             // The record is in; without zeros ahead the next ones are only slower.
-            let _ = self.grow();
+            let _ = self.grow(if will_sync { SYNCED_GROWTH_BYTES } else { BUFFERED_GROWTH_BYTES });
         }
         Ok(())
     }
@@ -110,9 +118,9 @@ impl Segment {
 
     /// Lays zeros ahead. Overwriting them is cheaper than appending, and spares a sync the
     /// metadata write.
-    fn grow(&mut self) -> Result<()> {
+    fn grow(&mut self, max_bytes: u32) -> Result<()> {
         let size = self.extent.file_bytes;
-        let step = size.min(MAX_GROWTH_BYTES).next_power_of_two();
+        let step = size.min(max_bytes).next_power_of_two();
         let goal = size.checked_next_multiple_of(step).unwrap_or(size);
         self.file.write_zeros(size, goal)?;
         self.extent.file_bytes = goal;
@@ -169,7 +177,7 @@ mod tests {
     fn a_record_that_would_overflow_the_offsets_is_refused() {
         let mut segment = Segment::create(&SimVfs::new(0), Path::new("/1.log")).unwrap();
         segment.extent = Extent { offset: u32::MAX - 10, file_bytes: u32::MAX };
-        let error = segment.write_data(&mut Frame::new(), 0).unwrap_err();
+        let error = segment.write_data(&mut Frame::new(), 0, false).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(!segment.has_stump());
     }

@@ -33,7 +33,7 @@ impl Writer<'_> {
                 return Ok(None);
             }
         }
-        segment.write_data(frame, log.synced_offset())?;
+        segment.write_data(frame, log.synced_offset(), synced)?;
         let sequence = log.tail().sequence() + 1;
         apply(sequence, frame.payload());
         log.update(|ledger| ledger.append(segment.extent, synced));
