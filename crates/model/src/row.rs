@@ -9,7 +9,7 @@ use crate::machine::as_text;
 use crate::{Bookmark, Timestamp, Value};
 
 /// One version of one column, borrowed from its [`Row`].
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Cell<'a> {
     /// The column's family.
     pub family: &'a str,
@@ -21,6 +21,14 @@ pub struct Cell<'a> {
     pub value: Value<'a>,
     /// Set by [`Filter::Label`](crate::Filter::Label); never stored.
     pub label: Option<&'a str>,
+}
+
+impl fmt::Debug for Cell<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { family, qualifier, timestamp, value, label } = self;
+        write!(f, "{family}:{} = {value:?} at {timestamp:?}", qualifier.escape_ascii())?;
+        label.map_or(Ok(()), |label| write!(f, ", labelled {label:?}"))
+    }
 }
 
 /// A key and at least one cell. It shares the stored bytes where it can, so cloning is cheap.
