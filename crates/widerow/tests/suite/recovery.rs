@@ -220,6 +220,23 @@ fn a_manifest_in_doubt_keeps_both_the_inputs_and_the_outputs_of_a_compaction() -
 }
 
 #[test]
+fn a_sync_that_succeeds_settles_a_drop_of_unknown_outcome() -> Result<()> {
+    let rig = Rig::new(stepped(), plain())?;
+    fill(&rig.table, 0..10)?;
+    rig.vfs.inject(Fault::io().on(Call::SyncDir));
+    assert_eq!(kind(rig.db.drop_table("t")), ErrorKind::OutcomeUnknown);
+    assert_eq!(kind(rig.db.sync()), ErrorKind::Io);
+
+    rig.vfs.clear_faults();
+    rig.db.sync()?;
+    assert_eq!(rig.db.table_names(), ["t"]);
+    for _ in 0..10 {
+        assert_eq!(numbers(&Rig::open(rig.vfs.power_cut(), stepped())?.table)?.len(), 10);
+    }
+    Ok(())
+}
+
+#[test]
 fn buffered_commits_survive_a_kill_and_a_prefix_survives_a_power_cut() -> Result<()> {
     let rig = Rig::new(stepped().durability(Durability::Buffered), plain())?;
     fill(&rig.table, 0..10)?;

@@ -37,7 +37,7 @@ fn a_transaction_reads_like_a_table_that_took_its_mutations() -> Result<()> {
             twin.apply(&mutation)?;
             let key = mutation.key().to_vec();
             transaction.apply(mutation)?;
-            assert_eq!(transaction.get_row_with(&key, &Filter::PassAll)?, twin.get_row(&key)?);
+            assert_eq!(transaction.get_row(&key)?, twin.get_row(&key)?);
             for query in [Query::all().limit(3), Query::all().reverse()] {
                 let expected = contents(&mut twin.scan(query.clone()))?;
                 assert_eq!(transaction.scan(query, contents)?, expected);
