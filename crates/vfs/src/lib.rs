@@ -101,6 +101,13 @@ pub trait File: Send + Sync {
     /// Writes all of `data`. After an error, a strict prefix of it may have landed.
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()>;
 
+    /// As [`Self::write_at`], over bytes that have been written before. After
+    /// [`Self::map_for_overwrites`] it may be a plain copy, of which a kill can leave any part.
+    fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()>;
+
+    /// Spares overwrites in the first `max_bytes` their system call, if a full disk cannot fail them.
+    fn map_for_overwrites(&mut self, max_bytes: usize);
+
     /// Cuts the file short, or extends it with zeros.
     fn set_size(&self, size: u64) -> Result<()>;
 

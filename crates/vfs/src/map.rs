@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use bytes::Bytes;
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut, MmapOptions};
 use widerow_model::{Error, ErrorKind, Result};
 
 #[allow(unsafe_code)]
@@ -23,4 +23,28 @@ pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
         }
         Err(cause) => Err(Error::io("map", path, &cause)),
     }
+}
+
+/// Maps the first `max_bytes` of a file, which may be shorter, for writing over what it holds.
+#[allow(unsafe_code)]
+pub(crate) fn map_for_overwrites(file: &fs::File, max_bytes: usize) -> Option<MmapMut> {
+    overwrites_in_place(file).then_some(())?;
+    // SAFETY: the mapping is only ever copied into, so nothing relies on what it holds, and only
+    // where the file has bytes. SIGBUS remains possible as in `map`.
+    unsafe { MmapOptions::new().len(max_bytes).map_mut(file) }.ok()
+}
+
+/// Whether written bytes keep their space. Where an overwrite may need more, as on Btrfs, ZFS and
+/// XFS after a reflink copy, a full disk would raise SIGBUS. Linux also syncs mapped pages with
+/// `fdatasync`, which POSIX does not promise.
+#[cfg(target_os = "linux")]
+fn overwrites_in_place(file: &fs::File) -> bool {
+    const EXT4: rustix::fs::FsWord = 0xef53;
+    const TMPFS: rustix::fs::FsWord = 0x0102_1994;
+    rustix::fs::fstatfs(file).is_ok_and(|system| matches!(system.f_type, EXT4 | TMPFS))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn overwrites_in_place(_: &fs::File) -> bool {
+    false
 }

@@ -10,6 +10,8 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
+use memmap2::MmapMut;
+use parking_lot::Mutex;
 use widerow_model::{Error, Result, Timestamp};
 
 use crate::{File, Vfs, already_locked, ends_early};
@@ -55,12 +57,12 @@ impl Vfs for OsVfs {
             outcome => outcome,
         };
         let file = file.map_err(failed("create", path))?;
-        Ok(Box::new(OsFile { file, path: path.into(), is_writable: true }))
+        Ok(Box::new(OsFile { file, path: path.into(), is_writable: true, mapping: None }))
     }
 
     fn open(&self, path: &Path) -> Result<Box<dyn File>> {
         let file = fs::File::open(path).map_err(failed("open", path))?;
-        Ok(Box::new(OsFile { file, path: path.into(), is_writable: false }))
+        Ok(Box::new(OsFile { file, path: path.into(), is_writable: false, mapping: None }))
     }
 
     fn link(&self, from: &Path, to: &Path) -> Result<()> {
@@ -117,6 +119,7 @@ struct OsFile {
     file: fs::File,
     path: PathBuf,
     is_writable: bool,
+    mapping: Option<Mutex<MmapMut>>,
 }
 
 impl File for OsFile {
@@ -140,6 +143,19 @@ impl File for OsFile {
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         self.file.write_all_at(data, offset).map_err(failed("write", &self.path))
+    }
+
+    fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let copy = |mapping: &Mutex<MmapMut>| {
+            let start = usize::try_from(offset).ok()?;
+            mapping.lock().get_mut(start..)?.get_mut(..data.len())?.copy_from_slice(data);
+            Some(())
+        };
+        self.mapping.as_ref().and_then(copy).map_or_else(|| self.write_at(offset, data), Ok)
+    }
+
+    fn map_for_overwrites(&mut self, max_bytes: usize) {
+        self.mapping = crate::map::map_for_overwrites(&self.file, max_bytes).map(Mutex::new);
     }
 
     fn set_size(&self, size: u64) -> Result<()> {

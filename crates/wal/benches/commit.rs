@@ -77,7 +77,7 @@ fn bare(path: &Path, payload_bytes: usize, synced: bool, count: u32) -> Result<D
 
 fn commit(path: &Path, bytes: usize, synced: bool, threads: u32, each: u32) -> Result<Duration> {
     let log = Log::new(0);
-    log.writer().rotate(Some(Segment::create(&OsVfs, path)?));
+    log.writer().rotate(Some(Segment::create(&OsVfs, path, true)?));
     let write = || {
         let (payload, mut frame) = (vec![7; bytes], Frame::new());
         (0..each).try_for_each(|_| {

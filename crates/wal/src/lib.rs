@@ -11,7 +11,7 @@
 //! # let vfs = widerow_vfs::sim::SimVfs::new(0);
 //! let path = PathBuf::from("1.log");
 //! let log = Log::new(0);
-//! log.writer().rotate(Some(Segment::create(&vfs, &path)?));
+//! log.writer().rotate(Some(Segment::create(&vfs, &path, true)?));
 //!
 //! let mut frame = Frame::new();
 //! frame.buffer().extend_from_slice(b"hello");

@@ -56,7 +56,7 @@ impl World {
 
     fn rotate(&self) -> u64 {
         let number = self.newest_live.load(SeqCst) + 1;
-        let segment = Segment::create(&self.vfs, &segment_path(number)).unwrap();
+        let segment = Segment::create(&self.vfs, &segment_path(number), true).unwrap();
         self.vfs.sync_dir(Path::new("/")).unwrap();
         self.newest_live.store(number, SeqCst);
         self.log.writer().rotate(Some(segment))

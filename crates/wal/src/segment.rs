@@ -17,6 +17,8 @@ use crate::format::{
 use crate::primitives::{Mutex, lock};
 
 const INITIAL_FILE_BYTES: u32 = 4 << 10;
+/// More than a segment holds unless its commits are huge.
+const MAPPED_BYTES: usize = 192 << 20;
 /// A sync that makes growth durable is slow, so synced commits grow the file by much at once.
 const SYNCED_GROWTH_BYTES: u32 = 1 << 20;
 /// That would take a hundred times as long as a buffered commit does.
@@ -51,15 +53,19 @@ impl Extent {
 }
 
 impl Segment {
-    /// Makes the file, with its header written and synced. The caller syncs the directory.
-    pub fn create(vfs: &dyn Vfs, path: &Path) -> Result<Self> {
+    /// Makes the file, with its header written and synced. The caller syncs the directory. With
+    /// `memory_map`, most buffered commits need no system call.
+    pub fn create(vfs: &dyn Vfs, path: &Path, memory_map: bool) -> Result<Self> {
         let salt = Salt(vfs.random());
         let mark = Mark { synced: 0, file_bytes: INITIAL_FILE_BYTES };
         let mut start = [&encode_header(salt)[..], &mark.encode(salt)].concat();
         start.resize(INITIAL_FILE_BYTES as usize, 0);
-        let file = vfs.create(path)?;
+        let mut file = vfs.create(path)?;
         file.write_at(0, &start)?;
         file.sync()?;
+        if memory_map {
+            file.map_for_overwrites(MAPPED_BYTES);
+        }
         Ok(Self {
             file: Arc::new(SegmentFile { file, salt, mark: Mutex::new(mark) }),
             extent: Extent { offset: FIRST_RECORD_OFFSET, file_bytes: INITIAL_FILE_BYTES },
@@ -74,7 +80,7 @@ impl Segment {
         will_sync: bool,
     ) -> Result<()> {
         let file_bytes = self.extent.file_bytes;
-        frame.with_record(|record, checksum| self.write_record(record, checksum, synced))?;
+        frame.with_record(|record, sum| self.write_record(record, sum, synced, will_sync))?;
         if self.extent.offset > file_bytes && frame.payload().len() <= MAX_RECORD_BYTES_FOR_GROWTH {
             // The record is in; without zeros ahead the next ones are only slower.
             let _ = self.grow(if will_sync { SYNCED_GROWTH_BYTES } else { BUFFERED_GROWTH_BYTES });
@@ -83,7 +89,7 @@ impl Segment {
     }
 
     pub(crate) fn write_end(&mut self, synced: u32) -> Result<()> {
-        self.write_record(&mut [END; RECORD_OVERHEAD_BYTES], crc32fast::hash(&[END]), synced)
+        self.write_record(&mut [END; RECORD_OVERHEAD_BYTES], crc32fast::hash(&[END]), synced, false)
     }
 
     pub(crate) fn has_stump(&self) -> bool {
@@ -101,7 +107,7 @@ impl Segment {
         Ok(())
     }
 
-    fn write_record(&mut self, record: &mut [u8], body_checksum: u32, synced: u32) -> Result<()> {
+    fn write_record(&mut self, record: &mut [u8], body_checksum: u32, synced: u32, will_sync: bool) -> Result<()> {
         let SegmentFile { file, salt, .. } = &*self.file;
         let offset = self.extent.offset;
         let end = u32::try_from(u64::from(offset) + record.len() as u64).map_err(|_| {
@@ -111,7 +117,12 @@ impl Segment {
         let payload_bytes = (record.len() - RECORD_OVERHEAD_BYTES) as u32;
         let header = RecordHeader { payload_bytes, synced, body_checksum };
         record[..RECORD_HEADER_BYTES].copy_from_slice(&header.encode(*salt, offset));
-        file.write_at(offset.into(), record).inspect_err(|_| self.stump_end = Some(end))?;
+        // Each sync takes a mapped page away again, which costs more than the call saved.
+        let written = match end <= self.extent.file_bytes && !will_sync {
+            true => file.overwrite(offset.into(), record),
+            false => file.write_at(offset.into(), record),
+        };
+        written.inspect_err(|_| self.stump_end = Some(end))?;
         self.extent = Extent { offset: end, file_bytes: self.extent.file_bytes.max(end) };
         Ok(())
     }
@@ -175,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_record_that_would_overflow_the_offsets_is_refused() {
-        let mut segment = Segment::create(&SimVfs::new(0), Path::new("/1.log")).unwrap();
+        let mut segment = Segment::create(&SimVfs::new(0), Path::new("/1.log"), true).unwrap();
         segment.extent = Extent { offset: u32::MAX - 10, file_bytes: u32::MAX };
         let error = segment.write_data(&mut Frame::new(), 0, false).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);

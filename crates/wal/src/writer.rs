@@ -12,7 +12,7 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Writes one record with one write call, so that it survives a kill. Then calls `apply` with
+    /// Writes one record to the file, so that it survives a kill. Then calls `apply` with
     /// its sequence number and payload, before that number can become visible.
     ///
     /// Returns `None` if the log is not [writable](Log::is_writable). After an error nothing was

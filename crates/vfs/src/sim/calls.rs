@@ -12,7 +12,7 @@ use widerow_model::{Error, Result, Timestamp};
 use super::SimVfs;
 use super::disk::InodeId;
 use super::fault::{Call, Failure};
-use super::machine::Machine;
+use super::machine::{Host, Machine};
 use crate::{File, Vfs, already_locked, ends_early};
 
 impl SimVfs {
@@ -30,7 +30,7 @@ impl SimVfs {
 
     fn descriptor(&self, machine: &mut Machine, id: InodeId, path: &Path, mode: Mode) -> SimFile {
         machine.process.open.push(id);
-        SimFile { vfs: self.clone(), id, path: path.into(), mode }
+        SimFile { vfs: self.clone(), id, path: path.into(), mode, is_mapped: false }
     }
 }
 
@@ -115,6 +115,7 @@ struct SimFile {
     id: InodeId,
     path: PathBuf,
     mode: Mode,
+    is_mapped: bool,
 }
 
 impl SimFile {
@@ -160,6 +161,26 @@ impl File for SimFile {
         };
         machine.host.disk.inode(self.id).write(offset as usize, &data[..landed]);
         outcome.map_err(|failure| failed(Call::Write, &self.path, failure))
+    }
+
+    fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let size = self.vfs.machine().host.disk.inode(self.id).size();
+        assert!(offset as usize + data.len() <= size, "SIGBUS: an overwrite passes the file's end");
+        let was_stopped = self.vfs.is_stopped();
+        let written = self.write_at(offset, data);
+        let machine = &mut *self.vfs.machine();
+        if self.is_mapped && machine.process.stopped && !was_stopped && written.is_err() {
+            // A copy need not run from front to back.
+            let Host { disk, rng, .. } = &mut machine.host;
+            let start = rng.usize(..=data.len());
+            let piece = &data[start..rng.usize(start..=data.len())];
+            disk.inode(self.id).write(offset as usize + start, piece);
+        }
+        written
+    }
+
+    fn map_for_overwrites(&mut self, _: usize) {
+        self.is_mapped = true;
     }
 
     fn set_size(&self, size: u64) -> Result<()> {

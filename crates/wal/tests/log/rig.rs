@@ -29,7 +29,7 @@ impl Rig {
     pub fn create_segment(&mut self) -> Result<Segment> {
         self.created += 1;
         let path = PathBuf::from(format!("/{}.log", self.created));
-        let segment = Segment::create(&self.vfs, &path)?;
+        let segment = Segment::create(&self.vfs, &path, true)?;
         self.vfs.sync_dir(Path::new("/"))?;
         self.live.push(path);
         Ok(segment)

@@ -130,7 +130,7 @@ impl Engine {
         let number = self.take_number();
         let path = log_path(&self.dir, number);
         let segment =
-            Segment::create(&*self.vfs, &path).inspect_err(|_| self.store.remove(path))?;
+            Segment::create(&*self.vfs, &path, self.options.memory_map).inspect_err(|_| self.store.remove(path))?;
         let mut edit = self.edit();
         edit.adopt_log(number);
         edit.commit().map(|()| segment)
