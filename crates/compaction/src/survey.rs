@@ -134,14 +134,14 @@ impl<'a> Probe<'a> {
         let Some(slice) = slice.filter(|slice| Arc::ptr_eq(&slice.file, file)) else {
             return Ok(false);
         };
-        let mut position = record.start();
-        let mut entry = None;
-        while (entry.is_none() || position.offset() <= offset)
-            && position.advance(record.bytes()).is_some()
+        let (mut entries, after) = (record.entries(), record.bytes().len() - offset);
+        let mut entry = entries.next();
+        while entries.bytes_left() >= after
+            && let Some(next) = entries.next()
         {
-            entry = Some(position.entry(record.bytes()));
+            entry = Some(next);
         }
-        match entry.filter(|entry| entry.body.value().is_some()) {
+        match entry.filter(|entry| entry.body.is_cell()) {
             Some(cell) => self.is_kept(slice, HashedKey::new(record.key()), &cell),
             // A delete is needed for as long as anything may lie below it.
             None => {
@@ -162,7 +162,11 @@ impl<'a> Probe<'a> {
             return Ok(false);
         }
         let source = deltas.len();
-        slice.file.get(key, slice.epoch, access)?.into_iter().for_each(|delta| deltas.push(delta));
+        slice
+            .file
+            .get(key, None, slice.epoch, access)?
+            .into_iter()
+            .for_each(|delta| deltas.push(delta));
         merge.start(&deltas, Deletes::Drop)?;
         if !merge.find(policy, cell.family, cell.qualifier)? {
             return Ok(false);

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use widerow_model::Timestamp;
 use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
+use widerow_model::machine::Shared;
 use widerow_model::retention::Policy;
 
-/// A link, and the allocator's and the reference count's share of its record.
-pub(crate) const LINK_BYTES: usize = size_of::<Link>() + 32;
+/// What a record takes besides its bytes.
+const LINK_BYTES: usize = size_of::<Link>() + Shared::OVERHEAD_BYTES;
 /// The fewest deltas in a fold. Most of a small fold's cost is in starting it.
 const FOLD_WIDTH: usize = 6;
 /// The most. A merge looks at every delta for each cell.
@@ -46,10 +47,23 @@ struct Contents {
     first: Record,
     /// All the records, if there are several.
     fragments: Option<Arc<Vec<Record>>>,
-    size_bytes: usize,
+    size_bytes: u32,
+    /// Whether the record lies in an arena, whose memory is counted as a whole.
+    is_packed: bool,
 }
 
 impl Link {
+    #[inline]
+    fn size_bytes(&self) -> usize {
+        self.contents.size_bytes as usize
+    }
+
+    /// The memory that is freed with it.
+    #[inline]
+    fn own_bytes(&self) -> usize {
+        if self.contents.is_packed { 0 } else { self.size_bytes() + LINK_BYTES }
+    }
+
     #[inline]
     fn delta(&self, epoch: u64) -> Delta {
         let Contents { first, fragments, .. } = &self.contents;
@@ -106,11 +120,22 @@ impl Chain {
         }
     }
 
+    /// Gives the change in size.
     #[inline]
-    pub fn push(&mut self, sequence: u64, first: Record, newest: Timestamp) {
+    pub fn push(
+        &mut self,
+        sequence: u64,
+        first: Record,
+        is_packed: bool,
+        newest: Timestamp,
+    ) -> usize {
         let newest = self.links.last().map_or(newest, |older| older.newest.max(newest));
-        let contents = Contents { size_bytes: first.bytes().len(), first, fragments: None };
-        self.links.push(Link { sequence, newest, contents });
+        let size_bytes = first.bytes().len() as u32;
+        let contents = Contents { size_bytes, first, fragments: None, is_packed };
+        let link = Link { sequence, newest, contents };
+        let bytes = link.own_bytes();
+        self.links.push(link);
+        bytes
     }
 
     /// Whether the newest delta has too many entries to be searched one by one.
@@ -125,11 +150,10 @@ impl Chain {
     /// Whether a fold may find work. It is cheap, and errs towards yes.
     #[inline]
     pub fn is_foldable(&self) -> bool {
-        let is_small = |link: &Link| link.contents.size_bytes <= SMALL_BYTES;
-        let sizes =
-            |links: &[Link]| links.iter().map(|link| link.contents.size_bytes).sum::<usize>();
-        self.is_unwieldy()
-            || matches!(self.links.last_chunk::<FOLD_WIDTH>(), Some([oldest, newer @ ..]) if is_small(oldest) || oldest.contents.size_bytes <= sizes(newer))
+        let are_alike = |[oldest, newer @ ..]: &[Link; FOLD_WIDTH]| {
+            oldest.size_bytes() <= SMALL_BYTES.max(newer.iter().map(Link::size_bytes).sum())
+        };
+        self.is_unwieldy() || self.links.last_chunk().is_some_and(are_alike)
     }
 
     /// Gives the change in size.
@@ -194,10 +218,9 @@ impl Chain {
 
     /// Gives the change in size.
     pub fn install(&mut self, Folded { span, contents }: Folded) -> isize {
-        let freed: usize =
-            self.links[span.clone()].iter().map(|link| link.contents.size_bytes + LINK_BYTES).sum();
-        let growth = (contents.size_bytes + LINK_BYTES) as isize - freed as isize;
+        let freed: usize = self.links[span.clone()].iter().map(Link::own_bytes).sum();
         self.links[span.end - 1].contents = contents;
+        let growth = self.links[span.end - 1].own_bytes() as isize - freed as isize;
         self.links.drain(span.start..span.end - 1);
         growth
     }
@@ -206,9 +229,9 @@ impl Chain {
 /// The newest span of links that is worth folding and that no reader splits.
 fn foldable_span(links: &[Link], readers: &impl Readers) -> Option<Range<usize>> {
     (1..=links.len()).rev().take(MAX_CANDIDATES).find_map(|end| {
-        let (mut start, mut bytes) = (end - 1, links[end - 1].contents.size_bytes);
+        let (mut start, mut bytes) = (end - 1, links[end - 1].size_bytes());
         while let Some(older) = links[..start].last()
-            && let older_bytes = older.contents.size_bytes
+            && let older_bytes = older.size_bytes()
             && older_bytes <= SMALL_BYTES.max(bytes)
             && older_bytes + bytes <= MAX_FOLD_BYTES
             && end - start < MAX_FOLD_WIDTH
@@ -236,10 +259,10 @@ impl Fold {
             Some(builder.finish(deltas.key(), false))
         })?;
         let others = records.iter().map(|record| record.bytes().len() + LINK_BYTES);
-        let size_bytes = last.bytes().len() + others.sum::<usize>();
+        let size_bytes = (last.bytes().len() + others.sum::<usize>()) as u32;
         let first = records.first().unwrap_or(&last).clone();
         let fragments = (!records.is_empty())
             .then(|| Arc::new(Vec::from_iter(records.into_iter().chain([last]))));
-        Some(Folded { span, contents: Contents { first, fragments, size_bytes } })
+        Some(Folded { span, contents: Contents { first, fragments, size_bytes, is_packed: false } })
     }
 }

@@ -14,7 +14,7 @@ use widerow_model::{KeyRange, Timestamp};
 
 use crate::{Memtable, RowId};
 
-/// The most keys copied under one hold of a lock, so that writers never wait long.
+/// The most keys copied under one hold of a lock, so that other scans never wait long.
 const MAX_BATCH: usize = 256;
 
 #[derive(PartialEq, Eq)]
@@ -48,18 +48,13 @@ pub(crate) struct Order(BTreeMap<Key, RowId>);
 impl Memtable {
     /// Puts the rows that have appeared since the last call in order.
     fn catch_up(&self) {
-        let wanted = self.rows.read().len();
+        let wanted = self.rows.len();
         if self.order.read().0.len() >= wanted as usize {
             return;
         }
         let Order(order) = &mut *self.order.write();
-        let mut new_rows = (order.len() as u32..wanted).map(RowId);
-        let mut keys = Vec::with_capacity(new_rows.len());
-        while new_rows.len() > 0 {
-            let rows = self.rows.read();
-            let with_key = |row| (Key(SmallVec::from_slice(rows.chain(row).key())), row);
-            keys.extend(new_rows.by_ref().take(MAX_BATCH).map(with_key));
-        }
+        let with_key = |row| (Key(SmallVec::from_slice(self.rows.chain(row).read().key())), row);
+        let mut keys = Vec::from_iter((order.len() as u32..wanted).map(RowId).map(with_key));
         keys.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if keys.len() > order.len() / 4 {
             order.append(&mut keys.into_iter().collect());
@@ -123,9 +118,9 @@ impl Cursor {
             self.batch.extend(keys.take(self.batch_len).map(copy));
         }
         // Rows lie in the order of their arrival, so each would be two cache misses in a row.
-        let rows = self.memtable.rows.read();
+        let rows = &self.memtable.rows;
         self.batch.iter().for_each(|(_, row)| prefetch(rows.chain(*row), 128));
-        self.batch.iter().for_each(|(_, row)| rows.chain(*row).prefetch_newest());
+        self.batch.iter().for_each(|(_, row)| rows.chain(*row).read().prefetch_newest());
     }
 
     /// The key of the row in hand, or `None` at the end.
@@ -138,8 +133,8 @@ impl Cursor {
     #[inline]
     pub fn visit(&self, mut visit: impl FnMut(Delta)) {
         let Some(&(_, row)) = self.batch.get(self.index) else { return };
-        let rows = self.memtable.rows.read();
-        let _ = rows.chain(row).visit(self.visible, self.now, self.memtable.epoch, |delta, _| {
+        let chain = self.memtable.rows.chain(row).read();
+        let _ = chain.visit(self.visible, self.now, self.memtable.epoch, |delta, _| {
             visit(delta);
             ControlFlow::<()>::Continue(())
         });

@@ -40,7 +40,7 @@ impl Memtable {
     /// Remembers a gap. This memtable was the newest of the tree that showed it, above `older`.
     pub fn note_gap(&self, gap: Gap, older: &[Arc<Memtable>]) {
         // A commit may have been sealed while it waited for its sync. This journal lacks it.
-        if older.iter().any(|sealed| sealed.rows.read().last_written() > gap.sequence) {
+        if older.iter().any(|sealed| sealed.rows.last_written() > gap.sequence) {
             return;
         }
         let mut gaps = self.gaps.lock();
@@ -58,7 +58,7 @@ impl Memtable {
             gap.starts_like(scan) && gap.sequence <= scan.sequence && gap.now <= scan.now
         };
         let gap = gaps.iter_mut().find(applies)?;
-        for key in self.rows.read().written_within(gap.sequence + 1..=scan.sequence) {
+        self.rows.written_within(gap.sequence + 1..=scan.sequence, |key| {
             if gap.keys.contains(key) {
                 let nearer = if gap.reverse {
                     KeyRange::new::<&[u8]>((Excluded(key), Unbounded))
@@ -67,7 +67,7 @@ impl Memtable {
                 };
                 gap.keys = gap.keys.intersect(&nearer);
             }
-        }
+        });
         gap.sequence = scan.sequence;
         Some(scan.keys.without(&gap.keys).next().unwrap_or(KeyRange::NONE))
     }

@@ -3,17 +3,20 @@
 //! Rows sit in a hash table, each with a short chain of deltas. Key order is worked out only when
 //! a scan or a flush asks for it, so a load that nobody scans never pays for a tree insert.
 //!
-//! Any thread may read. Writers of one row must exclude each other, and insert in rising sequence
-//! order. `order` and `gaps` are locked before `rows`, never after.
+//! Any thread may read. Inserts must come one at a time, in rising sequence order, and a fold must
+//! exclude the other writers of its row.
+//! `order` and `gaps` are locked before anything in `rows`, never after.
 
 mod chain;
 mod cursor;
 mod gaps;
+mod index;
 mod rows;
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
 
+use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use widerow_model::delta::{Delta, Record};
 use widerow_model::retention::Policy;
@@ -29,11 +32,16 @@ use crate::rows::Rows;
 /// The deltas that one table gained in one epoch since the last flush.
 pub struct Memtable {
     epoch: u64,
-    rows: RwLock<Rows>,
-    order: RwLock<Order>,
+    rows: Rows,
+    order: CachePadded<RwLock<Order>>,
     gaps: Mutex<Vec<Gap>>,
-    // Summaries that spare readers the lock. They are written before the commit that changes them
-    // becomes visible, and that publication orders them, so relaxed accesses are enough.
+    summary: CachePadded<Summary>,
+}
+
+/// These are written before the commit that changes them becomes visible, and that publication
+/// orders them, so relaxed accesses are enough.
+#[derive(Default)]
+struct Summary {
     size_bytes: AtomicUsize,
     newest: AtomicI64,
     deletes_versions: AtomicBool,
@@ -52,12 +60,10 @@ impl Memtable {
     pub fn new(epoch: u64) -> Self {
         Self {
             epoch,
-            rows: RwLock::default(),
-            order: RwLock::default(),
+            rows: Rows::default(),
+            order: CachePadded::default(),
             gaps: Mutex::default(),
-            size_bytes: AtomicUsize::new(0),
-            newest: AtomicI64::new(0),
-            deletes_versions: AtomicBool::new(false),
+            summary: CachePadded::default(),
         }
     }
 
@@ -69,35 +75,41 @@ impl Memtable {
     /// An upper estimate of the memory in use, key order included.
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        self.size_bytes.load(Ordering::Relaxed)
+        self.summary.size_bytes.load(Ordering::Relaxed)
     }
 
     /// Whether nothing has been inserted.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.size_bytes() == 0
+        self.rows.index.is_empty()
     }
 
     /// No cell here is dated later than this.
     #[inline]
     pub fn newest(&self) -> Timestamp {
-        Timestamp::from_micros(self.newest.load(Ordering::Relaxed))
+        Timestamp::from_micros(self.summary.newest.load(Ordering::Relaxed))
     }
 
     /// Whether any delta deletes a range of versions.
     pub fn deletes_versions(&self) -> bool {
-        self.deletes_versions.load(Ordering::Relaxed)
+        self.summary.deletes_versions.load(Ordering::Relaxed)
+    }
+
+    /// Starts loading what a lookup or an insert of `key` will need first.
+    #[inline]
+    pub fn prefetch(&self, key: HashedKey<'_>) {
+        self.rows.index.prefetch(key.hash as u32);
     }
 
     /// Adds a copy of `record`, whose key is `key`, as its row's newest delta.
     pub fn insert(&self, key: HashedKey<'_>, sequence: u64, record: &Record<&[u8]>) -> Inserted {
-        let (bounds, record) = (record.bounds(), record.to_shared());
-        let mut rows = self.rows.write();
-        let inserted = rows.insert(key, sequence, record, &bounds);
+        let bounds = record.bounds();
+        let inserted = self.rows.insert(key, sequence, record, &bounds);
         self.resize(inserted.bytes as isize);
-        self.newest.store(self.newest().max(bounds.times.newest).as_micros(), Ordering::Relaxed);
+        let newest = self.newest().max(bounds.times.newest);
+        self.summary.newest.store(newest.as_micros(), Ordering::Relaxed);
         if bounds.deletes_versions {
-            self.deletes_versions.store(true, Ordering::Relaxed);
+            self.summary.deletes_versions.store(true, Ordering::Relaxed);
         }
         inserted
     }
@@ -105,12 +117,9 @@ impl Memtable {
     /// Merges some of the row's deltas that no reader can tell apart, to keep its chain short.
     /// Gives the change in size.
     pub fn fold(&self, row: RowId, readers: &impl Readers, policy: &Policy<'_>) -> isize {
-        let Some(plan) = self.rows.read().chain(row).plan_fold(readers, self.epoch) else {
-            return 0;
-        };
-        let Some(folded) = plan.run(policy) else { return 0 };
-        let mut rows = self.rows.write();
-        self.resize(rows.chain_mut(row).install(folded))
+        let chain = self.rows.chain(row);
+        let Some(plan) = chain.read().plan_fold(readers, self.epoch) else { return 0 };
+        plan.run(policy).map_or(0, |folded| self.resize(chain.write().install(folded)))
     }
 
     /// Keeps `record`, a row as merged from this memtable and all older sources at `now`, for later
@@ -123,17 +132,13 @@ impl Memtable {
         visible: u64,
         now: Timestamp,
     ) -> isize {
-        let Some(row) = (!self.is_empty()).then(|| self.rows.read().find(key)).flatten() else {
-            return 0;
-        };
-        let Some(mut rows) = self.rows.try_write() else { return 0 };
-        self.resize(rows.chain_mut(row).remember(record.clone(), visible, now))
+        let found = self.rows.find(key, |row| self.rows.chain(row).write());
+        found.map_or(0, |(_, mut chain)| self.resize(chain.remember(record.clone(), visible, now)))
     }
 
-    /// The caller holds the write lock, so a plain store will do.
     #[inline]
     fn resize(&self, growth: isize) -> isize {
-        self.size_bytes.store(self.size_bytes().saturating_add_signed(growth), Ordering::Relaxed);
+        self.summary.size_bytes.fetch_add(growth as usize, Ordering::Relaxed);
         growth
     }
 
@@ -150,12 +155,8 @@ impl Memtable {
         now: Option<Timestamp>,
         visit: impl FnMut(Delta, Timestamp) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        if self.is_empty() {
-            return ControlFlow::Continue(());
-        }
-        let rows = self.rows.read();
-        match rows.find(key) {
-            Some(row) => rows.chain(row).visit(visible(), now, self.epoch, visit),
+        match self.rows.read(key) {
+            Some(chain) => chain.visit(visible(), now, self.epoch, visit),
             None => ControlFlow::Continue(()),
         }
     }

@@ -1,17 +1,24 @@
-//! The rows of a memtable, by hash.
+//! The rows of a memtable. Each has a lock of its own, so that threads share no other to read.
 
 use std::ops::RangeInclusive;
 
-use hashbrown::HashTable;
+use crossbeam::utils::CachePadded;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use widerow_model::HashedKey;
 use widerow_model::codec::equal;
 use widerow_model::delta::{Bounds, Record};
+use widerow_model::machine::{Arena, Shared};
 
 use crate::Inserted;
-use crate::chain::{Chain, LINK_BYTES};
+use crate::chain::Chain;
+use crate::index::Index;
 
-/// A row's hash slot and place in key order, with the slack of their containers.
-const ROW_BYTES: usize = 64;
+/// A row's chain, hash slots and place in key order, with the slack of their containers.
+const ROW_BYTES: usize = 160;
+/// A row that a caller holds keeps its whole arena alive, as it would its block.
+const MAX_ARENA_BYTES: usize = 64 << 10;
+/// An arena is this many times as large as the record that starts it, at least.
+const MIN_ARENA_RECORDS: usize = 8;
 
 /// A row's place in its memtable. Rows are numbered as they first appear.
 #[derive(Clone, Copy, Debug)]
@@ -19,75 +26,108 @@ pub struct RowId(pub(crate) u32);
 
 #[derive(Default)]
 pub(crate) struct Rows {
-    /// Half of each key's hash is kept, so that growing the table touches no row.
-    index: HashTable<(u32, RowId)>,
-    chains: Vec<Chain>,
-    /// The sequence number and the row of each insert that had a cell.
-    journal: Vec<(u64, RowId)>,
+    pub index: CachePadded<Index>,
+    chains: boxcar::Vec<RwLock<Chain>>,
+    /// It is locked before a chain, never after.
+    intake: CachePadded<Mutex<Intake>>,
 }
 
-/// The table wants entropy in the top bits and the bottom ones.
-fn spread(half: u32) -> u64 {
-    u64::from(half) << 32 | u64::from(half)
+/// What inserts keep up.
+#[derive(Default)]
+struct Intake {
+    /// Half of each row's hash, so that growing the index touches no row.
+    hashes: Vec<u32>,
+    /// The sequence number and the row of each insert that had a cell.
+    journal: Vec<(u64, RowId)>,
+    arena: Option<Arena>,
 }
 
 impl Rows {
     pub fn len(&self) -> u32 {
-        self.chains.len() as u32
+        self.intake.lock().hashes.len() as u32
     }
 
     #[inline]
-    pub fn chain(&self, row: RowId) -> &Chain {
+    pub fn chain(&self, row: RowId) -> &RwLock<Chain> {
         &self.chains[row.0 as usize]
     }
 
-    pub fn chain_mut(&mut self, row: RowId) -> &mut Chain {
-        &mut self.chains[row.0 as usize]
+    #[inline]
+    pub fn read(&self, key: HashedKey<'_>) -> Option<RwLockReadGuard<'_, Chain>> {
+        self.find(key, |row| self.chain(row).read()).map(|(_, chain)| chain)
     }
 
+    /// The row with this key, and its chain as `lock` gives it.
     #[inline]
-    pub fn find(&self, key: HashedKey<'_>) -> Option<RowId> {
-        let half = key.hash as u32;
-        let is_match = |&(other, row): &_| other == half && equal(self.chain(row).key(), key.bytes);
-        self.index.find(spread(half), is_match).map(|&(_, row)| row)
+    pub fn find<G: std::ops::Deref<Target = Chain>>(
+        &self,
+        key: HashedKey<'_>,
+        lock: impl Fn(RowId) -> G,
+    ) -> Option<(RowId, G)> {
+        self.index.find(key.hash as u32, |row| {
+            Some((row, lock(row))).filter(|(_, chain)| equal(chain.key(), key.bytes))
+        })
     }
 
     /// The last commit that brought a cell.
     pub fn last_written(&self) -> u64 {
-        self.journal.last().map_or(0, |(sequence, _)| *sequence)
+        self.intake.lock().journal.last().map_or(0, |(sequence, _)| *sequence)
     }
 
-    /// The keys of the rows that gained cells in these commits.
-    pub fn written_within(&self, sequences: RangeInclusive<u64>) -> impl Iterator<Item = &[u8]> {
-        let first = *sequences.start();
-        let latest =
-            self.journal.iter().rev().skip_while(move |(sequence, _)| sequence > sequences.end());
-        latest
-            .take_while(move |(sequence, _)| *sequence >= first)
-            .map(|(_, row)| self.chain(*row).key())
+    /// Visits the keys of the rows that gained cells in these commits.
+    pub fn written_within(&self, sequences: RangeInclusive<u64>, mut visit: impl FnMut(&[u8])) {
+        let journal = &self.intake.lock().journal;
+        let latest = journal.iter().rev().skip_while(|(sequence, _)| sequence > sequences.end());
+        for (_, row) in latest.take_while(|(sequence, _)| sequence >= sequences.start()) {
+            visit(self.chain(*row).read().key());
+        }
     }
 
+    #[inline]
     pub fn insert(
-        &mut self,
+        &self,
         key: HashedKey<'_>,
         sequence: u64,
-        record: Record,
+        record: &Record<&[u8]>,
         bounds: &Bounds,
     ) -> Inserted {
-        let mut bytes = record.bytes().len() + LINK_BYTES;
-        let row = self.find(key).unwrap_or_else(|| {
-            let (half, row) = (key.hash as u32, RowId(self.len()));
-            self.index.insert_unique(spread(half), (half, row), |&(half, _)| spread(half));
-            self.chains.push(Chain::default());
-            bytes += ROW_BYTES + key.bytes.len();
-            row
-        });
+        let (intake, newest) = (&mut *self.intake.lock(), bounds.times.newest);
+        let (row, mut bytes, is_foldable) = match self.find(key, |row| self.chain(row).write()) {
+            Some((row, mut chain)) => {
+                (row, chain.push(sequence, record.to_shared(), false, newest), chain.is_foldable())
+            }
+            None => {
+                let (mut chain, mut bytes) = (Chain::default(), ROW_BYTES + key.bytes.len());
+                let packed = intake.pack(record, &mut bytes);
+                let is_packed = packed.is_some();
+                let first = packed.unwrap_or_else(|| record.to_shared());
+                bytes += chain.push(sequence, first, is_packed, newest);
+                let is_foldable = chain.is_foldable();
+                let row = RowId(self.chains.push(chain.into()) as u32);
+                intake.hashes.push(key.hash as u32);
+                self.index.add_last(&intake.hashes);
+                (row, bytes, is_foldable)
+            }
+        };
         if bounds.depth > 0 {
-            self.journal.push((sequence, row));
+            intake.journal.push((sequence, row));
             bytes += size_of::<(u64, RowId)>();
         }
-        let chain = self.chain_mut(row);
-        chain.push(sequence, record, bounds.times.newest);
-        Inserted { bytes, foldable: chain.is_foldable().then_some(row) }
+        Inserted { bytes, foldable: is_foldable.then_some(row) }
+    }
+}
+
+impl Intake {
+    /// Copies a row's first record, which is often its only one, next to those of other rows, unless
+    /// it is large for a memtable of this size. Adds the memory that this takes to `bytes`.
+    #[inline]
+    fn pack(&mut self, record: &Record<&[u8]>, bytes: &mut usize) -> Option<Record> {
+        let len = record.bytes().len();
+        self.arena.as_mut().and_then(|arena| record.copy_to(arena)).or_else(|| {
+            let size = MAX_ARENA_BYTES.min(len * self.hashes.len() / MIN_ARENA_RECORDS);
+            (size >= len * MIN_ARENA_RECORDS).then_some(())?;
+            *bytes += size + Shared::OVERHEAD_BYTES;
+            record.copy_to(self.arena.insert(Arena::new(size)))
+        })
     }
 }

@@ -20,7 +20,7 @@ pub fn put_signed(out: &mut Vec<u8>, number: i64) {
 #[inline(always)]
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_varint(out, bytes.len() as u64);
-    out.extend_from_slice(bytes);
+    crate::machine::append(out, bytes);
 }
 
 /// Reads what the `put_` functions wrote. Every method gives `None` for malformed input.
@@ -90,8 +90,15 @@ impl<'a> Decoder<'a> {
     /// See [`put_bytes`].
     #[inline(always)]
     pub fn bytes(&mut self) -> Option<&'a [u8]> {
-        let len = self.number()?;
-        self.take(len)
+        match self.byte()? {
+            len @ ..0x80 => self.take(len.into()),
+            first => {
+                std::hint::cold_path();
+                let (len, extra) = long_varint(first, self.rest)?;
+                self.take(extra)?;
+                self.take(len.try_into().ok()?)
+            }
+        }
     }
 
     /// Counted bytes that must be UTF-8.
@@ -151,6 +158,31 @@ pub fn compare(mut a: &[u8], mut b: &[u8]) -> std::cmp::Ordering {
     abbreviate(a).cmp(&abbreviate(b)).then(a.len().cmp(&b.len()))
 }
 
+/// A byte string that many others are compared with.
+#[derive(Clone, Debug)]
+pub struct Comparand {
+    /// See [`abbreviate`].
+    pub head: u64,
+    bytes: Box<[u8]>,
+}
+
+impl Comparand {
+    /// Copies `bytes`.
+    pub fn new(bytes: &[u8]) -> Self {
+        Self { head: abbreviate(bytes), bytes: bytes.into() }
+    }
+
+    /// The order of `other`, whose abbreviation is `head`, against this one.
+    #[inline(always)]
+    pub fn place(&self, head: u64, other: &[u8]) -> std::cmp::Ordering {
+        match head.cmp(&self.head) {
+            order if order.is_ne() => order,
+            _ if self.bytes.len() <= 8 => other.len().cmp(&self.bytes.len()),
+            _ => compare(other, &self.bytes),
+        }
+    }
+}
+
 /// Whether two byte strings are equal, without a function call when they are short.
 #[inline(always)]
 pub fn equal(a: &[u8], b: &[u8]) -> bool {
@@ -186,6 +218,7 @@ mod tests {
         for _ in 0..100_000 {
             let (a, b) = (bytes(), bytes());
             assert_eq!(compare(&a, &b), a.cmp(&b), "{a:?} {b:?}");
+            assert_eq!(Comparand::new(&b).place(abbreviate(&a), &a), a.cmp(&b), "{a:?} {b:?}");
             assert_eq!(equal(&a, &b), a == b, "{a:?} {b:?}");
         }
     }

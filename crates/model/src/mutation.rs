@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Range, RangeBounds};
 
 use crate::codec::equal;
+use crate::machine::append;
 use crate::{AsValue, Condition, Row, TimeRange, Timestamp, Value};
 
 /// One step of a [`Mutation`].
@@ -92,7 +93,7 @@ impl Mutation {
     pub fn row(key: impl AsRef<[u8]>) -> Self {
         let key = key.as_ref();
         let mut bytes = Vec::with_capacity(key.len() + 384);
-        bytes.extend_from_slice(key);
+        append(&mut bytes, key);
         Self {
             bytes,
             text: String::with_capacity(96),
@@ -119,6 +120,7 @@ impl Mutation {
     }
 
     /// Writes a new version of a column.
+    #[inline(always)]
     pub fn set(self, family: &str, qualifier: impl AsRef<[u8]>, value: impl AsValue) -> Self {
         let (qualifier, value) = (qualifier.as_ref(), value.as_value());
         self.with(Operation::Set { family, qualifier, timestamp: None, value })
@@ -343,7 +345,7 @@ impl Mutation {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&self, held: &Held) -> Value<'_> {
         match *held {
             Held::Bytes(ref range) => Value::Bytes(&self.bytes[range.clone()]),
@@ -365,9 +367,9 @@ impl Mutation {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn hold_bytes(&mut self, bytes: &[u8]) -> Range<usize> {
-        self.bytes.extend_from_slice(bytes);
+        append(&mut self.bytes, bytes);
         self.bytes.len() - bytes.len()..self.bytes.len()
     }
 

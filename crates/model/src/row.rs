@@ -3,9 +3,9 @@
 use std::fmt;
 
 use crate::codec::equal;
-use crate::delta::{Builder, Position, Record};
+use crate::delta::{Body, Builder, Entries, Record};
 use crate::limits::MAX_KEY_BYTES;
-use crate::machine::as_text;
+use crate::machine::{Shared, as_text};
 use crate::{Bookmark, Timestamp, Value};
 
 /// One version of one column, borrowed from its [`Row`].
@@ -44,7 +44,7 @@ const EVERY_CELL: i64 = -1;
 
 impl Row {
     /// A row with copies of `cells`, which should be in the order of [`Self::cells`]. `None` if
-    /// there are none, or the key is not a valid one.
+    /// there are none, they pass 1 GiB, or the key is not a valid one.
     pub fn new<'a>(
         key: &[u8],
         cells: impl IntoIterator<Item = Cell<'a>, IntoIter: Clone>,
@@ -56,7 +56,8 @@ impl Row {
                 builder.allow_labels();
             }
             cells.for_each(|cell| builder.push(&cell.into()));
-            let is_row = builder.has_entries() && (1..=MAX_KEY_BYTES).contains(&key.len());
+            let is_row = (1..Shared::MAX_BYTES / 2).contains(&builder.len())
+                && (1..=MAX_KEY_BYTES).contains(&key.len());
             is_row.then(|| builder.finish(key, continues).into())
         })
     }
@@ -133,8 +134,7 @@ impl fmt::Debug for Row {
 /// The iterator of [`Row::cells`].
 #[derive(Clone, Debug)]
 pub struct Cells<'a> {
-    bytes: &'a [u8],
-    position: Position,
+    entries: Entries<'a>,
     family: &'a str,
     selected: i64,
 }
@@ -142,7 +142,7 @@ pub struct Cells<'a> {
 impl<'a> Cells<'a> {
     #[inline(always)]
     fn new(record: &'a Record, selected: i64) -> Self {
-        Self { bytes: record.bytes(), position: record.start(), family: "", selected }
+        Self { entries: record.entries(), family: "", selected }
     }
 
     #[inline(always)]
@@ -156,17 +156,26 @@ impl<'a> Iterator for Cells<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Cell<'a>> {
+        let entries = &mut self.entries;
         while self.selected != 0 {
-            self.position.advance(self.bytes)?;
-            if self.position.starts_family() {
-                self.family = as_text(self.position.family(self.bytes))?;
+            let label = entries.next_head()?;
+            let label = if label.is_empty() { None } else { as_text(label) };
+            if entries.started_family() {
+                self.family = as_text(entries.family)?;
             }
+            let (family, qualifier, timestamp) =
+                (self.family, entries.qualifier, entries.timestamp);
             // A stored row that is lent out still holds its delete markers.
-            if self.position.is_cell() {
-                let is_selected = self.selected & 1 != 0;
+            if self.selected & 1 == 0 {
+                self.selected >>= u32::from(entries.payload()?.is_cell());
+            } else {
+                let selected = self.selected;
                 self.selected >>= 1;
-                if is_selected {
-                    return self.position.entry(self.bytes).cell(self.family);
+                match entries.payload()?.value() {
+                    Some(value) => {
+                        return Some(Cell { family, qualifier, timestamp, value, label });
+                    }
+                    None => self.selected = selected,
                 }
             }
         }
@@ -177,33 +186,68 @@ impl<'a> Iterator for Cells<'a> {
 /// One cell that keeps its bytes alive.
 #[derive(Clone)]
 pub struct CellBuf {
-    record: Record,
-    position: Position,
+    timestamp: Timestamp,
+    held: Held,
+}
+
+#[derive(Clone)]
+enum Held {
+    Bytes(Shared),
+    Text(Shared),
+    Int(i64),
+    Float(f64),
+    Bool(bool),
 }
 
 impl CellBuf {
     /// A copy of `value`. `None` only if it is too large to be stored.
     pub fn new(timestamp: Timestamp, value: Value<'_>) -> Option<Self> {
-        let cell = Cell { family: "f", qualifier: &[], timestamp, value, label: None };
-        let record = Row::new(b"k", [cell], false)?.record;
-        let mut position = record.start();
-        position.advance(record.bytes()).map(|()| Self::at(record, position))
+        crate::check::value_size(value.as_bytes().map_or(0, <[u8]>::len)).ok()?;
+        Self::holding(timestamp, value.into(), Shared::from)
     }
 
-    pub(crate) fn at(record: Record, position: Position) -> Self {
-        Self { record, position }
+    /// The cell whose contents, if any, lie in `buffer`.
+    #[inline(always)]
+    pub(crate) fn within(buffer: &Shared, timestamp: Timestamp, body: Body<'_>) -> Option<Self> {
+        Self::holding(timestamp, body, |contents| {
+            let start = contents.as_ptr().addr() - buffer.as_ptr().addr();
+            buffer.clone().part(start..start + contents.len())
+        })
+    }
+
+    #[inline(always)]
+    fn holding<'a>(
+        timestamp: Timestamp,
+        body: Body<'a>,
+        hold: impl FnOnce(&'a [u8]) -> Shared,
+    ) -> Option<Self> {
+        let held = match body {
+            Body::Bytes(bytes) => Held::Bytes(hold(bytes)),
+            Body::Text(text) => Held::Text(hold(text)),
+            Body::Int(number) => Held::Int(number),
+            Body::Float(number) => Held::Float(number),
+            Body::Bool(truth) => Held::Bool(truth),
+            Body::DeleteDownTo(_) | Body::Nothing => return None,
+        };
+        Some(Self { timestamp, held })
     }
 
     /// The cell's version.
     #[inline]
     pub fn timestamp(&self) -> Timestamp {
-        self.position.timestamp()
+        self.timestamp
     }
 
     /// The cell's contents.
     #[inline]
     pub fn value(&self) -> Value<'_> {
-        self.position.entry(self.record.bytes()).body.value().unwrap_or(Value::Bytes(&[]))
+        match &self.held {
+            Held::Bytes(bytes) => Value::Bytes(bytes),
+            Held::Text(text) => as_text(text).map_or(Value::Bytes(text), Value::Text),
+            Held::Int(number) => Value::Int(*number),
+            Held::Float(number) => Value::Float(*number),
+            Held::Bool(truth) => Value::Bool(*truth),
+        }
     }
 }
 

@@ -62,6 +62,7 @@ pub(crate) fn micros(duration: Duration) -> i64 {
 }
 
 impl From<SystemTime> for Timestamp {
+    #[inline]
     fn from(time: SystemTime) -> Self {
         match time.duration_since(SystemTime::UNIX_EPOCH) {
             Ok(after) => Self(micros(after)),

@@ -8,12 +8,12 @@
 //! where each starts.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use widerow_model::codec::Decoder;
+use widerow_model::machine::Shared;
 
 /// A verified, uncompressed block.
-pub(crate) type Block = Arc<[u8]>;
+pub(crate) type Block = Shared;
 
 /// No record starts later than this, so that the row table can point at it.
 pub(crate) const MAX_BLOCK_BYTES: usize = 8 << 10;

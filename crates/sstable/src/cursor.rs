@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use widerow_model::Result;
 use widerow_model::codec::compare;
 use widerow_model::delta::{Delta, Record};
-use widerow_model::machine::prefetch;
+use widerow_model::machine::{Lender, prefetch};
 
 use crate::block::{self, Block, MAX_BLOCK_BYTES};
 use crate::partition::{BLOCKS_PER_PARTITION, Partition};
@@ -21,7 +21,7 @@ pub struct Cursor {
     /// The partition that holds block `number`.
     partition: Arc<Partition>,
     number: u32,
-    block: Block,
+    block: Lender,
     /// Where the record in hand lies. Empty at the end.
     record: Range<usize>,
     /// In reverse, the ends of the block's records before the one in hand.
@@ -36,7 +36,7 @@ impl Cursor {
         let at = file.index()?.separators.find(key).unwrap_or(0) as u32;
         let partition = file.partition(at)?;
         let number = at * BLOCKS_PER_PARTITION + partition.separators.find(key).unwrap_or(0) as u32;
-        let (block, earlier_ends) = (Block::default(), SmallVec::new());
+        let (block, earlier_ends) = (Block::from(&[][..]).into(), SmallVec::new());
         let mut cursor = Self {
             file,
             access,
@@ -70,8 +70,8 @@ impl Cursor {
 
     /// The row in hand, labelled with `epoch`.
     #[inline(always)]
-    pub fn delta(&self, epoch: u64) -> Result<Delta> {
-        self.file.delta(self.number, self.block.clone(), self.record.clone(), epoch, self.access)
+    pub fn delta(&mut self, epoch: u64) -> Result<Delta> {
+        self.file.delta(self.number, self.block.part(self.record.clone()), epoch, self.access)
     }
 
     /// Moves to the next row.
@@ -123,8 +123,9 @@ impl Cursor {
 
     fn open_block(&mut self, is_seek: bool) -> Result<()> {
         let was_prefetched = !is_seek && self.ahead != 0;
-        (self.block, self.ahead) =
+        let (block, ahead) =
             self.file.block(self.number, &self.partition, self.access, self.direction())?;
+        (self.block, self.ahead) = (block.into(), ahead);
         if !was_prefetched {
             prefetch(self.block.as_ptr(), self.block.len().min(MAX_BLOCK_BYTES));
         }

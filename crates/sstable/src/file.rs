@@ -4,22 +4,19 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use widerow_model::codec::{Decoder, equal};
-use widerow_model::delta::{Bounds, Delta, Record, Shared};
-use widerow_model::machine::prefetch;
-use widerow_model::{Error, ErrorKind, HashedKey, KeyRange, Result, TimeRange};
+use widerow_model::codec::Decoder;
+use widerow_model::delta::{Bounds, Delta, Record};
+use widerow_model::machine::Shared;
+use widerow_model::{Error, ErrorKind, KeyRange, Result, TimeRange};
 
-use crate::Compression;
 use crate::block::{self, Block};
-use crate::cache::Loaded;
 use crate::index::{FOOTER_BYTES, Footer, Index, VERSION};
 use crate::partition::{BLOCKS_PER_PARTITION, Partition};
-use crate::row_table::{Place, RowTable};
+use crate::row_table::RowTable;
+use crate::shelf::Loaded;
 use crate::store::Store;
 use crate::wide_row::WideRow;
-
-/// How much of a row a lookup asks memory for before it knows the row's length.
-const ROW_PREFETCH_BYTES: usize = 448;
+use crate::{Compression, Reading};
 
 /// What the manifest records of a file, so that most questions need not open it.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,16 +87,6 @@ impl SsTable {
         bounds.deletes || !bounds.times.intersect(access.times).is_empty()
     }
 
-    /// Starts loading what a lookup of `key` will need first, if that is cached.
-    #[inline]
-    pub fn prefetch(&self, key: HashedKey<'_>) {
-        if let Some(index) = self.index.get()
-            && let Some(at) = index.separators.find(key.bytes)
-        {
-            index.shelves[at].read(|loaded| loaded.rows.prefetch(key.hash));
-        }
-    }
-
     /// Reads the file into the cache for as long as that has room to spare.
     pub fn warm(&self) -> Result<()> {
         for number in (0..self.index()?.block_count).take_while(|_| self.store.cache.has_room()) {
@@ -107,54 +94,6 @@ impl SsTable {
             self.cache_block(number, &self.read_block(number, &partition, Access::SWEEP)?)?;
         }
         Ok(())
-    }
-
-    /// The row's delta, if the file has one, labelled with `epoch`.
-    #[inline]
-    pub fn get(
-        self: &Arc<Self>,
-        key: HashedKey<'_>,
-        epoch: u64,
-        access: Access,
-    ) -> Result<Option<Delta>> {
-        let index = self.index()?;
-        let Some(at) = index.separators.find(key.bytes) else { return Ok(None) };
-        for skip in 0.. {
-            let found = self.with_partition(at as u32, |loaded| {
-                let place = loaded.rows.candidate(key.hash, skip)?;
-                let cached = loaded.blocks[place.block].as_ref();
-                cached.inspect(|block| {
-                    prefetch(block.as_ptr().wrapping_add(place.offset), ROW_PREFETCH_BYTES)
-                });
-                Some((place, cached.cloned()))
-            })?;
-            let Some((Place { block: slot, offset }, cached)) = found else { break };
-            let number = at as u32 * BLOCKS_PER_PARTITION + slot as u32;
-            let block = match cached {
-                Some(block) => {
-                    index.shelves[at].note_use(slot);
-                    if access.cache {
-                        self.store.hits.add_one();
-                    }
-                    block
-                }
-                None if number >= index.block_count => {
-                    return Err(self.malformed(index.pages[at].start, "index"));
-                }
-                None => match self.partition(at as u32)? {
-                    partition if partition.matters(number, access.times) => {
-                        self.read_block(number, &partition, access)?
-                    }
-                    _ => continue,
-                },
-            };
-            let record =
-                block::record_at(&block, offset).ok_or_else(|| self.malformed_block(number))?;
-            if equal(Record::key_of(&block[record.clone()]), key.bytes) {
-                return self.delta(number, block, record, epoch, access).map(Some);
-            }
-        }
-        Ok(None)
     }
 
     /// The record at a place chosen by `random`, with each stored byte about as likely as any
@@ -171,7 +110,7 @@ impl SsTable {
         let byte = (block.len() * usize::from(random as u16)) >> 16;
         let record = block::records(&block).find(|record| byte < record.end).unwrap_or_default();
         let depth = byte.saturating_sub(record.start);
-        Ok((self.record(number, block, record)?, depth))
+        Ok((self.record(number, block.part(record))?, depth))
     }
 
     /// Cuts the file into pieces of about half a megabyte: each one's lowest key and its size.
@@ -180,6 +119,11 @@ impl SsTable {
         let start = |at: usize| at.checked_sub(1).map_or(0, |before| pages[before].end);
         Ok((0..pages.len())
             .map(move |at| (separators.key(at), pages[at].end.saturating_sub(start(at)))))
+    }
+
+    #[inline]
+    pub(crate) fn loaded_index(&self) -> Option<&Index> {
+        self.index.get()
     }
 
     #[inline]
@@ -208,9 +152,9 @@ impl SsTable {
 
     /// Looks at a partition's index, loading it first if need be.
     #[inline(always)]
-    fn with_partition<T>(&self, at: u32, look: impl Fn(&Loaded) -> T) -> Result<T> {
+    pub(crate) fn with_partition<T>(&self, at: u32, look: impl Fn(&Loaded) -> T) -> Result<T> {
         let index = self.index()?;
-        if let Some(found) = index.shelves[at as usize].read(&look) {
+        if let Some(found) = index.shelves[at as usize].loaded(&Reading::start()).map(&look) {
             return Ok(found);
         }
         let loaded = self.read_partition(index, at)?;
@@ -233,7 +177,7 @@ impl SsTable {
 
     #[inline]
     pub(crate) fn partition(&self, at: u32) -> Result<Arc<Partition>> {
-        self.with_partition(at, |loaded| loaded.partition.clone())
+        self.with_partition(at, |loaded| loaded.partition().clone())
     }
 
     /// Block `number`, and the address of its neighbour in `direction` if that is cached, or 0.
@@ -246,18 +190,16 @@ impl SsTable {
         direction: i32,
     ) -> Result<(Block, usize)> {
         let (at, slot) = (number / BLOCKS_PER_PARTITION, (number % BLOCKS_PER_PARTITION) as usize);
-        let (cached, ahead) = self.with_partition(at, |loaded| {
-            let ahead = loaded
-                .blocks
-                .get(slot.wrapping_add_signed(direction as isize))
-                .and_then(Option::as_ref);
-            (loaded.blocks[slot].clone(), ahead.map_or(0, |block| block.as_ptr().addr()))
-        })?;
+        let (shelf, reading) = (&self.index()?.shelves[at as usize], Reading::start());
+        let ahead = shelf.block(slot.wrapping_add_signed(direction as isize), &reading);
+        let ahead = ahead.map_or(0, |block| block.as_ptr().addr());
+        let cached = shelf.block(slot, &reading).cloned();
+        drop(reading);
         let Some(block) = cached else {
             return Ok((self.read_block(number, partition, access)?, ahead));
         };
         if access.cache {
-            self.index()?.shelves[at as usize].note_use(slot);
+            shelf.note_use(slot);
             self.store.hits.add_one();
         }
         Ok((block, ahead))
@@ -279,27 +221,26 @@ impl SsTable {
     }
 
     #[inline(always)]
-    pub(crate) fn record(&self, number: u32, block: Block, place: Range<usize>) -> Result<Record> {
-        Record::new(Shared::part(block, place)).ok_or_else(|| self.malformed_block(number))
+    pub(crate) fn record(&self, number: u32, bytes: Shared) -> Result<Record> {
+        Record::new(bytes).ok_or_else(|| self.malformed_block(number))
     }
 
-    /// The delta that starts at `place` in block `number`.
+    /// The delta whose first record is `bytes`, of block `number`.
     #[inline(always)]
     pub(crate) fn delta(
         self: &Arc<Self>,
         number: u32,
-        block: Block,
-        place: Range<usize>,
+        bytes: Shared,
         epoch: u64,
         access: Access,
     ) -> Result<Delta> {
-        let first = self.record(number, block, place)?;
+        let first = self.record(number, bytes)?;
         let wide_row = || Arc::new(WideRow { file: self.clone(), start: number, access }) as _;
         Ok(Delta { rest: first.continues().then(wide_row), first, epoch })
     }
 
     #[inline]
-    pub(crate) fn page(&self, range: Range<u64>) -> Result<Arc<[u8]>> {
+    pub(crate) fn page(&self, range: Range<u64>) -> Result<Shared> {
         self.store.page(self.summary.number, self.summary.size_bytes, range)
     }
 

@@ -12,8 +12,9 @@ use std::ops::Range;
 use widerow_model::codec::{Decoder, put_varint};
 
 use crate::Separators;
-use crate::cache::{Shelf, Shelves};
+use crate::cache::Shelves;
 use crate::partition::BLOCKS_PER_PARTITION;
+use crate::shelf::Shelf;
 
 pub(crate) const VERSION: u32 = 1;
 pub(crate) const FOOTER_BYTES: u64 = 25;

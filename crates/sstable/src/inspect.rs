@@ -72,7 +72,7 @@ impl SsTable {
                     continue;
                 }
             };
-            for (slot, info) in loaded.partition.blocks.iter().enumerate() {
+            for (slot, info) in loaded.partition().blocks.iter().enumerate() {
                 let cause = match self.page(info.page.clone()) {
                     Ok(block) if walk.block(&block, &info.page, Some((&loaded.rows, slot)))? => {
                         continue;
@@ -80,7 +80,11 @@ impl SsTable {
                     Ok(_) => self.malformed(info.page.start, "block"),
                     Err(cause) => cause,
                 };
-                walk.flaw(cause, loaded.partition.separators.range(slot, keys.end.clone()), true)?;
+                walk.flaw(
+                    cause,
+                    loaded.partition().separators.range(slot, keys.end.clone()),
+                    true,
+                )?;
             }
         }
         Ok(())
@@ -191,9 +195,9 @@ impl Order {
 }
 
 fn is_whole(record: &Record<&[u8]>) -> bool {
-    let (bytes, mut position) = (record.bytes(), record.start());
-    while position.offset() < bytes.len() {
-        if position.advance(bytes).is_none() {
+    let mut entries = record.entries();
+    while entries.bytes_left() > 0 {
+        if entries.next().is_none() {
             return false;
         }
     }

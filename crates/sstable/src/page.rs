@@ -8,11 +8,9 @@
 //! number and the page's offset. So a sound page in the wrong place is damage too.
 
 use std::cell::RefCell;
-use std::iter::repeat_n;
-use std::sync::Arc;
 
 use widerow_model::codec::{Decoder, put_varint};
-use widerow_model::machine::prefetch;
+use widerow_model::machine::{Shared, prefetch};
 use zstd::bulk::{Compressor, Decompressor};
 
 const PLAIN: u8 = 0;
@@ -123,7 +121,7 @@ pub(crate) fn find(file: u64, offset: u64, bytes: &[u8]) -> Option<&[u8]> {
 
 /// Verifies a page and gives its payload. The error says what is wrong with it.
 #[inline]
-pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Arc<[u8]>, &'static str> {
+pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Shared, &'static str> {
     // Its lines are wanted all at once, not one after the other as the checksum would ask.
     prefetch(page.as_ptr(), page.len().min(4 << 10));
     let (covered, stored) = page.split_last_chunk().ok_or("the page is too short")?;
@@ -131,14 +129,14 @@ pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Arc<[u8]>, &
         return Err("the checksum does not match");
     }
     match covered.split_last() {
-        Some((&PLAIN, payload)) => Ok(payload.into()),
+        Some((&PLAIN, payload)) if payload.len() <= Shared::MAX_BYTES => Ok(payload.into()),
         Some((&ZSTD, frame)) => unpack_zstd(frame).ok_or("the page does not decompress"),
         Some((&LZ4, block)) => unpack_lz4(block).ok_or("the page does not decompress"),
         _ => Err("the page's codec is unknown"),
     }
 }
 
-fn unpack_zstd(frame: &[u8]) -> Option<Arc<[u8]>> {
+fn unpack_zstd(frame: &[u8]) -> Option<Shared> {
     thread_local!(static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default());
     fill(zstd::zstd_safe::get_frame_content_size(frame).ok()??, |out| {
         let mut run = |context: &mut Decompressor<'_>| context.decompress_to_buffer(frame, out);
@@ -148,14 +146,13 @@ fn unpack_zstd(frame: &[u8]) -> Option<Arc<[u8]>> {
     })
 }
 
-fn unpack_lz4(bytes: &[u8]) -> Option<Arc<[u8]>> {
+fn unpack_lz4(bytes: &[u8]) -> Option<Shared> {
     let mut decoder = Decoder::new(bytes);
     fill(decoder.varint()?, |out| lz4_flex::block::decompress_into(decoder.rest(), out).ok())
 }
 
 /// A buffer of `len` bytes, if `write` says that it wrote them all.
-fn fill(len: u64, write: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<Arc<[u8]>> {
-    let mut payload =
-        Arc::from_iter(repeat_n(0, (len <= MAX_PAYLOAD_BYTES).then_some(len as usize)?));
-    (write(Arc::get_mut(&mut payload)?)? == payload.len()).then_some(payload)
+fn fill(len: u64, write: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<Shared> {
+    let len = (len <= MAX_PAYLOAD_BYTES).then_some(len as usize)?;
+    Shared::filled(len, |payload| write(payload) == Some(len))
 }

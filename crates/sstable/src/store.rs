@@ -10,11 +10,12 @@ use bytes::Bytes;
 use foldhash::fast::FixedState;
 use parking_lot::RwLock;
 use quick_cache::{OptionsBuilder, UnitWeighter};
+use widerow_model::machine::Shared;
 use widerow_model::{Error, ErrorKind, Result};
 use widerow_vfs::{File, Vfs};
 
 use crate::cache::Cache;
-use crate::hits::Hits;
+use crate::per_thread::Hits;
 use crate::{Summary, page};
 
 /// A quarter of the mappings that Linux allows a process by default.
@@ -196,12 +197,7 @@ impl Store {
 
     /// The verified payload of the page in `range` of a file that must have `size_bytes`.
     #[inline]
-    pub(crate) fn page(
-        &self,
-        number: u64,
-        size_bytes: u64,
-        range: Range<u64>,
-    ) -> Result<Arc<[u8]>> {
+    pub(crate) fn page(&self, number: u64, size_bytes: u64, range: Range<u64>) -> Result<Shared> {
         let damaged = |problem| Error::corrupt(&self.path(number), range.start, problem);
         if range.start > range.end || range.end > size_bytes {
             return Err(damaged("a page is out of bounds"));

@@ -23,7 +23,10 @@ impl Fragments for WideRow {
             if partition.matters(number, self.access.times) {
                 let (block, _) = self.file.block(number, partition, self.access, 0)?;
                 let place = block::record_at(&block, 0).unwrap_or_default();
-                return Ok(Some((number - self.start, self.file.record(number, block, place)?)));
+                return Ok(Some((
+                    number - self.start,
+                    self.file.record(number, block.part(place))?,
+                )));
             }
             number += 1;
         }

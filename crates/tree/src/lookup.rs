@@ -2,12 +2,13 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use smallvec::SmallVec;
 use widerow_model::delta::{Deletes, Delta, Deltas, Merge, Probe};
 use widerow_model::retention::Policy;
 use widerow_model::{CellBuf, HashedKey, Result, Timestamp};
-use widerow_sstable::Access;
+use widerow_sstable::{Access, Lead, Reading, Search};
 
-use crate::{Tree, Viewpoint};
+use crate::{Slice, Tree, Viewpoint};
 
 impl Tree {
     /// Adds the row's deltas to `deltas`.
@@ -80,11 +81,6 @@ impl Tree {
     ) -> Result<()> {
         let newest_run_from =
             |from| self.runs[from..].iter().map(|run| run.newest()).fold(Timestamp::ZERO, Ord::max);
-        // Each source costs a cache miss or two, and these can overlap.
-        let at_once = usize::from(self.memtables.iter().all(|memtable| memtable.is_empty()));
-        for run in self.runs.iter().skip(at_once) {
-            run.slice_at(key.bytes).inspect(|slice| slice.file.prefetch(key));
-        }
         for (index, memtable) in self.memtables.iter().enumerate() {
             if self.erased_since(memtable.epoch()).any(|keys| keys.contains(key.bytes)) {
                 return Ok(());
@@ -106,15 +102,43 @@ impl Tree {
         if key.hash >> 12 & 15 == 0 && access.cache {
             self.note_reads(16);
         }
-        for (index, run) in self.runs.iter().enumerate() {
-            if let Some(slice) = run.slice_at(key.bytes).filter(|slice| slice.file.matters(access))
-                && let Some(delta) = slice.file.get(key, slice.epoch, access)?
-                && visit(delta, newest_run_from(index + 1))?
+        let mut leads = SmallVec::<[_; 4]>::new();
+        self.search_cache(key, access, |index, slice, lead| leads.push((index, slice, lead)));
+        for (index, slice, lead) in &mut leads {
+            if let Some(delta) = slice.file.get(key, lead.take(), slice.epoch, access)?
+                && visit(delta, newest_run_from(*index + 1))?
             {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Names each run that may hold the row, with its slice and what the cache knows.
+    #[inline(always)]
+    fn search_cache<'a>(
+        &'a self,
+        key: HashedKey<'_>,
+        access: Access,
+        mut found: impl FnMut(usize, &'a Slice, Option<Lead>),
+    ) {
+        if self.runs.is_empty() {
+            return;
+        }
+        let reading = Reading::start();
+        let mut searches = SmallVec::<[_; 8]>::new();
+        for (index, run) in self.runs.iter().enumerate() {
+            if let Some(slice) = run.slice_at(key.bytes).filter(|slice| slice.file.matters(access))
+            {
+                searches.push((index, slice, Search::start(&slice.file, key, &reading), true));
+            }
+        }
+        for (_, _, search, may_hold) in &mut searches {
+            *may_hold = search.approach(key, &reading);
+        }
+        for (index, slice, search, _) in searches.iter().filter(|(.., may_hold)| *may_hold) {
+            found(*index, slice, search.lead());
+        }
     }
 }
 

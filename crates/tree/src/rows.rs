@@ -88,7 +88,7 @@ impl Rows {
         if let Source::Run(rows) = &mut self.sources[*front] {
             rows.advance(&self.keys, self.reverse)?;
             let before = if self.reverse { Ordering::Greater } else { Ordering::Less };
-            if let Some(SliceRows { cursor, epoch, .. }) = &rows.current
+            if let Some(SliceRows { cursor, epoch, .. }) = &mut rows.current
                 && (limit.is_empty()
                     || cursor.key().is_some_and(|key| compare(key, limit) == before))
             {
@@ -116,20 +116,11 @@ impl Rows {
             if self.peek()?.is_none() {
                 return Ok(false);
             }
-            let first = &self.sources[self.queue[0]];
-            let mut rival = None;
-            for source in self.queue.iter().map(|&index| &self.sources[index]) {
-                let key = source.key().unwrap_or_default();
-                if self.taken > 0 && !first.key().is_some_and(|first| equal(key, first)) {
-                    rival = Some(key);
-                    break;
-                }
-                if !deltas.row_deleted() {
-                    source.give(deltas)?;
-                }
-                self.taken += 1;
-            }
-            if self.taken == 1 && matches!(first, Source::Run(_)) {
+            let key_at = |position: usize| self.sources[*self.queue.get(position)?].key();
+            let is_same = |at: &usize| key_at(*at).zip(key_at(0)).is_some_and(|(a, b)| equal(a, b));
+            self.taken = 1 + (1..self.queue.len()).take_while(is_same).count();
+            if self.taken == 1 && matches!(self.sources[self.queue[0]], Source::Run(_)) {
+                let rival = key_at(1);
                 let end = if self.reverse {
                     Some(&self.keys.start[..])
                 } else {
@@ -138,6 +129,11 @@ impl Rows {
                 let limit =
                     rival.filter(|key| is_before_end(&self.keys, key, self.reverse)).or(end);
                 self.limit = Some((self.queue[0], SmallVec::from_slice(limit.unwrap_or_default())));
+            }
+            for &index in &self.queue[..self.taken] {
+                if !deltas.row_deleted() {
+                    self.sources[index].give(deltas)?;
+                }
             }
         }
         Ok(true)
@@ -199,7 +195,7 @@ impl Source {
     }
 
     #[inline(always)]
-    fn give(&self, deltas: &mut Deltas) -> Result<()> {
+    fn give(&mut self, deltas: &mut Deltas) -> Result<()> {
         match self {
             Self::Memtable(rows) => rows.cursor.visit(|delta| deltas.push(delta)),
             Self::Run(RunRows { current: Some(rows), .. }) => {

@@ -4,8 +4,10 @@ use std::path::Path;
 use std::{fs, io};
 
 use bytes::Bytes;
-use memmap2::{Mmap, MmapMut, MmapOptions};
+use memmap2::{Mmap, MmapMut, MmapOptions, UncheckedAdvice};
 use widerow_model::{Error, ErrorKind, Result};
+
+const UNMAP_BYTES: usize = 2 << 20;
 
 #[allow(unsafe_code)]
 pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
@@ -25,13 +27,37 @@ pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
     }
 }
 
-/// Maps the first `max_bytes` of a file, which may be shorter, for writing over what it holds.
+/// The start of a file, which may be shorter, mapped for writing over what it holds.
+pub(crate) struct Overwriter(MmapMut);
+
 #[allow(unsafe_code)]
-pub(crate) fn map_for_overwrites(file: &fs::File, max_bytes: usize) -> Option<MmapMut> {
-    overwrites_in_place(file).then_some(())?;
-    // SAFETY: the mapping is only ever copied into, so nothing relies on what it holds, and only
-    // where the file has bytes. SIGBUS remains possible as in `map`.
-    unsafe { MmapOptions::new().len(max_bytes).map_mut(file) }.ok()
+impl Overwriter {
+    pub fn new(file: &fs::File, max_bytes: usize) -> Option<Self> {
+        overwrites_in_place(file).then_some(())?;
+        // SAFETY: the mapping is only ever copied into, so nothing relies on what it holds, and
+        // only where the file has bytes. SIGBUS remains possible as in `map`.
+        unsafe { MmapOptions::new().len(max_bytes).map_mut(file) }.ok().map(Self)
+    }
+
+    /// `None` if the bytes do not lie within the mapping.
+    #[inline]
+    pub fn copy(&mut self, offset: u64, data: &[u8]) -> Option<()> {
+        let place = self.0.get_mut(offset.try_into().ok()?..)?.get_mut(..data.len());
+        place.map(|place| place.copy_from_slice(data))
+    }
+}
+
+#[allow(unsafe_code)]
+impl Drop for Overwriter {
+    /// Unmapping all the pages at once would hold up every thread's allocator for milliseconds.
+    fn drop(&mut self) {
+        for offset in (0..self.0.len()).step_by(UNMAP_BYTES) {
+            let len = UNMAP_BYTES.min(self.0.len() - offset);
+            // SAFETY: the pages of a shared mapping keep their contents, and none is borrowed.
+            let _ =
+                unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, len) };
+        }
+    }
 }
 
 /// Whether written bytes keep their space. Where an overwrite may need more, as on Btrfs, ZFS and

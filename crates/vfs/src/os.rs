@@ -10,10 +10,10 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use memmap2::MmapMut;
 use parking_lot::Mutex;
 use widerow_model::{Error, Result, Timestamp};
 
+use crate::map::Overwriter;
 use crate::{File, Vfs, already_locked, ends_early};
 
 /// The operating system's files and clocks.
@@ -119,7 +119,7 @@ struct OsFile {
     file: fs::File,
     path: PathBuf,
     is_writable: bool,
-    mapping: Option<Mutex<MmapMut>>,
+    mapping: Option<Mutex<Overwriter>>,
 }
 
 impl File for OsFile {
@@ -146,16 +146,12 @@ impl File for OsFile {
     }
 
     fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()> {
-        let copy = |mapping: &Mutex<MmapMut>| {
-            let start = usize::try_from(offset).ok()?;
-            mapping.lock().get_mut(start..)?.get_mut(..data.len())?.copy_from_slice(data);
-            Some(())
-        };
-        self.mapping.as_ref().and_then(copy).map_or_else(|| self.write_at(offset, data), Ok)
+        let copied = self.mapping.as_ref().and_then(|mapping| mapping.lock().copy(offset, data));
+        copied.map_or_else(|| self.write_at(offset, data), Ok)
     }
 
     fn map_for_overwrites(&mut self, max_bytes: usize) {
-        self.mapping = crate::map::map_for_overwrites(&self.file, max_bytes).map(Mutex::new);
+        self.mapping = Overwriter::new(&self.file, max_bytes).map(Mutex::new);
     }
 
     fn set_size(&self, size: u64) -> Result<()> {

@@ -38,6 +38,21 @@ fn reads_return_what_was_written() -> Result<()> {
 }
 
 #[test]
+fn overwrites_are_read_back_within_the_mapping_and_beyond_it() -> Result<()> {
+    on_each(|vfs, dir| {
+        let path = dir.join("file");
+        let mut file = vfs.create(&path)?;
+        file.map_for_overwrites(6);
+        file.write_at(0, b"........")?;
+        file.overwrite(0, b"wide")?;
+        file.overwrite(4, b"row")?;
+        file.write_at(1, b"a")?;
+        assert_eq!(vfs.read(&path)?, b"waderow.");
+        Ok(())
+    })
+}
+
+#[test]
 fn names_are_listed_moved_and_removed() -> Result<()> {
     on_each(|vfs, dir| {
         for name in ["c", "a", "b"] {

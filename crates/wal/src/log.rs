@@ -21,6 +21,7 @@ use crate::ledger::{Goal, Ledger};
 use crate::primitives::{
     self, AtomicBool, AtomicU32, AtomicU64, Condvar, Mutex, MutexGuard, lock, thread,
 };
+use crate::segment::Growth;
 use crate::waiters::Waiters;
 use crate::yielder::Yielder;
 use crate::{Segment, Writer};
@@ -68,6 +69,7 @@ struct State {
     crowd: usize,
     /// The highest sequence number that was polled.
     wanted: u64,
+    growth: Option<Growth>,
     is_shut_down: bool,
 }
 
@@ -87,6 +89,7 @@ impl Log {
                 waiters: Waiters::default(),
                 crowd: 0,
                 wanted: 0,
+                growth: None,
                 is_shut_down: false,
             }),
             sync_wanted: Condvar::new(),
@@ -156,11 +159,12 @@ impl Log {
         Poll::Pending
     }
 
-    /// Syncs for polled tickets until [`Self::shut_down`]: the body of a sync thread.
+    /// Syncs for polled tickets, and lays zeros ahead of the records, until [`Self::shut_down`]: the
+    /// body of a sync thread.
     pub fn serve_syncs(&self) {
         loop {
             let mut state = lock(&self.state);
-            while !state.owes_sync() {
+            while !state.owes_sync() && state.growth.is_none() {
                 if state.is_shut_down {
                     return;
                 }
@@ -171,11 +175,19 @@ impl Log {
         }
     }
 
-    /// Syncs for the tickets polled so far.
+    /// Syncs for the tickets polled so far, and lays the zeros asked for.
     pub fn sync_pending(&self) {
         let wanted = lock(&self.state).wanted;
         // Each poller gets a failure from its next poll.
         let _ = self.wait(Ticket(wanted));
+        let growth = lock(&self.state).growth.take();
+        growth.into_iter().for_each(Growth::carry_out);
+    }
+
+    #[cold]
+    pub(crate) fn ask_for(&self, growth: Growth) {
+        lock(&self.state).growth = Some(growth);
+        self.sync_wanted.notify_one();
     }
 
     /// Lets [`Self::serve_syncs`] return once it owes nothing. Tickets first polled after that

@@ -33,7 +33,9 @@ impl Writer<'_> {
                 return Ok(None);
             }
         }
-        segment.write_data(frame, log.synced_offset(), synced)?;
+        if let Some(growth) = segment.write_data(frame, log.synced_offset(), synced)? {
+            log.ask_for(growth);
+        }
         let sequence = log.tail().sequence() + 1;
         apply(sequence, frame.payload());
         log.update(|ledger| ledger.append(segment.extent, synced));

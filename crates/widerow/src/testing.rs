@@ -17,7 +17,7 @@ pub enum Worker {
     Compactor,
     /// The tick of once a second.
     Timer,
-    /// Syncs the log for async commits.
+    /// Syncs the log for async commits, and grows it.
     Syncer,
 }
 

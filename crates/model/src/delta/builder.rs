@@ -7,6 +7,7 @@ use super::entry::tag;
 use super::record::flag;
 use super::{Body, Bounds, Entry, Record};
 use crate::codec::{equal, put_bytes, put_signed, put_varint};
+use crate::machine::{Shared, append};
 use crate::{TimeRange, Timestamp};
 
 /// Encodes one delta at a time, from entries given in order. It reuses its buffers.
@@ -26,8 +27,8 @@ pub struct Builder {
     versions: u32,
     /// How far down the column's deletes of versions reach.
     deleted_down_to: Option<Timestamp>,
-    /// Where a record is put together before it gets a buffer of its own.
-    spare: Vec<u8>,
+    /// Where a header is put together before its record gets a buffer of its own.
+    header: Vec<u8>,
 }
 
 impl Builder {
@@ -223,22 +224,25 @@ impl Builder {
         let start = out.len();
         self.write_header(key, continues, out);
         out.extend_from_slice(&self.body);
-        if continues {
-            self.carry_on()
-        } else {
-            self.clear()
-        }
+        self.end_record(continues);
         Record(&out[start..])
     }
 
     /// As [`Self::finish_into`], into a buffer of its own.
     #[inline]
     pub fn finish(&mut self, key: &[u8], continues: bool) -> Record {
-        let mut out = std::mem::take(&mut self.spare);
-        out.clear();
-        let record = self.finish_into(key, continues, &mut out).to_shared();
-        self.spare = out;
+        let mut header = std::mem::take(&mut self.header);
+        header.clear();
+        self.write_header(key, continues, &mut header);
+        let record = Record(Shared::concat(&header, &self.body));
+        self.header = header;
+        self.end_record(continues);
         record
+    }
+
+    #[inline]
+    fn end_record(&mut self, continues: bool) {
+        if continues { self.carry_on() } else { self.clear() }
     }
 
     #[inline]
@@ -253,7 +257,7 @@ impl Builder {
                 | (u8::from(continues) * flag::CONTINUES)
                 | (u8::from(is_spread) * flag::SPREAD),
         ]);
-        out.extend_from_slice(key);
+        append(out, key);
         out.extend_from_slice(&self.base.as_micros().to_le_bytes());
         if is_spread {
             put_varint(out, depth.into());
@@ -264,6 +268,7 @@ impl Builder {
     }
 
     /// Forgets the delta in hand.
+    #[inline]
     pub fn clear(&mut self) {
         self.body.clear();
         self.carried.clear();

@@ -9,9 +9,8 @@
 //! falling timestamp, and repeat only what differs from the one before; the first timestamp is the
 //! record's base.
 
-use std::ops::Range;
+use std::hint::cold_path;
 
-use super::record::slice;
 use crate::codec::Decoder;
 use crate::machine::as_text;
 use crate::{Cell, Timestamp, Value};
@@ -73,6 +72,12 @@ pub enum Body<'a> {
 }
 
 impl<'a> Body<'a> {
+    /// Whether this is a cell.
+    #[inline(always)]
+    pub fn is_cell(self) -> bool {
+        !matches!(self, Self::DeleteDownTo(_) | Self::Nothing)
+    }
+
     /// The value, if this is a cell.
     #[inline(always)]
     pub fn value(self) -> Option<Value<'a>> {
@@ -131,184 +136,100 @@ impl<'a> From<Cell<'a>> for Entry<'a> {
     }
 }
 
-/// A place among a record's entries. It borrows nothing, so it can be kept beside the record.
-#[derive(Clone, Debug, Default)]
-pub struct Position {
-    next: u32,
-    tag: u8,
-    labelled: bool,
-    family: Range<u32>,
-    qualifier: Range<u32>,
-    label: Range<u32>,
-    contents: Range<u32>,
-    number: i64,
-    timestamp: Timestamp,
+/// Reads a record's entries, in order.
+#[derive(Clone, Debug)]
+pub struct Entries<'a> {
+    pub(super) rest: Decoder<'a>,
+    pub(super) labelled: bool,
+    /// These are the last entry's.
+    pub(super) tag: u8,
+    pub(crate) family: &'a [u8],
+    pub(crate) qualifier: &'a [u8],
+    pub(crate) timestamp: Timestamp,
 }
 
-impl Position {
+impl<'a> Entries<'a> {
     #[inline(always)]
-    pub(super) fn new(offset: usize, base: Timestamp, labelled: bool) -> Self {
-        Self { next: offset as u32, timestamp: base, labelled, ..Self::default() }
+    pub(super) fn new(rest: &'a [u8], timestamp: Timestamp, labelled: bool) -> Self {
+        Self { rest: Decoder::new(rest), labelled, tag: 0, family: &[], qualifier: &[], timestamp }
     }
 
-    /// Notes that the first entry of a record goes on with the names that the one before ended on.
-    pub(super) fn carry_on(&mut self, same_family: bool, same_column: bool) {
-        self.tag &=
-            !(u8::from(same_family) * tag::NEW_FAMILY + u8::from(same_column) * tag::NEW_COLUMN);
-    }
-
-    /// Moves to the next entry of `record`. After `None` the position must not be used.
+    /// Whether the last entry was the record's first in its family.
     #[inline(always)]
-    pub fn advance(&mut self, record: &[u8]) -> Option<()> {
-        let mut at = self.next as usize;
-        self.tag = *record.get(at)?;
-        at += 1;
-        if self.starts_family() {
-            self.family = counted(record, &mut at)?;
-        }
-        if self.starts_column() {
-            self.qualifier = counted(record, &mut at)?;
-        }
-        if self.tag & tag::TIME_FOLLOWS != 0 {
-            let step = read(record, &mut at, Decoder::signed)?;
-            self.timestamp = Timestamp::from_micros(self.timestamp.as_micros().wrapping_add(step));
-        }
-        if self.labelled {
-            self.label = counted(record, &mut at)?;
-        }
-        if self.kind() <= tag::TEXT {
-            self.contents = counted(record, &mut at)?;
-        } else if self.kind() == tag::FLOAT {
-            self.number = i64::from_le_bytes(read(record, &mut at, Decoder::array)?);
-        } else if matches!(self.kind(), tag::INT | tag::DELETE_VERSIONS) {
-            self.number = read(record, &mut at, Decoder::signed)?;
-        }
-        self.next = at as u32;
-        (at <= record.len()).then_some(())
-    }
-
-    /// Whether the entry is the record's first in its family.
-    #[inline(always)]
-    pub fn starts_family(&self) -> bool {
+    pub fn started_family(&self) -> bool {
         self.tag & tag::NEW_FAMILY != 0
     }
 
+    /// Whether it was the first in its column.
     #[inline(always)]
-    pub(super) fn starts_column(&self) -> bool {
+    pub fn started_column(&self) -> bool {
         self.tag & tag::NEW_COLUMN != 0
     }
 
+    /// How many of the record's bytes are still to be read.
     #[inline(always)]
-    pub(super) fn ends_column(&self, record: &[u8]) -> bool {
-        record.get(self.offset()).is_none_or(|next| next & (tag::NEW_COLUMN | tag::NEW_FAMILY) != 0)
+    pub fn bytes_left(&self) -> usize {
+        self.rest.rest().len()
     }
 
+    /// Reads the next entry up to its payload, and gives its label.
     #[inline(always)]
-    pub(super) fn family_deleted(&self) -> bool {
-        self.tag & tag::FAMILY_DELETED != 0
-    }
-
-    #[inline(always)]
-    pub(super) fn column_deleted(&self) -> bool {
-        self.tag & tag::COLUMN_DELETED != 0
-    }
-
-    /// Whether the entry is a cell.
-    #[inline(always)]
-    pub fn is_cell(&self) -> bool {
-        self.kind() < tag::DELETE_VERSIONS
-    }
-
-    #[inline(always)]
-    pub(super) fn kind(&self) -> u8 {
-        self.tag & tag::KIND
-    }
-
-    #[inline(always)]
-    pub(crate) fn family<'a>(&self, record: &'a [u8]) -> &'a [u8] {
-        slice(record, &self.family)
-    }
-
-    #[inline(always)]
-    pub(super) fn qualifier<'a>(&self, record: &'a [u8]) -> &'a [u8] {
-        slice(record, &self.qualifier)
-    }
-
-    /// The entry's timestamp.
-    #[inline(always)]
-    pub fn timestamp(&self) -> Timestamp {
-        self.timestamp
-    }
-
-    #[inline(always)]
-    pub(super) fn qualifier_place(&self) -> Range<usize> {
-        self.qualifier.start as usize..self.qualifier.end as usize
-    }
-
-    /// How many bytes of the record lie before the next entry.
-    #[inline(always)]
-    pub fn offset(&self) -> usize {
-        self.next as usize
-    }
-
-    #[inline(always)]
-    pub(super) fn deleted_down_to(&self) -> Timestamp {
-        Timestamp::from_micros(self.timestamp.as_micros().wrapping_sub(self.number))
-    }
-
-    #[inline(always)]
-    pub(super) fn body<'a>(&self, record: &'a [u8]) -> Body<'a> {
-        if self.kind() == tag::BYTES {
-            return Body::Bytes(slice(record, &self.contents));
+    pub(crate) fn next_head(&mut self) -> Option<&'a [u8]> {
+        self.tag = self.rest.byte()?;
+        if self.started_family() {
+            self.family = self.rest.bytes()?;
         }
-        match self.kind() {
-            tag::TEXT => Body::Text(slice(record, &self.contents)),
-            tag::INT => Body::Int(self.number),
-            tag::FLOAT => Body::Float(f64::from_bits(self.number as u64)),
-            tag::FALSE => Body::Bool(false),
-            tag::TRUE => Body::Bool(true),
-            tag::DELETE_VERSIONS => Body::DeleteDownTo(self.deleted_down_to()),
+        if self.started_column() {
+            self.qualifier = self.rest.bytes()?;
+        }
+        if self.tag & tag::TIME_FOLLOWS != 0 {
+            let micros = self.timestamp.as_micros().wrapping_add(self.rest.signed()?);
+            self.timestamp = Timestamp::from_micros(micros);
+        }
+        if self.labelled {
+            cold_path();
+            return self.rest.bytes();
+        }
+        Some(&[])
+    }
+
+    /// Reads the rest of that entry.
+    #[inline(always)]
+    pub(crate) fn payload(&mut self) -> Option<Body<'a>> {
+        // Comparisons, since a jump through a table costs as much as all the rest.
+        let kind = self.tag & tag::KIND;
+        if self.tag & (tag::KIND & !tag::TEXT) == 0 {
+            let contents = self.rest.bytes()?;
+            return Some(if kind == tag::BYTES {
+                Body::Bytes(contents)
+            } else {
+                Body::Text(contents)
+            });
+        } else if kind == tag::INT {
+            return self.rest.signed().map(Body::Int);
+        }
+        cold_path();
+        Some(match kind {
+            tag::FLOAT => Body::Float(f64::from_le_bytes(self.rest.array()?)),
+            tag::FALSE | tag::TRUE => Body::Bool(kind == tag::TRUE),
+            tag::DELETE_VERSIONS => {
+                let oldest = self.timestamp.as_micros().wrapping_sub(self.rest.signed()?);
+                Body::DeleteDownTo(Timestamp::from_micros(oldest))
+            }
             _ => Body::Nothing,
-        }
+        })
     }
+}
 
-    /// The entry at this position of `record`.
+impl<'a> Iterator for Entries<'a> {
+    type Item = Entry<'a>;
+
     #[inline(always)]
-    pub fn entry<'a>(&self, record: &'a [u8]) -> Entry<'a> {
-        Entry {
-            family: self.family(record),
-            family_deleted: self.family_deleted(),
-            qualifier: self.qualifier(record),
-            column_deleted: self.column_deleted(),
-            timestamp: self.timestamp,
-            body: self.body(record),
-            label: if self.labelled { slice(record, &self.label) } else { &[] },
-        }
+    fn next(&mut self) -> Option<Entry<'a>> {
+        let (label, body) = (self.next_head()?, self.payload()?);
+        let Self { family, qualifier, timestamp, .. } = *self;
+        let family_deleted = self.tag & tag::FAMILY_DELETED != 0;
+        let column_deleted = self.tag & tag::COLUMN_DELETED != 0;
+        Some(Entry { family, family_deleted, qualifier, column_deleted, timestamp, body, label })
     }
-}
-
-#[inline(always)]
-fn read<'a, T>(
-    record: &'a [u8],
-    at: &mut usize,
-    field: impl FnOnce(&mut Decoder<'a>) -> Option<T>,
-) -> Option<T> {
-    let mut decoder = Decoder::new(record.get(*at..)?);
-    let value = field(&mut decoder)?;
-    *at = record.len() - decoder.rest().len();
-    Some(value)
-}
-
-/// Passes over counted bytes, and gives their place. They may reach beyond the record.
-#[inline(always)]
-fn counted(record: &[u8], at: &mut usize) -> Option<Range<u32>> {
-    let mut len = usize::from(*record.get(*at)?);
-    if len < 0x80 {
-        *at += 1;
-    } else {
-        len = read(record, at, Decoder::number::<u32>)? as usize;
-    }
-    let start = *at;
-    *at = start.checked_add(len)?;
-    Some(start as u32..*at as u32)
 }

@@ -416,20 +416,18 @@ impl Merge {
         let (cursor, retention) = (&mut self.cursors[index], policy.rules.at(self.rule));
         let (bytes, start) = (cursor.record.bytes(), cursor.position.offset());
         let end = start.saturating_add(quota.record_bytes.saturating_sub(builder.len()));
-        let (mut last, mut kept, mut count) = (cursor.position.clone(), self.kept, 0);
-        let mut bounds = Bounds::EMPTY;
-        while count < quota.cells && last.offset() < end {
-            let mut next = last.clone();
-            if next.advance(bytes).is_none() || !next.is_cell() || next.starts_family() {
-                break;
-            }
-            let (timestamp, newer) =
-                (next.timestamp(), if next.starts_column() { 0 } else { kept });
-            let is_unchallenged = match next.starts_column() {
-                true => {
-                    !next.column_deleted() && abbreviate(next.qualifier(bytes)) < self.rival_head
-                }
-                false => timestamp >= down_to,
+        let (mut rest, mut kept, mut count) = (cursor.position.rest(bytes), self.kept, 0);
+        let (mut bounds, mut last, mut qualifier) = (Bounds::EMPTY, (start, rest.timestamp), None);
+        while count < quota.cells
+            && let before @ (offset, _) = (bytes.len() - rest.bytes_left(), rest.timestamp)
+            && offset < end
+            && let Some(entry) = rest.next().filter(|entry| entry.body.is_cell())
+            && !rest.started_family()
+        {
+            let timestamp = entry.timestamp;
+            let (newer, is_unchallenged) = match rest.started_column() {
+                true => (0, !entry.column_deleted && abbreviate(entry.qualifier) < self.rival_head),
+                false => (kept, timestamp >= down_to),
             };
             if !is_unchallenged
                 || u64::from(newer) >= quota.versions
@@ -437,26 +435,25 @@ impl Merge {
             {
                 break;
             }
-            (last, kept, count) = (next, newer.saturating_add(1), count + 1);
+            if rest.started_column() {
+                qualifier = Some(entry.qualifier);
+            }
+            (last, kept, count) = (before, newer.saturating_add(1), count + 1);
             bounds.times = bounds.times.hull(TimeRange { oldest: timestamp, newest: timestamp });
             bounds.depth = bounds.depth.max(kept);
         }
         if count > 0 {
-            let qualifier = last.qualifier_place();
-            let qualifier =
-                (qualifier.start >= start).then(|| qualifier.start - start..qualifier.end - start);
-            if qualifier.is_some() {
-                (cursor.head, cursor.deleted_down_to) = (abbreviate(last.qualifier(bytes)), None);
+            let position = &mut cursor.position;
+            position.leap(bytes, last.0, last.1, qualifier);
+            if let Some(qualifier) = qualifier {
+                (cursor.head, cursor.deleted_down_to) = (abbreviate(qualifier), None);
                 self.column_deleted = false;
             }
-            builder.append(
-                &bytes[start..last.offset()],
-                qualifier,
-                last.timestamp(),
-                kept,
-                &bounds,
-            );
-            (cursor.position, self.kept) = (last, kept);
+            let place = position.qualifier_place();
+            let place = qualifier.map(|_| place.start - start..place.end - start);
+            let cells = &bytes[start..position.offset()];
+            builder.append(cells, place, position.timestamp(), kept, &bounds);
+            self.kept = kept;
         }
         count
     }
@@ -470,7 +467,7 @@ impl Merge {
     #[inline]
     pub fn cell(&self) -> Option<CellBuf> {
         let cursor = &self.cursors[self.returned?];
-        Some(CellBuf::at(cursor.record.clone(), cursor.position.clone()))
+        cursor.record.keep(&cursor.position.entry(cursor.record.bytes()))
     }
 
     /// Merges a whole row into `builder`. `before_entry` may cut it into records as it grows, and

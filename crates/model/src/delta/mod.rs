@@ -8,18 +8,18 @@ mod builder;
 mod cursor;
 mod entry;
 mod merge;
+mod position;
 mod probe;
 mod record;
 
 use std::sync::Arc;
 
 pub use builder::Builder;
-pub use entry::{Body, Entry, Position};
+pub use entry::{Body, Entries, Entry};
 pub use merge::{Deletes, Merge, Quota};
+use position::Position;
 pub use probe::Probe;
 pub use record::{Bounds, Record};
-
-pub use crate::machine::Shared;
 
 use smallvec::SmallVec;
 

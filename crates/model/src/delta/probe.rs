@@ -1,5 +1,7 @@
 //! Looking one column up in one record.
 
+use std::cmp::Ordering;
+
 use super::Delta;
 use crate::CellBuf;
 use crate::codec::{abbreviate, compare, equal};
@@ -30,34 +32,31 @@ impl Delta {
         if self.rest.is_some() {
             return Probe::Unclear;
         }
-        let (bytes, mut position) = (self.first.bytes(), self.first.start());
+        let (bytes, mut entries) = (self.first.bytes(), self.first.entries());
         let (head, mut hides_older, mut is_in_family) =
             (abbreviate(qualifier), self.first.row_deleted(), false);
         if bytes.len() > 512 {
             prefetch(bytes[448..].as_ptr(), bytes.len().min(4 << 10) - 448);
         }
-        while position.advance(bytes).is_some() {
-            if position.starts_family() {
+        while let Some(entry) = entries.next() {
+            if entries.started_family() {
                 if is_in_family {
                     break;
                 }
-                is_in_family = equal(position.family(bytes), family);
-                hides_older |= is_in_family && position.family_deleted();
+                is_in_family = equal(entry.family, family);
+                hides_older |= is_in_family && entry.family_deleted;
             }
-            if !is_in_family || abbreviate(position.qualifier(bytes)) < head {
+            if !is_in_family || abbreviate(entry.qualifier) < head {
                 continue;
             }
-            match compare(position.qualifier(bytes), qualifier) {
-                std::cmp::Ordering::Less => {}
-                std::cmp::Ordering::Greater => break,
-                std::cmp::Ordering::Equal if position.is_cell() => {
-                    hides_older |= position.column_deleted();
-                    return Probe::Cell {
-                        cell: CellBuf::at(self.first.clone(), position),
-                        hides_older,
-                    };
+            match compare(entry.qualifier, qualifier) {
+                Ordering::Less => {}
+                Ordering::Greater => break,
+                Ordering::Equal => {
+                    hides_older |= entry.column_deleted;
+                    let cell = self.first.keep(&entry);
+                    return cell.map_or(Probe::Unclear, |cell| Probe::Cell { cell, hides_older });
                 }
-                std::cmp::Ordering::Equal => return Probe::Unclear,
             }
         }
         Probe::Absent { hides_older }

@@ -14,16 +14,12 @@
 //!
 //! Records reach this module from behind a checksum. A malformed one reads as if cut short.
 
-use std::ops::Range;
-
-use super::{Entry, Position};
+use super::{Entries, Entry, Position};
 use crate::codec::Decoder;
-use crate::machine::{Shared, prefetch};
-use crate::{TimeRange, Timestamp};
+use crate::machine::{Arena, Shared};
+use crate::{CellBuf, TimeRange, Timestamp};
 
 const KEY_OFFSET: usize = 3;
-/// What an `Arc` keeps just before its contents.
-const REFERENCE_COUNT_BYTES: usize = 16;
 
 pub(super) mod flag {
     pub const ROW_DELETED: u8 = 1;
@@ -70,21 +66,21 @@ impl Default for Bounds {
     }
 }
 
-#[inline(always)]
-pub(super) fn slice<'a>(bytes: &'a [u8], range: &Range<u32>) -> &'a [u8] {
-    bytes.get(range.start as usize..range.end as usize).unwrap_or_default()
-}
-
 /// A delta, or a part of one, in the row encoding.
 #[derive(Clone, Debug)]
 pub struct Record<B = Shared>(pub(super) B);
 
 impl Record {
+    /// One of its entries, if that is a cell, holding on to its bytes.
+    #[inline(always)]
+    pub(crate) fn keep(&self, entry: &Entry<'_>) -> Option<CellBuf> {
+        CellBuf::within(&self.0, entry.timestamp, entry.body)
+    }
+
     /// Starts loading the record, or the start of a long one, into the processor's cache.
     #[inline(always)]
     pub fn prefetch(&self) {
-        let bytes = self.bytes();
-        prefetch(bytes.as_ptr().wrapping_sub(REFERENCE_COUNT_BYTES), bytes.len().min(512) + 64);
+        self.0.prefetch(0, self.0.len().min(512) + 63);
     }
 }
 
@@ -116,6 +112,12 @@ impl<B: AsRef<[u8]>> Record<B> {
     #[inline]
     pub fn to_shared(&self) -> Record {
         Record(self.bytes().into())
+    }
+
+    /// A copy in `arena`, if it fits.
+    #[inline]
+    pub fn copy_to(&self, arena: &mut Arena) -> Option<Record> {
+        arena.copy(self.bytes()).map(Record)
     }
 
     /// The row's key.
@@ -174,17 +176,16 @@ impl<B: AsRef<[u8]>> Record<B> {
 
     /// The position before the first entry.
     #[inline(always)]
-    pub fn start(&self) -> Position {
-        let (base, entries) =
-            self.header().map_or((Timestamp::ZERO, 0), |header| (header.0, header.3.len()));
-        Position::new(self.bytes().len() - entries, base, self.has(flag::LABELLED))
+    pub(super) fn start(&self) -> Position {
+        Position::before(&self.entries(), self.bytes())
     }
 
     /// Every entry, in order.
-    #[inline]
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        let (bytes, mut position) = (self.bytes(), self.start());
-        std::iter::from_fn(move || position.advance(bytes).map(|()| position.entry(bytes)))
+    #[inline(always)]
+    pub fn entries(&self) -> Entries<'_> {
+        let (base, _, _, rest) =
+            self.header().unwrap_or((Timestamp::ZERO, 0, TimeRange::EMPTY, &[]));
+        Entries::new(rest, base, self.has(flag::LABELLED))
     }
 
     /// The family and qualifier of the first entry.
@@ -195,9 +196,9 @@ impl<B: AsRef<[u8]>> Record<B> {
     /// Calls `test` on the name of each family that has an entry, until it fails.
     #[inline]
     pub fn all_families(&self, mut test: impl FnMut(&[u8]) -> bool) -> bool {
-        let (bytes, mut position) = (self.bytes(), self.start());
-        while position.advance(bytes).is_some() {
-            if position.starts_family() && !test(position.family(bytes)) {
+        let mut entries = self.entries();
+        while let Some(Entry { family, .. }) = entries.next() {
+            if entries.started_family() && !test(family) {
                 return false;
             }
             if !self.has(flag::MANY_FAMILIES) {

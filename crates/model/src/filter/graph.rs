@@ -6,11 +6,12 @@
 //!
 //! The graph is built from the output backwards: every edge leads to a lower index.
 
+use super::Filter;
 use super::pattern::Pattern;
-use super::predicate::Predicate;
-use super::{Filter, Flow};
+use super::predicate::{Predicate, Span};
+use crate::codec::Comparand;
 use crate::limits::{self, MAX_COPIES, MAX_DEPTH, MAX_LABEL_BYTES, MAX_NODES};
-use crate::{Cell, Error, Result};
+use crate::{Error, KeyRange, Result};
 
 /// Where a cell goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,14 +63,6 @@ pub(super) enum Shape {
     /// One path that drops cells and changes none, the same way each time.
     Path,
     Other,
-}
-
-impl Node {
-    /// See [`Predicate::rejects`]. Other kinds of node reject nothing here.
-    #[inline(always)]
-    pub fn rejects(&self, cell: &Cell<'_>) -> Option<Flow> {
-        if let Step::Keep(predicate) = &self.step { predicate.rejects(cell) } else { None }
-    }
 }
 
 impl Graph {
@@ -222,11 +215,13 @@ impl Builder {
             }
             Filter::QualifierRegex(pattern) => Step::Keep(Predicate::Qualifier(compile(pattern)?)),
             Filter::ValueRegex(pattern) => Step::Keep(Predicate::Value(compile(pattern)?)),
-            Filter::Columns(family, qualifiers) => {
-                Step::Keep(Predicate::Columns(family.clone(), qualifiers.clone()))
-            }
+            Filter::Columns(family, qualifiers) => Step::Keep(Predicate::Columns(
+                Comparand::new(family.as_bytes()),
+                Span::new(qualifiers),
+            )),
             Filter::ValueRange(start, end) => {
-                Step::Keep(Predicate::ValueRange(start.clone(), end.clone()))
+                let values = KeyRange::new::<Vec<u8>>((start.as_ref(), end.as_ref()));
+                Step::Keep(Predicate::ValueRange(Span::new(&values)))
             }
             Filter::ValueIs(comparison, value) => {
                 Step::Keep(Predicate::ValueIs(*comparison, value.clone()))

@@ -1,20 +1,19 @@
 //! The filters that keep or drop a cell by looking at it alone.
 
-use std::cmp::Ordering::{self, Greater, Less};
-use std::ops::Bound;
+use std::cmp::Ordering;
 
 use super::Flow;
 use super::pattern::Pattern;
-use crate::codec::compare;
+use crate::codec::{Comparand, abbreviate};
 use crate::{AsValue, Cell, Comparison, KeyRange, TimeRange, Value, ValueBuf};
 
 pub(super) enum Predicate {
     Family(Pattern),
     Qualifier(Pattern),
-    Columns(String, KeyRange),
+    Columns(Comparand, Span),
     Times(TimeRange),
     Value(Pattern),
-    ValueRange(Bound<Vec<u8>>, Bound<Vec<u8>>),
+    ValueRange(Span),
     ValueIs(Comparison, ValueBuf),
     ValueBitmask(Vec<u8>),
 }
@@ -27,25 +26,17 @@ impl Predicate {
             Self::Family(pattern) => (pattern.matches(cell.family.as_bytes()), Flow::NextColumn),
             Self::Qualifier(pattern) => (pattern.matches(cell.qualifier), Flow::NextColumn),
             Self::Columns(family, qualifiers) => {
-                let order = compare(cell.family.as_bytes(), family.as_bytes());
-                if order.is_gt() || order.is_eq() && !qualifiers.ends_after(cell.qualifier) {
-                    return Some(Flow::EndOfRow);
-                }
-                (
-                    order.is_eq() && compare(&qualifiers.start, cell.qualifier).is_le(),
-                    Flow::NextColumn,
-                )
+                let name = cell.family.as_bytes();
+                let place = family.place(abbreviate(name), name);
+                let place = place.then_with(|| qualifiers.place(cell.qualifier));
+                (place.is_eq(), if place.is_gt() { Flow::EndOfRow } else { Flow::NextColumn })
             }
             Self::Times(times) if cell.timestamp < times.oldest => (false, Flow::NextColumn),
             Self::Times(times) => (cell.timestamp <= times.newest, Flow::Next),
             Self::Value(pattern) => {
                 (test_bytes(cell.value, |bytes| pattern.matches(bytes)), Flow::Next)
             }
-            Self::ValueRange(start, end) => {
-                let inside =
-                    |bytes: &[u8]| admits(start, bytes, Greater) && admits(end, bytes, Less);
-                (test_bytes(cell.value, inside), Flow::Next)
-            }
+            Self::ValueRange(span) => (test_bytes(cell.value, |it| span.contains(it)), Flow::Next),
             Self::ValueIs(comparison, value) => {
                 (comparison.holds(cell.value, value.as_value()), Flow::Next)
             }
@@ -61,13 +52,38 @@ impl Predicate {
     }
 }
 
-/// Whether `bytes` lie on the `inner` side of a bound.
-#[inline(always)]
-fn admits(bound: &Bound<Vec<u8>>, bytes: &[u8], inner: Ordering) -> bool {
-    match bound {
-        Bound::Included(limit) => compare(bytes, limit) != inner.reverse(),
-        Bound::Excluded(limit) => compare(bytes, limit) == inner,
-        Bound::Unbounded => true,
+/// A range of byte strings, ready for many tests.
+pub(super) struct Span {
+    start: Comparand,
+    end: Option<Comparand>,
+    /// How far above that of `start` the abbreviation of anything inside can be.
+    width: u64,
+}
+
+impl Span {
+    pub fn new(range: &KeyRange) -> Self {
+        let (start, end) = (Comparand::new(&range.start), range.end.as_deref().map(Comparand::new));
+        let width = end.as_ref().map_or(u64::MAX, |end| end.head).saturating_sub(start.head);
+        Self { start, end, width }
+    }
+
+    /// Whether `bytes` lie before the range, inside it or beyond it.
+    #[inline(always)]
+    fn place(&self, bytes: &[u8]) -> Ordering {
+        let head = abbreviate(bytes);
+        if self.start.place(head, bytes).is_lt() {
+            Ordering::Less
+        } else if self.end.as_ref().is_some_and(|end| end.place(head, bytes).is_ge()) {
+            Ordering::Greater
+        } else {
+            Ordering::Equal
+        }
+    }
+
+    /// Values come in no order, so one test for both sides is much easier to predict than two.
+    #[inline(always)]
+    fn contains(&self, bytes: &[u8]) -> bool {
+        abbreviate(bytes).wrapping_sub(self.start.head) <= self.width && self.place(bytes).is_eq()
     }
 }
 

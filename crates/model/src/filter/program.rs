@@ -3,6 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Edge, Graph, Node, Shape, Step};
+use super::predicate::Predicate;
 use super::selection::{Needs, Scope};
 use super::{Filter, Selection};
 use crate::delta::{Quota, Record};
@@ -115,14 +116,10 @@ impl Program {
         let shape = self.graph.shape;
         let selected = match shape {
             Shape::Predicates => {
-                let nodes = &self.graph.nodes[..];
-                select_with(&record, |cell| {
-                    for node in nodes.iter().rev() {
-                        if let Some(flow) = node.rejects(cell) {
-                            return (false, flow);
-                        }
-                    }
-                    (true, Flow::Next)
+                let mut steps = self.graph.nodes.iter().rev().map(|node| &node.step);
+                steps.try_fold(-1, |selected, step| match step {
+                    Step::Keep(test) if selected != 0 => Some(selected & select_by(test, &record)?),
+                    _ => Some(selected),
                 })
             }
             Shape::Path if !self.start_row(record.key()) => Some(0),
@@ -188,6 +185,24 @@ impl Program {
         }
         let flow = self.pass.send(&self.graph.nodes, self.graph.entry, cell, emit);
         if self.pass.is_decided() { Flow::EndOfRow } else { flow }
+    }
+}
+
+/// The arms are alike, but each compiles to a loop that knows its predicate.
+fn select_by(predicate: &Predicate, record: &Record) -> Option<i64> {
+    macro_rules! select {
+        () => {
+            select_with(
+                record,
+                #[inline(always)]
+                |cell| predicate.rejects(cell).map_or((true, Flow::Next), |flow| (false, flow)),
+            )
+        };
+    }
+    match predicate {
+        Predicate::Columns(..) => select!(),
+        Predicate::ValueRange(_) => select!(),
+        _ => select!(),
     }
 }
 

@@ -170,11 +170,15 @@ impl File for SimFile {
         let written = self.write_at(offset, data);
         let machine = &mut *self.vfs.machine();
         if self.is_mapped && machine.process.stopped && !was_stopped && written.is_err() {
-            // A copy need not run from front to back.
+            // A copy need not run from front to back. A whole one is a stop at the next call.
             let Host { disk, rng, .. } = &mut machine.host;
-            let start = rng.usize(..=data.len());
-            let piece = &data[start..rng.usize(start..=data.len())];
-            disk.inode(self.id).write(offset as usize + start, piece);
+            let (inode, start) = (disk.inode(self.id), rng.usize(..=data.len()));
+            let piece = start..rng.usize(start..=data.len());
+            let mut landed = inode.contents()[offset as usize..][..data.len()].to_vec();
+            landed[piece.clone()].copy_from_slice(&data[piece]);
+            if landed != data {
+                inode.write(offset as usize, &landed);
+            }
         }
         written
     }

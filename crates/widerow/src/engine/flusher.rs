@@ -129,8 +129,8 @@ impl Engine {
     fn start_segment(&self) -> Result<Segment> {
         let number = self.take_number();
         let path = log_path(&self.dir, number);
-        let segment =
-            Segment::create(&*self.vfs, &path, self.options.memory_map).inspect_err(|_| self.store.remove(path))?;
+        let segment = Segment::create(&*self.vfs, &path, self.options.memory_map)
+            .inspect_err(|_| self.store.remove(path))?;
         let mut edit = self.edit();
         edit.adopt_log(number);
         edit.commit().map(|()| segment)

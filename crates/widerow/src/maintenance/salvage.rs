@@ -165,7 +165,7 @@ fn find_stale(
         rows.seek(keys)?;
         let mut follows_stale = false;
         while rows.next(&mut deltas)? {
-            let lookup = || slice.file.get(HashedKey::new(deltas.key()), 0, Access::SWEEP);
+            let lookup = || slice.file.get(HashedKey::new(deltas.key()), None, 0, Access::SWEEP);
             let is_stale = !is_indexed || !matches!(lookup(), Ok(None));
             if is_stale {
                 let row = KeyRange::key(deltas.key());

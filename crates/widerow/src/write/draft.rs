@@ -78,7 +78,7 @@ impl<'a> Draft<'a> {
         *self = Self { row_deleted: true, ..Self::default() };
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, column: Column<'a>, timestamp: Timestamp, effect: Effect<'a>) {
         self.items.push(Item { column, timestamp, effect, order: self.items.len() as u32 });
     }

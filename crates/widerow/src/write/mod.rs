@@ -79,6 +79,7 @@ impl<'a> Commit<'a> {
 }
 
 impl Engine {
+    #[inline]
     pub(crate) fn commit(&self, changes: &[Change<'_>], settings: Settings) -> Result<Outcomes> {
         self.complete(Commit::checked(changes, settings)?)
     }
@@ -133,6 +134,7 @@ impl Engine {
     }
 
     /// `None` if the engine has stopped taking writes since the commit was admitted.
+    #[inline]
     fn submit(&self, commit: Commit<'_>) -> Result<Option<Pending>> {
         thread_local!(static FRAME: Cell<Option<Frame>> = const { Cell::new(None) });
         let mut frame = FRAME.try_with(Cell::take).ok().flatten().unwrap_or_default();
@@ -143,6 +145,7 @@ impl Engine {
         pending
     }
 
+    #[inline]
     fn submit_in(&self, frame: &mut Frame, commit: Commit<'_>) -> Result<Option<Pending>> {
         let keys = hashed_keys(commit.changes);
         let _rows = self.row_locks.lock(&keys);
@@ -152,22 +155,24 @@ impl Engine {
         }
         let state = self.state.load();
         let mut staging = Staging::new(self, &state, frame, commit.size_bytes);
-        let mut rehearsed = commit.rehearsed.iter();
-        let resolve = |(change, key): (&Change<'_>, &HashedKey<'_>)| {
+        let mut outcomes = Outcomes::new();
+        let mut changes = commit.changes.iter().zip(&keys).enumerate();
+        let answer = changes.try_for_each(|(index, (change, &key))| {
             let table = self.find(&state, change.table)?;
-            match rehearsed.next() {
-                None => resolve::mutation(&mut staging, table, *key, change.mutation),
+            table.tree.memtables[0].prefetch(key);
+            outcomes.push(match commit.rehearsed.get(index) {
+                None => resolve::mutation(&mut staging, table, key, change.mutation)?,
                 Some(first) => {
-                    transaction::repeat(&mut staging, table, *key, change.mutation, first)
+                    transaction::repeat(&mut staging, table, key, change.mutation, first)?
                 }
-            }
-        };
-        let answer: Result<Outcomes> = commit.changes.iter().zip(&keys).map(resolve).collect();
+            });
+            Ok(())
+        });
         let ticket = match answer {
-            Ok(_) if !staging.is_empty() => staging.log(commit.settings.durability)?,
+            Ok(()) if !staging.is_empty() => staging.log(commit.settings.durability)?,
             _ => Some(self.log.tail()),
         };
-        Ok(ticket.map(|ticket| Pending { ticket, answer }))
+        Ok(ticket.map(|ticket| Pending { ticket, answer: answer.map(|()| outcomes) }))
     }
 }
 
@@ -184,7 +189,9 @@ impl Database {
 
 #[inline]
 fn hashed_keys<'a>(changes: &[Change<'a>]) -> SmallVec<[HashedKey<'a>; 1]> {
-    changes.iter().map(|change| HashedKey::new(change.mutation.key())).collect()
+    let mut keys = SmallVec::new();
+    changes.iter().for_each(|change| keys.push(HashedKey::new(change.mutation.key())));
+    keys
 }
 
 fn changes_of<'a>(table: &'a Table, mutations: &'a [Mutation]) -> SmallVec<[Change<'a>; 1]> {

@@ -50,7 +50,9 @@ pub(super) fn mutation<'a>(
     }
     let mut resolver = Resolver::new(staging, table, key, now);
     resolver.is_untyped = mutation.is_untyped();
-    mutation.operations(outcome.matched).try_for_each(|operation| resolver.apply(operation))?;
+    for operation in mutation.operations(outcome.matched) {
+        resolver.apply(operation)?;
+    }
     resolver.stage()?;
     outcome.computed = resolver.returned_cells();
     Ok(outcome)
@@ -88,6 +90,7 @@ struct Resolver<'s, 'a, 'm> {
 }
 
 impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
+    #[inline(always)]
     fn new(
         staging: &'s mut Staging<'a>,
         table: &'a TableState,
@@ -108,7 +111,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, operation: Operation<'m>) -> Result<()> {
         match operation {
             Operation::Set { qualifier, timestamp, value, .. } => {
@@ -151,23 +154,23 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn column(&mut self, family: &str, qualifier: &'m [u8]) -> Result<Column<'m>> {
         // Operations tend to name the same family as the one before, or the next.
         let families = &self.table.schema.families;
-        let is_it = |&index: &usize| {
+        let is_it = |index: usize| {
             families.get(index).is_some_and(|other| equal(other.name.as_bytes(), family.as_bytes()))
         };
-        let index = [self.last_family, self.last_family + 1]
-            .into_iter()
-            .find(is_it)
-            .or_else(|| self.table.tree.rules.find(family.as_bytes()));
-        self.last_family = index.ok_or_else(|| Error::no_family(family))?;
+        if !is_it(self.last_family) {
+            let next = Some(self.last_family + 1).filter(|&next| is_it(next));
+            let index = next.or_else(|| self.table.tree.rules.find(family.as_bytes()));
+            self.last_family = index.ok_or_else(|| Error::no_family(family))?;
+        }
         Ok(Column::new(self.last_family, qualifier))
     }
 
     /// The column that `operation` writes a cell to.
-    #[inline]
+    #[inline(always)]
     fn written_column(
         &mut self,
         operation: Operation<'_>,
@@ -328,7 +331,8 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     }
 
     /// The last result for each column that was incremented or appended to.
-    fn returned_cells(mut self) -> Option<Row> {
+    fn returned_cells(&mut self) -> Option<Row> {
+        self.computed.first()?;
         self.computed.retain(|cell| cell.is_returned);
         self.computed.first()?;
         self.computed.sort_by_key(|cell| cell.column);

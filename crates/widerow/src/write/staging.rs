@@ -54,6 +54,7 @@ struct Overlay {
 }
 
 impl<'a> Staging<'a> {
+    #[inline]
     pub fn new(
         engine: &'a Engine,
         state: &'a State,
@@ -157,7 +158,7 @@ impl<'a> Staging<'a> {
     }
 
     /// `None` if the log takes no records just now.
-    pub fn log(self, durability: Durability) -> Result<Option<Ticket>> {
+    pub fn log(&mut self, durability: Durability) -> Result<Option<Ticket>> {
         let engine = self.engine;
         payload::finish(self.frame, self.now);
         let mut growth = 0;

@@ -244,9 +244,9 @@ fn a_failure_of_the_timer_shows_in_the_statistics() -> Result<()> {
 fn a_real_volume_that_fills_gives_errors_and_writes_resume() -> Result<()> {
     let _watchdog = watchdog();
     let volume = std::env::var_os("WIDEROW_SMALL_VOLUME").expect("no volume is named");
-    let by_flushes =
-        Options::default().memory_budget_bytes(2 << 20).durability(Durability::Buffered);
-    for options in [Options::default(), by_flushes] {
+    let buffered = Options::default().durability(Durability::Buffered);
+    let by_flushes = buffered.clone().memory_budget_bytes(2 << 20);
+    for options in [Options::default(), buffered, by_flushes] {
         let dir = tempfile::tempdir_in(&volume).unwrap();
         let ballast = tempfile::NamedTempFile::new_in(&volume).unwrap();
         let filling = std::io::copy(&mut std::io::repeat(1).take(65 << 20), &mut &ballast);

@@ -1,7 +1,9 @@
-//! Counting cache hits without a write that threads share.
+//! Reading the cache, and counting hits, without a write that threads share.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use parking_lot::{RwLock, RwLockReadGuard};
 
 const SLOTS: usize = u64::BITS as usize;
 /// For the threads that find every other slot taken.
@@ -10,7 +12,7 @@ const SHARED_SLOT: usize = SLOTS - 1;
 /// A bit for each slot that a living thread has.
 static TAKEN: AtomicU64 = AtomicU64::new(1 << SHARED_SLOT);
 
-/// A thread's right to the same slot of every counter.
+/// A thread's right to the same slot everywhere.
 struct Lease(usize);
 
 impl Lease {
@@ -30,12 +32,44 @@ impl Drop for Lease {
     }
 }
 
+#[inline(always)]
+fn own_slot() -> usize {
+    thread_local!(static LEASE: Lease = Lease::take());
+    LEASE.try_with(|lease| lease.0 % SLOTS).unwrap_or(SHARED_SLOT)
+}
+
 #[derive(Default)]
 #[repr(align(64))]
-struct Slot(AtomicU64);
+struct Slot<T>(T);
+
+static READERS: [Slot<RwLock<()>>; SLOTS] = [const { Slot(RwLock::new(())) }; _];
+
+/// While it lasts, nothing that it has seen in any cache is freed. Its thread must do no I/O and
+/// start no other.
+pub struct Reading {
+    _guard: RwLockReadGuard<'static, ()>,
+}
+
+impl Reading {
+    /// Starts one.
+    #[inline(always)]
+    pub fn start() -> Self {
+        Self { _guard: READERS[own_slot()].0.read() }
+    }
+
+    /// Waits for those under way. Later ones see what this thread did before the call.
+    pub(crate) fn wait_for_all() {
+        // A write, so that it also reaches the threads that take their slots after it.
+        let mut taken = TAKEN.fetch_or(0, AcqRel);
+        while taken != 0 {
+            drop(READERS[taken.trailing_zeros() as usize].0.write());
+            taken &= taken - 1;
+        }
+    }
+}
 
 /// An exact count, to which each thread adds in a cache line of its own.
-pub(crate) struct Hits(Box<[Slot; SLOTS]>);
+pub(crate) struct Hits(Box<[Slot<AtomicU64>; SLOTS]>);
 
 impl Default for Hits {
     fn default() -> Self {
@@ -46,9 +80,8 @@ impl Default for Hits {
 impl Hits {
     #[inline]
     pub fn add_one(&self) {
-        thread_local!(static LEASE: Lease = Lease::take());
-        let slot = LEASE.try_with(|lease| lease.0).unwrap_or(SHARED_SLOT);
-        let Slot(count) = &self.0[slot % SLOTS];
+        let slot = own_slot();
+        let Slot(count) = &self.0[slot];
         if slot == SHARED_SLOT {
             count.fetch_add(1, Relaxed);
         } else {

@@ -1,45 +1,42 @@
-//! The shortcuts on the read path that need `unsafe`.
+//! The shortcuts that need `unsafe`.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-use std::sync::Arc;
+mod shared;
+
+pub use shared::{Arena, Lender, Shared};
 
 const CACHE_LINE_BYTES: usize = 64;
 
-/// A part of a shared buffer, such as one record of a cached block. It keeps a pointer rather than
-/// a range, so that its bounds are checked once and not at every use.
-#[derive(Clone, Debug)]
-pub struct Shared {
-    bytes: *const [u8],
-    _buffer: Arc<[u8]>,
-}
-
-// SAFETY: the pointer only ever reads from the buffer, and an `Arc<[u8]>` is `Send` and `Sync`.
-unsafe impl Send for Shared {}
-// SAFETY: as above.
-unsafe impl Sync for Shared {}
-
-impl Shared {
-    /// The bytes of `buffer` in `range`, or none if that is out of bounds.
+/// Appends `bytes`. Short ones, as most names and values are, cost no function call.
+#[inline(always)]
+pub fn append(out: &mut Vec<u8>, bytes: &[u8]) {
+    /// Copies the first `N` bytes and the last `N`, which may overlap.
     #[inline(always)]
-    pub fn part(buffer: Arc<[u8]>, range: Range<usize>) -> Self {
-        Self { bytes: buffer.get(range).unwrap_or_default(), _buffer: buffer }
+    unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller gives `len` bytes on each side, and `len` is at least `N`.
+        unsafe {
+            to.copy_from_nonoverlapping(from, N);
+            to.add(len - N).copy_from_nonoverlapping(from.add(len - N), N);
+        }
     }
-}
-
-impl From<&[u8]> for Shared {
-    #[inline]
-    fn from(bytes: &[u8]) -> Self {
-        Self::part(bytes.into(), 0..bytes.len())
-    }
-}
-
-impl AsRef<[u8]> for Shared {
-    #[inline(always)]
-    fn as_ref(&self) -> &[u8] {
-        // SAFETY: the bytes are an empty slice or lie in `_buffer`, whose contents do not move with
-        // it, and can be neither freed nor changed while this holds a count of it.
-        unsafe { &*self.bytes }
+    let (from, len) = (bytes.as_ptr(), bytes.len());
+    out.reserve(len);
+    // SAFETY: there is room for `len` more bytes, and each arm writes exactly those.
+    unsafe {
+        let to = out.as_mut_ptr().add(out.len());
+        if len > 32 {
+            to.copy_from_nonoverlapping(from, len);
+        } else if len >= 16 {
+            copy_ends::<16>(from, to, len);
+        } else if len >= 8 {
+            copy_ends::<8>(from, to, len);
+        } else if len >= 4 {
+            copy_ends::<4>(from, to, len);
+        } else if len > 0 {
+            copy_ends::<1>(from, to, len);
+            *to.add(len / 2) = *from.add(len / 2);
+        }
+        out.set_len(out.len() + len);
     }
 }
 
@@ -76,6 +73,16 @@ pub fn as_text(bytes: &[u8]) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bytes_of_any_length_are_appended() {
+        let bytes = Vec::from_iter(1..=70);
+        for len in 0..bytes.len() {
+            let mut out = vec![0];
+            append(&mut out, &bytes[..len]);
+            assert_eq!(out, [&[0], &bytes[..len]].concat());
+        }
+    }
 
     #[test]
     fn a_stray_byte_is_found_at_any_place() {
