@@ -7,10 +7,10 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use widerow_model::Timestamp;
-use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
+use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Fragments, Merge, Record};
 use widerow_model::machine::Shared;
 use widerow_model::retention::Policy;
+use widerow_model::{Result, Timestamp};
 
 /// What a record takes besides its bytes.
 const LINK_BYTES: usize = size_of::<Link>() + Shared::OVERHEAD_BYTES;
@@ -46,27 +46,40 @@ struct Link {
 struct Contents {
     first: Record,
     /// All the records, if there are several.
-    fragments: Option<Arc<Vec<Record>>>,
-    size_bytes: u32,
-    /// Whether the record lies in an arena, whose memory is counted as a whole.
-    is_packed: bool,
+    fragments: Option<Arc<Fragmented>>,
+}
+
+struct Fragmented {
+    records: Vec<Record>,
+    size_bytes: usize,
+}
+
+impl Fragments for Fragmented {
+    fn fetch(&self, from: u32) -> Result<Option<(u32, Record)>> {
+        self.records.fetch(from)
+    }
+
+    fn locate(&self, from: u32, family: &[u8], qualifier: &[u8]) -> Result<u32> {
+        self.records.locate(from, family, qualifier)
+    }
 }
 
 impl Link {
     #[inline]
     fn size_bytes(&self) -> usize {
-        self.contents.size_bytes as usize
+        let Contents { first, fragments } = &self.contents;
+        fragments.as_ref().map_or(first.bytes().len(), |all| all.size_bytes)
     }
 
-    /// The memory that is freed with it.
+    /// The memory that is freed with it. An arena is counted as a whole.
     #[inline]
     fn own_bytes(&self) -> usize {
-        if self.contents.is_packed { 0 } else { self.size_bytes() + LINK_BYTES }
+        if self.contents.first.has_own_buffer() { self.size_bytes() + LINK_BYTES } else { 0 }
     }
 
     #[inline]
     fn delta(&self, epoch: u64) -> Delta {
-        let Contents { first, fragments, .. } = &self.contents;
+        let Contents { first, fragments } = &self.contents;
         Delta { first: first.clone(), rest: fragments.clone().map(|all| all as _), epoch }
     }
 }
@@ -122,16 +135,9 @@ impl Chain {
 
     /// Gives the change in size.
     #[inline]
-    pub fn push(
-        &mut self,
-        sequence: u64,
-        first: Record,
-        is_packed: bool,
-        newest: Timestamp,
-    ) -> usize {
+    pub fn push(&mut self, sequence: u64, first: Record, newest: Timestamp) -> usize {
         let newest = self.links.last().map_or(newest, |older| older.newest.max(newest));
-        let size_bytes = first.bytes().len() as u32;
-        let contents = Contents { size_bytes, first, fragments: None, is_packed };
+        let contents = Contents { first, fragments: None };
         let link = Link { sequence, newest, contents };
         let bytes = link.own_bytes();
         self.links.push(link);
@@ -153,7 +159,28 @@ impl Chain {
         let are_alike = |[oldest, newer @ ..]: &[Link; FOLD_WIDTH]| {
             oldest.size_bytes() <= SMALL_BYTES.max(newer.iter().map(Link::size_bytes).sum())
         };
-        self.is_unwieldy() || self.links.last_chunk().is_some_and(are_alike)
+        self.is_unwieldy() || self.is_replaced() || self.links.last_chunk().is_some_and(are_alike)
+    }
+
+    /// Whether the newest delta deletes the row, and there are older ones.
+    #[inline]
+    fn is_replaced(&self) -> bool {
+        matches!(&self.links[..], [_, .., newest] if newest.contents.first.row_deleted())
+    }
+
+    /// Drops the deltas below a delete of the row if no reader can see them, which needs no merge.
+    /// Gives the change in size.
+    pub fn drop_hidden(&mut self, readers: &impl Readers) -> isize {
+        let [oldest, .., newest] = &self.links[..] else { return 0 };
+        let is_hidden = self.is_replaced()
+            && newest.sequence <= readers.visible()
+            && !readers.any_within(oldest.sequence..newest.sequence);
+        if !is_hidden {
+            return 0;
+        }
+        let kept = self.links.pop().into_iter().collect();
+        let hidden = std::mem::replace(&mut self.links, kept);
+        -(hidden.iter().map(Link::own_bytes).sum::<usize>() as isize)
     }
 
     /// Gives the change in size.
@@ -258,11 +285,12 @@ impl Fold {
             Merge::default().rewrite(&deltas, policy, Deletes::Keep, builder, cut).ok()?;
             Some(builder.finish(deltas.key(), false))
         })?;
-        let others = records.iter().map(|record| record.bytes().len() + LINK_BYTES);
-        let size_bytes = (last.bytes().len() + others.sum::<usize>()) as u32;
         let first = records.first().unwrap_or(&last).clone();
-        let fragments = (!records.is_empty())
-            .then(|| Arc::new(Vec::from_iter(records.into_iter().chain([last]))));
-        Some(Folded { span, contents: Contents { first, fragments, size_bytes, is_packed: false } })
+        let fragments = (!records.is_empty()).then(|| {
+            records.push(last);
+            let size_bytes = records.iter().map(|record| record.bytes().len() + LINK_BYTES).sum();
+            Arc::new(Fragmented { records, size_bytes })
+        });
+        Some(Folded { span, contents: Contents { first, fragments } })
     }
 }

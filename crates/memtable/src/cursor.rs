@@ -1,6 +1,5 @@
 //! Walking a memtable in key order.
 
-use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow};
@@ -9,7 +8,6 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use widerow_model::codec::compare;
 use widerow_model::delta::Delta;
-use widerow_model::machine::prefetch;
 use widerow_model::{KeyRange, Timestamp};
 
 use crate::{Memtable, RowId};
@@ -19,6 +17,13 @@ const MAX_BATCH: usize = 256;
 
 #[derive(PartialEq, Eq)]
 struct Key(SmallVec<[u8; 24]>);
+
+impl Key {
+    #[inline]
+    fn new(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
+    }
+}
 
 impl Ord for Key {
     #[inline]
@@ -34,13 +39,6 @@ impl PartialOrd for Key {
     }
 }
 
-impl Borrow<[u8]> for Key {
-    #[inline]
-    fn borrow(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 /// The keys of the rows numbered below its length.
 #[derive(Default)]
 pub(crate) struct Order(BTreeMap<Key, RowId>);
@@ -53,7 +51,7 @@ impl Memtable {
             return;
         }
         let Order(order) = &mut *self.order.write();
-        let with_key = |row| (Key(SmallVec::from_slice(self.rows.chain(row).read().key())), row);
+        let with_key = |row| (Key::new(self.rows.chain(row).read().key()), row);
         let mut keys = Vec::from_iter((order.len() as u32..wanted).map(RowId).map(with_key));
         keys.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if keys.len() > order.len() / 4 {
@@ -91,10 +89,10 @@ impl Cursor {
 
     /// Moves to the first row that is not before `range` in the cursor's direction.
     pub fn seek(&mut self, range: &KeyRange) {
-        self.batch_len = 4;
+        self.batch_len = 8;
         self.fill(match (self.reverse, &range.end) {
-            (false, _) => Bound::Included(&range.start),
-            (true, Some(end)) => Bound::Excluded(end),
+            (false, _) => Bound::Included(Key::new(&range.start)),
+            (true, Some(end)) => Bound::Excluded(Key::new(end)),
             (true, None) => Bound::Unbounded,
         });
     }
@@ -104,29 +102,29 @@ impl Cursor {
         self.batch.clear();
     }
 
-    fn fill(&mut self, from: Bound<&[u8]>) {
+    fn fill(&mut self, from: Bound<Key>) {
         let Order(order) = &*self.memtable.order.read();
-        let copy = |(key, row): (&Key, &RowId)| (Key(SmallVec::from_slice(&key.0)), *row);
+        let copy = |(key, row): (&Key, &RowId)| (Key::new(&key.0), *row);
         self.batch.clear();
         self.batch.reserve(self.batch_len);
         self.index = 0;
         if self.reverse {
-            let keys = order.range::<[u8], _>((Bound::Unbounded, from)).rev();
+            let keys = order.range((Bound::Unbounded, from)).rev();
             self.batch.extend(keys.take(self.batch_len).map(copy));
         } else {
-            let keys = order.range::<[u8], _>((from, Bound::Unbounded));
+            let keys = order.range((from, Bound::Unbounded));
             self.batch.extend(keys.take(self.batch_len).map(copy));
         }
         // Rows lie in the order of their arrival, so each would be two cache misses in a row.
         let rows = &self.memtable.rows;
-        self.batch.iter().for_each(|(_, row)| prefetch(rows.chain(*row), 128));
+        self.batch.iter().for_each(|(_, row)| rows.prefetch(*row));
         self.batch.iter().for_each(|(_, row)| rows.chain(*row).read().prefetch_newest());
     }
 
     /// The key of the row in hand, or `None` at the end.
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {
-        self.batch.get(self.index).map(|(key, _)| key.borrow())
+        self.batch.get(self.index).map(|(key, _)| &key.0[..])
     }
 
     /// Visits the visible deltas of the row in hand, newest first. There may be none.
@@ -148,7 +146,7 @@ impl Cursor {
             && let Some((last, _)) = self.batch.pop()
         {
             self.batch_len = MAX_BATCH.min(self.batch_len * 2);
-            self.fill(Bound::Excluded(last.borrow()));
+            self.fill(Bound::Excluded(last));
         }
     }
 }

@@ -7,6 +7,7 @@
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
+use widerow_model::codec::equal;
 use widerow_model::{KeyRange, Timestamp};
 
 use crate::Memtable;
@@ -31,7 +32,7 @@ impl Gap {
             && if self.reverse {
                 self.keys.end == other.keys.end
             } else {
-                self.keys.start == other.keys.start
+                equal(&self.keys.start, &other.keys.start)
             }
     }
 }

@@ -8,8 +8,6 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use widerow_model::machine::prefetch;
-
 use crate::RowId;
 
 const FIRST_SLOTS: usize = 16;
@@ -34,11 +32,6 @@ impl Index {
     #[inline]
     fn table(&self) -> Option<&Table> {
         self.tables.get(self.made.load(Acquire).wrapping_sub(1))?.get()
-    }
-
-    #[inline]
-    pub fn prefetch(&self, hash: u32) {
-        self.table().inspect(|table| prefetch(&table[hash as usize & (table.len() - 1)], 1));
     }
 
     /// The first answer that `test` gives for a row that may have this hash.

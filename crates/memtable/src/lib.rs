@@ -95,10 +95,17 @@ impl Memtable {
         self.summary.deletes_versions.load(Ordering::Relaxed)
     }
 
-    /// Starts loading what a lookup or an insert of `key` will need first.
+    /// Starts loading the row that `key` probably has, which an insert will need.
     #[inline]
-    pub fn prefetch(&self, key: HashedKey<'_>) {
-        self.rows.index.prefetch(key.hash as u32);
+    pub fn prefetch_row(&self, key: HashedKey<'_>) {
+        self.rows.index.find(key.hash as u32, Some).inspect(|row| self.rows.prefetch(*row));
+    }
+
+    /// The same for its newest delta. That is best done a while after [`Self::prefetch_row`].
+    #[inline]
+    pub fn prefetch_delta(&self, key: HashedKey<'_>) {
+        let row = self.rows.index.find(key.hash as u32, Some);
+        row.inspect(|row| self.rows.chain(*row).read().prefetch_newest());
     }
 
     /// Adds a copy of `record`, whose key is `key`, as its row's newest delta.
@@ -117,9 +124,11 @@ impl Memtable {
     /// Merges some of the row's deltas that no reader can tell apart, to keep its chain short.
     /// Gives the change in size.
     pub fn fold(&self, row: RowId, readers: &impl Readers, policy: &Policy<'_>) -> isize {
-        let chain = self.rows.chain(row);
-        let Some(plan) = chain.read().plan_fold(readers, self.epoch) else { return 0 };
-        plan.run(policy).map_or(0, |folded| self.resize(chain.write().install(folded)))
+        let mut chain = self.rows.chain(row).write();
+        let (dropped, plan) = (chain.drop_hidden(readers), chain.plan_fold(readers, self.epoch));
+        drop(chain);
+        let folded = plan.and_then(|plan| plan.run(policy));
+        self.resize(dropped + folded.map_or(0, |it| self.rows.chain(row).write().install(it)))
     }
 
     /// Keeps `record`, a row as merged from this memtable and all older sources at `now`, for later

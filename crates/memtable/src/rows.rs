@@ -7,14 +7,15 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use widerow_model::HashedKey;
 use widerow_model::codec::equal;
 use widerow_model::delta::{Bounds, Record};
-use widerow_model::machine::{Arena, Shared};
+use widerow_model::machine::{Arena, Shared, prefetch};
 
 use crate::Inserted;
 use crate::chain::Chain;
 use crate::index::Index;
 
 /// A row's chain, hash slots and place in key order, with the slack of their containers.
-const ROW_BYTES: usize = 160;
+const ROW_BYTES: usize = 144;
+const CHUNK_ROWS: usize = 32;
 /// A row that a caller holds keeps its whole arena alive, as it would its block.
 const MAX_ARENA_BYTES: usize = 64 << 10;
 /// An arena is this many times as large as the record that starts it, at least.
@@ -27,10 +28,15 @@ pub struct RowId(pub(crate) u32);
 #[derive(Default)]
 pub(crate) struct Rows {
     pub index: CachePadded<Index>,
-    chains: boxcar::Vec<RwLock<Chain>>,
+    chains: boxcar::Vec<Box<Chunk>>,
     /// It is locked before a chain, never after.
     intake: CachePadded<Mutex<Intake>>,
 }
+
+/// Chains of one cache line each. Those beyond the last row are empty.
+#[derive(Default)]
+#[repr(align(64))]
+struct Chunk([RwLock<Chain>; CHUNK_ROWS]);
 
 /// What inserts keep up.
 #[derive(Default)]
@@ -49,7 +55,12 @@ impl Rows {
 
     #[inline]
     pub fn chain(&self, row: RowId) -> &RwLock<Chain> {
-        &self.chains[row.0 as usize]
+        &self.chains[row.0 as usize / CHUNK_ROWS].0[row.0 as usize % CHUNK_ROWS]
+    }
+
+    #[inline]
+    pub fn prefetch(&self, row: RowId) {
+        prefetch(self.chain(row), 1);
     }
 
     #[inline]
@@ -94,19 +105,20 @@ impl Rows {
         let (intake, newest) = (&mut *self.intake.lock(), bounds.times.newest);
         let (row, mut bytes, is_foldable) = match self.find(key, |row| self.chain(row).write()) {
             Some((row, mut chain)) => {
-                (row, chain.push(sequence, record.to_shared(), false, newest), chain.is_foldable())
+                (row, chain.push(sequence, record.to_shared(), newest), chain.is_foldable())
             }
             None => {
-                let (mut chain, mut bytes) = (Chain::default(), ROW_BYTES + key.bytes.len());
-                let packed = intake.pack(record, &mut bytes);
-                let is_packed = packed.is_some();
-                let first = packed.unwrap_or_else(|| record.to_shared());
-                bytes += chain.push(sequence, first, is_packed, newest);
-                let is_foldable = chain.is_foldable();
-                let row = RowId(self.chains.push(chain.into()) as u32);
+                let (row, mut bytes) =
+                    (RowId(intake.hashes.len() as u32), ROW_BYTES + key.bytes.len());
+                if intake.hashes.len().is_multiple_of(CHUNK_ROWS) {
+                    self.chains.push(Box::default());
+                }
+                let first = intake.pack(record, &mut bytes).unwrap_or_else(|| record.to_shared());
+                let mut chain = self.chain(row).write();
+                bytes += chain.push(sequence, first, newest);
                 intake.hashes.push(key.hash as u32);
                 self.index.add_last(&intake.hashes);
-                (row, bytes, is_foldable)
+                (row, bytes, chain.is_foldable())
             }
         };
         if bounds.depth > 0 {

@@ -144,7 +144,8 @@ pub fn abbreviate(bytes: &[u8]) -> u64 {
     }
 }
 
-/// Orders two byte strings. Keys and names are short, so this beats a call of `memcmp`.
+/// Orders two byte strings. Keys and names are short, so this beats a call of `memcmp`, which
+/// can also stall for long on the dangling pointer of an empty string.
 #[inline(always)]
 pub fn compare(mut a: &[u8], mut b: &[u8]) -> std::cmp::Ordering {
     while let (Some((word, rest)), Some((other, other_rest))) =

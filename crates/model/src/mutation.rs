@@ -46,7 +46,13 @@ impl<'a> Operation<'a> {
 ///
 /// Operations that name no timestamp share one, which the engine assigns at the commit.
 #[derive(Clone, PartialEq)]
-pub struct Mutation {
+pub struct Mutation(
+    // Each step of building one moves it, which is dearer than the step unless it is a pointer.
+    Box<Parts>,
+);
+
+#[derive(Clone, Default, PartialEq)]
+struct Parts {
     // Names and values share two buffers, so a cell costs no allocation of its own.
     bytes: Vec<u8>,
     text: String,
@@ -91,31 +97,22 @@ enum Held {
 impl Mutation {
     /// Starts a mutation of the row with this key.
     pub fn row(key: impl AsRef<[u8]>) -> Self {
-        let key = key.as_ref();
-        let mut bytes = Vec::with_capacity(key.len() + 384);
-        append(&mut bytes, key);
-        Self {
-            bytes,
-            text: String::with_capacity(96),
-            key_len: key.len(),
-            steps: Vec::with_capacity(8),
-            otherwise_from: None,
-            condition: None,
-            is_required: false,
-            is_untyped: false,
-            token: None,
-            later_than: None,
-        }
+        let (key, mut parts) = (key.as_ref(), Box::<Parts>::default());
+        parts.bytes = Vec::with_capacity(key.len() + 384);
+        (parts.text, parts.steps) = (String::with_capacity(96), Vec::with_capacity(8));
+        append(&mut parts.bytes, key);
+        parts.key_len = key.len();
+        Self(parts)
     }
 
     /// Starts afresh on another row, keeping the memory.
     pub fn restart(&mut self, key: &[u8]) {
-        self.bytes.clear();
-        self.bytes.extend_from_slice(key);
-        self.text.clear();
-        self.steps.clear();
-        (self.key_len, self.is_required, self.is_untyped) = (key.len(), false, false);
-        (self.otherwise_from, self.condition, self.token, self.later_than) =
+        self.0.bytes.clear();
+        self.0.bytes.extend_from_slice(key);
+        self.0.text.clear();
+        self.0.steps.clear();
+        (self.0.key_len, self.0.is_required, self.0.is_untyped) = (key.len(), false, false);
+        (self.0.otherwise_from, self.0.condition, self.0.token, self.0.later_than) =
             (None, None, None, None);
     }
 
@@ -198,42 +195,46 @@ impl Mutation {
 
     /// Applies the operations only if `condition`, and any given earlier, holds for the row.
     pub fn when(mut self, condition: impl Into<Condition>) -> Self {
-        let condition = match self.condition.take() {
+        let condition = match self.0.condition.take() {
             Some(earlier) => Condition::All(vec![*earlier, condition.into()]),
             None => condition.into(),
         };
-        Self { condition: Some(Box::new(condition)), ..self }
+        self.0.condition = Some(Box::new(condition));
+        self
     }
 
     /// As [`Self::when`], but if the conditions do not hold the whole commit fails, with
     /// [`ConditionFailed`](crate::ErrorKind::ConditionFailed). This lets one row guard a batch.
-    pub fn require(self, condition: impl Into<Condition>) -> Self {
-        Self { is_required: true, ..self.when(condition) }
+    pub fn require(mut self, condition: impl Into<Condition>) -> Self {
+        self.0.is_required = true;
+        self.when(condition)
     }
 
     /// Makes the assigned timestamp later than that of this column's latest cell, even if that
     /// puts it ahead of the clock. Mutations that also set the column thus never share a timestamp.
-    pub fn later_than(self, family: &str, qualifier: impl AsRef<[u8]>) -> Self {
-        Self { later_than: Some(Box::new((family.into(), qualifier.as_ref().into()))), ..self }
+    pub fn later_than(mut self, family: &str, qualifier: impl AsRef<[u8]>) -> Self {
+        self.0.later_than = Some(Box::new((family.into(), qualifier.as_ref().into())));
+        self
     }
 
     /// Computes as Bigtable does, on values as [bytes](Value::to_bytes). Any eight can be
     /// incremented, anything can be appended to, sums wrap around, and an incremented column may be
     /// changed in other ways too.
-    pub fn untyped(self) -> Self {
-        Self { is_untyped: true, ..self }
+    pub fn untyped(mut self) -> Self {
+        self.0.is_untyped = true;
+        self
     }
 
     /// Starts the list of operations that apply when the condition does not hold.
     pub fn otherwise(mut self) -> Self {
-        self.otherwise_from.get_or_insert(self.steps.len());
+        self.0.otherwise_from.get_or_insert(self.0.steps.len());
         self
     }
 
     /// Makes the mutation safe to send again: for fifteen minutes, across restarts too, a second
     /// one with this token on this row succeeds and changes nothing.
     pub fn idempotency_token(mut self, token: impl AsRef<[u8]>) -> Self {
-        self.token = Some(self.hold_bytes(token.as_ref()));
+        self.0.token = Some(self.hold_bytes(token.as_ref()));
         self
     }
 
@@ -266,68 +267,68 @@ impl Mutation {
                 (family, qualifier, Action::Accumulate(timestamp, input))
             }
         };
-        let last = self.steps.last().map(|step| step.family.clone());
+        let last = self.0.steps.last().map(|step| step.family.clone());
         let same =
-            last.filter(|last| equal(&self.text.as_bytes()[last.clone()], family.as_bytes()));
+            last.filter(|last| equal(&self.0.text.as_bytes()[last.clone()], family.as_bytes()));
         let (family, qualifier) =
             (same.unwrap_or_else(|| self.hold_text(family)), self.hold_bytes(qualifier));
-        self.steps.push(Step { family, qualifier, action });
+        self.0.steps.push(Step { family, qualifier, action });
     }
 
     /// The row's key.
     #[inline]
     pub fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_len]
+        &self.0.bytes[..self.0.key_len]
     }
 
     /// The condition, if there is one.
     #[inline]
     pub fn condition(&self) -> Option<&Condition> {
-        self.condition.as_deref()
+        self.0.condition.as_deref()
     }
 
     /// Whether the commit fails if the condition does not hold.
     #[inline]
     pub fn is_required(&self) -> bool {
-        self.is_required
+        self.0.is_required
     }
 
     /// Whether it was made [untyped](Self::untyped).
     #[inline]
     pub fn is_untyped(&self) -> bool {
-        self.is_untyped
+        self.0.is_untyped
     }
 
     /// The family and qualifier given to [`Self::later_than`], if any.
     #[inline]
     pub fn preceding_column(&self) -> Option<(&str, &[u8])> {
-        self.later_than.as_deref().map(|(family, qualifier)| (&**family, &**qualifier))
+        self.0.later_than.as_deref().map(|(family, qualifier)| (&**family, &**qualifier))
     }
 
     /// The idempotency token, if there is one.
     #[inline]
     pub fn token(&self) -> Option<&[u8]> {
-        self.token.clone().map(|range| &self.bytes[range])
+        self.0.token.clone().map(|range| &self.0.bytes[range])
     }
 
     /// The operations for one result of the condition. With no condition, the result is true.
     #[inline]
     pub fn operations(&self, matched: bool) -> impl ExactSizeIterator<Item = Operation<'_>> {
         let (then, otherwise) =
-            self.steps.split_at(self.otherwise_from.unwrap_or(self.steps.len()));
+            self.0.steps.split_at(self.0.otherwise_from.unwrap_or(self.0.steps.len()));
         (if matched { then } else { otherwise }).iter().map(|step| self.operation(step))
     }
 
     /// The bytes of the key, names and values.
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        self.bytes.len() + self.text.len()
+        self.0.bytes.len() + self.0.text.len()
     }
 
     #[inline(always)]
     fn operation(&self, step: &Step) -> Operation<'_> {
-        let family = &self.text[step.family.clone()];
-        let qualifier = &self.bytes[step.qualifier.clone()];
+        let family = &self.0.text[step.family.clone()];
+        let qualifier = &self.0.bytes[step.qualifier.clone()];
         match step.action {
             Action::Set(timestamp, ref value) => {
                 Operation::Set { family, qualifier, timestamp, value: self.value(value) }
@@ -348,8 +349,8 @@ impl Mutation {
     #[inline(always)]
     fn value(&self, held: &Held) -> Value<'_> {
         match *held {
-            Held::Bytes(ref range) => Value::Bytes(&self.bytes[range.clone()]),
-            Held::Text(ref range) => Value::Text(&self.text[range.clone()]),
+            Held::Bytes(ref range) => Value::Bytes(&self.0.bytes[range.clone()]),
+            Held::Text(ref range) => Value::Text(&self.0.text[range.clone()]),
             Held::Int(number) => Value::Int(number),
             Held::Float(number) => Value::Float(number),
             Held::Bool(truth) => Value::Bool(truth),
@@ -369,14 +370,14 @@ impl Mutation {
 
     #[inline(always)]
     fn hold_bytes(&mut self, bytes: &[u8]) -> Range<usize> {
-        append(&mut self.bytes, bytes);
-        self.bytes.len() - bytes.len()..self.bytes.len()
+        append(&mut self.0.bytes, bytes);
+        self.0.bytes.len() - bytes.len()..self.0.bytes.len()
     }
 
     #[inline]
     fn hold_text(&mut self, text: &str) -> Range<usize> {
-        self.text.push_str(text);
-        self.text.len() - text.len()..self.text.len()
+        self.0.text.push_str(text);
+        self.0.text.len() - text.len()..self.0.text.len()
     }
 }
 
@@ -385,10 +386,10 @@ impl fmt::Debug for Mutation {
         f.debug_struct("Mutation")
             .field("key", &format_args!("\"{}\"", self.key().escape_ascii()))
             .field("token", &self.token())
-            .field("condition", &self.condition)
-            .field("is_required", &self.is_required)
-            .field("is_untyped", &self.is_untyped)
-            .field("later_than", &self.later_than)
+            .field("condition", &self.0.condition)
+            .field("is_required", &self.0.is_required)
+            .field("is_untyped", &self.0.is_untyped)
+            .field("later_than", &self.0.later_than)
             .field("then", &Vec::from_iter(self.operations(true)))
             .field("otherwise", &Vec::from_iter(self.operations(false)))
             .finish()

@@ -1,6 +1,9 @@
 //! Reads a request's body within its limits of size, memory and time.
 
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -39,11 +42,19 @@ impl Context {
         if body.size_hint().lower() > limit_bytes as u64 {
             return Err(BodyError::TooLarge(limit_bytes));
         }
-        let start = Instant::now() + self.options().stall_timeout;
+        let mut start = None;
         let mut bytes = BytesMut::new();
         while !body.is_end_stream() {
-            let deadline = start + Duration::from_nanos(bytes.len() as u64 * NANOS_PER_BYTE);
-            let frame = timeout_at(deadline, body.frame()).await.or(Err(BodyError::TimedOut))?;
+            // Most bodies come with their head, and need no timer.
+            let frame = match poll_fn(|it| Poll::Ready(pin!(body.frame()).poll(it))).await {
+                Poll::Ready(frame) => frame,
+                Poll::Pending => {
+                    let earned = Duration::from_nanos(bytes.len() as u64 * NANOS_PER_BYTE);
+                    let allowed = self.options().stall_timeout + earned;
+                    let deadline = *start.get_or_insert_with(Instant::now) + allowed;
+                    timeout_at(deadline, body.frame()).await.or(Err(BodyError::TimedOut))?
+                }
+            };
             let Some(frame) = frame else { break };
             let Ok(data) = frame.map_err(BodyError::Broken)?.into_data() else { continue };
             let length = bytes.len() + data.len();

@@ -116,17 +116,24 @@ async fn speak(
         .auto_date_header(false);
     let stream = Corked::new(stream);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream.clone()), service));
-    let idle = async {
-        sleep(options.stall_timeout).await;
-        while was_used.swap(false, Relaxed) {
-            sleep(options.idle_timeout).await;
+    // On a task of its own, so that each request need not poll a timer and a lock that all share.
+    let (context, mut watch) = (context.clone(), JoinSet::new());
+    watch.spawn(async move {
+        let idle = async {
+            sleep(context.options().stall_timeout).await;
+            while was_used.swap(false, Relaxed) {
+                sleep(context.options().idle_timeout).await;
+            }
+        };
+        select! {
+            () = idle => {}
+            () = context.draining() => {}
         }
-    };
+    });
     let lifetime = async {
         select! {
             ended = &mut connection => return ended,
-            () = idle => {}
-            () = context.draining() => {}
+            _ = watch.join_next() => {}
         }
         connection.as_mut().graceful_shutdown();
         connection.await

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use hyper::body::{Body, Incoming};
 use hyper::{Request, Response};
 use socket2::SockRef;
-use tokio::runtime::Runtime;
+use tokio::runtime::Builder;
 use tokio::select;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -135,7 +135,8 @@ impl Server {
 
     /// Blocks in [`Self::run`] until SIGTERM or SIGINT. It calls `ready` once those are caught.
     pub fn run_until_signal(self, ready: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        Runtime::new()?.block_on(async {
+        let threads = self.shared.options.threads;
+        Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
             let mut terminate = signal(SignalKind::terminate())?;
             let mut interrupt = signal(SignalKind::interrupt())?;
             ready()?;

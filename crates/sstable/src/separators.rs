@@ -70,7 +70,7 @@ impl Separators {
         let Some((_, suffix)) =
             key.split_at_checked(prefix.len()).filter(|(start, _)| equal(start, prefix))
         else {
-            return self.len().checked_sub(1).filter(|_| key > prefix);
+            return self.len().checked_sub(1).filter(|_| compare(key, prefix).is_gt());
         };
         let head = abbreviate(suffix);
         let mut high = self.heads.partition_point(|&other| other <= head);

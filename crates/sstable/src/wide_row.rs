@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use widerow_model::codec::compare;
 use widerow_model::delta::{Fragments, Record};
 use widerow_model::{Error, Result};
 
@@ -35,7 +36,9 @@ impl Fragments for WideRow {
 
     fn locate(&self, from: u32, family: &[u8], qualifier: &[u8]) -> Result<u32> {
         let wanted = (family, &qualifier[..qualifier.len().min(MAX_INDEXED_QUALIFIER_BYTES)]);
-        let is_early = |family: &[u8], qualifier: &[u8]| (family, qualifier) < wanted;
+        let is_early = |family: &[u8], qualifier: &[u8]| {
+            compare(family, wanted.0).then_with(|| compare(qualifier, wanted.1)).is_lt()
+        };
         Ok(self.file.gallop(self.start, self.start + from, is_early)? - self.start)
     }
 }
@@ -82,15 +85,16 @@ impl<'a> RowBlocks<'a> {
     }
 
     /// The partition of block `number`, if that goes on with the row.
+    #[inline]
     fn partition_of(&mut self, number: u32) -> Result<Option<&Partition>> {
         if number >= self.count {
             return Ok(None);
         }
         let at = number / BLOCKS_PER_PARTITION;
-        let (_, partition) = match self.held.take().filter(|(held, _)| *held == at) {
-            Some(held) => self.held.insert(held),
-            None => self.held.insert((at, self.file.partition(at)?)),
-        };
-        Ok((partition.row_start(number) == Some(self.start)).then_some(&**partition))
+        if self.held.as_ref().is_none_or(|(held, _)| *held != at) {
+            self.held = Some((at, self.file.partition(at)?));
+        }
+        let partition = self.held.as_ref().map(|(_, partition)| &**partition);
+        Ok(partition.filter(|partition| partition.row_start(number) == Some(self.start)))
     }
 }

@@ -19,6 +19,8 @@ use crate::row_table::{Place, RowTable};
 use crate::{Compression, Separators, SsTable, Store, Summary};
 
 const WRITE_BUFFER_BYTES: usize = 512 << 10;
+/// The disk writes each such piece while the next is made.
+const WRITEBACK_BYTES: u64 = 2 << 20;
 
 /// Writes records, in order, to a new file. Dropped unfinished, it removes the file.
 pub struct Writer {
@@ -241,7 +243,12 @@ impl Output {
 
     fn drain(&mut self) -> Result<()> {
         self.file.write_at(self.written, &self.buffer)?;
+        let before = self.written - self.written % WRITEBACK_BYTES;
         self.written += self.buffer.len() as u64;
+        let after = self.written - self.written % WRITEBACK_BYTES;
+        if after > before {
+            self.file.start_writeback(before..after);
+        }
         self.buffer.clear();
         Ok(())
     }

@@ -283,10 +283,13 @@ impl RunRows {
                 continue;
             }
             let from = match reverse {
-                true => [&slice.keys.end, &keys.end].into_iter().flatten().min(),
-                false => Some((&slice.keys.start).max(&keys.start)),
+                true => [&slice.keys.end, &keys.end]
+                    .into_iter()
+                    .flatten()
+                    .min()
+                    .map_or(&[][..], |end| end),
+                false => slice.keys.later_start(keys),
             };
-            let from = from.map_or(&[][..], Vec::as_slice);
             let cursor = sstable::Cursor::new(slice.file.clone(), from, reverse, self.access)?;
             let limit = (!slice.is_whole()).then(|| slice.keys.clone());
             let rows = SliceRows { cursor, epoch: slice.epoch, limit };

@@ -14,6 +14,7 @@ pub mod sim;
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -110,6 +111,9 @@ pub trait File: Send + Sync {
 
     /// Cuts the file short, or extends it with zeros.
     fn set_size(&self, size: u64) -> Result<()>;
+
+    /// Has the disk start on these bytes, so that a later sync waits less. It promises nothing.
+    fn start_writeback(&self, _bytes: Range<u64>) {}
 
     /// Makes the bytes and the size durable. After an error the unsynced bytes may be lost for
     /// good, even though reads return them and later syncs succeed.

@@ -1,10 +1,11 @@
-//! Memory maps: the only unsafe code in this crate.
+//! Memory maps and writeback: the only unsafe code in this crate.
 
 use std::path::Path;
 use std::{fs, io};
 
 use bytes::Bytes;
 use memmap2::{Mmap, MmapMut, MmapOptions, UncheckedAdvice};
+use widerow_model::machine::prefetch;
 use widerow_model::{Error, ErrorKind, Result};
 
 const UNMAP_BYTES: usize = 2 << 20;
@@ -42,8 +43,12 @@ impl Overwriter {
     /// `None` if the bytes do not lie within the mapping.
     #[inline]
     pub fn copy(&mut self, offset: u64, data: &[u8]) -> Option<()> {
-        let place = self.0.get_mut(offset.try_into().ok()?..)?.get_mut(..data.len());
-        place.map(|place| place.copy_from_slice(data))
+        let rest = self.0.get_mut(offset.try_into().ok()?..)?;
+        let (place, next) = rest.split_at_mut_checked(data.len())?;
+        place.copy_from_slice(data);
+        // Another thread may have written what the next copy is likely to replace.
+        prefetch(next.as_ptr(), data.len().min(1024) + 64);
+        Some(())
     }
 }
 
@@ -73,4 +78,15 @@ fn overwrites_in_place(file: &fs::File) -> bool {
 #[cfg(not(target_os = "linux"))]
 fn overwrites_in_place(_: &fs::File) -> bool {
     false
+}
+
+/// It does not wait, and so leaves any error for the next sync to report.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+pub(crate) fn start_writeback(file: &fs::File, bytes: std::ops::Range<u64>) {
+    let (descriptor, len) = (std::os::fd::AsRawFd::as_raw_fd(file), bytes.end - bytes.start);
+    // SAFETY: the descriptor is open, and the call touches no memory.
+    unsafe {
+        libc::sync_file_range(descriptor, bytes.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE)
+    };
 }

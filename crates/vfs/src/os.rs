@@ -158,6 +158,11 @@ impl File for OsFile {
         self.file.set_len(size).map_err(failed("resize", &self.path))
     }
 
+    #[cfg(target_os = "linux")]
+    fn start_writeback(&self, bytes: std::ops::Range<u64>) {
+        crate::map::start_writeback(&self.file, bytes);
+    }
+
     fn sync(&self) -> Result<()> {
         // `fdatasync`, or `F_FULLFSYNC` on Apple's systems.
         match self.file.sync_data() {

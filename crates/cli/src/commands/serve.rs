@@ -51,6 +51,10 @@ pub struct Serve {
     /// Serve addresses beyond loopback even if unauthenticated or unencrypted
     #[arg(long)]
     insecure: bool,
+    /// The threads that serve calls [default: one fewer than the cores]
+    #[arg(long, value_name = "N", default_value_t = Options::default().threads, hide_default_value = true)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    threads: usize,
     /// The most connections to each port
     #[arg(long, value_name = "N", default_value_t = Options::default().max_connections)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
@@ -59,7 +63,7 @@ pub struct Serve {
     #[arg(long, value_name = "MIB")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1 << 24))]
     memory_mib: Option<usize>,
-    /// Read files without mapping them, so that a failing device gives errors and not SIGBUS
+    /// Map no files, so that a failing device gives errors and not SIGBUS
     #[arg(long)]
     no_memory_map: bool,
     /// The most memory for requests and responses in flight
@@ -125,6 +129,7 @@ impl Serve {
             tls: pem_files.map(|(chain, key)| Tls::from_pem_files(chain, key)).transpose()?,
             token: token.transpose().context(TOKEN_VARIABLE)?,
             insecure: self.insecure,
+            threads: self.threads,
             max_connections: self.max_connections,
             budget_bytes: self.in_flight_mib.saturating_mul(1 << 20),
             stall_timeout: Duration::from_secs(self.stall_seconds),

@@ -87,10 +87,16 @@ impl Builder {
     /// Adds the next entry, unless it says nothing new.
     #[inline(always)]
     pub fn push(&mut self, entry: &Entry<'_>) {
-        let first = self.body.is_empty();
         let same_family = self.is_in(entry.family);
         let same_column =
             same_family && equal(&self.last_names()[self.qualifier.clone()], entry.qualifier);
+        self.push_placed(entry, same_family, same_column);
+    }
+
+    /// As [`Self::push`], for a caller who knows which names the entry shares with the last.
+    #[inline(always)]
+    pub fn push_placed(&mut self, entry: &Entry<'_>, same_family: bool, same_column: bool) {
+        let first = self.body.is_empty();
         if !same_column {
             self.versions = 0;
             self.deleted_down_to = None;

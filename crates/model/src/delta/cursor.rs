@@ -134,10 +134,15 @@ impl Cursor {
     /// False if the column has more than `most` entries left in the record in hand.
     #[inline(always)]
     fn pass_within_record(&mut self, most: usize) -> bool {
-        let (bytes, mut position) = (self.record.bytes(), self.position.clone());
-        let is_done =
-            (0..most).any(|_| position.ends_column(bytes) || position.advance(bytes).is_none());
-        self.position = position;
+        let bytes = self.record.bytes();
+        let (mut rest, mut last) = (self.position.rest(bytes), None);
+        let is_done = (0..most).any(|_| {
+            let before = (bytes.len() - rest.bytes_left(), rest.timestamp);
+            let ends = rest.next().is_none() || rest.started_column() || rest.started_family();
+            last = if ends { last } else { Some(before) };
+            ends
+        });
+        last.inspect(|&(offset, timestamp)| self.position.leap(bytes, offset, timestamp, None));
         is_done
     }
 

@@ -90,11 +90,6 @@ impl Position {
     }
 
     #[inline(always)]
-    pub fn ends_column(&self, record: &[u8]) -> bool {
-        record.get(self.offset()).is_none_or(|next| next & (tag::NEW_COLUMN | tag::NEW_FAMILY) != 0)
-    }
-
-    #[inline(always)]
     pub fn family_deleted(&self) -> bool {
         self.tag & tag::FAMILY_DELETED != 0
     }

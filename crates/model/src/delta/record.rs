@@ -71,6 +71,12 @@ impl Default for Bounds {
 pub struct Record<B = Shared>(pub(super) B);
 
 impl Record {
+    /// Whether it fills its buffer, and is not a part of a block or an arena.
+    #[inline]
+    pub fn has_own_buffer(&self) -> bool {
+        self.0.is_whole()
+    }
+
     /// One of its entries, if that is a cell, holding on to its bytes.
     #[inline(always)]
     pub(crate) fn keep(&self, entry: &Entry<'_>) -> Option<CellBuf> {

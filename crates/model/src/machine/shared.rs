@@ -74,6 +74,13 @@ impl Shared {
         self
     }
 
+    /// Whether this is all of its buffer.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        // SAFETY: the buffer lives for as long as this part does.
+        self.offset == 0 && unsafe { self.header().as_ref() }.capacity == self.len()
+    }
+
     /// Starts loading `len` bytes from `offset` on, and the count, into the processor's cache.
     #[inline(always)]
     pub fn prefetch(&self, offset: usize, len: usize) {

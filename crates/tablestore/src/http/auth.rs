@@ -8,7 +8,7 @@ use hyper::header::{HeaderName, USER_AGENT};
 use subtle::ConstantTimeEq;
 
 use crate::error::{ensure, quoted};
-use crate::wire::signature::{API_VERSION, SigningKey, header};
+use crate::wire::signature::{API_VERSION, Headers, SigningKey, header};
 use crate::{Code, Error, Result};
 
 /// The secret that a server with no key signs with, unless the client's is its key id.
@@ -66,10 +66,14 @@ impl Keys {
     }
 
     /// Checks a request's headers, and gives the key for its response.
-    pub fn authenticate(&self, path: &str, headers: &HeaderMap) -> Result<Cow<'_, SigningKey>> {
+    pub fn authenticate(
+        &self,
+        path: &str,
+        headers: &Headers<'_>,
+        all: &HeaderMap,
+    ) -> Result<Cow<'_, SigningKey>> {
         let required = |name: HeaderName| {
-            let value = headers.get(&name).map(|value| value.as_bytes().trim_ascii());
-            value.ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
+            headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
         };
         let (id, version) = (required(header::ACCESS_KEY_ID)?, required(header::API_VERSION)?);
         ensure!(
@@ -78,11 +82,11 @@ impl Keys {
             quoted(version)
         );
         required(header::INSTANCE).and(required(header::CONTENT_MD5))?;
-        let (signature, scope) = match required(header::SIGNATURE_V4) {
-            Ok(signature) => {
+        let (signature, scope) = match headers.get(&header::SIGNATURE_V4) {
+            Some(signature) => {
                 (signature, Some((required(header::SIGN_DATE)?, required(header::SIGN_REGION)?)))
             }
-            Err(_) => (required(header::SIGNATURE)?, None),
+            None => (required(header::SIGNATURE)?, None),
         };
         check_date(required(header::DATE)?)?;
 
@@ -104,8 +108,7 @@ impl Keys {
                 "The access key id or the signature is wrong.",
             ));
         }
-        let (of_id, agent) =
-            (key_of(id), headers.get(USER_AGENT).map_or(&[][..], |it| it.as_bytes()));
+        let (of_id, agent) = (key_of(id), all.get(USER_AGENT).map_or(&[][..], |it| it.as_bytes()));
         if has_signed(&of_id).into() {
             Ok(of_id)
         } else if VERIFYING_SDKS.iter().any(|sdk| agent.starts_with(sdk)) {

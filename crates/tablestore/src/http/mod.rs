@@ -2,6 +2,7 @@
 
 mod auth;
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use jiff::fmt::temporal::DateTimePrinter;
 use miniz_oxide::inflate::{DecompressError, TINFLStatus};
 use prost::Message;
 use widerow_service::{BodyError, Context, Protocol, Reservation, offload};
@@ -20,7 +22,7 @@ use crate::error::{ensure, quoted};
 use crate::limits::MAX_BODY_BYTES;
 use crate::store::{OPERATIONS, Store};
 use crate::wire::messages;
-use crate::wire::signature::{SigningKey, content_md5, header};
+use crate::wire::signature::{Headers, SigningKey, content_md5, header};
 use crate::{Code, Error, Result};
 
 /// SDKs read no answer until they have sent all of a request, so this much of an oversized one is
@@ -28,6 +30,8 @@ use crate::{Code, Error, Result};
 const MAX_DISCARDED_BYTES: u64 = 64 << 20;
 /// A larger request takes long enough to hold up other calls.
 const LIGHT_BODY_BYTES: usize = 256 << 10;
+
+const DATES: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
 
 /// Tablestore's wide-column operations.
 pub struct Tablestore {
@@ -54,18 +58,17 @@ impl Tablestore {
     /// Checks the signature of a request, without a connection. For fuzzing.
     #[doc(hidden)]
     pub fn authenticate(&self, path: &str, headers: &HeaderMap) -> Result<()> {
-        self.keys.authenticate(path, headers).map(drop)
+        self.keys.authenticate(path, &Headers::of(headers), headers).map(drop)
     }
 
-    async fn answer(&self, head: &Parts, body: Incoming) -> Result<Bytes> {
+    async fn answer(&self, head: &Parts, headers: &Headers<'_>, body: Incoming) -> Result<Bytes> {
         let (mut body, mut held) = self.read_body(body).await?;
-        let digest = head.headers.get(header::CONTENT_MD5).map(HeaderValue::as_bytes);
-        if digest != Some(content_md5(&body).as_bytes()) {
+        if headers.get(&header::CONTENT_MD5) != Some(content_md5(&body).as_bytes()) {
             return Err(Error::new(Code::AuthFailed, "The body does not match x-ots-contentmd5."));
         }
-        if let Some(compression) = head.headers.get(header::COMPRESSION) {
+        if let Some(compression) = headers.get(&header::COMPRESSION) {
             ensure!(
-                compression == "deflate",
+                compression == b"deflate",
                 "The compression {} is unknown.",
                 quoted(compression)
             );
@@ -80,8 +83,12 @@ impl Tablestore {
         }
         let operation = head.uri.path().strip_prefix('/').filter(|_| head.uri.query().is_none());
         let is_heavy = body.len() > LIGHT_BODY_BYTES;
-        let answer = self.store.dispatch(operation.unwrap_or_default(), body, &mut held);
-        Ok(Bytes::from_owner(Held { bytes: offload(is_heavy, answer).await?, _held: held }))
+        let bytes = {
+            // Pinned here, it is not stored a second time inside the other future.
+            let answer = pin!(self.store.dispatch(operation.unwrap_or_default(), body, &mut held));
+            offload(is_heavy, answer).await?
+        };
+        Ok(Bytes::from_owner(Held { bytes, _held: held }))
     }
 
     async fn read_body(&self, mut body: Incoming) -> Result<(Bytes, Reservation)> {
@@ -102,6 +109,7 @@ impl Tablestore {
     fn respond(
         &self,
         head: &Parts,
+        id: &[u8],
         key: &SigningKey,
         status: StatusCode,
         body: Bytes,
@@ -111,10 +119,10 @@ impl Tablestore {
         let mut headers = HeaderMap::with_capacity(8);
         headers.insert(header::CONTENT_MD5, text(content_md5(&body)));
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("protocol buffer"));
-        headers.insert(header::DATE, text(format!("{:.6}", jiff::Timestamp::now())));
+        headers.insert(header::DATE, text(DATES.timestamp_to_string(&jiff::Timestamp::now())));
         headers.insert(header::REQUEST_ID, self.next_request_id.fetch_add(1, Relaxed).into());
-        let id = head.headers.get(header::ACCESS_KEY_ID).and_then(|id| id.to_str().ok());
-        let signature = key.sign_response(head.uri.path(), &headers);
+        let id = str::from_utf8(id).ok().filter(|id| id.is_ascii());
+        let signature = key.sign_response(head.uri.path(), &Headers::of(&headers));
         headers.insert(
             AUTHORIZATION,
             text(["OTS ", id.unwrap_or_default(), ":", &signature].concat()),
@@ -138,19 +146,21 @@ impl Protocol for Tablestore {
         let name = head.uri.path().strip_prefix('/');
         let call =
             self.context.begin(OPERATIONS.iter().find(|it| name == Some(it)).unwrap_or(&"Other"));
+        let headers = Headers::of(&head.headers);
+        let id = headers.get(&header::ACCESS_KEY_ID).unwrap_or_default();
         let key = match head.method {
-            Method::POST => self.keys.authenticate(head.uri.path(), &head.headers),
+            Method::POST => self.keys.authenticate(head.uri.path(), &headers, &head.headers),
             _ => Err(Error::new(Code::MethodNotAllowed, "Only POST is supported.")),
         };
         let (key, answer) = match key {
-            Ok(key) => (key, self.answer(&head, body).await),
+            Ok(key) => (key, self.answer(&head, &headers, body).await),
             // A stranger gets nothing that was made with the secret.
             Err(error) => (self.keys.public(), Err(error)),
         };
         match answer {
             Ok(body) => {
                 call.succeed();
-                self.respond(&head, &key, StatusCode::OK, body)
+                self.respond(&head, id, &key, StatusCode::OK, body)
             }
             Err(error) => {
                 match error.code {
@@ -158,7 +168,7 @@ impl Protocol for Tablestore {
                     code => call.refuse(code.name(), &error),
                 }
                 let (status, message) = (error.code.status(), messages::Error::from(error));
-                self.respond(&head, &key, status, message.encode_to_vec().into())
+                self.respond(&head, id, &key, status, message.encode_to_vec().into())
             }
         }
     }

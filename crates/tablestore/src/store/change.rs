@@ -50,8 +50,10 @@ impl<'a> Change<'a> {
             }
             WriteType::Delete => ensure!(attributes.is_empty(), "DeleteRow takes no attributes."),
         }
-        let operations =
-            attributes.iter().map(|cell| operation(table, cell)).collect::<Result<Vec<_>>>()?;
+        let mut operations = Vec::with_capacity(attributes.len());
+        for cell in &attributes {
+            operations.push(operation(table, cell)?);
+        }
         let increments = check_counters(&attributes, returns)?;
         let return_type = ReturnType::try_from(returns.return_type);
         let return_type = return_type.map_err(|_| Error::invalid("The return type is unknown."))?;

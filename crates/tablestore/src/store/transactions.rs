@@ -129,11 +129,12 @@ impl Transactions {
         table: &Table,
         keys: &[&[u8]],
     ) -> SmallVec<[RwLockReadGuard<'_, ()>; 1]> {
-        let wanted = keys.iter().fold(0_u64, |wanted, key| wanted | 1 << self.gate(table, key));
+        let mut wanted = keys.iter().fold(0_u64, |wanted, key| wanted | 1 << self.gate(table, key));
         let mut passes = SmallVec::new();
         // In one order, so that batches cannot wait for each other.
-        for gate in (0..GATES).filter(|gate| wanted >> gate & 1 == 1) {
-            passes.push(self.gates[gate].read().await);
+        while wanted != 0 {
+            passes.push(self.gates[wanted.trailing_zeros() as usize].read().await);
+            wanted &= wanted - 1;
         }
         passes
     }

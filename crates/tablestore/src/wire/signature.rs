@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
 use hyper::HeaderMap;
+use hyper::header::HeaderName;
 use md5::{Digest, Md5};
 use sha1::Sha1;
 use sha2::Sha256;
@@ -27,6 +28,8 @@ pub mod header {
     pub const SIGNATURE: HeaderName = HeaderName::from_static("x-ots-signature");
     pub const SIGNATURE_V4: HeaderName = HeaderName::from_static("x-ots-signaturev4");
 }
+
+const PREFIX: &str = "x-ots-";
 
 /// The one version of the protocol.
 pub const API_VERSION: &str = "2015-12-31";
@@ -57,11 +60,11 @@ impl SigningKey {
     }
 
     /// The value of a request's signature header. `path` is a slash and the operation's name.
-    pub fn sign_request(&self, path: &str, headers: &HeaderMap) -> String {
+    pub fn sign_request(&self, path: &str, headers: &Headers<'_>) -> String {
         let mut text = Vec::with_capacity(512);
         text.extend_from_slice(path.as_bytes());
         text.extend_from_slice(b"\nPOST\n\n");
-        put_canonical(&mut text, headers);
+        headers.put_canonical(&mut text);
         match &self.sha256 {
             None => signed(self.sha1.clone(), &text),
             Some(sha256) => signed(Hmac::clone(sha256), &[&text, &b"ots"[..]].concat()),
@@ -69,11 +72,47 @@ impl SigningKey {
     }
 
     /// The signature within a response's `Authorization` header.
-    pub fn sign_response(&self, path: &str, headers: &HeaderMap) -> String {
+    pub fn sign_response(&self, path: &str, headers: &Headers<'_>) -> String {
         let mut text = Vec::with_capacity(256);
-        put_canonical(&mut text, headers);
+        headers.put_canonical(&mut text);
         text.extend_from_slice(path.as_bytes());
         signed(self.sha1.clone(), &text)
+    }
+}
+
+/// The protocol's own headers of one message, by name. A search of so few beats hashing the name.
+pub struct Headers<'a>(SmallVec<[(&'a [u8], &'a [u8]); 12]>);
+
+impl<'a> Headers<'a> {
+    /// Picks them out.
+    pub fn of(all: &'a HeaderMap) -> Self {
+        let mut own = SmallVec::<[_; 12]>::new();
+        for (name, value) in all {
+            if let Some(name) = name.as_str().strip_prefix(PREFIX) {
+                own.push((name.as_bytes(), value.as_bytes().trim_ascii()));
+            }
+        }
+        own.sort_by(|a, b| a.0.iter().cmp(b.0));
+        Self(own)
+    }
+
+    /// The first value of one of them.
+    #[inline]
+    pub fn get(&self, name: &HeaderName) -> Option<&'a [u8]> {
+        let name = name.as_str().strip_prefix(PREFIX)?.as_bytes();
+        self.0.iter().find(|(other, _)| *other == name).map(|(_, value)| *value)
+    }
+
+    fn put_canonical(&self, text: &mut Vec<u8>) {
+        for (name, value) in &self.0 {
+            if !matches!(*name, b"signature" | b"signaturev4") {
+                text.extend_from_slice(PREFIX.as_bytes());
+                text.extend_from_slice(name);
+                text.push(b':');
+                text.extend_from_slice(value);
+                text.push(b'\n');
+            }
+        }
     }
 }
 
@@ -90,27 +129,8 @@ fn signed(mac: impl Mac, text: &[u8]) -> String {
     BASE64_STANDARD.encode(mac.chain_update(text).finalize().into_bytes())
 }
 
-fn put_canonical(text: &mut Vec<u8>, headers: &HeaderMap) {
-    let mut signed = SmallVec::<[_; 12]>::new();
-    for (name, value) in headers {
-        let suffix = name.as_str().strip_prefix("x-ots-");
-        if suffix.is_some_and(|suffix| !matches!(suffix, "signature" | "signaturev4")) {
-            signed.push((name.as_str(), value.as_bytes().trim_ascii()));
-        }
-    }
-    signed.sort_by_key(|(name, _)| *name);
-    for (name, value) in signed {
-        text.extend_from_slice(name.as_bytes());
-        text.push(b':');
-        text.extend_from_slice(value);
-        text.push(b'\n');
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use hyper::header::HeaderName;
-
     use super::header::*;
     use super::*;
 
@@ -134,12 +154,12 @@ mod tests {
             (INSTANCE, "demo"),
         ];
         assert_eq!(
-            v2.sign_request("/ListTable", &headers(&request)),
+            v2.sign_request("/ListTable", &Headers::of(&headers(&request))),
             "PGTJ3yysmYKgVfWyR2YftLp0pDg="
         );
         request.extend([(SIGN_DATE, "20250101"), (SIGN_REGION, "cn-hangzhou")]);
         assert_eq!(
-            v4.sign_request("/ListTable", &headers(&request)),
+            v4.sign_request("/ListTable", &Headers::of(&headers(&request))),
             "VVGa+9UrnnWMK9OcsADxsomvDRKU6Ifet6QZ2AFvoGQ="
         );
         let response = headers(&[
@@ -147,7 +167,13 @@ mod tests {
             (REQUEST_ID, "1"),
             (CONTENT_TYPE, "protocol buffer"),
         ]);
-        assert_eq!(v2.sign_response("/ListTable", &response), "tzjb7XKOCzG2z8qmWhrbInzPGdE=");
-        assert_eq!(v4.sign_response("/ListTable", &response), "UlgVjSbgMo1scqi/xiA5vAKfPHs=");
+        assert_eq!(
+            v2.sign_response("/ListTable", &Headers::of(&response)),
+            "tzjb7XKOCzG2z8qmWhrbInzPGdE="
+        );
+        assert_eq!(
+            v4.sign_response("/ListTable", &Headers::of(&response)),
+            "UlgVjSbgMo1scqi/xiA5vAKfPHs="
+        );
     }
 }

@@ -104,7 +104,7 @@ impl<'a> Draft<'a> {
         last_items.get(&column).map(|&index| self.items[index].effect)
     }
 
-    /// Moves the draft's net effect into `builder`.
+    /// Moves the draft's net effect into `builder`, which is empty.
     pub fn build(&mut self, schema: &Schema, computed: &[Computed<'_>], builder: &mut Builder) {
         if self.row_deleted {
             builder.delete_row();
@@ -112,7 +112,7 @@ impl<'a> Draft<'a> {
         if !self.items.is_sorted_by(|a, b| a.column < b.column) {
             self.items.sort_unstable_by(Item::compare);
         }
-        let mut deleted_family = None;
+        let (mut deleted_family, mut last_family) = (None, None);
         for items in self.items.chunk_by(|a, b| a.column == b.column) {
             let column @ Column { family, qualifier, .. } = items[0].column;
             let (mut deleted_at, mut puts_from) = (None, 0);
@@ -133,7 +133,8 @@ impl<'a> Draft<'a> {
                     Body::Nothing,
                 )
             };
-            let (mut last_put, length_before) = (None, builder.len());
+            let same_family = last_family.replace(family) == Some(family);
+            let (mut last_put, mut is_started) = (None, false);
             for item in items[puts_from..].iter().filter(|item| Some(item.order) > deleted_at) {
                 let body = match item.effect {
                     Effect::DeleteDownTo(oldest) => Body::DeleteDownTo(oldest),
@@ -142,9 +143,11 @@ impl<'a> Draft<'a> {
                     Effect::PutComputed(index) => computed[index].value.as_value().into(),
                     Effect::DeleteColumn | Effect::DeleteFamily => continue,
                 };
-                builder.push(&Entry { timestamp: item.timestamp, body, ..bare });
+                let entry = Entry { timestamp: item.timestamp, body, ..bare };
+                builder.push_placed(&entry, same_family || is_started, is_started);
+                is_started = true;
             }
-            if builder.len() == length_before {
+            if !is_started {
                 builder.push(&bare);
             }
         }

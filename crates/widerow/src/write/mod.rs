@@ -159,7 +159,7 @@ impl Engine {
         let mut changes = commit.changes.iter().zip(&keys).enumerate();
         let answer = changes.try_for_each(|(index, (change, &key))| {
             let table = self.find(&state, change.table)?;
-            table.tree.memtables[0].prefetch(key);
+            table.tree.memtables[0].prefetch_row(key);
             outcomes.push(match commit.rehearsed.get(index) {
                 None => resolve::mutation(&mut staging, table, key, change.mutation)?,
                 Some(first) => {
