@@ -10,7 +10,10 @@ use widerow::{Remedy, Result, TimeRange, Timestamp};
 use widerow_fuzz::{FAMILIES, merge, patch};
 use widerow_model::HashedKey;
 use widerow_model::delta::{Body, Builder, Deletes, Delta, Entry};
-use widerow_sstable::{Access, Compression, Cursor, SsTable, Store, StoreOptions, Summary, Writer};
+use widerow_sstable::{
+    Access, Compression, Cursor, Lead, Reading, Search, SsTable, Store, StoreOptions, Summary,
+    Writer,
+};
 use widerow_testkit::Choices;
 
 const NUMBER: u64 = 1;
@@ -54,7 +57,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     vfs.set_contents(store.path(NUMBER), bytes);
     let file = SsTable::new(store.clone(), template.summary.clone());
     let results = [
-        file.get(HashedKey::new(&key), 0, access).and_then(read_row),
+        file.get(HashedKey::new(&key), None, 0, access).and_then(read_row),
+        file.get(HashedKey::new(&key), lead(&file, &key), 0, access).and_then(read_row),
         scan(&file, &key, false, access),
         scan(&file, &key, true, access),
         file.sample(random as u64).map(drop),
@@ -134,4 +138,11 @@ fn key(row: u8) -> [u8; 2] {
 
 fn time(seconds: usize) -> Timestamp {
     Timestamp::from_secs(seconds as i64)
+}
+
+fn lead(file: &SsTable, key: &[u8]) -> Option<Lead> {
+    let (key, reading) = (HashedKey::new(key), Reading::start());
+    let mut search = Search::start(file, key, &reading);
+    search.approach(key, &reading);
+    search.lead()
 }

@@ -88,16 +88,17 @@ mod tests {
     fn a_reader_finds_every_row_added_before_it_began_while_the_table_grows() {
         // Pairs of rows share a hash, and some probes pass the table's end.
         let hash = |row: u32| !(row / 2).wrapping_mul(0x9e37_79b1);
+        let rows = if cfg!(miri) { 100 } else { 100_000 };
         let (index, added) = (Index::default(), AtomicU32::new(0));
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                let hashes = Vec::from_iter((0..100_000).map(hash));
+                let hashes = Vec::from_iter((0..rows).map(hash));
                 for count in 1..=hashes.len() {
                     index.add_last(&hashes[..count]);
                     added.store(count as u32, Release);
                 }
             });
-            for row in 0..100_000 {
+            for row in 0..rows {
                 while added.load(Acquire) <= row {
                     std::thread::yield_now();
                 }

@@ -18,8 +18,8 @@ const ROW_BYTES: usize = 144;
 const CHUNK_ROWS: usize = 32;
 /// A row that a caller holds keeps its whole arena alive, as it would its block.
 const MAX_ARENA_BYTES: usize = 64 << 10;
-/// An arena is this many times as large as the record that starts it, at least.
-const MIN_ARENA_RECORDS: usize = 8;
+/// A larger record could leave too much of an arena unused.
+const MAX_PACKED_BYTES: usize = MAX_ARENA_BYTES / 8;
 
 /// A row's place in its memtable. Rows are numbered as they first appear.
 #[derive(Clone, Copy, Debug)]
@@ -131,13 +131,15 @@ impl Rows {
 
 impl Intake {
     /// Copies a row's first record, which is often its only one, next to those of other rows, unless
-    /// it is large for a memtable of this size. Adds the memory that this takes to `bytes`.
+    /// it is large. Adds the memory that this takes to `bytes`.
     #[inline]
     fn pack(&mut self, record: &Record<&[u8]>, bytes: &mut usize) -> Option<Record> {
         let len = record.bytes().len();
         self.arena.as_mut().and_then(|arena| record.copy_to(arena)).or_else(|| {
-            let size = MAX_ARENA_BYTES.min(len * self.hashes.len() / MIN_ARENA_RECORDS);
-            (size >= len * MIN_ARENA_RECORDS).then_some(())?;
+            // Arenas grow with the memtable, so that a small one stays small.
+            let records = self.hashes.len() / 2;
+            (records > 1 && len <= MAX_PACKED_BYTES).then_some(())?;
+            let size = MAX_ARENA_BYTES.min(len.saturating_mul(records));
             *bytes += size + Shared::OVERHEAD_BYTES;
             record.copy_to(self.arena.insert(Arena::new(size)))
         })

@@ -4,6 +4,7 @@
 //! modules, [`limits`] apart, serve the other crates of the engine.
 
 pub mod arithmetic;
+mod cell_buf;
 pub mod check;
 pub mod codec;
 mod condition;
@@ -23,13 +24,14 @@ mod schema;
 mod time;
 mod value;
 
+pub use cell_buf::CellBuf;
 pub use condition::{Comparison, Condition};
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use filter::Filter;
 pub use keys::{HashedKey, KeyRange};
 pub use mutation::{Mutation, Operation, Outcome};
 pub use query::{Bookmark, Query};
-pub use row::{Cell, CellBuf, Cells, Row};
+pub use row::{Cell, Cells, Row};
 pub use rule::Rule;
 pub use schema::{Aggregate, Alteration, Family, Granularity, Schema};
 pub use time::{TimeRange, Timestamp};

@@ -225,6 +225,13 @@ impl Policy<'_> {
             && self.rules.strictest.keeps_all(bounds, self.at)
     }
 
+    /// Whether today's rules keep the newest cell of a column that the table has.
+    #[inline(always)]
+    pub fn keeps_newest(&self, family: &[u8], timestamp: Timestamp) -> bool {
+        let keeps = |retention: &Retention| retention.keeps(0, timestamp, self.at);
+        keeps(&self.rules.strictest) || keeps(self.rules.of(family))
+    }
+
     /// Whether a lone delta of `epoch` provably loses no cell of `family`.
     #[inline]
     pub fn keeps_all(&self, epoch: u64, family: &[u8], bounds: &Bounds) -> bool {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::codec::equal;
-use crate::delta::{Body, Builder, Entries, Record};
+use crate::delta::{Builder, Entries, Record};
 use crate::limits::MAX_KEY_BYTES;
 use crate::machine::{Shared, as_text};
 use crate::{Bookmark, Timestamp, Value};
@@ -180,85 +180,5 @@ impl<'a> Iterator for Cells<'a> {
             }
         }
         None
-    }
-}
-
-/// One cell that keeps its bytes alive.
-#[derive(Clone)]
-pub struct CellBuf {
-    timestamp: Timestamp,
-    held: Held,
-}
-
-#[derive(Clone)]
-enum Held {
-    Bytes(Shared),
-    Text(Shared),
-    Int(i64),
-    Float(f64),
-    Bool(bool),
-}
-
-impl CellBuf {
-    /// A copy of `value`. `None` only if it is too large to be stored.
-    pub fn new(timestamp: Timestamp, value: Value<'_>) -> Option<Self> {
-        crate::check::value_size(value.as_bytes().map_or(0, <[u8]>::len)).ok()?;
-        Self::holding(timestamp, value.into(), Shared::from)
-    }
-
-    /// The cell whose contents, if any, lie in `buffer`.
-    #[inline(always)]
-    pub(crate) fn within(buffer: &Shared, timestamp: Timestamp, body: Body<'_>) -> Option<Self> {
-        Self::holding(timestamp, body, |contents| {
-            let start = contents.as_ptr().addr() - buffer.as_ptr().addr();
-            buffer.clone().part(start..start + contents.len())
-        })
-    }
-
-    #[inline(always)]
-    fn holding<'a>(
-        timestamp: Timestamp,
-        body: Body<'a>,
-        hold: impl FnOnce(&'a [u8]) -> Shared,
-    ) -> Option<Self> {
-        let held = match body {
-            Body::Bytes(bytes) => Held::Bytes(hold(bytes)),
-            Body::Text(text) => Held::Text(hold(text)),
-            Body::Int(number) => Held::Int(number),
-            Body::Float(number) => Held::Float(number),
-            Body::Bool(truth) => Held::Bool(truth),
-            Body::DeleteDownTo(_) | Body::Nothing => return None,
-        };
-        Some(Self { timestamp, held })
-    }
-
-    /// The cell's version.
-    #[inline]
-    pub fn timestamp(&self) -> Timestamp {
-        self.timestamp
-    }
-
-    /// The cell's contents.
-    #[inline]
-    pub fn value(&self) -> Value<'_> {
-        match &self.held {
-            Held::Bytes(bytes) => Value::Bytes(bytes),
-            Held::Text(text) => as_text(text).map_or(Value::Bytes(text), Value::Text),
-            Held::Int(number) => Value::Int(*number),
-            Held::Float(number) => Value::Float(*number),
-            Held::Bool(truth) => Value::Bool(*truth),
-        }
-    }
-}
-
-impl PartialEq for CellBuf {
-    fn eq(&self, other: &Self) -> bool {
-        (self.timestamp(), self.value()) == (other.timestamp(), other.value())
-    }
-}
-
-impl fmt::Debug for CellBuf {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} at {:?}", self.value(), self.timestamp())
     }
 }

@@ -34,12 +34,15 @@ impl<'a> Search<'a> {
     /// Finds the partition, and starts loading its row table.
     #[inline(always)]
     pub fn start(file: &'a SsTable, key: HashedKey<'_>, reading: &'a Reading) -> Self {
-        let partition = file.loaded_index().and_then(|index| {
-            let at = index.separators.find(key.bytes)?;
-            let rows = &index.shelves[at].loaded(reading)?.rows;
-            rows.prefetch(key.hash);
-            Some((&index.shelves[at], rows, at as u32))
-        });
+        let partition = file.loaded_index().and_then(
+            #[inline(always)]
+            |index| {
+                let at = index.separators.find(key.bytes)?;
+                let rows = &index.shelves[at].loaded(reading)?.rows;
+                rows.prefetch(key.hash);
+                Some((&index.shelves[at], rows, at as u32))
+            },
+        );
         Self { partition, found: None }
     }
 

@@ -62,7 +62,7 @@ impl RowTable {
     }
 
     /// The place that may hold the row with this hash, after `skip` others that do not.
-    #[inline]
+    #[inline(always)]
     pub fn candidate(&self, hash: u64, mut skip: usize) -> Option<Place> {
         let (before, from_home) = self.0.split_at(self.home(hash));
         for Bucket(entries) in from_home.iter().chain(before) {

@@ -64,7 +64,7 @@ impl Separators {
     }
 
     /// The index of the last one that is not above `key`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: &[u8]) -> Option<usize> {
         let prefix = &self.bytes[..self.prefix_len];
         let Some((_, suffix)) =

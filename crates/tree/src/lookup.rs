@@ -20,10 +20,16 @@ impl Tree {
         access: Access,
         deltas: &mut Deltas,
     ) -> Result<()> {
-        self.visit(key, view, access, |delta, _| {
-            deltas.push(delta);
-            Ok(deltas.row_deleted())
-        })
+        self.visit(
+            key,
+            view,
+            access,
+            #[inline(always)]
+            |delta, _| {
+                deltas.push(delta);
+                Ok(deltas.row_deleted())
+            },
+        )
     }
 
     /// The newest kept cell of a column.
@@ -38,40 +44,33 @@ impl Tree {
         policy: &Policy<'_>,
     ) -> Result<Option<CellBuf>> {
         let (mut deltas, mut latest) = (Deltas::default(), None);
-        self.visit(key, view, Access::READ, |delta, older| {
-            if deltas.is_empty() && policy.barriers.is_empty() {
-                match delta.probe(family, qualifier) {
-                    Probe::Absent { hides_older } => return Ok(hides_older),
-                    Probe::Cell { cell, hides_older }
-                        if hides_older || cell.timestamp() >= older =>
-                    {
-                        latest = policy
-                            .rules
-                            .of(family)
-                            .keeps(0, cell.timestamp(), policy.at)
-                            .then_some(cell);
-                        return Ok(true);
-                    }
-                    _ => {}
+        self.visit(
+            key,
+            view,
+            Access::READ,
+            #[inline(always)]
+            |mut delta, older| {
+                if deltas.is_empty() && policy.barriers.is_empty() {
+                    delta = match delta.probe(family, qualifier, older) {
+                        Probe::Absent { hides_older } => return Ok(hides_older),
+                        Probe::Cell(cell) => {
+                            let is_kept = policy.keeps_newest(family, cell.timestamp());
+                            latest = is_kept.then_some(cell);
+                            return Ok(true);
+                        }
+                        Probe::Unclear(delta) => delta,
+                    };
                 }
-            }
-            let mut merge = Merge::default();
-            deltas.push(delta);
-            merge.start(&deltas, Deletes::Drop)?;
-            if !merge.find(policy, family, qualifier)? {
-                deltas.clear();
-                return Ok(merge.family_deleted());
-            }
-            latest = if merge.next_version(policy)? { merge.cell() } else { None };
-            Ok(merge.column_deleted()
-                || latest.as_ref().is_some_and(|cell| cell.timestamp() >= older))
-        })?;
+                deltas.push(delta);
+                merge_latest(&mut deltas, (family, qualifier), policy, older, &mut latest)
+            },
+        )?;
         Ok(latest)
     }
 
     /// Visits the row's deltas, newest first, until `visit` says that it is done. Each comes with a
     /// bound on the timestamps of those left.
-    #[inline]
+    #[inline(always)]
     fn visit(
         &self,
         key: HashedKey<'_>,
@@ -140,6 +139,26 @@ impl Tree {
             found(*index, slice, search.lead());
         }
     }
+}
+
+/// Finds the newest kept cell in `deltas`, and says whether that is final. Older deltas have no cell
+/// later than `older`.
+#[inline(never)]
+fn merge_latest(
+    deltas: &mut Deltas,
+    (family, qualifier): (&[u8], &[u8]),
+    policy: &Policy<'_>,
+    older: Timestamp,
+    latest: &mut Option<CellBuf>,
+) -> Result<bool> {
+    let mut merge = Merge::default();
+    merge.start(deltas, Deletes::Drop)?;
+    if !merge.find(policy, family, qualifier)? {
+        deltas.clear();
+        return Ok(merge.family_deleted());
+    }
+    *latest = if merge.next_version(policy)? { merge.cell() } else { None };
+    Ok(merge.column_deleted() || latest.as_ref().is_some_and(|cell| cell.timestamp() >= older))
 }
 
 #[inline]

@@ -226,3 +226,19 @@ fn the_server_finishes_polled_and_abandoned_commits() {
         assert_eq!((world.log.visible(), world.durable()), (5, 5));
     });
 }
+
+#[test]
+fn zeros_laid_ahead_race_with_records_and_harm_none() {
+    explore(|world| {
+        let server = world.spawn(|w| w.log.serve_syncs());
+        let mut frame = Frame::new();
+        frame.buffer().extend([1; 3000]);
+        for _ in 0..6 {
+            world.log.writer().append(&mut frame, false, |_, _| {}).unwrap();
+        }
+        world.log.shut_down();
+        join([server]);
+        world.log.sync().unwrap();
+        assert_eq!(world.durable(), 6);
+    });
+}

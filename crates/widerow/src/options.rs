@@ -65,8 +65,8 @@ impl Options {
         Self { memory_budget_bytes, ..self }
     }
 
-    /// Whether finished files are mapped, as they are by default. Without mapping, a failing device
-    /// or a file truncated from outside gives an error where it would raise `SIGBUS`.
+    /// Whether data files and the log are mapped, as they are by default. Without mapping, a failing
+    /// device or a file truncated from outside gives an error where it would raise `SIGBUS`.
     pub fn memory_map(self, memory_map: bool) -> Self {
         Self { memory_map, ..self }
     }

@@ -198,13 +198,10 @@ impl<'a> Entries<'a> {
     pub(crate) fn payload(&mut self) -> Option<Body<'a>> {
         // Comparisons, since a jump through a table costs as much as all the rest.
         let kind = self.tag & tag::KIND;
-        if self.tag & (tag::KIND & !tag::TEXT) == 0 {
-            let contents = self.rest.bytes()?;
-            return Some(if kind == tag::BYTES {
-                Body::Bytes(contents)
-            } else {
-                Body::Text(contents)
-            });
+        if kind == tag::BYTES {
+            return self.rest.bytes().map(Body::Bytes);
+        } else if self.tag & (tag::KIND & !tag::TEXT) == 0 {
+            return self.rest.bytes().map(Body::Text);
         } else if kind == tag::INT {
             return self.rest.signed().map(Body::Int);
         }

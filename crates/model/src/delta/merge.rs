@@ -467,7 +467,8 @@ impl Merge {
     #[inline]
     pub fn cell(&self) -> Option<CellBuf> {
         let cursor = &self.cursors[self.returned?];
-        cursor.record.keep(&cursor.position.entry(cursor.record.bytes()))
+        let bytes = cursor.record.bytes();
+        Some(CellBuf::locate(&cursor.position.entry(bytes), bytes)?.within(cursor.record.0.clone()))
     }
 
     /// Merges a whole row into `builder`. `before_entry` may cut it into records as it grows, and

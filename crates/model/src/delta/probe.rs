@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 
 use super::Delta;
-use crate::CellBuf;
 use crate::codec::{abbreviate, compare, equal};
 use crate::machine::prefetch;
+use crate::{CellBuf, Timestamp};
 
 /// What a delta says of a column's newest cell, as far as that needs no merge.
 pub enum Probe {
@@ -14,23 +14,18 @@ pub enum Probe {
         /// Whether it does.
         hides_older: bool,
     },
-    /// Its newest entry for the column is a cell.
-    Cell {
-        /// That cell, which no rule has been applied to.
-        cell: CellBuf,
-        /// Whether the column is hidden in older deltas.
-        hides_older: bool,
-    },
-    /// It spans records, or starts the column with a delete.
-    Unclear,
+    /// This is the column's newest cell in any delta. No rule has been applied to it.
+    Cell(CellBuf),
+    /// The delta spans records, starts the column with a delete, or may be outdated by an older one.
+    Unclear(Delta),
 }
 
 impl Delta {
-    /// Looks for the newest entry of a column.
-    #[inline]
-    pub fn probe(&self, family: &[u8], qualifier: &[u8]) -> Probe {
+    /// Looks for the newest entry of a column. Older deltas have no cell later than `older`.
+    #[inline(always)]
+    pub fn probe(self, family: &[u8], qualifier: &[u8], older: Timestamp) -> Probe {
         if self.rest.is_some() {
-            return Probe::Unclear;
+            return Probe::Unclear(self);
         }
         let (bytes, mut entries) = (self.first.bytes(), self.first.entries());
         let (head, mut hides_older, mut is_in_family) =
@@ -53,9 +48,11 @@ impl Delta {
                 Ordering::Less => {}
                 Ordering::Greater => break,
                 Ordering::Equal => {
-                    hides_older |= entry.column_deleted;
-                    let cell = self.first.keep(&entry);
-                    return cell.map_or(Probe::Unclear, |cell| Probe::Cell { cell, hides_older });
+                    let is_newest = hides_older || entry.column_deleted || entry.timestamp >= older;
+                    return match CellBuf::locate(&entry, bytes).filter(|_| is_newest) {
+                        Some(cell) => Probe::Cell(cell.within(self.first.0)),
+                        None => Probe::Unclear(self),
+                    };
                 }
             }
         }

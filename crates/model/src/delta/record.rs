@@ -17,7 +17,7 @@
 use super::{Entries, Entry, Position};
 use crate::codec::Decoder;
 use crate::machine::{Arena, Shared};
-use crate::{CellBuf, TimeRange, Timestamp};
+use crate::{TimeRange, Timestamp};
 
 const KEY_OFFSET: usize = 3;
 
@@ -75,12 +75,6 @@ impl Record {
     #[inline]
     pub fn has_own_buffer(&self) -> bool {
         self.0.is_whole()
-    }
-
-    /// One of its entries, if that is a cell, holding on to its bytes.
-    #[inline(always)]
-    pub(crate) fn keep(&self, entry: &Entry<'_>) -> Option<CellBuf> {
-        CellBuf::within(&self.0, entry.timestamp, entry.body)
     }
 
     /// Starts loading the record, or the start of a long one, into the processor's cache.

@@ -32,7 +32,7 @@ pub(super) fn lend(
 }
 
 /// As [`lend`], for any row. `None` if it needs a merge.
-#[inline]
+#[inline(always)]
 pub(super) fn lend_only(
     deltas: &mut Deltas,
     policy: &Policy<'_>,

@@ -16,7 +16,7 @@ use widerow_tree::{Tree, Viewpoint};
 
 use self::assemble::Assembler;
 pub use self::scan::{Scan, Step};
-use crate::engine::Engine;
+use crate::engine::{Engine, Pin};
 use crate::{CellBuf, Condition, Error, Filter, Result, Row, Table, Timestamp};
 
 const MAX_REMEMBERED_BYTES: usize = 4 << 10;
@@ -33,7 +33,7 @@ pub(crate) struct Reader<'a> {
 
 impl Engine {
     /// Runs a read of one row of the table as it is now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<T>(
         &self,
         table: &Table,
@@ -42,20 +42,28 @@ impl Engine {
         loop {
             let state = self.state.load();
             let tree = &self.find(&state, table)?.tree;
-            if !tree.rules.expires() {
-                return read(Reader { engine: self, tree, now: Timestamp::ZERO, sequence: None });
+            let mut reader = Reader { engine: self, tree, now: Timestamp::ZERO, sequence: None };
+            let mut _pinned = None;
+            if tree.rules.expires() {
+                // The clock and the commits seen must be those of one moment. The pin is too brief
+                // to count as the oldest reader.
+                let pin = self.readers.pin(&self.log, Duration::MAX);
+                _pinned = Some(Pinned(self, pin));
+                (reader.now, reader.sequence) = (self.clock.read(), Some(pin.sequence));
+                if !self.is_current(&state) {
+                    continue;
+                }
             }
-            // The clock and the commits seen must be those of one moment. The pin is too brief to
-            // count as the oldest reader.
-            let pin = self.readers.pin(&self.log, Duration::MAX);
-            let now = self.clock.read();
-            if self.is_current(&state) {
-                let result = read(Reader { engine: self, tree, now, sequence: Some(pin.sequence) });
-                self.readers.unpin(pin);
-                return result;
-            }
-            self.readers.unpin(pin);
+            return read(reader);
         }
+    }
+}
+
+struct Pinned<'a>(&'a Engine, Pin);
+
+impl Drop for Pinned<'_> {
+    fn drop(&mut self) {
+        self.0.readers.unpin(self.1);
     }
 }
 
@@ -78,17 +86,16 @@ impl<'a> Reader<'a> {
     }
 
     /// The latest cell of a column whose family must exist.
-    #[inline]
+    #[inline(always)]
     pub fn cell(&self, key: &[u8], family: &str, qualifier: &[u8]) -> Result<Option<CellBuf>> {
-        match self.latest(HashedKey::new(key), family, qualifier)? {
-            None if self.tree.rules.find(family.as_bytes()).is_none() => {
-                Err(Error::no_family(family))
-            }
-            cell => Ok(cell),
+        let mut cell = self.latest(HashedKey::new(key), family, qualifier);
+        if matches!(cell, Ok(None)) && self.tree.rules.find(family.as_bytes()).is_none() {
+            cell = Err(Error::no_family(family));
         }
+        cell
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn latest(
         &self,
         key: HashedKey<'_>,

@@ -95,3 +95,48 @@ fn runs_too_few_for_their_size_are_merged_once_reads_have_paid_for_it() -> Resul
     assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..200));
     Ok(())
 }
+
+#[test]
+fn a_replaced_row_is_freed_at_once_unless_a_snapshot_needs_it() -> Result<()> {
+    let rig = Rig::new(stepped().durability(Durability::Buffered), plain())?;
+    let replace = |value| rig.table.apply(Mutation::row("k").delete_row().set("f", "q", value));
+    replace(1)?;
+    let (snapshot, one) = (rig.table.snapshot()?, rig.db.stats().memtable_bytes);
+    replace(2)?;
+    let two = rig.db.stats().memtable_bytes;
+    assert_eq!(ints(snapshot.get_row("k")?), [1]);
+    drop(snapshot);
+    replace(3)?;
+    assert!(rig.db.stats().memtable_bytes < two && one < two);
+    assert_eq!(versions(&rig.table)?, [3]);
+    Ok(())
+}
+
+#[test]
+fn the_log_is_grown_ahead_of_its_commits() -> Result<()> {
+    let rig = Rig::new(stepped().durability(Durability::Buffered), plain())?;
+    fill(&rig.table, 0..2000)?;
+    rig.db.step(Worker::Syncer)?;
+    let (stored, calls) = (rig.vfs.bytes_stored(), rig.vfs.calls());
+    fill(&rig.table, 2000..2900)?;
+    assert_eq!((rig.vfs.bytes_stored(), rig.vfs.calls() - calls), (stored, 900));
+    assert_eq!(numbers(&Rig::open(rig.vfs.kill(), stepped())?.table)?, Vec::from_iter(0..2900));
+    Ok(())
+}
+
+#[test]
+fn a_long_scan_leaves_the_rows_that_are_read_often_in_the_cache() -> Result<()> {
+    let options = stepped().durability(Durability::Buffered).memory_budget_bytes(1 << 20);
+    let rig = Rig::new(options, plain())?;
+    fill(&rig.table, 0..30_000)?;
+    rig.db.compact()?;
+    let misses_of_hot_rows = || {
+        let before = rig.db.stats().cache_misses;
+        (0..1000).try_for_each(|number| rig.table.get_row(key(number)).map(drop))?;
+        Ok::<_, Error>(rig.db.stats().cache_misses - before)
+    };
+    assert!(misses_of_hot_rows()? > 0);
+    assert_eq!(rig.table.scan(Query::all()).count(), 30_000);
+    assert_eq!(misses_of_hot_rows()?, 0);
+    Ok(())
+}
