@@ -1,8 +1,8 @@
-// Alibaba's Node SDK goes through every operation, and the errors that it can cause.
+// Alibaba's Node SDK goes through every operation, and the errors that it can meet.
 const assert = require('node:assert/strict');
 const ots = require('tablestore');
 
-const [endpoint, accessKeyId, secretAccessKey] = process.argv.slice(2);
+const [endpoint, accessKeyId, secretAccessKey, scene] = process.argv.slice(2);
 const settings = {endpoint, accessKeyId, secretAccessKey, instancename: 'demo', maxRetries: 0};
 const client = new ots.Client(settings);
 
@@ -42,6 +42,15 @@ const create = (name, option) =>
 const refused = (call, status, code) =>
   assert.rejects(call, error => error.code === status && error.message.includes(code));
 const invalid = call => refused(call, 400, 'OTSParameterInvalid');
+// A ListTable that the SDK signs and sends, but would never build.
+const altered = change => {
+  const other = new ots.Client(settings);
+  other.setupRequestListeners = request => {
+    client.setupRequestListeners(request);
+    request.on('build', () => change(request.httpRequest));
+  };
+  return other.listTable({});
+};
 
 async function tables() {
   await create(tableName);
@@ -139,11 +148,25 @@ async function refusals() {
   await invalid(client.commitTransaction({transactionId: 'nonsense'}));
   await refused(client.listSearchIndex({tableName: 'missing'}), 404, 'OTSObjectNotExist');
   await refused(new ots.Client({...settings, accessKeyId: 'unknown'}).listTable({}), 403, 'OTSAuthFailed');
+  await refused(altered(it => (it.method = 'PUT')), 405, 'OTSMethodNotAllowed');
 
   const {transactionId} = await client.startLocalTransaction({tableName, primaryKey: [{user: 'a'}]});
+  // Each version takes a millisecond, for which a batch waits.
+  const version = {type: 'PUT', condition, primaryKey: key(8), attributeColumns: [{n: long(1)}]};
+  const batch = () => client.batchWriteRow({tables: [{tableName, rows: Array(200).fill(version)}], transactionId});
+  const batches = [batch(), batch()];
+  await refused(Promise.all(batches), 409, 'OTSSessionBusy');
+  await Promise.any(batches);
   const large = id => put(id, [{x: 'a'.repeat(2 << 20)}], {transactionId});
   await large(8);
   await refused(large(9), 400, 'OTSOutOfTransactionDataSizeLimit');
 }
 
-tables().then(rows).then(counters).then(transactions).then(selections).then(refusals);
+// All but the first need a server that test_http.py has prepared.
+const scenes = {
+  tour: () => tables().then(rows).then(counters).then(transactions).then(selections).then(refusals),
+  stalled: () => refused(altered(it => (it.headers['Content-Length'] = 10)), 408, 'OTSRequestTimeout'),
+  busy: () => refused(get(1), 503, 'OTSServerBusy'),
+  damaged: () => refused(get(1), 500, 'OTSInternalServerError'),
+};
+scenes[scene]();

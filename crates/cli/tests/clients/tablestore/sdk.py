@@ -3,6 +3,7 @@
 import time
 import uuid
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 
@@ -109,6 +110,17 @@ def send(client, operation, body, method="POST", **headers):
     return client.connection.pool.urlopen(
         method, client.connection.host + path, body=body, headers=signed
     )
+
+
+def altered(client, method="POST", **more):
+    """A ListTable that is changed on its way. Unlike with `send`, the SDK reads the answer."""
+    urlopen = client.connection.pool.urlopen
+
+    def alter(_, url, headers, **options):
+        return urlopen(method, url, headers=headers | more, **options)
+
+    with mock.patch.object(client.connection.pool, "urlopen", alter):
+        client.list_table()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from tablestore.protobuf import table_store_pb2 as pb
 
-from sdk import Table, connect, key, refused, send
+from sdk import Table, altered, connect, key, refused, send
 from serving import Server, widerow
 
 SECRET = "a-secret-for-this-test"
@@ -17,6 +17,12 @@ ACCESS_KEY = {"WIDEROW_ACCESS_KEY_ID": "owner", "WIDEROW_ACCESS_KEY_SECRET": SEC
 
 def denied(words=""):
     return refused(words, "OTSAuthFailed", 403)
+
+
+def node(server, scene, key_id="test", secret="widerow"):
+    script = Path(__file__).with_name("node.js")
+    command = ["node", script, f"http://{server.host}", key_id, secret, scene]
+    subprocess.run(command, check=True, timeout=120)
 
 
 @pytest.mark.parametrize("region", [None, "cn-hangzhou"])
@@ -73,6 +79,11 @@ def test_bad_requests_get_the_services_errors(client, operation, body, options, 
     } <= {name.lower() for name in answer.headers}
 
 
+def test_only_post_is_allowed(client):
+    with refused("", "OTSMethodNotAllowed", 405):
+        altered(client, "PUT")
+
+
 def test_a_compressed_body(client, table):
     body = zlib.compress(pb.DescribeTableRequest(table_name=table.name).SerializeToString())
     assert (
@@ -83,8 +94,9 @@ def test_a_compressed_body(client, table):
 
 def test_a_body_that_stops_coming_times_out(tmp_path):
     with Server(tmp_path, "tablestore", "--stall-seconds", "1") as server:
-        answer = send(connect(server), "ListTable", b"", **{"content-length": "10"})
-        assert (answer.status, pb.Error.FromString(answer.data).code) == (408, "OTSRequestTimeout")
+        with refused("", "OTSRequestTimeout", 408):
+            altered(connect(server), **{"content-length": "10"})
+        node(server, "stalled")
         host, port = server.host.split(":")
         with socket.create_connection((host, int(port)), timeout=20) as silent:
             assert silent.recv(1) == b""
@@ -92,29 +104,28 @@ def test_a_body_that_stops_coming_times_out(tmp_path):
 
 def test_an_answer_too_large_for_the_budget_is_refused_as_busy(tmp_path):
     with Server(tmp_path, "tablestore", "--in-flight-mib", "16") as server:
-        table = Table.create(connect(server))
+        table = Table.create(connect(server), name="node")
         for n in range(8):
             table.update(key(1), put=[(f"c{n}", "a" * (2 << 20))])
         with refused("", "OTSServerBusy", 503):
             table.get(key(1))
+        node(server, "busy")
         assert len(table.get(key(1), columns_to_get=["c0"])) == 1
 
 
 def test_a_damaged_file_is_a_fault_of_the_server(tmp_path):
     with Server(tmp_path, "tablestore") as server:
-        Table.create(connect(server), name="t").put(key(1))
+        Table.create(connect(server), name="node").put(key(1))
         server.process.terminate()
         assert server.process.wait(20) == 0
         [file] = server.db.glob("*.sst")
         file.write_bytes(file.read_bytes()[:-1])
         server.start()
         with refused(file.name, "OTSInternalServerError", 500):
-            Table(connect(server), "t").get(key(1))
+            Table(connect(server), "node").get(key(1))
+        node(server, "damaged")
 
 
 def test_node(tmp_path):
     with Server(tmp_path, "tablestore", env=ACCESS_KEY) as server:
-        script = Path(__file__).with_name("node.js")
-        subprocess.run(
-            ["node", script, f"http://{server.host}", "owner", SECRET], check=True, timeout=120
-        )
+        node(server, "tour", "owner", SECRET)
