@@ -141,8 +141,9 @@ fn time(seconds: usize) -> Timestamp {
 }
 
 fn lead(file: &SsTable, key: &[u8]) -> Option<Lead> {
-    let (key, reading) = (HashedKey::new(key), Reading::start());
-    let mut search = Search::start(file, key, &reading);
-    search.approach(key, &reading);
-    search.lead()
+    Reading::with(|reading| {
+        let mut search = Search::start(file, HashedKey::new(key), reading);
+        search.approach(HashedKey::new(key), reading);
+        search.lead()
+    })
 }

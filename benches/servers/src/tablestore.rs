@@ -29,17 +29,17 @@ const VALUE: &str = "A value of forty-eight bytes, as in most columns";
 
 pub async fn compare(args: &Args) -> Result<()> {
     let mut report = Report::default();
-    // Signed beforehand, so that the client's work does not hide the server's.
-    let [puts, gets, increments] =
-        [put, get, increment].map(|make| Vec::from_iter((0..ROWS).map(make)));
-    let buffered = with_table(args, Durability::Buffered).await?;
-    let (synced, idle) = (with_table(args, Durability::Synced).await?, Server::idle()?);
-    let mut connection = connect(&buffered).await?;
-    for (put, get) in puts.iter().zip(&gets) {
-        put.send(&mut connection).await?;
-        ensure!(get.send(&mut connection).await?.len() > 4 * VALUE.len(), "a lost row");
-    }
     for _ in 0..args.rounds {
+        // Signed beforehand, so that the client's work does not hide the server's.
+        let [puts, gets, increments] =
+            [put, get, increment].map(|make| Vec::from_iter((0..ROWS).map(make)));
+        let buffered = with_table(args, Durability::Buffered).await?;
+        let (synced, idle) = (with_table(args, Durability::Synced).await?, Server::idle()?);
+        let mut connection = connect(&buffered).await?;
+        for (put, get) in puts.iter().zip(&gets) {
+            put.send(&mut connection).await?;
+            ensure!(get.send(&mut connection).await?.len() > 4 * VALUE.len(), "a lost row");
+        }
         for (name, calls) in [("GetRow", &gets), ("PutRow", &puts), ("Increment", &increments)] {
             if name.contains(&args.only) {
                 let ours = run(args, &buffered, calls).await?;

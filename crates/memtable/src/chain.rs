@@ -12,8 +12,8 @@ use widerow_model::machine::Shared;
 use widerow_model::retention::Policy;
 use widerow_model::{Result, Timestamp};
 
-/// What a record takes besides its bytes.
-const LINK_BYTES: usize = size_of::<Link>() + Shared::OVERHEAD_BYTES;
+/// What a record takes besides its bytes, with the slack of its chain.
+const LINK_BYTES: usize = 2 * size_of::<Link>() + Shared::OVERHEAD_BYTES;
 /// The fewest deltas in a fold. Most of a small fold's cost is in starting it.
 const FOLD_WIDTH: usize = 6;
 /// The most. A merge looks at every delta for each cell.
@@ -168,19 +168,17 @@ impl Chain {
         matches!(&self.links[..], [_, .., newest] if newest.contents.first.row_deleted())
     }
 
-    /// Drops the deltas below a delete of the row if no reader can see them, which needs no merge.
-    /// Gives the change in size.
+    /// Drops the deltas below the newest visible one, if that deletes the row and no reader can see
+    /// them. That needs no merge. Gives the change in size.
     pub fn drop_hidden(&mut self, readers: &impl Readers) -> isize {
-        let [oldest, .., newest] = &self.links[..] else { return 0 };
-        let is_hidden = self.is_replaced()
-            && newest.sequence <= readers.visible()
-            && !readers.any_within(oldest.sequence..newest.sequence);
-        if !is_hidden {
+        let [hidden @ .., delete] = self.up_to(readers.visible()) else { return 0 };
+        let is_unseen = |oldest: &Link| !readers.any_within(oldest.sequence..delete.sequence);
+        if !delete.contents.first.row_deleted() || !hidden.first().is_some_and(is_unseen) {
             return 0;
         }
-        let kept = self.links.pop().into_iter().collect();
-        let hidden = std::mem::replace(&mut self.links, kept);
-        -(hidden.iter().map(Link::own_bytes).sum::<usize>() as isize)
+        let freed: usize = self.links.drain(..hidden.len()).map(|link| link.own_bytes()).sum();
+        self.links.shrink_to_fit();
+        -(freed as isize)
     }
 
     /// Gives the change in size.

@@ -72,7 +72,7 @@ impl Memtable {
         self.epoch
     }
 
-    /// An upper estimate of the memory in use, key order included.
+    /// An estimate of the memory in use, key order included.
     #[inline]
     pub fn size_bytes(&self) -> usize {
         self.summary.size_bytes.load(Ordering::Relaxed)

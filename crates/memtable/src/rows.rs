@@ -13,10 +13,10 @@ use crate::Inserted;
 use crate::chain::Chain;
 use crate::index::Index;
 
-/// A row's chain, hash slots and place in key order, with the slack of their containers.
-const ROW_BYTES: usize = 144;
+/// A row's hash slots and place in key order, with the slack of their containers.
+const ROW_BYTES: usize = 88;
 const CHUNK_ROWS: usize = 32;
-/// A row that a caller holds keeps its whole arena alive, as it would its block.
+/// A row that a caller holds keeps its whole arena alive.
 const MAX_ARENA_BYTES: usize = 64 << 10;
 /// A larger record could leave too much of an arena unused.
 const MAX_PACKED_BYTES: usize = MAX_ARENA_BYTES / 8;
@@ -112,6 +112,7 @@ impl Rows {
                     (RowId(intake.hashes.len() as u32), ROW_BYTES + key.bytes.len());
                 if intake.hashes.len().is_multiple_of(CHUNK_ROWS) {
                     self.chains.push(Box::default());
+                    bytes += size_of::<Chunk>();
                 }
                 let first = intake.pack(record, &mut bytes).unwrap_or_else(|| record.to_shared());
                 let mut chain = self.chain(row).write();

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::codec::place;
 use crate::delta::{Body, Entry};
 use crate::machine::{Shared, as_text};
-use crate::{Timestamp, Value, check};
+use crate::{Timestamp, Value};
 
 /// One cell that keeps its bytes alive.
 #[derive(Clone)]
@@ -55,20 +56,17 @@ impl Located {
 }
 
 impl CellBuf {
-    /// A copy of `value`. `None` only if it is too large to be stored.
+    /// A copy of `value`. `None` only if it has 2 GiB or so.
     pub fn new(timestamp: Timestamp, value: Value<'_>) -> Option<Self> {
-        check::value_size(value.as_bytes().map_or(0, <[u8]>::len)).ok()?;
+        (value.as_bytes().map_or(0, <[u8]>::len) <= Shared::MAX_BYTES).then_some(())?;
         Some(Self { timestamp, held: Held::new(value.into(), Shared::from)? })
     }
 
     /// An entry of `record`, if it is a cell.
     #[inline(always)]
     pub(crate) fn locate(entry: &Entry<'_>, record: &[u8]) -> Option<Located> {
-        let place = |contents: &[u8]| {
-            let start = contents.as_ptr().addr().wrapping_sub(record.as_ptr().addr());
-            start..start.wrapping_add(contents.len())
-        };
-        Held::new(entry.body, place).map(|held| Located(entry.timestamp, held))
+        let held = Held::new(entry.body, |contents| place(contents, record))?;
+        Some(Located(entry.timestamp, held))
     }
 
     /// The cell's version.

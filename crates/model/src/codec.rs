@@ -190,6 +190,13 @@ pub fn equal(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len() && compare(a, b).is_eq()
 }
 
+/// Where `part`, a slice of `whole`, lies in it.
+#[inline(always)]
+pub(crate) fn place(part: &[u8], whole: &[u8]) -> std::ops::Range<usize> {
+    let start = part.as_ptr().addr().wrapping_sub(whole.as_ptr().addr());
+    start..start.wrapping_add(part.len())
+}
+
 /// How many leading bytes `a` and `b` have in common.
 pub fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()

@@ -40,7 +40,7 @@ pub struct Row {
     selected: i64,
 }
 
-const EVERY_CELL: i64 = -1;
+pub(crate) const EVERY_CELL: i64 = -1;
 
 impl Row {
     /// A row with copies of `cells`, which should be in the order of [`Self::cells`]. `None` if
@@ -72,6 +72,11 @@ impl Row {
     #[inline]
     pub fn key(&self) -> &[u8] {
         self.record.key()
+    }
+
+    /// About how much memory it takes, for callers that keep to a budget.
+    pub fn size_bytes(&self) -> usize {
+        self.record.bytes().len()
     }
 
     /// The cells, by family name, then by qualifier, then newest first.
@@ -141,13 +146,8 @@ pub struct Cells<'a> {
 
 impl<'a> Cells<'a> {
     #[inline(always)]
-    fn new(record: &'a Record, selected: i64) -> Self {
+    pub(crate) fn new(record: &'a Record, selected: i64) -> Self {
         Self { entries: record.entries(), family: "", selected }
-    }
-
-    #[inline(always)]
-    pub(crate) fn of(record: &'a Record) -> Self {
-        Self::new(record, EVERY_CELL)
     }
 }
 

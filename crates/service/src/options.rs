@@ -1,5 +1,6 @@
 //! How a server runs.
 
+use std::num::NonZeroUsize;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
@@ -14,9 +15,10 @@ pub struct Options {
     pub token: Option<Token>,
     /// Allows a port beyond loopback that lacks TLS or authentication.
     pub insecure: bool,
-    /// The threads that serve calls; long calls get further ones. The default leaves one core to the
-    /// database's own threads and to local clients, since threads that share a core slow each other.
-    pub threads: usize,
+    /// The threads of [`run_until_signal`](crate::Server::run_until_signal); long calls get further
+    /// ones. The default leaves one core to the database's own threads and to local clients, since
+    /// threads that share a core slow each other.
+    pub threads: NonZeroUsize,
     /// The most connections to one port. Further ones wait to be accepted.
     pub max_connections: usize,
     /// The most bytes of requests and responses in flight, over all ports.
@@ -31,11 +33,12 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
+        let cores = available_parallelism().map_or(1, NonZeroUsize::get);
         Self {
             tls: None,
             token: None,
             insecure: false,
-            threads: available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1)),
+            threads: NonZeroUsize::new(cores - 1).unwrap_or(NonZeroUsize::MIN),
             max_connections: 1024,
             budget_bytes: 1 << 30,
             stall_timeout: Duration::from_mins(1),

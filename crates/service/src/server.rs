@@ -135,7 +135,7 @@ impl Server {
 
     /// Blocks in [`Self::run`] until SIGTERM or SIGINT. It calls `ready` once those are caught.
     pub fn run_until_signal(self, ready: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let threads = self.shared.options.threads;
+        let threads = self.shared.options.threads.get();
         Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
             let mut terminate = signal(SignalKind::terminate())?;
             let mut interrupt = signal(SignalKind::interrupt())?;

@@ -74,13 +74,13 @@ impl Cache {
 
     fn make_room(&self) {
         while self.size_bytes() > self.capacity_bytes.load(Relaxed) {
-            let mut ring = self.ring.lock();
-            let Some((file, at)) = ring.pop_front() else { return };
+            // The ring stays free while the sweep waits for readers.
+            let Some((file, at)) = self.ring.lock().pop_front() else { return };
             let (freed, is_loaded) =
                 file.upgrade().map_or((0, false), |shelves| shelves[at].sweep(false));
             self.size_bytes.fetch_sub(freed, Relaxed);
             if is_loaded {
-                ring.push_back((file, at));
+                self.ring.lock().push_back((file, at));
             }
         }
     }

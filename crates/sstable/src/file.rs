@@ -154,7 +154,7 @@ impl SsTable {
     #[inline(always)]
     pub(crate) fn with_partition<T>(&self, at: u32, look: impl Fn(&Loaded) -> T) -> Result<T> {
         let index = self.index()?;
-        if let Some(found) = index.shelves[at as usize].loaded(&Reading::start()).map(&look) {
+        if let Some(found) = Reading::with(|it| index.shelves[at as usize].loaded(it).map(&look)) {
             return Ok(found);
         }
         let loaded = self.read_partition(index, at)?;
@@ -190,19 +190,25 @@ impl SsTable {
         direction: i32,
     ) -> Result<(Block, usize)> {
         let (at, slot) = (number / BLOCKS_PER_PARTITION, (number % BLOCKS_PER_PARTITION) as usize);
-        let (shelf, reading) = (&self.index()?.shelves[at as usize], Reading::start());
-        let ahead = shelf.block(slot.wrapping_add_signed(direction as isize), &reading);
-        let ahead = ahead.map_or(0, |block| block.as_ptr().addr());
-        let cached = shelf.block(slot, &reading).cloned();
-        drop(reading);
+        let shelf = &self.index()?.shelves[at as usize];
+        let (cached, ahead) = Reading::with(|reading| {
+            let ahead = shelf.block(slot.wrapping_add_signed(direction as isize), reading);
+            (shelf.block(slot, reading).cloned(), ahead.map_or(0, |block| block.as_ptr().addr()))
+        });
         let Some(block) = cached else {
             return Ok((self.read_block(number, partition, access)?, ahead));
         };
-        if access.cache {
-            shelf.note_use(slot);
+        self.note_hit(number, access);
+        Ok((block, ahead))
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_hit(&self, number: u32, access: Access) {
+        if let Some(index) = self.loaded_index().filter(|_| access.cache) {
+            let shelf = &index.shelves[(number / BLOCKS_PER_PARTITION) as usize];
+            shelf.note_use((number % BLOCKS_PER_PARTITION) as usize);
             self.store.hits.add_one();
         }
-        Ok((block, ahead))
     }
 
     fn read_block(&self, number: u32, partition: &Partition, access: Access) -> Result<Block> {

@@ -59,10 +59,9 @@ impl<'a> Search<'a> {
     /// What was found, in a form that outlasts the reading.
     #[inline(always)]
     pub fn lead(&self) -> Option<Lead> {
-        let ((shelf, _, at), (block, Place { block: slot, offset })) =
-            (self.partition?, self.found?);
-        shelf.note_use(slot);
-        Some(Lead(block.clone(), at * BLOCKS_PER_PARTITION + slot as u32, offset as u32))
+        let ((_, _, at), (block, place)) = (self.partition?, self.found?);
+        let number = at * BLOCKS_PER_PARTITION + place.block as u32;
+        Some(Lead(block.clone(), number, place.offset as u32))
     }
 }
 
@@ -76,12 +75,10 @@ impl SsTable {
         epoch: u64,
         access: Access,
     ) -> Result<Option<Delta>> {
-        if let Some(lead) = lead
+        if let Some(lead @ Lead(_, number, _)) = lead
             && let Some(delta) = self.follow(lead, key, epoch, access)?
         {
-            if access.cache {
-                self.store.hits.add_one();
-            }
+            self.note_hit(number, access);
             return Ok(Some(delta));
         }
         self.try_each_candidate(key, epoch, access)

@@ -129,7 +129,8 @@ pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Shared, &'st
         return Err("the checksum does not match");
     }
     match covered.split_last() {
-        Some((&PLAIN, payload)) if payload.len() <= Shared::MAX_BYTES => Ok(payload.into()),
+        _ if covered.len() > Shared::MAX_BYTES => Err("the page is too long"),
+        Some((&PLAIN, payload)) => Ok(payload.into()),
         Some((&ZSTD, frame)) => unpack_zstd(frame).ok_or("the page does not decompress"),
         Some((&LZ4, block)) => unpack_lz4(block).ok_or("the page does not decompress"),
         _ => Err("the page's codec is unknown"),

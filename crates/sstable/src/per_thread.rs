@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::RwLock;
 
 const SLOTS: usize = u64::BITS as usize;
 /// For the threads that find every other slot taken.
@@ -46,15 +46,14 @@ static READERS: [Slot<RwLock<()>>; SLOTS] = [const { Slot(RwLock::new(())) }; _]
 
 /// While it lasts, nothing that it has seen in any cache is freed. Its thread must do no I/O and
 /// start no other.
-pub struct Reading {
-    _guard: RwLockReadGuard<'static, ()>,
-}
+pub struct Reading(());
 
 impl Reading {
-    /// Starts one.
+    /// Makes one last for as long as `look` runs.
     #[inline(always)]
-    pub fn start() -> Self {
-        Self { _guard: READERS[own_slot()].0.read() }
+    pub fn with<T>(look: impl FnOnce(&Self) -> T) -> T {
+        let _slot = READERS[own_slot()].0.read();
+        look(&Self(()))
     }
 
     /// Waits for those under way. Later ones see what this thread did before the call.

@@ -164,11 +164,12 @@ mod tests {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 for slot in (0..rounds * 10).map(|round| round % 2 * 127) {
-                    let reading = Reading::start();
-                    if let Some(block) = shelf.block(slot, &reading) {
-                        shelf.note_use(slot);
-                        assert_eq!(**block, [slot as u8; 40]);
-                    }
+                    Reading::with(|reading| {
+                        if let Some(block) = shelf.block(slot, reading) {
+                            shelf.note_use(slot);
+                            assert_eq!(**block, [slot as u8; 40]);
+                        }
+                    });
                 }
             });
             for round in 0..rounds {

@@ -6,6 +6,8 @@ use crate::Result;
 use crate::error::{ensure, quoted};
 
 pub const MAX_BODY_BYTES: usize = 5 << 20;
+/// Work on more bytes than this takes long enough to hold up other calls.
+pub(crate) const LIGHT_BYTES: usize = 256 << 10;
 pub const MAX_NAME_BYTES: usize = 255;
 pub const MAX_KEY_COLUMNS: usize = 4;
 pub const MAX_DEFINED_COLUMNS: usize = 32;

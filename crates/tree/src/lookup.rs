@@ -102,7 +102,12 @@ impl Tree {
             self.note_reads(16);
         }
         let mut leads = SmallVec::<[_; 4]>::new();
-        self.search_cache(key, access, |index, slice, lead| leads.push((index, slice, lead)));
+        if !self.runs.is_empty() {
+            Reading::with(
+                #[inline(always)]
+                |reading| self.search_cache(key, access, reading, &mut leads),
+            );
+        }
         for (index, slice, lead) in &mut leads {
             if let Some(delta) = slice.file.get(key, lead.take(), slice.epoch, access)?
                 && visit(delta, newest_run_from(*index + 1))?
@@ -113,30 +118,27 @@ impl Tree {
         Ok(())
     }
 
-    /// Names each run that may hold the row, with its slice and what the cache knows.
+    /// Lists each run that may hold the row, with its slice and what the cache knows.
     #[inline(always)]
     fn search_cache<'a>(
         &'a self,
         key: HashedKey<'_>,
         access: Access,
-        mut found: impl FnMut(usize, &'a Slice, Option<Lead>),
+        reading: &Reading,
+        leads: &mut SmallVec<[(usize, &'a Slice, Option<Lead>); 4]>,
     ) {
-        if self.runs.is_empty() {
-            return;
-        }
-        let reading = Reading::start();
         let mut searches = SmallVec::<[_; 8]>::new();
         for (index, run) in self.runs.iter().enumerate() {
             if let Some(slice) = run.slice_at(key.bytes).filter(|slice| slice.file.matters(access))
             {
-                searches.push((index, slice, Search::start(&slice.file, key, &reading), true));
+                searches.push((index, slice, Search::start(&slice.file, key, reading), true));
             }
         }
         for (_, _, search, may_hold) in &mut searches {
-            *may_hold = search.approach(key, &reading);
+            *may_hold = search.approach(key, reading);
         }
         for (index, slice, search, _) in searches.iter().filter(|(.., may_hold)| *may_hold) {
-            found(*index, slice, search.lead());
+            leads.push((*index, slice, search.lead()));
         }
     }
 }

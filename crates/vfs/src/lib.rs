@@ -103,7 +103,8 @@ pub trait File: Send + Sync {
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()>;
 
     /// As [`Self::write_at`], over bytes that have been written before. After
-    /// [`Self::map_for_overwrites`] it may be a plain copy, of which a kill can leave any part.
+    /// [`Self::map_for_overwrites`] it may be a plain copy, of which a kill can leave any part,
+    /// and which raises SIGBUS past the end of the file.
     fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()>;
 
     /// Spares overwrites in the first `max_bytes` their system call, if a full disk cannot fail them.

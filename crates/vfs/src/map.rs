@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use bytes::Bytes;
-use memmap2::{Mmap, MmapMut, MmapOptions, UncheckedAdvice};
+use memmap2::{Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
 use widerow_model::machine::prefetch;
 use widerow_model::{Error, ErrorKind, Result};
 
@@ -29,25 +29,26 @@ pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
 }
 
 /// The start of a file, which may be shorter, mapped for writing over what it holds.
-pub(crate) struct Overwriter(MmapMut);
+pub(crate) struct Overwriter(MmapRaw);
 
 #[allow(unsafe_code)]
 impl Overwriter {
     pub fn new(file: &fs::File, max_bytes: usize) -> Option<Self> {
         overwrites_in_place(file).then_some(())?;
-        // SAFETY: the mapping is only ever copied into, so nothing relies on what it holds, and
-        // only where the file has bytes. SIGBUS remains possible as in `map`.
-        unsafe { MmapOptions::new().len(max_bytes).map_mut(file) }.ok().map(Self)
+        MmapOptions::new().len(max_bytes).map_raw(file).ok().map(Self)
     }
 
     /// `None` if the bytes do not lie within the mapping.
     #[inline]
     pub fn copy(&mut self, offset: u64, data: &[u8]) -> Option<()> {
-        let rest = self.0.get_mut(offset.try_into().ok()?..)?;
-        let (place, next) = rest.split_at_mut_checked(data.len())?;
-        place.copy_from_slice(data);
+        let start = usize::try_from(offset).ok()?;
+        (start.checked_add(data.len())? <= self.0.len()).then_some(())?;
+        let place = self.0.as_mut_ptr().wrapping_add(start);
+        // SAFETY: that lies within the mapping, to which no reference exists. SIGBUS remains
+        // possible as in `map`.
+        unsafe { place.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
         // Another thread may have written what the next copy is likely to replace.
-        prefetch(next.as_ptr(), data.len().min(1024) + 64);
+        prefetch(place.wrapping_add(data.len()), data.len().min(1024) + 64);
         Some(())
     }
 }

@@ -175,7 +175,8 @@ pub(crate) struct SegmentFile {
     salt: Salt,
     /// The mark last written.
     mark: Mutex<Mark>,
-    /// All before this has been written. It is raised, and bytes beyond it written, under `growth`.
+    /// All before this has been written. It is raised under `growth`, which a record that reaches
+    /// beyond it holds, lest zeros land on that.
     size_bytes: AtomicU32,
     growth: Mutex<()>,
 }
@@ -201,7 +202,7 @@ impl SegmentFile {
         Ok(())
     }
 
-    /// It lets go of the lock after each write, so that a record never waits for more than one.
+    /// It lets go of the lock after each write, and records may use those zeros at once.
     fn grow(&self, goal: u32) -> Result<()> {
         loop {
             let _growth = lock(&self.growth);

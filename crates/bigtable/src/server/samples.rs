@@ -35,8 +35,9 @@ impl Call<'_> {
                 samples.push(SampleRowKeysResponse { row_key, offset_bytes: offset as i64 });
             }
         }
-        let is_at_end =
-            end.is_empty() || table.scan(Query::range(&end[..]..)).in_parts(1).next().is_none();
+        let has_no_later_row =
+            async { table.scan(Query::range(&end[..]..)).in_parts(1).next().is_none() };
+        let is_at_end = end.is_empty() || offload(true, has_no_later_row).await;
         let offset_bytes = if is_at_end { table_bytes } else { offset } as i64;
         samples.push(SampleRowKeysResponse { row_key: end, offset_bytes });
         Ok(Reply::list(samples))

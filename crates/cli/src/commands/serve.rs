@@ -2,11 +2,12 @@
 
 use std::env;
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 use tracing::level_filters::LevelFilter;
 use widerow::Durability;
@@ -53,8 +54,8 @@ pub struct Serve {
     insecure: bool,
     /// The threads that serve calls [default: one fewer than the cores]
     #[arg(long, value_name = "N", default_value_t = Options::default().threads, hide_default_value = true)]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
-    threads: usize,
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024).try_map(NonZeroUsize::try_from))]
+    threads: NonZeroUsize,
     /// The most connections to each port
     #[arg(long, value_name = "N", default_value_t = Options::default().max_connections)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::entry::tag;
 use super::{Body, Entries, Entry};
-use crate::Timestamp;
+use crate::{Timestamp, codec};
 
 /// The entry last read, as places in its record. Labels are passed over.
 #[derive(Clone, Debug, Default)]
@@ -168,11 +168,10 @@ impl Position {
     }
 }
 
-/// Where `part` lies in `record`.
 #[inline(always)]
 fn place(part: &[u8], record: &[u8]) -> Range<u32> {
-    let start = part.as_ptr().addr().wrapping_sub(record.as_ptr().addr()) as u32;
-    start..start.wrapping_add(part.len() as u32)
+    let Range { start, end } = codec::place(part, record);
+    start as u32..end as u32
 }
 
 #[inline(always)]

@@ -98,7 +98,7 @@ impl<B: AsRef<[u8]>> Record<B> {
     #[inline]
     pub fn new(bytes: B) -> Option<Self> {
         let (len, key_len) = (bytes.as_ref().len(), Record::key_of(bytes.as_ref()).len());
-        (key_len > 0 && KEY_OFFSET + key_len + 8 <= len && len <= u32::MAX as usize)
+        (key_len > 0 && KEY_OFFSET + key_len + 8 <= len && len <= Shared::MAX_BYTES)
             .then_some(Self(bytes))
     }
 

@@ -7,6 +7,7 @@ use super::predicate::Predicate;
 use super::selection::{Needs, Scope};
 use super::{Filter, Selection};
 use crate::delta::{Quota, Record};
+use crate::row::EVERY_CELL;
 use crate::{Cell, Cells, Result, Row, Value};
 
 /// What a program wants after a cell. A greater one skips more.
@@ -117,16 +118,16 @@ impl Program {
         let selected = match shape {
             Shape::Predicates => {
                 let mut steps = self.graph.nodes.iter().rev().map(|node| &node.step);
-                steps.try_fold(-1, |selected, step| match step {
-                    Step::Keep(test) if selected != 0 => Some(selected & select_by(test, &record)?),
-                    _ => Some(selected),
+                steps.try_fold(EVERY_CELL, |among, step| match step {
+                    Step::Keep(test) if among != 0 => select_by(test, &record, among),
+                    _ => Some(among),
                 })
             }
             Shape::Path if !self.start_row(record.key()) => Some(0),
             Shape::Path => {
                 // The cells of one column share the very bytes of its name.
                 let mut column = std::ptr::null();
-                select_with(&record, |cell| {
+                select_with(&record, EVERY_CELL, |cell| {
                     let new_column =
                         std::mem::replace(&mut column, cell.qualifier.as_ptr()) != column;
                     let mut passed = false;
@@ -189,11 +190,12 @@ impl Program {
 }
 
 /// The arms are alike, but each compiles to a loop that knows its predicate.
-fn select_by(predicate: &Predicate, record: &Record) -> Option<i64> {
+fn select_by(predicate: &Predicate, record: &Record, among: i64) -> Option<i64> {
     macro_rules! select {
         () => {
             select_with(
                 record,
+                among,
                 #[inline(always)]
                 |cell| predicate.rejects(cell).map_or((true, Flow::Next), |flow| (false, flow)),
             )
@@ -206,11 +208,16 @@ fn select_by(predicate: &Predicate, record: &Record) -> Option<i64> {
     }
 }
 
-/// One bit for each cell that passes `judge`. `None` if there are too many to judge.
+/// Keeps the bits of `among` whose cells pass `judge`. `None` if there are too many to judge.
 #[inline(always)]
-fn select_with(record: &Record, mut judge: impl FnMut(&Cell<'_>) -> (bool, Flow)) -> Option<i64> {
-    let (mut selected, mut bit) = (0, 1_i64);
-    for cell in Cells::of(record) {
+fn select_with(
+    record: &Record,
+    mut among: i64,
+    mut judge: impl FnMut(&Cell<'_>) -> (bool, Flow),
+) -> Option<i64> {
+    let mut selected = 0;
+    for cell in Cells::new(record, among) {
+        let bit = among & among.wrapping_neg();
         if bit < 0 {
             return None;
         }
@@ -219,7 +226,7 @@ fn select_with(record: &Record, mut judge: impl FnMut(&Cell<'_>) -> (bool, Flow)
         if flow == Flow::EndOfRow {
             break;
         }
-        bit <<= 1;
+        among ^= bit;
     }
     Some(selected)
 }

@@ -19,7 +19,7 @@ use widerow_service::{BodyError, Context, Protocol, Reservation, offload};
 use self::auth::Keys;
 pub use self::auth::{AccessKey, DEFAULT_SECRET};
 use crate::error::{ensure, quoted};
-use crate::limits::MAX_BODY_BYTES;
+use crate::limits::{LIGHT_BYTES, MAX_BODY_BYTES};
 use crate::store::{OPERATIONS, Store};
 use crate::wire::messages;
 use crate::wire::signature::{Headers, SigningKey, content_md5, header};
@@ -28,8 +28,6 @@ use crate::{Code, Error, Result};
 /// SDKs read no answer until they have sent all of a request, so this much of an oversized one is
 /// read and thrown away.
 const MAX_DISCARDED_BYTES: u64 = 64 << 20;
-/// A larger request takes long enough to hold up other calls.
-const LIGHT_BODY_BYTES: usize = 256 << 10;
 
 const DATES: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
 
@@ -61,34 +59,25 @@ impl Tablestore {
         self.keys.authenticate(path, &Headers::of(headers), headers).map(drop)
     }
 
-    async fn answer(&self, head: &Parts, headers: &Headers<'_>, body: Incoming) -> Result<Bytes> {
-        let (mut body, mut held) = self.read_body(body).await?;
-        if headers.get(&header::CONTENT_MD5) != Some(content_md5(&body).as_bytes()) {
-            return Err(Error::new(Code::AuthFailed, "The body does not match x-ots-contentmd5."));
-        }
-        if let Some(compression) = headers.get(&header::COMPRESSION) {
-            ensure!(
-                compression == b"deflate",
-                "The compression {} is unknown.",
-                quoted(compression)
-            );
-            reserve(&mut held, body.len() + MAX_BODY_BYTES)?;
-            let plain =
-                miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&body, MAX_BODY_BYTES);
-            let refusal = |cause: DecompressError| match cause.status {
-                TINFLStatus::HasMoreOutput => too_large(),
-                _ => Error::invalid(format!("The body does not inflate: {cause}.")),
-            };
-            body = plain.map_err(refusal)?.into();
-        }
+    /// The body of the response, and its digest.
+    async fn answer(
+        &self,
+        head: &Parts,
+        headers: &Headers<'_>,
+        body: Incoming,
+    ) -> Result<(Bytes, String)> {
+        let (body, mut held) = self.read_body(body).await?;
+        let is_heavy = body.len() > LIGHT_BYTES || headers.get(&header::COMPRESSION).is_some();
+        let body = offload(is_heavy, async { unpack(headers, body, &mut held) }).await?;
         let operation = head.uri.path().strip_prefix('/').filter(|_| head.uri.query().is_none());
-        let is_heavy = body.len() > LIGHT_BODY_BYTES;
+        let is_heavy = body.len() > LIGHT_BYTES;
         let bytes = {
             // Pinned here, it is not stored a second time inside the other future.
             let answer = pin!(self.store.dispatch(operation.unwrap_or_default(), body, &mut held));
             offload(is_heavy, answer).await?
         };
-        Ok(Bytes::from_owner(Held { bytes, _held: held }))
+        let digest = offload(bytes.len() > LIGHT_BYTES, async { content_md5(&bytes) }).await;
+        Ok((Bytes::from_owner(Held { bytes, _held: held }), digest))
     }
 
     async fn read_body(&self, mut body: Incoming) -> Result<(Bytes, Reservation)> {
@@ -112,12 +101,12 @@ impl Tablestore {
         id: &[u8],
         key: &SigningKey,
         status: StatusCode,
-        body: Bytes,
+        (body, digest): (Bytes, String),
     ) -> Response<Full<Bytes>> {
         let text =
             |text: String| HeaderValue::try_from(text).unwrap_or(HeaderValue::from_static(""));
         let mut headers = HeaderMap::with_capacity(8);
-        headers.insert(header::CONTENT_MD5, text(content_md5(&body)));
+        headers.insert(header::CONTENT_MD5, text(digest));
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("protocol buffer"));
         headers.insert(header::DATE, text(DATES.timestamp_to_string(&jiff::Timestamp::now())));
         headers.insert(header::REQUEST_ID, self.next_request_id.fetch_add(1, Relaxed).into());
@@ -168,10 +157,30 @@ impl Protocol for Tablestore {
                     code => call.refuse(code.name(), &error),
                 }
                 let (status, message) = (error.code.status(), messages::Error::from(error));
-                self.respond(&head, id, &key, status, message.encode_to_vec().into())
+                let body = message.encode_to_vec();
+                let digest = content_md5(&body);
+                self.respond(&head, id, &key, status, (body.into(), digest))
             }
         }
     }
+}
+
+/// Checks a request's body against its digest, and inflates it if it is compressed.
+fn unpack(headers: &Headers<'_>, mut body: Bytes, held: &mut Reservation) -> Result<Bytes> {
+    if headers.get(&header::CONTENT_MD5) != Some(content_md5(&body).as_bytes()) {
+        return Err(Error::new(Code::AuthFailed, "The body does not match x-ots-contentmd5."));
+    }
+    if let Some(compression) = headers.get(&header::COMPRESSION) {
+        ensure!(compression == b"deflate", "The compression {} is unknown.", quoted(compression));
+        reserve(held, body.len() + MAX_BODY_BYTES)?;
+        let plain = miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&body, MAX_BODY_BYTES);
+        let refusal = |cause: DecompressError| match cause.status {
+            TINFLStatus::HasMoreOutput => too_large(),
+            _ => Error::invalid(format!("The body does not inflate: {cause}.")),
+        };
+        body = plain.map_err(refusal)?.into();
+    }
+    Ok(body)
 }
 
 fn too_large() -> Error {

@@ -80,7 +80,7 @@ impl Store {
             answer.map(|message| message.encode_to_vec())
         }
         match operation {
-            "GetRow" => encoded(self.get_row(request!(), held)),
+            "GetRow" => self.get_row(request!(), held).await,
             "PutRow" => encoded(self.write_row(WriteType::Put, request!()).await),
             "UpdateRow" => encoded(self.write_row(WriteType::Update, request!()).await),
             "DeleteRow" => encoded(self.write_row(WriteType::Delete, request!()).await),

@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
+use prost::Message;
 use widerow::{Query, Row, Scan};
-use widerow_service::Reservation;
+use widerow_service::{Reservation, offload};
 
 use super::Store;
 use super::selection::{Selection, parameters};
 use super::table::Table;
 use crate::error::ensure;
 use crate::http::reserve;
-use crate::limits::{self, MAX_BATCH_GET_ROWS, MAX_PAGE_BYTES, MAX_PAGE_ROWS, units};
+use crate::limits::{self, LIGHT_BYTES, MAX_BATCH_GET_ROWS, MAX_PAGE_BYTES, MAX_PAGE_ROWS, units};
 use crate::wire::messages::{
     BatchGetRowRequest, BatchResponse, Capacity, Direction, GetRangeRequest, GetRangeResponse,
     GetRowRequest, RowResponse, TableInBatchResponse,
@@ -19,11 +20,12 @@ use crate::wire::plainbuffer::{decode_key, encode_row};
 use crate::{Code, Error, Result};
 
 impl Store {
-    pub(super) fn get_row(
+    /// Gives the response encoded.
+    pub(super) async fn get_row(
         &self,
         request: GetRowRequest,
         held: &mut Reservation,
-    ) -> Result<RowResponse> {
+    ) -> Result<Vec<u8>> {
         let table = self.table(&request.table_name)?;
         let selection = Selection::new(&table, parameters!(request))?;
         let key = table.key.encode(&decode_key(&request.primary_key)?)?;
@@ -32,8 +34,9 @@ impl Store {
                 self.transactions.enter(id, &table)?.pending()?.get_row_with(key, &selection.filter)
             }
             None => table.handle.get_row_with(key, &selection.filter),
-        };
-        answer(&selection, row?, held)
+        }?;
+        let is_heavy = row.as_ref().is_some_and(|row| row.size_bytes() > LIGHT_BYTES);
+        offload(is_heavy, async { Ok(answer(&selection, row, held)?.encode_to_vec()) }).await
     }
 
     pub(super) fn batch_get_row(

@@ -15,14 +15,14 @@ use smallvec::SmallVec;
 use tokio::sync::{Mutex, OwnedMutexGuard, RwLockReadGuard};
 use tokio::task::AbortHandle;
 use widerow::{KeyRange, Outcome, Transaction};
-use widerow_service::Reservation;
+use widerow_service::{Reservation, offload};
 
 use super::Store;
 use super::change::Change;
 use super::table::{Limits, Table};
 use crate::error::ensure;
 use crate::http::reserve;
-use crate::limits::MAX_WRITE_BYTES;
+use crate::limits::{LIGHT_BYTES, MAX_WRITE_BYTES};
 use crate::wire::messages::{StartLocalTransactionRequest, TransactionId};
 use crate::wire::plainbuffer::decode_key;
 use crate::{Code, Error, Result};
@@ -107,10 +107,13 @@ impl Store {
         entered.0.expiry.abort();
         let mut pending = entered.0.pending.take().ok_or_else(ended)?;
         if commits {
-            pending.settle();
+            let is_heavy = entered.0.held.bytes() > LIGHT_BYTES;
             // The partition stays locked until the commit is visible, even if the client leaves.
-            let commit = async move { (pending.commit_async().await, entered).0 };
-            tokio::spawn(commit)
+            let commit = async move {
+                pending.settle();
+                (pending.commit_async().await, entered).0
+            };
+            tokio::spawn(offload(is_heavy, commit))
                 .await
                 .map_err(|cause| Error::new(Code::InternalServerError, cause.to_string()))??;
         }

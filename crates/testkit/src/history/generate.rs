@@ -85,7 +85,7 @@ impl Generator<'_, '_> {
             max_open_files: choices.pick(&[100, 1, 3]),
             space_deadline: Duration::from_secs(choices.pick(&[86_400, 86_400, 86_400, 2])),
             tuning: Tuning {
-                memtable_bytes: choices.pick(&[1 << 20, 1 << 20, 8 << 10, 1 << 10, 200]),
+                memtable_bytes: choices.pick(&[1 << 20, 1 << 20, 8 << 10, 3 << 10, 200]),
                 block_bytes: choices.pick(&[4096, 200, 64, 16]),
                 file_bytes: choices.pick(&[1 << 20, 1000, 200, 30]),
                 merge_width: choices.pick(&[4, 2, 3, 8]),

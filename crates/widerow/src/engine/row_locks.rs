@@ -1,5 +1,7 @@
 //! Locks on rows, shared out by hash.
 
+use std::time::Duration;
+
 use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::{SmallVec, smallvec};
@@ -21,7 +23,6 @@ impl Default for RowLocks {
 impl RowLocks {
     #[inline]
     pub fn lock(&self, keys: &[HashedKey<'_>]) -> Held<'_> {
-        let stripe = |key: &HashedKey<'_>| (key.hash >> 40) as usize % STRIPES;
         if let [key] = keys {
             return smallvec![self.0[stripe(key)].lock()];
         }
@@ -35,8 +36,22 @@ impl RowLocks {
             .collect()
     }
 
+    /// As [`Self::lock`], but the wait for one row ends after `patience`, if there is a limit.
+    #[inline]
+    pub fn try_lock(&self, keys: &[HashedKey<'_>], patience: Option<Duration>) -> Option<Held<'_>> {
+        match (keys, patience) {
+            ([key], Some(patience)) => Some(smallvec![self.0[stripe(key)].try_lock_for(patience)?]),
+            _ => Some(self.lock(keys)),
+        }
+    }
+
     /// Waits for the commits under way to reach their memtables, and holds off new ones.
     pub fn lock_all(&self) -> Held<'_> {
         self.0.iter().map(|lock| lock.lock()).collect()
     }
+}
+
+#[inline]
+fn stripe(key: &HashedKey<'_>) -> usize {
+    (key.hash >> 40) as usize % STRIPES
 }

@@ -37,6 +37,8 @@ use crate::{Database, Durability, Mutation, Outcome, Result, Table, Timestamp};
 
 /// A thread keeps a frame for its next commit unless it has grown beyond this.
 const MAX_KEPT_FRAME_BYTES: usize = 4 << 20;
+/// How long an async commit first waits for its row before it lets other tasks have the thread.
+const ROW_PATIENCE: Duration = Duration::from_micros(50);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Change<'a> {
@@ -109,7 +111,7 @@ impl Engine {
             while let Some(pause) = admission.next_pause(self)? {
                 std::thread::sleep(pause);
             }
-            if let Some(pending) = self.submit(commit)? {
+            if let Some(pending) = self.submit(commit, None)? {
                 return Ok(pending);
             }
         }
@@ -117,28 +119,31 @@ impl Engine {
 
     async fn submit_async(&self, commit: Commit<'_>) -> Result<Submitted<'_>> {
         let mut admission = Admission::new(commit.size_bytes, commit.settings.timeout);
-        loop {
-            poll_fn(|context| match admission.next_pause(self) {
-                Err(error) => Poll::Ready(Err(error)),
-                Ok(None) if !self.is_changing.load(Relaxed) => Poll::Ready(Ok(())),
-                Ok(_) => {
-                    self.wake_shortly(context.waker());
-                    Poll::Pending
+        // It grows with each try, so that a stream of large batches cannot keep the row for ever.
+        let mut patience = Duration::ZERO;
+        poll_fn(|context| {
+            while admission.next_pause(self)?.is_none() && !self.is_changing.load(Relaxed) {
+                patience += ROW_PATIENCE;
+                if let Some(pending) = self.submit(commit, Some(patience))? {
+                    return Poll::Ready(Ok(Submitted::new(&self.log, pending)));
+                } else if self.is_writable() && self.options.threads {
+                    // The row is busy. With no threads there would be nobody to wake the task.
+                    break;
                 }
-            })
-            .await?;
-            if let Some(pending) = self.submit(commit)? {
-                return Ok(Submitted::new(&self.log, pending));
             }
-        }
+            self.wake_shortly(context.waker());
+            Poll::Pending
+        })
+        .await
     }
 
-    /// `None` if the engine has stopped taking writes since the commit was admitted.
+    /// `None` if the engine has stopped taking writes since the commit was admitted, or its row
+    /// stays locked for longer than `patience`.
     #[inline]
-    fn submit(&self, commit: Commit<'_>) -> Result<Option<Pending>> {
+    fn submit(&self, commit: Commit<'_>, patience: Option<Duration>) -> Result<Option<Pending>> {
         thread_local!(static FRAME: Cell<Option<Frame>> = const { Cell::new(None) });
         let mut frame = FRAME.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let pending = self.submit_in(&mut frame, commit);
+        let pending = self.submit_in(&mut frame, commit, patience);
         if frame.capacity() <= MAX_KEPT_FRAME_BYTES {
             let _ = FRAME.try_with(|kept| kept.set(Some(frame)));
         }
@@ -146,9 +151,14 @@ impl Engine {
     }
 
     #[inline]
-    fn submit_in(&self, frame: &mut Frame, commit: Commit<'_>) -> Result<Option<Pending>> {
+    fn submit_in(
+        &self,
+        frame: &mut Frame,
+        commit: Commit<'_>,
+        patience: Option<Duration>,
+    ) -> Result<Option<Pending>> {
         let keys = hashed_keys(commit.changes);
-        let _rows = self.row_locks.lock(&keys);
+        let Some(_rows) = self.row_locks.try_lock(&keys, patience) else { return Ok(None) };
         self.check_open()?;
         if !self.is_writable() {
             return Ok(None);

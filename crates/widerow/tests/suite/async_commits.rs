@@ -184,17 +184,20 @@ fn submitted_commits_keep_their_order_and_need_not_be_awaited() -> Result<()> {
 #[test]
 fn a_change_of_the_catalog_holds_the_task_and_not_its_thread() -> Result<()> {
     let _watchdog = watchdog();
-    let rig = Rig::new(Options::default(), plain())?;
-    fill(&rig.table, [0])?;
-    rig.vfs.hold_syncs("MANIFEST");
-    let db = rig.db.clone();
-    let change = std::thread::spawn(move || db.create_table("other", plain()).map(drop));
-    rig.vfs.wait_for_held_sync();
-    let task = Task::waiting(rig.table.apply_async(numbered(1)));
-    rig.vfs.release_syncs();
-    task.finish()?;
-    assert_eq!(numbers(&rig.table)?, [0, 1]);
-    change.join().unwrap()
+    for file in [".log", "MANIFEST"] {
+        let rig = Rig::new(Options::default(), plain())?;
+        fill(&rig.table, [0])?;
+        rig.vfs.hold_syncs(file);
+        let db = rig.db.clone();
+        let change = std::thread::spawn(move || db.create_table("other", plain()).map(drop));
+        rig.vfs.wait_for_held_sync();
+        let task = Task::waiting(rig.table.apply_async(numbered(1)));
+        rig.vfs.release_syncs();
+        task.finish()?;
+        assert_eq!(numbers(&rig.table)?, [0, 1]);
+        change.join().unwrap()?;
+    }
+    Ok(())
 }
 
 /// A task of an executor that has shut down: waking it drops all that it holds.

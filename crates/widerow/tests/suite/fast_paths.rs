@@ -109,6 +109,14 @@ fn a_replaced_row_is_freed_at_once_unless_a_snapshot_needs_it() -> Result<()> {
     replace(3)?;
     assert!(rig.db.stats().memtable_bytes < two && one < two);
     assert_eq!(versions(&rig.table)?, [3]);
+
+    // A synced commit is not yet visible when it could free the one before, so the next does.
+    let synced = rig.table.with_durability(Durability::Synced);
+    for value in 4..9 {
+        synced.apply(Mutation::row("k").delete_row().set("f", "q", value))?;
+        assert!(rig.db.stats().memtable_bytes < one + 2 * (two - one));
+    }
+    assert_eq!(versions(&rig.table)?, [8]);
     Ok(())
 }
 
