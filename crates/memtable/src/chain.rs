@@ -9,7 +9,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Fragments, Merge, Record};
 use widerow_model::machine::Shared;
-use widerow_model::retention::Policy;
+use widerow_model::retention::{Policy, Rules};
 use widerow_model::{Result, Timestamp};
 
 /// What a record takes besides its bytes, with the slack of its chain.
@@ -156,28 +156,47 @@ impl Chain {
     /// Whether a fold may find work. It is cheap, and errs towards yes.
     #[inline]
     pub fn is_foldable(&self) -> bool {
+        self.may_hide() || self.may_merge()
+    }
+
+    #[inline]
+    fn may_merge(&self) -> bool {
         let are_alike = |[oldest, newer @ ..]: &[Link; FOLD_WIDTH]| {
             oldest.size_bytes() <= SMALL_BYTES.max(newer.iter().map(Link::size_bytes).sum())
         };
-        self.is_unwieldy() || self.is_replaced() || self.links.last_chunk().is_some_and(are_alike)
+        self.is_unwieldy() || self.links.last_chunk().is_some_and(are_alike)
     }
 
-    /// Whether the newest delta deletes the row, and there are older ones.
+    /// Whether the newest delta looks as if it could hide the one before, as a counter's does.
     #[inline]
-    fn is_replaced(&self) -> bool {
-        matches!(&self.links[..], [_, .., newest] if newest.contents.first.row_deleted())
+    fn may_hide(&self) -> bool {
+        let [.., older, newest] = &self.links[..] else { return false };
+        newest.contents.first.row_deleted()
+            || newest.size_bytes() <= SMALL_BYTES && older.size_bytes() <= SMALL_BYTES
     }
 
-    /// Drops the deltas below the newest visible one, if that deletes the row and no reader can see
-    /// them. That needs no merge. Gives the change in size.
-    pub fn drop_hidden(&mut self, readers: &impl Readers) -> isize {
-        let [hidden @ .., delete] = self.up_to(readers.visible()) else { return 0 };
-        let is_unseen = |oldest: &Link| !readers.any_within(oldest.sequence..delete.sequence);
-        if !delete.contents.first.row_deleted() || !hidden.first().is_some_and(is_unseen) {
+    /// Drops the deltas that the newest visible one hides, if no reader can see them. That needs no
+    /// merge. Gives the change in size.
+    pub fn drop_hidden(&mut self, readers: &impl Readers, rules: &Rules) -> isize {
+        let [earlier @ .., newest] = self.up_to(readers.visible()) else { return 0 };
+        let (record, end) = (&newest.contents.first, earlier.len());
+        let start = match earlier {
+            [_, ..] if record.row_deleted() => 0,
+            [.., last]
+                if newest.size_bytes().max(last.size_bytes()) <= SMALL_BYTES
+                    && record.supersedes(&last.contents.first, rules) =>
+            {
+                end - 1
+            }
+            _ => return 0,
+        };
+        if readers.any_within(earlier[start].sequence..newest.sequence) {
             return 0;
         }
-        let freed: usize = self.links.drain(..hidden.len()).map(|link| link.own_bytes()).sum();
-        self.links.shrink_to_fit();
+        let freed: usize = self.links.drain(start..end).map(|link| link.own_bytes()).sum();
+        if self.links.len() == 1 {
+            self.links.shrink_to_fit();
+        }
         -(freed as isize)
     }
 
@@ -225,6 +244,7 @@ impl Chain {
     }
 
     pub fn plan_fold(&self, readers: &impl Readers, epoch: u64) -> Option<Fold> {
+        self.may_merge().then_some(())?;
         // No reader can come between the deltas of one commit, whether it is visible yet or not.
         let newest = self.links.last()?.sequence;
         let earlier = self.up_to(newest.saturating_sub(1)).len();

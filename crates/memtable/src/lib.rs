@@ -125,7 +125,8 @@ impl Memtable {
     /// Gives the change in size.
     pub fn fold(&self, row: RowId, readers: &impl Readers, policy: &Policy<'_>) -> isize {
         let mut chain = self.rows.chain(row).write();
-        let (dropped, plan) = (chain.drop_hidden(readers), chain.plan_fold(readers, self.epoch));
+        let dropped = chain.drop_hidden(readers, policy.rules);
+        let plan = chain.plan_fold(readers, self.epoch);
         drop(chain);
         let folded = plan.and_then(|plan| plan.run(policy));
         self.resize(dropped + folded.map_or(0, |it| self.rows.chain(row).write().install(it)))

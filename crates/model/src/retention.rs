@@ -72,6 +72,12 @@ impl Retention {
         !self.steps.is_empty()
     }
 
+    /// Whether no cell but a column's newest is ever kept.
+    #[inline]
+    pub fn keeps_one_version(&self) -> bool {
+        self.steps.first() == Some(&(1, NEVER))
+    }
+
     /// Whether a cell's fate can depend on the clock.
     pub fn expires(&self) -> bool {
         let ages = self.steps.iter().map(|&(_, age)| age).chain([self.first_age]);

@@ -18,6 +18,7 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::select;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
@@ -117,8 +118,8 @@ async fn speak(
     let stream = Corked::new(stream);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream.clone()), service));
     // On a task of its own, so that each request need not poll a timer and a lock that all share.
-    let (context, mut watch) = (context.clone(), JoinSet::new());
-    watch.spawn(async move {
+    let (context, (mut running, must_end)) = (context.clone(), oneshot::channel::<()>());
+    tokio::spawn(async move {
         let idle = async {
             sleep(context.options().stall_timeout).await;
             while was_used.swap(false, Relaxed) {
@@ -128,12 +129,14 @@ async fn speak(
         select! {
             () = idle => {}
             () = context.draining() => {}
+            () = running.closed() => {}
         }
     });
     let lifetime = async {
         select! {
+            biased;
+            _ = must_end => {}
             ended = &mut connection => return ended,
-            _ = watch.join_next() => {}
         }
         connection.as_mut().graceful_shutdown();
         connection.await

@@ -15,8 +15,9 @@
 //! Records reach this module from behind a checksum. A malformed one reads as if cut short.
 
 use super::{Entries, Entry, Position};
-use crate::codec::Decoder;
+use crate::codec::{Decoder, equal};
 use crate::machine::{Arena, Shared};
+use crate::retention::Rules;
 use crate::{TimeRange, Timestamp};
 
 const KEY_OFFSET: usize = 3;
@@ -191,6 +192,25 @@ impl<B: AsRef<[u8]>> Record<B> {
     /// The family and qualifier of the first entry.
     pub fn first_column(&self) -> (&[u8], &[u8]) {
         self.entries().next().map_or((&[], &[]), |entry| (entry.family, entry.qualifier))
+    }
+
+    /// Whether a merge of this record over `older`, both whole deltas, is sure to give this one: it
+    /// writes the same columns, and deletes each or pushes its one version out.
+    #[inline]
+    pub fn supersedes(&self, older: &Self, rules: &Rules) -> bool {
+        let (mut entries, mut has_one_version) = (self.entries(), false);
+        let is_superseded = |old: Entry<'_>| {
+            let Some(new) = entries.next() else { return false };
+            if entries.started_family() {
+                has_one_version = rules.of(new.family).keeps_one_version();
+            }
+            let pushes_out = has_one_version
+                && (old.body.is_cell() && new.body.is_cell())
+                && (!old.column_deleted && old.timestamp <= new.timestamp);
+            (equal(new.qualifier, old.qualifier) && equal(new.family, old.family))
+                && (!old.family_deleted && (new.column_deleted || pushes_out))
+        };
+        !older.row_deleted() && older.entries().all(is_superseded)
     }
 
     /// Calls `test` on the name of each family that has an entry, until it fails.
