@@ -128,17 +128,17 @@ struct Call {
 impl Call {
     fn new(path: &'static str, request: impl Message) -> Self {
         let body = Bytes::from(request.encode_to_vec());
-        let text = |text: &str| text.parse().expect("plain ASCII");
+        let text = |text: &[u8]| text.try_into().expect("plain ASCII");
         let mut headers = HeaderMap::from_iter([
-            (header::ACCESS_KEY_ID, text("load")),
-            (header::API_VERSION, text(API_VERSION)),
-            (header::CONTENT_MD5, text(&content_md5(&body))),
-            (header::DATE, text(&format!("{:.3}", jiff::Timestamp::now()))),
-            (header::INSTANCE, text("local")),
+            (header::ACCESS_KEY_ID, text(b"load")),
+            (header::API_VERSION, text(API_VERSION.as_bytes())),
+            (header::CONTENT_MD5, text(content_md5(&body).as_bytes())),
+            (header::DATE, text(format!("{:.3}", jiff::Timestamp::now()).as_bytes())),
+            (header::INSTANCE, text(b"local")),
         ]);
         let signature =
             SigningKey::v2(DEFAULT_SECRET.as_bytes()).sign_request(path, &Headers::of(&headers));
-        headers.insert(header::SIGNATURE, text(&signature));
+        headers.insert(header::SIGNATURE, text(signature.as_bytes()));
         Self { path, headers, body }
     }
 

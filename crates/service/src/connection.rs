@@ -99,8 +99,10 @@ async fn speak(
         move |request| {
             was_used.store(true, Relaxed);
             let protocol = protocol.clone();
-            // It takes kilobytes, and hyper would move it several times.
-            Box::pin(async move { Ok::<_, Infallible>(protocol.call(request).await) })
+            // It takes kilobytes, which hyper would move several times, and `Box::pin` once.
+            let place = Box::new_uninit();
+            let call = async move { Ok::<_, Infallible>(protocol.call(request).await) };
+            Box::into_pin(Box::write(place, call))
         }
     });
     let mut http = Builder::new(Eager);

@@ -72,9 +72,7 @@ impl Keys {
         headers: &Headers<'_>,
         all: &HeaderMap,
     ) -> Result<Cow<'_, SigningKey>> {
-        let required = |name: HeaderName| {
-            headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
-        };
+        let required = |name| required(headers, name);
         let (id, version) = (required(header::ACCESS_KEY_ID)?, required(header::API_VERSION)?);
         ensure!(
             version == API_VERSION.as_bytes(),
@@ -94,8 +92,7 @@ impl Keys {
             Some((date, region)) => Cow::Owned(SigningKey::v4(secret, date, region)),
             None => Cow::Owned(SigningKey::v2(secret)),
         };
-        let has_signed =
-            |key: &SigningKey| key.sign_request(path, headers).as_bytes().ct_eq(signature);
+        let has_signed = |key: &SigningKey| key.sign_request(path, headers).matches(signature);
         let secret = self.required.as_ref().map_or(DEFAULT_SECRET, |key| &key.secret);
         let usual =
             if scope.is_none() { Cow::Borrowed(&self.usual) } else { key_of(secret.as_bytes()) };
@@ -119,6 +116,11 @@ impl Keys {
             Ok(usual)
         }
     }
+}
+
+#[inline(always)]
+fn required<'a>(headers: &Headers<'a>, name: HeaderName) -> Result<&'a [u8]> {
+    headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
 }
 
 fn check_date(text: &[u8]) -> Result<()> {

@@ -22,7 +22,7 @@ use crate::error::{ensure, quoted};
 use crate::limits::{LIGHT_BYTES, MAX_BODY_BYTES};
 use crate::store::{OPERATIONS, Store};
 use crate::wire::messages;
-use crate::wire::signature::{Headers, SigningKey, content_md5, header};
+use crate::wire::signature::{Base64, Headers, SigningKey, content_md5, header};
 use crate::{Code, Error, Result};
 
 /// SDKs read no answer until they have sent all of a request, so this much of an oversized one is
@@ -65,7 +65,7 @@ impl Tablestore {
         head: &Parts,
         headers: &Headers<'_>,
         body: Incoming,
-    ) -> Result<(Bytes, String)> {
+    ) -> Result<(Bytes, Base64)> {
         let (body, mut held) = self.read_body(body).await?;
         let is_heavy = body.len() > LIGHT_BYTES || headers.get(&header::COMPRESSION).is_some();
         let body = offload(is_heavy, async { unpack(headers, body, &mut held) }).await?;
@@ -101,21 +101,22 @@ impl Tablestore {
         id: &[u8],
         key: &SigningKey,
         status: StatusCode,
-        (body, digest): (Bytes, String),
+        (body, digest): (Bytes, Base64),
     ) -> Response<Full<Bytes>> {
-        let text =
-            |text: String| HeaderValue::try_from(text).unwrap_or(HeaderValue::from_static(""));
-        let mut headers = HeaderMap::with_capacity(8);
-        headers.insert(header::CONTENT_MD5, text(digest));
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("protocol buffer"));
-        headers.insert(header::DATE, text(DATES.timestamp_to_string(&jiff::Timestamp::now())));
+        let text = |text: &[u8]| text.try_into().unwrap_or(HeaderValue::from_static(""));
+        let (mut headers, mut scratch) = (HeaderMap::with_capacity(6), Vec::with_capacity(128));
+        let _ = DATES.print_timestamp(&jiff::Timestamp::now(), &mut scratch);
+        headers.insert(header::CONTENT_MD5, text(digest.as_bytes()));
+        headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static("protocol buffer") });
+        headers.insert(header::DATE, text(&scratch));
         headers.insert(header::REQUEST_ID, self.next_request_id.fetch_add(1, Relaxed).into());
-        let id = str::from_utf8(id).ok().filter(|id| id.is_ascii());
         let signature = key.sign_response(head.uri.path(), &Headers::of(&headers));
-        headers.insert(
-            AUTHORIZATION,
-            text(["OTS ", id.unwrap_or_default(), ":", &signature].concat()),
-        );
+        scratch.clear();
+        let id = if id.is_ascii() { id } else { &[] };
+        for part in [&b"OTS "[..], id, b":", signature.as_bytes()] {
+            scratch.extend_from_slice(part);
+        }
+        headers.insert(AUTHORIZATION, text(&scratch));
         let mut response = Response::new(Full::new(body));
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         response

@@ -9,6 +9,7 @@ use md5::{Digest, Md5};
 use sha1::Sha1;
 use sha2::Sha256;
 use smallvec::SmallVec;
+use subtle::{Choice, ConstantTimeEq};
 
 /// The names of the protocol's headers.
 #[allow(missing_docs, reason = "each is the header that it spells")]
@@ -60,7 +61,7 @@ impl SigningKey {
     }
 
     /// The value of a request's signature header. `path` is a slash and the operation's name.
-    pub fn sign_request(&self, path: &str, headers: &Headers<'_>) -> String {
+    pub fn sign_request(&self, path: &str, headers: &Headers<'_>) -> Base64 {
         let mut text = Vec::with_capacity(512);
         text.extend_from_slice(path.as_bytes());
         text.extend_from_slice(b"\nPOST\n\n");
@@ -72,8 +73,8 @@ impl SigningKey {
     }
 
     /// The signature within a response's `Authorization` header.
-    pub fn sign_response(&self, path: &str, headers: &Headers<'_>) -> String {
-        let mut text = Vec::with_capacity(256);
+    pub fn sign_response(&self, path: &str, headers: &Headers<'_>) -> Base64 {
+        let mut text = Vec::with_capacity(512);
         headers.put_canonical(&mut text);
         text.extend_from_slice(path.as_bytes());
         signed(self.sha1.clone(), &text)
@@ -85,28 +86,28 @@ pub struct Headers<'a>(SmallVec<[(&'a [u8], &'a [u8]); 12]>);
 
 impl<'a> Headers<'a> {
     /// Picks them out.
+    #[inline]
     pub fn of(all: &'a HeaderMap) -> Self {
         let mut own = SmallVec::<[_; 12]>::new();
         for (name, value) in all {
-            if let Some(name) = name.as_str().strip_prefix(PREFIX) {
-                own.push((name.as_bytes(), value.as_bytes().trim_ascii()));
+            if name.as_str().starts_with(PREFIX) {
+                own.push((name.as_str().as_bytes(), value.as_bytes().trim_ascii()));
             }
         }
-        own.sort_by(|a, b| a.0.iter().cmp(b.0));
+        own.sort_by(|a, b| a.0[PREFIX.len()..].iter().cmp(&b.0[PREFIX.len()..]));
         Self(own)
     }
 
     /// The first value of one of them.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, name: &HeaderName) -> Option<&'a [u8]> {
-        let name = name.as_str().strip_prefix(PREFIX)?.as_bytes();
+        let name = name.as_str().as_bytes();
         self.0.iter().find(|(other, _)| *other == name).map(|(_, value)| *value)
     }
 
     fn put_canonical(&self, text: &mut Vec<u8>) {
         for (name, value) in &self.0 {
-            if !matches!(*name, b"signature" | b"signaturev4") {
-                text.extend_from_slice(PREFIX.as_bytes());
+            if !matches!(*name, b"x-ots-signature" | b"x-ots-signaturev4") {
                 text.extend_from_slice(name);
                 text.push(b':');
                 text.extend_from_slice(value);
@@ -116,17 +117,53 @@ impl<'a> Headers<'a> {
     }
 }
 
+/// A digest or a signature as a header spells it.
+#[derive(Clone, Copy, Debug)]
+pub struct Base64 {
+    /// Room for SHA-256, in whole words. Zeros follow the text.
+    padded: [u8; 48],
+    len: usize,
+}
+
+impl Base64 {
+    #[inline]
+    fn of(digest: &[u8]) -> Self {
+        let mut padded = [0; _];
+        let len = BASE64_STANDARD.encode_slice(digest, &mut padded).expect("no digest is longer");
+        Self { padded, len }
+    }
+
+    /// The text.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.padded[..self.len]
+    }
+
+    /// Compares in a time that does not depend on this text.
+    pub fn matches(&self, given: &[u8]) -> Choice {
+        let mut padded = [0; _];
+        if given.len() == self.len {
+            padded[..self.len].copy_from_slice(given);
+        }
+        let words = |bytes: [u8; 48]| -> [u64; 6] {
+            std::array::from_fn(|index| u64::from_ne_bytes(bytes.as_chunks().0[index]))
+        };
+        words(self.padded).ct_eq(&words(padded))
+    }
+}
+
 /// The value of a body's [`header::CONTENT_MD5`].
-pub fn content_md5(body: &[u8]) -> String {
-    BASE64_STANDARD.encode(Md5::digest(body))
+pub fn content_md5(body: &[u8]) -> Base64 {
+    Base64::of(&Md5::digest(body))
 }
 
 fn keyed<M: KeyInit>(key: &[u8]) -> M {
     M::new_from_slice(key).expect("HMAC takes keys of any length")
 }
 
-fn signed(mac: impl Mac, text: &[u8]) -> String {
-    BASE64_STANDARD.encode(mac.chain_update(text).finalize().into_bytes())
+#[inline]
+fn signed(mut mac: impl Mac, text: &[u8]) -> Base64 {
+    mac.update(text);
+    Base64::of(&mac.finalize().into_bytes())
 }
 
 #[cfg(test)]
@@ -135,7 +172,7 @@ mod tests {
     use super::*;
 
     fn headers(pairs: &[(HeaderName, &str)]) -> HeaderMap {
-        let of_body = (CONTENT_MD5, content_md5(b"").parse().unwrap());
+        let of_body = (CONTENT_MD5, content_md5(b"").as_bytes().try_into().unwrap());
         pairs
             .iter()
             .map(|(name, value)| (name.clone(), value.parse().unwrap()))
@@ -154,13 +191,13 @@ mod tests {
             (INSTANCE, "demo"),
         ];
         assert_eq!(
-            v2.sign_request("/ListTable", &Headers::of(&headers(&request))),
-            "PGTJ3yysmYKgVfWyR2YftLp0pDg="
+            v2.sign_request("/ListTable", &Headers::of(&headers(&request))).as_bytes(),
+            b"PGTJ3yysmYKgVfWyR2YftLp0pDg="
         );
         request.extend([(SIGN_DATE, "20250101"), (SIGN_REGION, "cn-hangzhou")]);
         assert_eq!(
-            v4.sign_request("/ListTable", &Headers::of(&headers(&request))),
-            "VVGa+9UrnnWMK9OcsADxsomvDRKU6Ifet6QZ2AFvoGQ="
+            v4.sign_request("/ListTable", &Headers::of(&headers(&request))).as_bytes(),
+            b"VVGa+9UrnnWMK9OcsADxsomvDRKU6Ifet6QZ2AFvoGQ="
         );
         let response = headers(&[
             (DATE, "2025-01-01T00:00:00.000000Z"),
@@ -168,12 +205,27 @@ mod tests {
             (CONTENT_TYPE, "protocol buffer"),
         ]);
         assert_eq!(
-            v2.sign_response("/ListTable", &Headers::of(&response)),
-            "tzjb7XKOCzG2z8qmWhrbInzPGdE="
+            v2.sign_response("/ListTable", &Headers::of(&response)).as_bytes(),
+            b"tzjb7XKOCzG2z8qmWhrbInzPGdE="
         );
         assert_eq!(
-            v4.sign_response("/ListTable", &Headers::of(&response)),
-            "UlgVjSbgMo1scqi/xiA5vAKfPHs="
+            v4.sign_response("/ListTable", &Headers::of(&response)).as_bytes(),
+            b"UlgVjSbgMo1scqi/xiA5vAKfPHs="
         );
+    }
+
+    #[test]
+    fn only_the_same_text_matches() {
+        for signature in [Base64::of(&[7; 20]), Base64::of(&[7; 32])] {
+            let (text, matches) =
+                (signature.as_bytes(), |it: &[u8]| bool::from(signature.matches(it)));
+            assert!(matches(text));
+            assert!(!matches(&[text, &[0]].concat()) && !matches(&text.repeat(2)));
+            for place in 0..text.len() {
+                let mut other = text.to_vec();
+                other[place] ^= 1;
+                assert!(!matches(&other) && !matches(&text[..place]));
+            }
+        }
     }
 }
