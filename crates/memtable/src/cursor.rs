@@ -4,7 +4,10 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
+use parking_lot::RwLock;
 use smallvec::SmallVec;
 use widerow_model::codec::compare;
 use widerow_model::delta::Delta;
@@ -39,18 +42,21 @@ impl PartialOrd for Key {
     }
 }
 
-/// The keys of the rows numbered below its length.
+/// The keys of the rows numbered below `len`.
 #[derive(Default)]
-pub(crate) struct Order(BTreeMap<Key, RowId>);
+pub(crate) struct Order {
+    keys: RwLock<BTreeMap<Key, RowId>>,
+    len: AtomicU32,
+}
 
 impl Memtable {
     /// Puts the rows that have appeared since the last call in order.
     fn catch_up(&self) {
         let wanted = self.rows.len();
-        if self.order.read().0.len() >= wanted as usize {
+        if self.order.len.load(Acquire) >= wanted {
             return;
         }
-        let Order(order) = &mut *self.order.write();
+        let order = &mut *self.order.keys.write();
         let with_key = |row| (Key::new(self.rows.chain(row).read().key()), row);
         let mut keys = Vec::from_iter((order.len() as u32..wanted).map(RowId).map(with_key));
         keys.sort_unstable_by(|a, b| a.0.cmp(&b.0));
@@ -59,6 +65,7 @@ impl Memtable {
         } else {
             order.extend(keys);
         }
+        self.order.len.store(order.len() as u32, Release);
     }
 }
 
@@ -70,7 +77,7 @@ pub struct Cursor {
     reverse: bool,
     batch: Vec<(Key, RowId)>,
     index: usize,
-    /// How many keys the batch was to have. Fewer mean that the memtable has no more.
+    /// How many keys the batch was to have. Fewer mean that the range has no more.
     batch_len: usize,
 }
 
@@ -87,33 +94,30 @@ impl Cursor {
         Self { memtable, visible, now, reverse, batch: Vec::new(), index: 0, batch_len: 0 }
     }
 
-    /// Moves to the first row that is not before `range` in the cursor's direction.
+    /// Moves to the first row of `range` in the cursor's direction.
     pub fn seek(&mut self, range: &KeyRange) {
         self.batch_len = 8;
-        self.fill(match (self.reverse, &range.end) {
+        let from = match (self.reverse, &range.end) {
             (false, _) => Bound::Included(Key::new(&range.start)),
             (true, Some(end)) => Bound::Excluded(Key::new(end)),
             (true, None) => Bound::Unbounded,
-        });
+        };
+        self.fill(from, range);
     }
 
-    /// Moves past the last row.
-    pub fn finish(&mut self) {
-        self.batch.clear();
-    }
-
-    fn fill(&mut self, from: Bound<Key>) {
-        let Order(order) = &*self.memtable.order.read();
+    fn fill(&mut self, from: Bound<Key>, range: &KeyRange) {
+        let order = self.memtable.order.keys.read();
         let copy = |(key, row): (&Key, &RowId)| (Key::new(&key.0), *row);
         self.batch.clear();
         self.batch.reserve(self.batch_len);
         self.index = 0;
         if self.reverse {
-            let keys = order.range((Bound::Unbounded, from)).rev();
-            self.batch.extend(keys.take(self.batch_len).map(copy));
+            let keys = order.range((Bound::Unbounded, from)).rev().take(self.batch_len);
+            let keys = keys.take_while(|(key, _)| compare(&key.0, &range.start).is_ge());
+            self.batch.extend(keys.map(copy));
         } else {
-            let keys = order.range((from, Bound::Unbounded));
-            self.batch.extend(keys.take(self.batch_len).map(copy));
+            let keys = order.range((from, Bound::Unbounded)).take(self.batch_len);
+            self.batch.extend(keys.take_while(|(key, _)| range.ends_after(&key.0)).map(copy));
         }
         // Rows lie in the order of their arrival, so each would be two cache misses in a row.
         let rows = &self.memtable.rows;
@@ -138,15 +142,15 @@ impl Cursor {
         });
     }
 
-    /// Moves to the next row.
+    /// Moves to the next row, given a range that ends where the one sought does.
     #[inline]
-    pub fn advance(&mut self) {
+    pub fn advance(&mut self, range: &KeyRange) {
         self.index += 1;
         if self.index == self.batch_len
             && let Some((last, _)) = self.batch.pop()
         {
             self.batch_len = MAX_BATCH.min(self.batch_len * 2);
-            self.fill(Bound::Excluded(last));
+            self.fill(Bound::Excluded(last), range);
         }
     }
 }

@@ -6,7 +6,10 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
 use widerow_model::codec::equal;
 use widerow_model::{KeyRange, Timestamp};
 
@@ -24,6 +27,13 @@ pub struct Gap {
     pub sequence: u64,
     /// The clock at which it was seen empty.
     pub now: Timestamp,
+}
+
+#[derive(Default)]
+pub(crate) struct Gaps {
+    noted: Mutex<Vec<Gap>>,
+    /// Spares scans the lock, in the many tables that have none.
+    are_any: AtomicBool,
 }
 
 impl Gap {
@@ -44,7 +54,8 @@ impl Memtable {
         if older.iter().any(|sealed| sealed.rows.last_written() > gap.sequence) {
             return;
         }
-        let mut gaps = self.gaps.lock();
+        self.gaps.are_any.store(true, Relaxed);
+        let mut gaps = self.gaps.noted.lock();
         gaps.retain(|other| !other.starts_like(&gap));
         if gaps.len() == MAX_GAPS {
             gaps.remove(0);
@@ -54,7 +65,7 @@ impl Memtable {
 
     /// Narrows `scan`, a range and the moment at which it is to be read, by the gap at its start.
     pub fn skip_gap(&self, scan: &Gap) -> Option<KeyRange> {
-        let mut gaps = self.gaps.lock();
+        let mut gaps = self.gaps.are_any.load(Relaxed).then(|| self.gaps.noted.lock())?;
         let applies = |gap: &&mut Gap| {
             gap.starts_like(scan) && gap.sequence <= scan.sequence && gap.now <= scan.now
         };

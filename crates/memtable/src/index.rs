@@ -8,6 +8,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
+use crossbeam::utils::CachePadded;
+
 use crate::RowId;
 
 const FIRST_SLOTS: usize = 16;
@@ -21,12 +23,19 @@ pub(crate) struct Index {
     made: AtomicUsize,
     /// Each is twice the size of the one before.
     tables: [OnceLock<Table>; 28],
+    /// Apart from what lookups read, since each new row writes it.
+    rows: CachePadded<AtomicU32>,
 }
 
 impl Index {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.made.load(Acquire) == 0
+    }
+
+    #[inline]
+    pub fn len(&self) -> u32 {
+        self.rows.load(Acquire)
     }
 
     #[inline]
@@ -59,6 +68,7 @@ impl Index {
             Some(table) => add(table, hashes, hashes.len() - 1),
             None => self.grow(hashes),
         }
+        self.rows.store(hashes.len() as u32, Release);
     }
 
     #[cold]

@@ -17,7 +17,6 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
 
 use crossbeam::utils::CachePadded;
-use parking_lot::{Mutex, RwLock};
 use widerow_model::delta::{Delta, Record};
 use widerow_model::retention::Policy;
 use widerow_model::{HashedKey, Timestamp};
@@ -26,6 +25,7 @@ pub use crate::chain::Readers;
 pub use crate::cursor::Cursor;
 use crate::cursor::Order;
 pub use crate::gaps::Gap;
+use crate::gaps::Gaps;
 pub use crate::rows::RowId;
 use crate::rows::Rows;
 
@@ -33,8 +33,8 @@ use crate::rows::Rows;
 pub struct Memtable {
     epoch: u64,
     rows: Rows,
-    order: CachePadded<RwLock<Order>>,
-    gaps: Mutex<Vec<Gap>>,
+    order: CachePadded<Order>,
+    gaps: Gaps,
     summary: CachePadded<Summary>,
 }
 
@@ -62,7 +62,7 @@ impl Memtable {
             epoch,
             rows: Rows::default(),
             order: CachePadded::default(),
-            gaps: Mutex::default(),
+            gaps: Gaps::default(),
             summary: CachePadded::default(),
         }
     }

@@ -50,7 +50,7 @@ struct Intake {
 
 impl Rows {
     pub fn len(&self) -> u32 {
-        self.intake.lock().hashes.len() as u32
+        self.index.len()
     }
 
     #[inline]

@@ -176,7 +176,7 @@ impl Source {
         match self {
             Self::Memtable(rows) => {
                 rows.cursor.seek(keys);
-                rows.pass_erased(reverse);
+                rows.pass_erased(keys, reverse);
                 Ok(())
             }
             Self::Run(rows) => {
@@ -210,8 +210,8 @@ impl Source {
     fn advance(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
         match self {
             Self::Memtable(rows) => {
-                rows.cursor.advance();
-                rows.pass_erased(reverse);
+                rows.cursor.advance(keys);
+                rows.pass_erased(keys, reverse);
             }
             Self::Run(rows) => rows.advance(keys, reverse)?,
         }
@@ -227,17 +227,18 @@ struct MemtableRows {
 
 impl MemtableRows {
     #[inline(always)]
-    fn pass_erased(&mut self, reverse: bool) {
+    fn pass_erased(&mut self, keys: &KeyRange, reverse: bool) {
         while !self.erased.is_empty()
             && let Some(key) = self.cursor.key()
             && let at = self.erased.partition_point(|keys| !keys.ends_after(key))
             && let Some(hole) = self.erased.get(at).filter(|keys| keys.contains(key))
         {
-            match (reverse, hole.end.clone()) {
-                (true, _) => self.cursor.seek(&KeyRange::new(..&hole.start[..])),
-                (false, Some(start)) => self.cursor.seek(&KeyRange { start, end: None }),
-                (false, None) => self.cursor.finish(),
-            }
+            let beyond = match (reverse, hole.end.clone()) {
+                (true, _) => KeyRange::new(..&hole.start[..]),
+                (false, Some(start)) => KeyRange { start, end: None },
+                (false, None) => KeyRange::NONE,
+            };
+            self.cursor.seek(&beyond.intersect(keys));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
+use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
 use widerow_wal::Log;
 
@@ -18,7 +19,7 @@ pub(crate) struct Pin {
 /// A pin's sequence number is read under the lock. So a fold that read the visible number first,
 /// and then finds no pin in its way, cannot be overtaken by one.
 #[derive(Default)]
-pub(crate) struct Readers(Mutex<VecDeque<Pin>>);
+pub(crate) struct Readers(CachePadded<Mutex<VecDeque<Pin>>>);
 
 impl Readers {
     pub fn pin(&self, log: &Log, since: Duration) -> Pin {
