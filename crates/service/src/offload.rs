@@ -25,3 +25,21 @@ pub async fn offload<T>(is_heavy: bool, work: impl Future<Output = T>) -> T {
     })
     .await
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn heavy_work_leaves_the_only_worker_to_other_calls() {
+        let (done, other_call) = channel();
+        let work = async move {
+            tokio::spawn(async move { done.send(()) });
+            other_call.recv_timeout(Duration::from_secs(20))
+        };
+        assert_eq!(tokio::spawn(offload(true, work)).await.unwrap(), Ok(()));
+    }
+}

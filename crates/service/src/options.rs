@@ -25,7 +25,8 @@ pub struct Options {
     pub budget_bytes: usize,
     /// How long a client may stall: in a handshake, in a request, or in taking a response.
     pub stall_timeout: Duration,
-    /// A connection that starts no request for this long is closed, once its calls have ended.
+    /// An HTTP/2 connection that starts no request for this long is closed, once its calls have
+    /// ended. An idle HTTP/1 connection counts as stalled.
     pub idle_timeout: Duration,
     /// How long running calls get to finish when the server stops.
     pub drain_timeout: Duration,

@@ -98,8 +98,10 @@ def test_a_body_that_stops_coming_times_out(tmp_path):
             altered(connect(server), **{"content-length": "10"})
         node(server, "stalled")
         host, port = server.host.split(":")
-        with socket.create_connection((host, int(port)), timeout=20) as silent:
-            assert silent.recv(1) == b""
+        for sent in (b"", b"POST /ListTable HTTP/1.1\r\nx-ots-"):
+            with socket.create_connection((host, int(port)), timeout=20) as stalled:
+                stalled.sendall(sent)
+                assert stalled.recv(1) == b""
 
 
 def test_an_answer_too_large_for_the_budget_is_refused_as_busy(tmp_path):
