@@ -32,6 +32,9 @@
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! Later versions may add variants to [`Filter`], [`Condition`], [`Operation`], [`Rule`] and
+//! [`Aggregate`]. Give a `match` on one of them a wildcard arm.
 
 mod batch;
 mod database;
