@@ -20,6 +20,11 @@ pub fn report(level: &str, message: impl Display) {
     let _ = writeln!(io::stderr(), "{level}: {message}");
 }
 
+/// A number with its noun: "1 file", "2 files".
+pub fn count<N: Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == N::from(1) { "" } else { "s" })
+}
+
 /// Asks a question of the user, who must be at a terminal.
 pub fn confirm(question: &str) -> Result<bool> {
     ensure!(io::stdin().is_terminal(), "there is no terminal to ask on; --yes confirms");

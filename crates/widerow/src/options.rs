@@ -40,7 +40,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             durability: Durability::Synced,
-            memory_budget_bytes: 512 << 20,
+            memory_budget_bytes: Self::DEFAULT_MEMORY_BUDGET_BYTES,
             memory_map: true,
             max_open_files: 128,
             space_deadline: Duration::from_hours(24),
@@ -54,6 +54,9 @@ impl Default for Options {
 }
 
 impl Options {
+    /// See [`Self::memory_budget_bytes`].
+    pub const DEFAULT_MEMORY_BUDGET_BYTES: usize = 512 << 20;
+
     /// The durability of commits that choose none. The default is [`Durability::Synced`].
     pub fn durability(self, durability: Durability) -> Self {
         Self { durability, ..self }

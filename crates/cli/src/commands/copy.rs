@@ -72,10 +72,9 @@ impl Copy {
                 anyhow!("{name}: {error}{advice}")
             })?;
             let Copied { rows, cells, written_cells, .. } = copied;
-            writeln!(
-                session.out,
-                "{name}: {rows} rows and {cells} cells verified; {written_cells} cells written"
-            )?;
+            let (rows, cells) = (terminal::count(rows, "row"), terminal::count(cells, "cell"));
+            let written = terminal::count(written_cells, "cell");
+            writeln!(session.out, "{name}: {rows} and {cells} verified; {written} written")?;
             session.out.flush()?;
             remark(&copied);
         }

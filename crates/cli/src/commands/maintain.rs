@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use widerow::{Damage, Loss, StaleRows};
 
 use crate::session::{Access, Session};
-use crate::terminal;
+use crate::terminal::{self, count};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -34,7 +34,8 @@ impl Backup {
         } else {
             db.backup(&self.dest)
         }?;
-        writeln!(session.out, "backed up {} in {} files", HumanBytes(made.file_bytes), made.files)?;
+        let files = count(made.files, "file");
+        writeln!(session.out, "backed up {} in {files}", HumanBytes(made.file_bytes))?;
         if made.linked_bytes > 0 {
             let linked = HumanBytes(made.linked_bytes);
             terminal::report(
@@ -64,8 +65,8 @@ impl Check {
             terminal::report(
                 "note",
                 format_args!(
-                    "the writer replaced {} files before their turn",
-                    found.replaced_files
+                    "the writer replaced {} during the check",
+                    count(found.replaced_files, "file")
                 ),
             );
         }

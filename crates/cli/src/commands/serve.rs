@@ -60,10 +60,11 @@ pub struct Serve {
     #[arg(long, value_name = "N", default_value_t = Options::default().max_connections)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     max_connections: usize,
-    /// The most memory for the database: its memtables and its cache [default: 512]
+    /// The most memory for the database: its memtables and its cache
     #[arg(long, value_name = "MIB")]
+    #[arg(default_value_t = widerow::Options::DEFAULT_MEMORY_BUDGET_BYTES >> 20)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1 << 24))]
-    memory_mib: Option<usize>,
+    memory_mib: usize,
     /// Map no files, so that a failing device gives errors and not SIGBUS
     #[arg(long)]
     no_memory_map: bool,
@@ -115,12 +116,10 @@ impl Serve {
 
     fn engine_options(&self) -> widerow::Options {
         let durability = if self.buffered { Durability::Buffered } else { Durability::Synced };
-        let options =
-            widerow::Options::default().durability(durability).memory_map(!self.no_memory_map);
-        match self.memory_mib {
-            Some(mib) => options.memory_budget_bytes(mib.saturating_mul(1 << 20)),
-            None => options,
-        }
+        widerow::Options::default()
+            .durability(durability)
+            .memory_map(!self.no_memory_map)
+            .memory_budget_bytes(self.memory_mib.saturating_mul(1 << 20))
     }
 
     fn options(&self) -> Result<Options> {

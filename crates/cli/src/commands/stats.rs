@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use widerow::Figure;
 
 use crate::session::{Access, Session};
-use crate::terminal;
+use crate::terminal::{self, count};
 
 const BAR_WIDTH: u64 = 30;
 
@@ -63,9 +63,10 @@ fn draw(out: &mut impl Write, stats: &widerow::Stats) -> io::Result<()> {
         let dead = table
             .reclaimable_bytes
             .map_or(String::new(), |it| format!(", about {} reclaimable", HumanBytes(it)));
-        bar(out, "on disk", table.file_bytes, largest, &format!("{} files{dead}", table.files))?;
+        bar(out, "on disk", table.file_bytes, largest, &(count(table.files, "file") + &dead))?;
         for (level, run) in table.by_run.iter().enumerate() {
-            let remark = format!("{} files, {} unpacked", run.files, HumanBytes(run.data_bytes));
+            let remark =
+                format!("{}, {} unpacked", count(run.files, "file"), HumanBytes(run.data_bytes));
             bar(out, &format!("level {level}"), run.file_bytes, largest, &remark)?;
         }
     }
@@ -83,7 +84,7 @@ fn draw(out: &mut impl Write, stats: &widerow::Stats) -> io::Result<()> {
         "cache",
         stats.cache_bytes,
         budget,
-        &format!("{} hits, {} misses", stats.cache_hits, stats.cache_misses),
+        &format!("{}, {} missed", count(stats.cache_hits, "hit"), stats.cache_misses),
     )?;
 
     let when = stats.recorded_at.map_or("now".into(), terminal::time);
@@ -94,7 +95,8 @@ fn draw(out: &mut impl Write, stats: &widerow::Stats) -> io::Result<()> {
     if let Some(factor) = stats.write_amplification() {
         writeln!(out, "             a write amplification of {factor:.2}")?;
     }
-    writeln!(out, "  stalls     {} commits, {:.1?} in all", stats.delayed_writes, stats.write_delay)
+    let stalls = count(stats.delayed_writes, "commit");
+    writeln!(out, "  stalls     {stalls}, {:.1?} in all", stats.write_delay)
 }
 
 fn bar(out: &mut impl Write, label: &str, bytes: u64, full: u64, remark: &str) -> io::Result<()> {
