@@ -76,7 +76,7 @@ def import_sqlite(csv: Path, db: Path, lines: int) -> Cost:
     db.unlink(missing_ok=True)
     table = f"CREATE TABLE t(id TEXT PRIMARY KEY, {', '.join(COLUMNS[1:])})"
     cost = measure(
-        "sqlite3", db, "PRAGMA cache_size=-262144", table, f".import --csv --skip 1 {csv} t"
+        "sqlite3", db, "PRAGMA cache_size=-524288", table, f".import --csv --skip 1 {csv} t"
     )
     assert int(output("sqlite3", db, "SELECT count(*) FROM t")) == lines
     return cost
