@@ -43,7 +43,7 @@ pub struct Args {
     /// Where the databases go, on the disk to be measured
     #[arg(long, default_value = SCRATCH, hide_default_value = true)]
     pub dir: PathBuf,
-    /// Append figures to this file, and report all that it holds [default: a new one in --dir]
+    /// Append figures to this file, and report its earlier ones too [default: a new one in --dir]
     #[arg(long, value_name = "FILE")]
     pub results: Option<PathBuf>,
     /// Add the peers' figures from an earlier results file, as a rough guide

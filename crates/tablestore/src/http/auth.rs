@@ -118,6 +118,7 @@ impl Keys {
     }
 }
 
+/// Inlined, so that each name is compared as a constant.
 #[inline(always)]
 fn required<'a>(headers: &Headers<'a>, name: HeaderName) -> Result<&'a [u8]> {
     headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
