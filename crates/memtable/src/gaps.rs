@@ -51,7 +51,8 @@ impl Memtable {
     /// Remembers a gap. This memtable was the newest of the tree that showed it, above `older`.
     pub fn note_gap(&self, gap: Gap, older: &[Arc<Memtable>]) {
         // A commit may have been sealed while it waited for its sync. This journal lacks it.
-        if older.iter().any(|sealed| sealed.rows.last_written() > gap.sequence) {
+        let is_outdated = older.iter().any(|sealed| sealed.rows.last_written() > gap.sequence);
+        if !self.rows.keep_journal_after(gap.sequence) || is_outdated {
             return;
         }
         self.gaps.are_any.store(true, Relaxed);

@@ -11,6 +11,7 @@ mod chain;
 mod cursor;
 mod gaps;
 mod index;
+mod journal;
 mod rows;
 
 use std::ops::ControlFlow;

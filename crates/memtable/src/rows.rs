@@ -12,6 +12,7 @@ use widerow_model::machine::{Arena, Shared, prefetch};
 use crate::Inserted;
 use crate::chain::Chain;
 use crate::index::Index;
+use crate::journal::Journal;
 
 /// A row's hash slots and place in key order, with the slack of their containers.
 const ROW_BYTES: usize = 88;
@@ -43,8 +44,7 @@ struct Chunk([RwLock<Chain>; CHUNK_ROWS]);
 struct Intake {
     /// Half of each row's hash, so that growing the index touches no row.
     hashes: Vec<u32>,
-    /// The sequence number and the row of each insert that had a cell.
-    journal: Vec<(u64, RowId)>,
+    journal: Journal,
     arena: Option<Arena>,
 }
 
@@ -82,16 +82,18 @@ impl Rows {
 
     /// The last commit that brought a cell.
     pub fn last_written(&self) -> u64 {
-        self.intake.lock().journal.last().map_or(0, |(sequence, _)| *sequence)
+        self.intake.lock().journal.last_sequence()
     }
 
-    /// Visits the keys of the rows that gained cells in these commits.
+    /// See [`Journal::keep_after`].
+    pub fn keep_journal_after(&self, sequence: u64) -> bool {
+        self.intake.lock().journal.keep_after(sequence)
+    }
+
+    /// Visits the keys of the rows that gained cells in these commits, which the journal has kept.
     pub fn written_within(&self, sequences: RangeInclusive<u64>, mut visit: impl FnMut(&[u8])) {
         let journal = &self.intake.lock().journal;
-        let latest = journal.iter().rev().skip_while(|(sequence, _)| sequence > sequences.end());
-        for (_, row) in latest.take_while(|(sequence, _)| sequence >= sequences.start()) {
-            visit(self.chain(*row).read().key());
-        }
+        journal.within(sequences).for_each(|row| visit(self.chain(row).read().key()));
     }
 
     #[inline]
@@ -123,8 +125,7 @@ impl Rows {
             }
         };
         if bounds.depth > 0 {
-            intake.journal.push((sequence, row));
-            bytes += size_of::<(u64, RowId)>();
+            bytes += intake.journal.push(sequence, row);
         }
         Inserted { bytes, foldable: is_foldable.then_some(row) }
     }

@@ -51,6 +51,38 @@ fn a_gap_hides_no_commit_that_was_sealed_while_it_waited_for_its_sync() -> Resul
 }
 
 #[test]
+fn a_gap_hides_no_row_that_was_written_long_ago() -> Result<()> {
+    for is_found_in_time in [false, true] {
+        let rig = Rig::new(stepped(), plain())?;
+        fill(&rig.table, 0..10)?;
+        delete(&rig.table, 0..9)?;
+        let snapshot = rig.table.snapshot()?;
+        if is_found_in_time {
+            assert_eq!(numbers(&rig.table)?, [9]);
+        }
+        fill(&rig.table, [5])?;
+        (0..10_000).try_for_each(|_| fill(&rig.table, [9]))?;
+        assert_eq!(snapshot.scan(Query::all()).count(), 1);
+        assert_eq!(numbers(&rig.table)?, [5, 9]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_hot_counter_stops_growing_the_memtable() -> Result<()> {
+    let rig = Rig::new(stepped(), [Family::new("f").max_versions(1)])?;
+    let bytes_after_counting = || -> Result<_> {
+        for _ in 0..10_000 {
+            rig.table.apply(Mutation::row("k").increment("f", "n", 1))?;
+        }
+        Ok(rig.db.stats().memtable_bytes)
+    };
+    let (earlier, later) = (bytes_after_counting()?, bytes_after_counting()?);
+    assert!(later < earlier + 1000, "{earlier} bytes became {later}");
+    Ok(())
+}
+
+#[test]
 fn a_batch_that_rewrites_one_row_is_folded_before_its_sync() -> Result<()> {
     let rig = Rig::new(stepped(), plain())?;
     let rewrites = (1..=5000).map(|round| Mutation::row("k").replace("f", "q", value(round)));
