@@ -6,7 +6,6 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::pin::Pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use hyper::body::{Body, Incoming};
 use hyper::{Request, Response};
 use socket2::SockRef;
@@ -32,7 +31,7 @@ pub trait Protocol: Send + Sync + 'static {
     const NAME: &'static str;
 
     /// The body of its responses.
-    type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static;
+    type Body: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static;
 
     /// Whether it refuses callers who lack a secret. If not, it is served on loopback only.
     fn authenticates(&self) -> bool;

@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use hyper::HeaderMap;
 use hyper::header::{HeaderName, USER_AGENT};
+use jiff::Timestamp;
 use subtle::ConstantTimeEq;
 
 use crate::error::{ensure, quoted};
@@ -71,6 +72,7 @@ impl Keys {
         path: &str,
         headers: &Headers<'_>,
         all: &HeaderMap,
+        now: Timestamp,
     ) -> Result<Cow<'_, SigningKey>> {
         let required = |name| required(headers, name);
         let (id, version) = (required(header::ACCESS_KEY_ID)?, required(header::API_VERSION)?);
@@ -86,7 +88,7 @@ impl Keys {
             }
             None => (required(header::SIGNATURE)?, None),
         };
-        check_date(required(header::DATE)?)?;
+        check_date(required(header::DATE)?, now)?;
 
         let key_of = |secret: &[u8]| match scope {
             Some((date, region)) => Cow::Owned(SigningKey::v4(secret, date, region)),
@@ -124,11 +126,11 @@ fn required<'a>(headers: &Headers<'a>, name: HeaderName) -> Result<&'a [u8]> {
     headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
 }
 
-fn check_date(text: &[u8]) -> Result<()> {
+fn check_date(text: &[u8], now: Timestamp) -> Result<()> {
     let date = jiff::fmt::temporal::DateTimeParser::new().parse_timestamp(text);
     let date =
         date.map_err(|_| Error::invalid(format!("The date {} is unreadable.", quoted(text))))?;
-    if (date.as_second() - jiff::Timestamp::now().as_second()).abs() > MAX_SKEW_SECONDS {
+    if (date.as_second() - now.as_second()).abs() > MAX_SKEW_SECONDS {
         let message = "The request's date is more than 15 minutes from the server's.";
         return Err(Error::new(Code::AuthFailed, message));
     }

@@ -1,35 +1,35 @@
 //! From an HTTP request to an operation, and from its result to a signed response.
 
 mod auth;
+mod seal;
 
+use std::io::Cursor;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
-use jiff::fmt::temporal::DateTimePrinter;
+use jiff::Timestamp;
 use miniz_oxide::inflate::{DecompressError, TINFLStatus};
 use prost::Message;
-use widerow_service::{BodyError, Context, Protocol, Reservation, offload};
+use widerow_service::{BodyError, Call, Context, Protocol, Reservation, offload};
 
 use self::auth::Keys;
 pub use self::auth::{AccessKey, DEFAULT_SECRET};
+use self::seal::Seal;
 use crate::error::{ensure, quoted};
 use crate::limits::{LIGHT_BYTES, MAX_BODY_BYTES};
 use crate::store::{OPERATIONS, Store};
 use crate::wire::messages;
-use crate::wire::signature::{Base64, Headers, SigningKey, content_md5, header};
+use crate::wire::signature::{Headers, content_md5, header};
 use crate::{Code, Error, Result};
 
 /// SDKs read no answer until they have sent all of a request, so this much of an oversized one is
 /// read and thrown away.
 const MAX_DISCARDED_BYTES: u64 = 64 << 20;
-
-const DATES: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
 
 /// Tablestore's wide-column operations.
 pub struct Tablestore {
@@ -56,16 +56,10 @@ impl Tablestore {
     /// Checks the signature of a request, without a connection. For fuzzing.
     #[doc(hidden)]
     pub fn authenticate(&self, path: &str, headers: &HeaderMap) -> Result<()> {
-        self.keys.authenticate(path, &Headers::of(headers), headers).map(drop)
+        self.keys.authenticate(path, &Headers::of(headers), headers, Timestamp::now()).map(drop)
     }
 
-    /// The body of the response, and its digest.
-    async fn answer(
-        &self,
-        head: &Parts,
-        headers: &Headers<'_>,
-        body: Incoming,
-    ) -> Result<(Bytes, Base64)> {
+    async fn answer(&self, head: &Parts, headers: &Headers<'_>, body: Incoming) -> Result<Held> {
         let (body, mut held) = self.read_body(body).await?;
         let is_heavy = body.len() > LIGHT_BYTES || headers.get(&header::COMPRESSION).is_some();
         let body = offload(is_heavy, async { unpack(headers, body, &mut held) }).await?;
@@ -76,8 +70,7 @@ impl Tablestore {
             let answer = pin!(self.store.dispatch(operation.unwrap_or_default(), body, &mut held));
             offload(is_heavy, answer).await?
         };
-        let digest = offload(bytes.len() > LIGHT_BYTES, async { content_md5(&bytes) }).await;
-        Ok((Bytes::from_owner(Held { bytes, _held: held }), digest))
+        Ok(Held { bytes, _share: Some(held) })
     }
 
     async fn read_body(&self, mut body: Incoming) -> Result<(Bytes, Reservation)> {
@@ -94,52 +87,26 @@ impl Tablestore {
             }
         })
     }
-
-    fn respond(
-        &self,
-        head: &Parts,
-        id: &[u8],
-        key: &SigningKey,
-        status: StatusCode,
-        (body, digest): (Bytes, Base64),
-    ) -> Response<Full<Bytes>> {
-        let text = |text: &[u8]| text.try_into().unwrap_or(HeaderValue::from_static(""));
-        let (mut headers, mut scratch) = (HeaderMap::with_capacity(6), Vec::with_capacity(128));
-        let _ = DATES.print_timestamp(&jiff::Timestamp::now(), &mut scratch);
-        headers.insert(header::CONTENT_MD5, text(digest.as_bytes()));
-        headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static("protocol buffer") });
-        headers.insert(header::DATE, text(&scratch));
-        headers.insert(header::REQUEST_ID, self.next_request_id.fetch_add(1, Relaxed).into());
-        let signature = key.sign_response(head.uri.path(), &Headers::of(&headers));
-        scratch.clear();
-        let id = if id.is_ascii() { id } else { &[] };
-        for part in [&b"OTS "[..], id, b":", signature.as_bytes()] {
-            scratch.extend_from_slice(part);
-        }
-        headers.insert(AUTHORIZATION, text(&scratch));
-        let mut response = Response::new(Full::new(body));
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        response
-    }
 }
 
 impl Protocol for Tablestore {
     const NAME: &str = "tablestore";
-    type Body = Full<Bytes>;
+    type Body = Full<Cursor<Held>>;
 
     fn authenticates(&self) -> bool {
         self.keys.are_required()
     }
 
     async fn call(&self, request: Request<Incoming>) -> Response<Self::Body> {
-        let (head, body) = request.into_parts();
-        let name = head.uri.path().strip_prefix('/');
+        let ((mut head, body), now) = (request.into_parts(), Timestamp::now());
+        let (path, name) = (head.uri.path(), head.uri.path().strip_prefix('/'));
         let call =
             self.context.begin(OPERATIONS.iter().find(|it| name == Some(it)).unwrap_or(&"Other"));
         let headers = Headers::of(&head.headers);
         let id = headers.get(&header::ACCESS_KEY_ID).unwrap_or_default();
+        let seal = Seal::new(now, &self.next_request_id, id);
         let key = match head.method {
-            Method::POST => self.keys.authenticate(head.uri.path(), &headers, &head.headers),
+            Method::POST => self.keys.authenticate(path, &headers, &head.headers, now),
             _ => Err(Error::new(Code::MethodNotAllowed, "Only POST is supported.")),
         };
         let (key, answer) = match key {
@@ -147,23 +114,32 @@ impl Protocol for Tablestore {
             // A stranger gets nothing that was made with the secret.
             Err(error) => (self.keys.public(), Err(error)),
         };
-        match answer {
+        let (status, body) = match answer {
             Ok(body) => {
                 call.succeed();
-                self.respond(&head, id, &key, StatusCode::OK, body)
+                (StatusCode::OK, body)
             }
-            Err(error) => {
-                match error.code {
-                    Code::InternalServerError => call.fail(error.code.name(), &error),
-                    code => call.refuse(code.name(), &error),
-                }
-                let (status, message) = (error.code.status(), messages::Error::from(error));
-                let body = message.encode_to_vec();
-                let digest = content_md5(&body);
-                self.respond(&head, id, &key, status, (body.into(), digest))
-            }
-        }
+            Err(error) => refuse(call, error),
+        };
+        let is_heavy = body.bytes.len() > LIGHT_BYTES;
+        let digest = offload(is_heavy, async { content_md5(&body.bytes) }).await;
+        // hyper reads the next request into the response's map, so one serves a whole connection.
+        head.headers.clear();
+        seal.apply(path, &key, &digest, &mut head.headers);
+        let mut response = Response::new(Full::new(Cursor::new(body)));
+        (*response.status_mut(), *response.headers_mut()) = (status, head.headers);
+        response
     }
+}
+
+#[cold]
+fn refuse(call: Call, error: Error) -> (StatusCode, Held) {
+    match error.code {
+        Code::InternalServerError => call.fail(error.code.name(), &error),
+        code => call.refuse(code.name(), &error),
+    }
+    let (status, bytes) = (error.code.status(), messages::Error::from(error).encode_to_vec());
+    (status, Held { bytes, _share: None })
 }
 
 /// Checks a request's body against its digest, and inflates it if it is compressed.
@@ -195,9 +171,9 @@ pub(crate) fn reserve(held: &mut Reservation, bytes: usize) -> Result<()> {
 }
 
 /// A response's body, which counts against the budget until it has been sent.
-struct Held {
+pub struct Held {
     bytes: Vec<u8>,
-    _held: Reservation,
+    _share: Option<Reservation>,
 }
 
 impl AsRef<[u8]> for Held {

@@ -169,8 +169,11 @@ impl<'a> Input<'a> {
     fn row(&mut self, max_cells: usize) -> Result<Row<'a>> {
         let (mut row, mut crc) = (Row::default(), CRC.digest());
         for (tag, cells) in [(tag::KEY, &mut row.key), (tag::ATTRIBUTES, &mut row.attributes)] {
-            let is_present = self.accept(tag);
-            while is_present && self.accept(tag::CELL) {
+            if !self.accept(tag) {
+                continue;
+            }
+            *cells = Vec::with_capacity(8);
+            while self.accept(tag::CELL) {
                 ensure!(
                     cells.len() < max_cells,
                     "The number of columns from the request exceeded the limit: {max_cells}."

@@ -8,7 +8,6 @@ use hyper::header::HeaderName;
 use md5::{Digest, Md5};
 use sha1::Sha1;
 use sha2::Sha256;
-use smallvec::SmallVec;
 use subtle::{Choice, ConstantTimeEq};
 
 /// The names of the protocol's headers.
@@ -38,7 +37,8 @@ pub const API_VERSION: &str = "2015-12-31";
 /// A key that signs requests and their responses.
 #[derive(Clone)]
 pub struct SigningKey {
-    sha1: Hmac<Sha1>,
+    // Boxed, since a call moves its key several times.
+    sha1: Box<Hmac<Sha1>>,
     /// For requests under V4. Their responses still use SHA-1.
     sha256: Option<Box<Hmac<Sha256>>>,
 }
@@ -46,7 +46,7 @@ pub struct SigningKey {
 impl SigningKey {
     /// For signatures of version 2.
     pub fn v2(secret: &[u8]) -> Self {
-        Self { sha1: keyed(secret), sha256: None }
+        Self { sha1: Box::new(keyed(secret)), sha256: None }
     }
 
     /// For signatures of version 4, on one day (`YYYYMMDD`) in one region.
@@ -57,7 +57,7 @@ impl SigningKey {
         let first = derive(&[b"aliyun_v4", secret].concat(), date);
         let texts = [region, b"ots", b"aliyun_v4_request"];
         let key = BASE64_STANDARD.encode(texts.iter().fold(first, |key, text| derive(&key, text)));
-        Self { sha1: keyed(key.as_bytes()), sha256: Some(Box::new(keyed(key.as_bytes()))) }
+        Self { sha256: Some(Box::new(keyed(key.as_bytes()))), ..Self::v2(key.as_bytes()) }
     }
 
     /// The value of a request's signature header. `path` is a slash and the operation's name.
@@ -67,28 +67,40 @@ impl SigningKey {
         text.extend_from_slice(b"\nPOST\n\n");
         headers.put_canonical(&mut text);
         match &self.sha256 {
-            None => signed(self.sha1.clone(), &text),
+            None => signed(Hmac::clone(&self.sha1), &text),
             Some(sha256) => signed(Hmac::clone(sha256), &[&text, &b"ots"[..]].concat()),
         }
     }
 
-    /// The signature within a response's `Authorization` header.
-    pub fn sign_response(&self, path: &str, headers: &Headers<'_>) -> Base64 {
+    /// The signature within a response's `Authorization` header. `headers` are in order of name.
+    #[inline]
+    pub fn sign_response<'a>(
+        &self,
+        path: &str,
+        headers: impl IntoIterator<Item = (&'a HeaderName, &'a [u8])>,
+    ) -> Base64 {
         let mut text = Vec::with_capacity(512);
-        headers.put_canonical(&mut text);
+        headers.into_iter().for_each(|(name, value)| put_line(&mut text, name.as_ref(), value));
         text.extend_from_slice(path.as_bytes());
-        signed(self.sha1.clone(), &text)
+        signed(Hmac::clone(&self.sha1), &text)
     }
 }
 
+#[inline(always)]
+fn put_line(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    text.extend_from_slice(name);
+    text.push(b':');
+    text.extend_from_slice(value);
+    text.push(b'\n');
+}
+
 /// The protocol's own headers of one message, by name. A search of so few beats hashing the name.
-pub struct Headers<'a>(SmallVec<[(&'a [u8], &'a [u8]); 12]>);
+pub struct Headers<'a>(Vec<(&'a [u8], &'a [u8])>);
 
 impl<'a> Headers<'a> {
     /// Picks them out.
-    #[inline]
     pub fn of(all: &'a HeaderMap) -> Self {
-        let mut own = SmallVec::<[_; 12]>::new();
+        let mut own = Vec::with_capacity(all.len());
         for (name, value) in all {
             if name.as_str().starts_with(PREFIX) {
                 own.push((name.as_str().as_bytes(), value.as_bytes().trim_ascii()));
@@ -108,10 +120,7 @@ impl<'a> Headers<'a> {
     fn put_canonical(&self, text: &mut Vec<u8>) {
         for (name, value) in &self.0 {
             if !matches!(*name, b"x-ots-signature" | b"x-ots-signaturev4") {
-                text.extend_from_slice(name);
-                text.push(b':');
-                text.extend_from_slice(value);
-                text.push(b'\n');
+                put_line(text, name, value);
             }
         }
     }
@@ -199,19 +208,16 @@ mod tests {
             v4.sign_request("/ListTable", &Headers::of(&headers(&request))).as_bytes(),
             b"VVGa+9UrnnWMK9OcsADxsomvDRKU6Ifet6QZ2AFvoGQ="
         );
-        let response = headers(&[
-            (DATE, "2025-01-01T00:00:00.000000Z"),
-            (REQUEST_ID, "1"),
-            (CONTENT_TYPE, "protocol buffer"),
-        ]);
-        assert_eq!(
-            v2.sign_response("/ListTable", &Headers::of(&response)).as_bytes(),
-            b"tzjb7XKOCzG2z8qmWhrbInzPGdE="
-        );
-        assert_eq!(
-            v4.sign_response("/ListTable", &Headers::of(&response)).as_bytes(),
-            b"UlgVjSbgMo1scqi/xiA5vAKfPHs="
-        );
+        let digest = content_md5(b"");
+        let response = [
+            (&CONTENT_MD5, digest.as_bytes()),
+            (&CONTENT_TYPE, b"protocol buffer"),
+            (&DATE, b"2025-01-01T00:00:00.000000Z"),
+            (&REQUEST_ID, b"1"),
+        ];
+        let signatures = [v2, v4].map(|key| key.sign_response("/ListTable", response));
+        assert_eq!(signatures[0].as_bytes(), b"tzjb7XKOCzG2z8qmWhrbInzPGdE=");
+        assert_eq!(signatures[1].as_bytes(), b"UlgVjSbgMo1scqi/xiA5vAKfPHs=");
     }
 
     #[test]

@@ -1,8 +1,13 @@
 """Signatures, framing, and the Node SDK."""
 
+import select
 import socket
 import subprocess
+import time
 import zlib
+from contextlib import suppress
+from datetime import datetime
+from http.client import HTTPResponse
 from pathlib import Path
 
 import pytest
@@ -97,11 +102,46 @@ def test_a_body_that_stops_coming_times_out(tmp_path):
         with refused("", "OTSRequestTimeout", 408):
             altered(connect(server), **{"content-length": "10"})
         node(server, "stalled")
-        host, port = server.host.split(":")
-        for sent in (b"", b"POST /ListTable HTTP/1.1\r\nx-ots-"):
-            with socket.create_connection((host, int(port)), timeout=20) as stalled:
-                stalled.sendall(sent)
-                assert stalled.recv(1) == b""
+
+
+def dial(server):
+    host, port = server.host.split(":")
+    return socket.create_connection((host, int(port)), timeout=20)
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+@pytest.mark.parametrize("head", [b"", b"POST /ListTable HTTP/1.1\r\nx-ots-"])
+def test_a_connection_that_starts_no_request_is_closed(tmp_path, is_used, head):
+    with Server(tmp_path, "tablestore", "--stall-seconds", "1") as server, dial(server) as stalled:
+        # Together these outlast the limit.
+        for _ in range(8 if is_used else 0):
+            time.sleep(0.2)
+            stalled.sendall(b"GET / HTTP/1.1\r\n\r\n")
+            answer = HTTPResponse(stalled)
+            answer.begin()
+            assert b"Only POST" in answer.read()
+        stalled.sendall(head)
+        # More of a head earns no more time.
+        for _ in range(100):
+            if select.select([stalled], [], [], 0.2)[0]:
+                break
+            stalled.sendall(head[-1:])
+        else:
+            pytest.fail("the connection is still open")
+        with suppress(ConnectionResetError):
+            assert stalled.recv(1) == b""
+
+
+def test_each_answer_has_its_own_id_and_the_present_date(client):
+    ids = set()
+    for _ in range(3):
+        before = int(time.time())
+        headers = send(client, "ListTable", b"", **{"x-ots-mine": "1"}).headers
+        assert before <= datetime.fromisoformat(headers["x-ots-date"]).timestamp() <= time.time()
+        assert not {"x-ots-mine", "x-ots-signature", "host"} & {name.lower() for name in headers}
+        ids.add(headers["x-ots-requestid"])
+        time.sleep(0.6)
+    assert len(ids) == 3
 
 
 def test_an_answer_too_large_for_the_budget_is_refused_as_busy(tmp_path):
