@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Request, Response};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use widerow::Durability;
 use widerow_service::{Context, Protocol};
@@ -34,6 +35,15 @@ impl Server {
 
     pub fn idle() -> Result<Self> {
         Self::start(Command::new(std::env::current_exe()?).arg("idle"))
+    }
+
+    /// Awaits `work` with this server stopped, so that its flushes and compactions cannot slow it.
+    pub async fn paused_for<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let process = Pid::from_child(&self.process);
+        kill_process(process, Signal::STOP)?;
+        let result = work.await;
+        kill_process(process, Signal::CONT)?;
+        result
     }
 
     /// Each of them ends its first line with its address.

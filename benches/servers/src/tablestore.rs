@@ -43,7 +43,7 @@ pub async fn compare(args: &Args) -> Result<()> {
         for (name, calls) in [("GetRow", &gets), ("PutRow", &puts), ("Increment", &increments)] {
             if name.contains(&args.only) {
                 let ours = run(args, &buffered, calls).await?;
-                report.add(name, [ours, run(args, &idle, calls).await?]);
+                report.add(name, [ours, buffered.paused_for(run(args, &idle, calls)).await?]);
             }
         }
         let name = "Synced increments of one counter, against bare syncs";
