@@ -91,7 +91,9 @@ def test_slow_readers_take_bounded_memory_and_hold_up_nobody(tmp_path):
         )
         for scan in stalled:
             scan.cancel()
-        while "widerow_in_flight_bytes 0\n" not in metrics:
+        while not all(
+            f"widerow_{it} 0\n" in metrics for it in ("requests_in_flight", "in_flight_bytes")
+        ):
             metrics = urlopen(f"http://{server.metrics}/metrics").read().decode()
         assert 'method="ReadRows",code="CANCELLED"' in metrics
         assert len(table.read()) == 4000
