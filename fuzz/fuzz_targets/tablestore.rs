@@ -162,7 +162,7 @@ fn request(
         Condition { row_existence: choices.below(3) as i32, column_condition: filter.clone() };
     let return_content = ReturnContent {
         return_type: choices.below(3) as i32,
-        return_column_names: columns_to_get.clone(),
+        return_column_names: columns_to_get.iter().cloned().map(Into::into).collect(),
     };
     let change = |choices: &mut Choices<'_>, kind| {
         let attributes = choices.below(3);

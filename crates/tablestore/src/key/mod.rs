@@ -147,8 +147,8 @@ impl Column {
         }
     }
 
-    /// What a cell of a request gives for this column.
-    fn datum<'a>(&self, cell: &Cell<'a>) -> Result<Datum<'a>> {
+    /// Whether a cell of a request is a datum for this column.
+    fn check(&self, cell: &Cell<'_>) -> Result<()> {
         let Self { name, kind, .. } = self;
         let (Some(datum), None, None) = (cell.datum, cell.operation, cell.millis) else {
             let name = quoted(cell.name);
@@ -178,7 +178,7 @@ impl Column {
             }
             limits::check_length("primary key", cell.name, value, MAX_KEY_VALUE_BYTES)?;
         }
-        Ok(datum)
+        Ok(())
     }
 }
 
@@ -213,14 +213,12 @@ impl Key<'_> {
 }
 
 /// Checks a request's key against the columns, and gives what it holds for each.
-fn data<'a>(
-    columns: &[Column],
-    cells: &[Cell<'a>],
-) -> Result<SmallVec<[Datum<'a>; MAX_KEY_COLUMNS]>> {
+fn data<'a>(columns: &[Column], cells: &[Cell<'a>]) -> Result<impl Iterator<Item = Datum<'a>>> {
     if cells.len() != columns.len() {
         return Err(mismatch("size", &cells.len().to_string(), &columns.len().to_string()));
     }
-    columns.iter().zip(cells).map(|(column, cell)| column.datum(cell)).collect()
+    columns.iter().zip(cells).try_for_each(|(column, cell)| column.check(cell))?;
+    Ok(cells.iter().filter_map(|cell| cell.datum))
 }
 
 fn encode(columns: &[Column], cells: &[Cell<'_>], may_create: bool) -> Result<NewKey> {

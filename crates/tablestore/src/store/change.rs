@@ -1,5 +1,6 @@
 //! One row's put, update or delete: checked, turned into a mutation, and answered.
 
+use bytes::Bytes;
 use widerow::{Condition, Mutation, Operation, Outcome, TimeRange, Timestamp, Value};
 
 use super::filter::ColumnFilter;
@@ -19,7 +20,7 @@ pub struct Change<'a> {
     pub key: NewKey,
     operations: Vec<Operation<'a>>,
     condition: Option<Condition>,
-    returns: (ReturnType, &'a [String]),
+    returns: (ReturnType, &'a [Bytes]),
     key_bytes: usize,
     /// Of the key and the cells.
     pub size_bytes: usize,
@@ -110,9 +111,8 @@ impl<'a> Change<'a> {
                 self.table.key.decode(&self.key.bytes).map(|key| encode_row(key.cells(), []))
             }
             (ReturnType::AfterModify, names @ [_, ..]) => outcome.computed.as_ref().map(|row| {
-                let is_named = |cell: &widerow::Cell<'_>| {
-                    names.iter().any(|it| it.as_bytes() == cell.qualifier)
-                };
+                let is_named =
+                    |cell: &widerow::Cell<'_>| names.iter().any(|it| it == cell.qualifier);
                 encode_row(
                     [],
                     row.cells().filter(is_named).map(|cell| Cell {
@@ -186,7 +186,7 @@ fn check_counters(cells: &[Cell<'_>], returns: &ReturnContent) -> Result<bool> {
     for name in names {
         ensure!(
             returns.return_type != ReturnType::PrimaryKey as i32
-                && counters().any(|it| it.name == name.as_bytes()),
+                && counters().any(|it| it.name == name),
             "Only an incremented column can be returned, and not with RT_PK: {}.",
             quoted(name)
         );

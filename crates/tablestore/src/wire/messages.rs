@@ -140,7 +140,7 @@ messages! {
     }
     ReturnContent {
         return_type: i32 = (int32, tag = 1),
-        return_column_names: Vec<String> = (string, repeated, tag = 2),
+        return_column_names: Vec<Bytes> = (bytes = "bytes", repeated, tag = 2),
     }
     /// The request of PutRow, UpdateRow and DeleteRow.
     WriteRowRequest {
