@@ -9,17 +9,25 @@ use widerow::Value;
 use widerow_fuzz::{patch_briefly, serving};
 use widerow_tablestore::wire::messages::*;
 use widerow_tablestore::wire::plainbuffer::{Cell, Datum, Operation, put_datum, put_row};
-use widerow_tablestore::wire::signature::header;
+use widerow_tablestore::wire::signature::{content_md5, header};
 use widerow_tablestore::{Code, Tablestore};
 use widerow_testkit::Choices;
 
 const CREATE_TABLE: usize = 10;
+/// The date of the sound headers.
+const SECOND: i64 = 1_798_761_600;
+const DEFLATED: &[u8] = b"\x78\x9c\x2b\xcf\x4c\x49\x2d\xca\x2f\x07\x00\x0b\xf1\x03\x02";
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     serving(async |context| {
         let (server, choices) = (Tablestore::new(context, None), &mut Choices::Bytes(input));
         server.exercise(CREATE_TABLE, create(choices).into()).await.expect("a sound table");
-        let _ = server.authenticate("/GetRow", &headers(choices));
+        let mut body = Vec::from(DEFLATED);
+        patch_briefly(choices, &mut body);
+        let (headers, is_sound) = headers(choices, &body);
+        let is_sound = is_sound && body == DEFLATED;
+        let plain = server.exercise_headers(&headers, body.into(), SECOND);
+        assert!(!is_sound || plain.as_deref() == Ok(b"widerow"), "{plain:?}");
         let mut transaction = None;
         while !choices.is_exhausted() {
             let operation = choices.below(16);
@@ -34,11 +42,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     });
 });
 
-fn headers(choices: &mut Choices<'_>) -> HeaderMap {
+/// Also says whether none was patched.
+fn headers(choices: &mut Choices<'_>, body: &[u8]) -> (HeaderMap, bool) {
+    let digest = content_md5(body);
     let sound = [
         (header::ACCESS_KEY_ID, "id"),
         (header::API_VERSION, "2015-12-31"),
-        (header::CONTENT_MD5, "x"),
+        (header::COMPRESSION, "deflate"),
+        (header::CONTENT_MD5, str::from_utf8(digest.as_bytes()).expect("Base64")),
         (header::DATE, "2027-01-01T00:00:00.000Z"),
         (header::INSTANCE, "i"),
         (header::SIGNATURE_V4, "x"),
@@ -46,6 +57,7 @@ fn headers(choices: &mut Choices<'_>) -> HeaderMap {
         (header::SIGN_REGION, "r"),
     ];
     let victim = choices.below(sound.len() + 1);
+    let is_sound = victim == sound.len();
     let patched = sound.into_iter().enumerate().filter_map(|(position, (name, value))| {
         let mut value = Vec::from(value);
         if position == victim {
@@ -53,7 +65,7 @@ fn headers(choices: &mut Choices<'_>) -> HeaderMap {
         }
         Some((name, value.try_into().ok()?))
     });
-    patched.collect()
+    (patched.collect(), is_sound)
 }
 
 fn create(choices: &mut Choices<'_>) -> Vec<u8> {

@@ -53,10 +53,15 @@ impl Tablestore {
         self.store.dispatch(operation, body, &mut self.context.reservation()).await
     }
 
-    /// Checks the signature of a request, without a connection. For fuzzing.
+    /// Does all that a request's headers lead to, whichever check fails, and gives the body. For fuzzing.
     #[doc(hidden)]
-    pub fn authenticate(&self, path: &str, headers: &HeaderMap) -> Result<()> {
-        self.keys.authenticate(path, &Headers::of(headers), headers, Timestamp::now()).map(drop)
+    pub fn exercise_headers(&self, all: &HeaderMap, body: Bytes, second: i64) -> Result<Bytes> {
+        let (headers, now) = (Headers::of(all), Timestamp::from_second(second).unwrap_or_default());
+        let key = self.keys.authenticate("/GetRow", &headers, all, now);
+        let id = headers.get(&header::ACCESS_KEY_ID).unwrap_or_default();
+        let (seal, digest) = (Seal::new(now, &self.next_request_id, id), content_md5(&body));
+        seal.apply("/GetRow", &self.keys.public(), &digest, &mut HeaderMap::new());
+        key.and(unpack(&headers, body, &mut self.context.reservation()))
     }
 
     async fn answer(&self, head: &Parts, headers: &Headers<'_>, body: Incoming) -> Result<Held> {
