@@ -48,6 +48,11 @@ impl Gap {
 }
 
 impl Memtable {
+    /// Keeps track of the writes from now on, for a gap whose end a scan has yet to find.
+    pub fn expect_gap(&self, gap: &Gap) {
+        self.rows.keep_journal_after(gap.sequence);
+    }
+
     /// Remembers a gap. This memtable was the newest of the tree that showed it, above `older`.
     pub fn note_gap(&self, gap: Gap, older: &[Arc<Memtable>]) {
         // A commit may have been sealed while it waited for its sync. This journal lacks it.

@@ -107,6 +107,9 @@ impl Cursor {
         let mut found = rows.next(deltas)?;
         while found && sees_all && dead_rows < max_dead && is_dead(reader, deltas)? {
             dead_rows += 1;
+            if dead_rows == MIN_GAP_ROWS {
+                memtable.expect_gap(&gap);
+            }
             found = rows.next(deltas)?;
         }
         if dead_rows >= MIN_GAP_ROWS {
