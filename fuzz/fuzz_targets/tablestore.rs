@@ -4,13 +4,14 @@
 #![no_main]
 
 use hyper::HeaderMap;
+use hyper::header::USER_AGENT;
 use prost::Message;
 use widerow::Value;
 use widerow_fuzz::{patch_briefly, serving};
 use widerow_tablestore::wire::messages::*;
 use widerow_tablestore::wire::plainbuffer::{Cell, Datum, Operation, put_datum, put_row};
-use widerow_tablestore::wire::signature::{content_md5, header};
-use widerow_tablestore::{Code, Tablestore};
+use widerow_tablestore::wire::signature::{Headers, SigningKey, content_md5, header};
+use widerow_tablestore::{AccessKey, Code, DEFAULT_SECRET, Tablestore};
 use widerow_testkit::Choices;
 
 const CREATE_TABLE: usize = 10;
@@ -20,7 +21,9 @@ const DEFLATED: &[u8] = b"\x78\x9c\x2b\xcf\x4c\x49\x2d\xca\x2f\x07\x00\x0b\xf1\x
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     serving(async |context| {
-        let (server, choices) = (Tablestore::new(context, None), &mut Choices::Bytes(input));
+        let choices = &mut Choices::Bytes(input);
+        let key = AccessKey::new("id", DEFAULT_SECRET).ok().filter(|_| choices.below(2) == 1);
+        let server = Tablestore::new(context, key);
         server.exercise(CREATE_TABLE, create(choices).into()).await.expect("a sound table");
         let mut body = Vec::from(DEFLATED);
         patch_briefly(choices, &mut body);
@@ -52,20 +55,27 @@ fn headers(choices: &mut Choices<'_>, body: &[u8]) -> (HeaderMap, bool) {
         (header::CONTENT_MD5, str::from_utf8(digest.as_bytes()).expect("Base64")),
         (header::DATE, "2027-01-01T00:00:00.000Z"),
         (header::INSTANCE, "i"),
-        (header::SIGNATURE_V4, "x"),
         (header::SIGN_DATE, "20270101"),
         (header::SIGN_REGION, "r"),
+        (USER_AGENT, "aliyun-tablestore-sdk-python"),
     ];
-    let victim = choices.below(sound.len() + 1);
-    let is_sound = victim == sound.len();
-    let patched = sound.into_iter().enumerate().filter_map(|(position, (name, value))| {
-        let mut value = Vec::from(value);
+    let sound = sound.map(|(name, value)| (name, value.parse().expect("plain ASCII")));
+    let (mut headers, secret) = (HeaderMap::from_iter(sound), DEFAULT_SECRET.as_bytes());
+    let (name, key) = match choices.below(2) {
+        0 => (header::SIGNATURE, SigningKey::v2(secret)),
+        _ => (header::SIGNATURE_V4, SigningKey::v4(secret, b"20270101", b"r")),
+    };
+    let signature = key.sign_request("/GetRow", &Headers::of(&headers));
+    headers.insert(name, signature.as_bytes().try_into().expect("Base64"));
+    let victim = choices.below(headers.len() + 1);
+    let patched = headers.iter().enumerate().filter_map(|(position, (name, value))| {
+        let mut value = Vec::from(value.as_bytes());
         if position == victim {
             patch_briefly(choices, &mut value);
         }
-        Some((name, value.try_into().ok()?))
+        Some((name.clone(), value.try_into().ok()?))
     });
-    (patched.collect(), is_sound)
+    (patched.collect(), victim == headers.len())
 }
 
 fn create(choices: &mut Choices<'_>) -> Vec<u8> {
