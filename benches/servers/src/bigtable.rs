@@ -32,12 +32,15 @@ enum Workload {
 pub async fn compare(args: &Args) -> Result<()> {
     let mut report = Report::default();
     for _ in 0..args.rounds {
-        let buffered = Server::widerow(args, "--bigtable", Durability::Buffered)?;
-        let synced = Server::widerow(args, "--bigtable", Durability::Synced)?;
+        let start = async |durability| {
+            let server = Server::widerow(args, "--bigtable", durability)?;
+            anyhow::Ok((filled(&server).await?, server))
+        };
+        let (buffered, synced) =
+            (start(Durability::Buffered).await?, start(Durability::Synced).await?);
         let emulator = Server::emulator(args)?;
-        let (buffered, synced) = (filled(&buffered).await?, filled(&synced).await?);
         let emulator = filled(&emulator).await?;
-        for (name, workload, in_flight, ours) in [
+        for (name, workload, in_flight, (ours, server)) in [
             ("Read a row, 1 in flight", Workload::Read, 1, &buffered),
             ("Read a row, 64 in flight", Workload::Read, 64, &buffered),
             ("Scan 100 rows, 4 in flight", Workload::ShortScan, 4, &buffered),
@@ -56,7 +59,7 @@ pub async fn compare(args: &Args) -> Result<()> {
                     workload.call(channel, number).await
                 })
             };
-            report.add(name, [run(ours).await?, run(&emulator).await?]);
+            report.add(name, [run(ours).await?, server.paused_for(run(&emulator)).await?]);
         }
     }
     report.print("Emulator");
