@@ -26,9 +26,9 @@ INT64 = {"int64_type": {"encoding": {"big_endian_bytes": {}}}}
 
 
 class Api:
-    def __init__(self, host, credentials=None):
+    def __init__(self, host, credentials=None, options=()):
         # The limit on responses stays at gRPC's 4 MiB.
-        options = [("grpc.max_send_message_length", -1)]
+        options = [("grpc.max_send_message_length", -1), *options]
         if credentials:
             self.channel = grpc.secure_channel(host, credentials, options)
         else:

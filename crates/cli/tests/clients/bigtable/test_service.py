@@ -77,25 +77,30 @@ def test_slow_readers_take_bounded_memory_and_hold_up_nobody(tmp_path):
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         return int(status.split("RssAnon:")[1].split()[0]) >> 10
 
+    def metrics_with(*parts):
+        for _ in range(600):
+            page = urlopen(f"http://{server.metrics}/metrics", timeout=60).read().decode()
+            if all(part in page for part in parts):
+                return page
+            time.sleep(0.05)
+        pytest.fail(f"{parts} never showed in {page}")
+
     with Server(tmp_path, "bigtable", "--in-flight-mib", "32") as server:
         table = filled(server)
         before = heap_mib()
+        # Left to itself, gRPC may widen its window until it has buffered a whole scan.
+        narrow = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 20)]
+        slow = Api(server.host, options=narrow)
         # Together they ask for 4 GB.
-        stalled = [table.api.stream("ReadRows", table_name=table.name) for _ in range(100)]
+        stalled = [slow.stream("ReadRows", table_name=table.name) for _ in range(100)]
+        metrics_with('method="ReadRows",code="UNAVAILABLE"', "widerow_table_files")
         time.sleep(2)
         assert Table(Api(server.host), table.name).keys(rows={"row_keys": [b"0101"]}) == b"0101"
         assert heap_mib() - before < 150
-        metrics = urlopen(f"http://{server.metrics}/metrics").read().decode()
-        assert (
-            'method="ReadRows",code="UNAVAILABLE"' in metrics and "widerow_table_files" in metrics
-        )
+        assert "widerow_in_flight_bytes 0\n" not in metrics_with()
         for scan in stalled:
             scan.cancel()
-        while not all(
-            f"widerow_{it} 0\n" in metrics for it in ("requests_in_flight", "in_flight_bytes")
-        ):
-            metrics = urlopen(f"http://{server.metrics}/metrics").read().decode()
-        assert 'method="ReadRows",code="CANCELLED"' in metrics
+        metrics_with('method="ReadRows",code="CANCELLED"', "widerow_in_flight_bytes 0\n")
         assert len(table.read()) == 4000
 
 

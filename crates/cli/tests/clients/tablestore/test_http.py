@@ -112,23 +112,23 @@ def dial(server):
 @pytest.mark.parametrize("is_used", [False, True])
 @pytest.mark.parametrize("head", [b"", b"POST /ListTable HTTP/1.1\r\nx-ots-"])
 def test_a_connection_that_starts_no_request_is_closed(tmp_path, is_used, head):
-    with Server(tmp_path, "tablestore", "--stall-seconds", "1") as server, dial(server) as stalled:
+    with Server(tmp_path, "tablestore", "--stall-seconds", "3") as server, dial(server) as stalled:
         # Together these outlast the limit.
-        for _ in range(8 if is_used else 0):
+        for _ in range(18 if is_used else 0):
             time.sleep(0.2)
             stalled.sendall(b"GET / HTTP/1.1\r\n\r\n")
             answer = HTTPResponse(stalled)
             answer.begin()
             assert b"Only POST" in answer.read()
         stalled.sendall(head)
-        # More of a head earns no more time.
-        for _ in range(100):
-            if select.select([stalled], [], [], 0.2)[0]:
-                break
-            stalled.sendall(head[-1:])
-        else:
-            pytest.fail("the connection is still open")
-        with suppress(ConnectionResetError):
+        with suppress(ConnectionError):
+            # More of a head earns no more time.
+            for _ in range(100):
+                if select.select([stalled], [], [], 0.2)[0]:
+                    break
+                stalled.sendall(head[-1:])
+            else:
+                pytest.fail("the connection is still open")
             assert stalled.recv(1) == b""
 
 
