@@ -57,6 +57,7 @@ impl Memtable {
     pub fn note_gap(&self, gap: Gap, older: &[Arc<Memtable>]) {
         // A commit may have been sealed while it waited for its sync. This journal lacks it.
         let is_outdated = older.iter().any(|sealed| sealed.rows.last_written() > gap.sequence);
+        // This comes first, so that the journal is whole for the next scan even if this gap is lost.
         if !self.rows.keep_journal_after(gap.sequence) || is_outdated {
             return;
         }

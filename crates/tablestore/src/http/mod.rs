@@ -178,6 +178,7 @@ pub(crate) fn reserve(held: &mut Reservation, bytes: usize) -> Result<()> {
 /// A response's body, which counts against the budget until it has been sent.
 pub struct Held {
     bytes: Vec<u8>,
+    /// An error's message takes none.
     _share: Option<Reservation>,
 }
 

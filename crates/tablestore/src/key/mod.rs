@@ -147,7 +147,7 @@ impl Column {
         }
     }
 
-    /// Whether a cell of a request is a datum for this column.
+    /// Refuses a request's cell unless it is a datum for this column.
     fn check(&self, cell: &Cell<'_>) -> Result<()> {
         let Self { name, kind, .. } = self;
         let (Some(datum), None, None) = (cell.datum, cell.operation, cell.millis) else {
