@@ -96,13 +96,20 @@ impl Memtable {
         self.summary.deletes_versions.load(Ordering::Relaxed)
     }
 
-    /// Starts loading the row that `key` probably has, which an insert will need.
+    /// Starts loading the hash slot of `key`. An insert needs that, then the row, and then the
+    /// row's newest delta. Each names the next, so it pays to do other work between the three.
+    #[inline]
+    pub fn prefetch_slot(&self, key: HashedKey<'_>) {
+        self.rows.index.prefetch(key.hash as u32);
+    }
+
+    /// The same for the row that `key` probably has.
     #[inline]
     pub fn prefetch_row(&self, key: HashedKey<'_>) {
         self.rows.index.find(key.hash as u32, Some).inspect(|row| self.rows.prefetch(*row));
     }
 
-    /// The same for its newest delta. That is best done a while after [`Self::prefetch_row`].
+    /// The same for its newest delta.
     #[inline]
     pub fn prefetch_delta(&self, key: HashedKey<'_>) {
         let row = self.rows.index.find(key.hash as u32, Some);

@@ -6,6 +6,7 @@ use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::{SmallVec, smallvec};
 use widerow_model::HashedKey;
+use widerow_model::machine::prefetch;
 
 const STRIPES: usize = 256;
 
@@ -21,6 +22,11 @@ impl Default for RowLocks {
 }
 
 impl RowLocks {
+    #[inline]
+    pub fn prefetch(&self, key: &HashedKey<'_>) {
+        prefetch(&self.0[stripe(key)], 1);
+    }
+
     #[inline]
     pub fn lock(&self, keys: &[HashedKey<'_>]) -> Held<'_> {
         if let [key] = keys {

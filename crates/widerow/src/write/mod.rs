@@ -91,7 +91,20 @@ impl Engine {
         changes: &[Change<'_>],
         settings: Settings,
     ) -> Result<Outcomes> {
-        self.submit_async(Commit::checked(changes, settings)?).await?.answer().await
+        self.submit_async(self.check_async(changes, settings)?).await?.answer().await
+    }
+
+    /// A server's other work empties the caches between commits. So this first starts loading what
+    /// the first change will need, and the checks hide the wait.
+    fn check_async<'a>(&self, changes: &'a [Change<'a>], settings: Settings) -> Result<Commit<'a>> {
+        if let Some(Change { table, mutation }) = changes.first() {
+            let key = HashedKey::new(mutation.key());
+            self.row_locks.prefetch(&key);
+            if let Some(table) = self.state.load().get(table.id) {
+                table.tree.memtables[0].prefetch_slot(key);
+            }
+        }
+        Commit::checked(changes, settings)
     }
 
     #[inline]

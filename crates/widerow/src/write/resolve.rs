@@ -326,6 +326,10 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         }
         Builder::with_scratch(|builder| {
             self.draft.build(&self.table.schema, &self.computed, builder);
+            // A row from which cells were computed has just been read.
+            if self.computed.is_empty() {
+                self.table.tree.memtables[0].prefetch_delta(self.key);
+            }
             self.staging.add(self.table, self.key, builder)
         })
     }

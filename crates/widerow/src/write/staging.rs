@@ -116,7 +116,6 @@ impl<'a> Staging<'a> {
         key: HashedKey<'_>,
         builder: &mut Builder,
     ) -> Result<()> {
-        table.tree.memtables[0].prefetch_delta(key);
         let length = payload::add(self.frame, table.id, table.tree.epoch, key.bytes, builder);
         let end = self.frame.payload().len();
         self.deltas.push(Staged { table, key_hash: key.hash, record: end - length..end });
