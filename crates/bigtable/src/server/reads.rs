@@ -185,8 +185,10 @@ impl Read {
         self.hold(self.batch_bytes + STREAM_BYTES).map(|()| None)
     }
 
+    /// A batch that the budget refuses is dropped. The client resumes after the last row that it got.
     fn hold(&mut self, bytes: usize) -> Result<(), Status> {
-        reserve(&mut self.held, bytes).map_err(|error| status::encode(&error))
+        let held = reserve(&mut self.held, bytes).inspect_err(|_| drop(self.chunks.take()));
+        held.map_err(|error| status::encode(&error))
     }
 
     fn write(&mut self, part: &Row) -> Result<(), Status> {
