@@ -16,7 +16,7 @@ use widerow::{Durability, Value};
 use widerow_benches::draw;
 use widerow_tablestore::DEFAULT_SECRET;
 use widerow_tablestore::wire::messages::*;
-use widerow_tablestore::wire::plainbuffer::{Cell, Operation, encode_row};
+use widerow_tablestore::wire::plainbuffer::{Cell, Datum, Operation, decode_row, encode_row};
 use widerow_tablestore::wire::signature::{API_VERSION, Headers, SigningKey, content_md5, header};
 
 use crate::Args;
@@ -48,7 +48,9 @@ pub async fn compare(args: &Args) -> Result<()> {
         }
         let name = "Synced increments of one counter, against bare syncs";
         if name.contains(&args.only) {
-            report.add(name, [run(args, &synced, &increments[..1]).await?, sync_rate(args)?]);
+            let hot = [increment(0)];
+            report.add(name, [run(args, &synced, &hot).await?, sync_rate(args)?]);
+            check_count(&hot[0], &synced).await?;
         }
     }
     report.print("Yardstick");
@@ -61,6 +63,16 @@ async fn run(args: &Args, server: &Server, calls: &[Call]) -> Result<f64> {
         calls[draw(1, number, calls.len() as u64) as usize].send(connection).await.map(|_| 1)
     })
     .await
+}
+
+/// One more of the same increment must give the number of them all.
+async fn check_count(increment: &Call, server: &Server) -> Result<()> {
+    let answer = RowResponse::decode(increment.send(&mut connect(server).await?).await?)?;
+    let row = answer.row.unwrap_or_default();
+    let count = decode_row(&row)?.attributes.first().and_then(|cell| cell.datum);
+    let sent = increment.sent.get();
+    ensure!(count == Some(Datum::Value(Value::Int(sent))), "{sent} increments gave {count:?}");
+    Ok(())
 }
 
 fn sync_rate(args: &Args) -> Result<f64> {
@@ -123,6 +135,7 @@ struct Call {
     path: &'static str,
     headers: HeaderMap,
     body: Bytes,
+    sent: std::cell::Cell<i64>,
 }
 
 impl Call {
@@ -139,12 +152,13 @@ impl Call {
         let signature =
             SigningKey::v2(DEFAULT_SECRET.as_bytes()).sign_request(path, &Headers::of(&headers));
         headers.insert(header::SIGNATURE, text(signature.as_bytes()));
-        Self { path, headers, body }
+        Self { path, headers, body, sent: 0.into() }
     }
 
     async fn send(&self, connection: &mut Connection) -> Result<Bytes> {
         let mut request = Request::post(self.path).body(Full::new(self.body.clone()))?;
         request.headers_mut().clone_from(&self.headers);
+        self.sent.update(|sent| sent + 1);
         connection.ready().await?;
         let (head, body) = connection.send_request(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
