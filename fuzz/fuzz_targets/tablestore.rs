@@ -3,71 +3,124 @@
 
 #![no_main]
 
-use hyper::HeaderMap;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
 use hyper::header::USER_AGENT;
+use hyper::{HeaderMap, Request, StatusCode};
 use prost::Message;
 use widerow::Value;
 use widerow_fuzz::{patch_briefly, serving};
 use widerow_tablestore::wire::messages::*;
 use widerow_tablestore::wire::plainbuffer::{Cell, Datum, Operation, put_datum, put_row};
 use widerow_tablestore::wire::signature::{Headers, SigningKey, content_md5, header};
-use widerow_tablestore::{AccessKey, Code, DEFAULT_SECRET, Tablestore};
+use widerow_tablestore::{AccessKey, DEFAULT_SECRET, Tablestore};
 use widerow_testkit::Choices;
 
-const CREATE_TABLE: usize = 10;
-/// The date of the sound headers.
-const SECOND: i64 = 1_798_761_600;
-const DEFLATED: &[u8] = b"\x78\x9c\x2b\xcf\x4c\x49\x2d\xca\x2f\x07\x00\x0b\xf1\x03\x02";
+const OPERATIONS: [&str; 16] = [
+    "GetRow",
+    "PutRow",
+    "UpdateRow",
+    "DeleteRow",
+    "GetRange",
+    "BatchGetRow",
+    "BatchWriteRow",
+    "StartLocalTransaction",
+    "CommitTransaction",
+    "AbortTransaction",
+    "CreateTable",
+    "ListTable",
+    "DescribeTable",
+    "UpdateTable",
+    "DeleteTable",
+    "ListSearchIndex",
+];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     serving(async |context| {
         let choices = &mut Choices::Bytes(input);
         let key = AccessKey::new("id", DEFAULT_SECRET).ok().filter(|_| choices.below(2) == 1);
         let server = Tablestore::new(context, key);
-        server.exercise(CREATE_TABLE, create(choices).into()).await.expect("a sound table");
-        let mut body = Vec::from(DEFLATED);
-        patch_briefly(choices, &mut body);
-        let (headers, is_sound) = headers(choices, &body);
-        let is_sound = is_sound && body == DEFLATED;
-        let plain = server.exercise_headers(&headers, body.into(), SECOND);
-        assert!(!is_sound || plain.as_deref() == Ok(b"widerow"), "{plain:?}");
-        let mut transaction = None;
+        let body = create(choices);
+        let created = server.respond(post(choices, "CreateTable", body, Harm::None)).await;
+        assert_eq!(created.status(), StatusCode::OK);
+        let (mut transaction, mut has_slept) = (None, false);
         while !choices.is_exhausted() {
-            let operation = choices.below(16);
+            let operation = choices.pick(&OPERATIONS);
+            // It waits for the clock, and so would take most of the time.
+            if operation == "UpdateTable" && std::mem::replace(&mut has_slept, true) {
+                continue;
+            }
             let mut body = request(choices, operation, &transaction);
             patch_briefly(choices, &mut body);
-            match server.exercise(operation, body.into()).await {
-                Ok(answer) if operation == 7 => transaction = TransactionId::decode(&*answer).ok(),
-                Ok(_) => {}
-                Err(error) => assert_ne!(error.code, Code::InternalServerError, "{error}"),
+            let harms = [Harm::None, Harm::None, Harm::BeforeSigning, Harm::AfterSigning];
+            let harm = choices.pick(&harms);
+            let (head, body) =
+                server.respond(post(choices, operation, body, harm)).await.into_parts();
+            let Ok(body) = body.collect().await.map(|body| body.to_bytes());
+            assert_ne!(head.status, StatusCode::INTERNAL_SERVER_ERROR, "{body:?}");
+            assert_eq!(head.headers[header::CONTENT_MD5], content_md5(&body).as_bytes());
+            if operation == "StartLocalTransaction" && head.status.is_success() {
+                transaction = TransactionId::decode(body).ok();
             }
         }
     });
 });
 
-/// Also says whether none was patched.
-fn headers(choices: &mut Choices<'_>, body: &[u8]) -> (HeaderMap, bool) {
-    let digest = content_md5(body);
+/// When the headers, or the compressed body, are patched.
+#[derive(Clone, Copy, PartialEq)]
+enum Harm {
+    None,
+    BeforeSigning,
+    AfterSigning,
+}
+
+fn post(
+    choices: &mut Choices<'_>,
+    operation: &str,
+    mut body: Vec<u8>,
+    harm: Harm,
+) -> Request<Full<Bytes>> {
+    let is_compressed = choices.below(8) == 1;
+    if is_compressed {
+        body = miniz_oxide::deflate::compress_to_vec_zlib(&body, 1);
+        if harm == Harm::BeforeSigning {
+            patch_briefly(choices, &mut body);
+        }
+    }
+    let (digest, now) = (content_md5(&body), format!("{:.3}", jiff::Timestamp::now()));
     let sound = [
         (header::ACCESS_KEY_ID, "id"),
         (header::API_VERSION, "2015-12-31"),
-        (header::COMPRESSION, "deflate"),
         (header::CONTENT_MD5, str::from_utf8(digest.as_bytes()).expect("Base64")),
-        (header::DATE, "2027-01-01T00:00:00.000Z"),
+        (header::DATE, &now),
         (header::INSTANCE, "i"),
         (header::SIGN_DATE, "20270101"),
         (header::SIGN_REGION, "r"),
         (USER_AGENT, "aliyun-tablestore-sdk-python"),
     ];
-    let sound = sound.map(|(name, value)| (name, value.parse().expect("plain ASCII")));
-    let (mut headers, secret) = (HeaderMap::from_iter(sound), DEFAULT_SECRET.as_bytes());
+    let sound = sound.into_iter().chain(is_compressed.then_some((header::COMPRESSION, "deflate")));
+    let mut headers = HeaderMap::from_iter(
+        sound.map(|(name, value)| (name, value.parse().expect("plain ASCII"))),
+    );
+    if harm == Harm::BeforeSigning {
+        headers = patched(choices, &headers);
+    }
+    let (path, secret) = (format!("/{operation}"), DEFAULT_SECRET.as_bytes());
     let (name, key) = match choices.below(2) {
         0 => (header::SIGNATURE, SigningKey::v2(secret)),
         _ => (header::SIGNATURE_V4, SigningKey::v4(secret, b"20270101", b"r")),
     };
-    let signature = key.sign_request("/GetRow", &Headers::of(&headers));
+    let signature = key.sign_request(&path, &Headers::of(&headers));
     headers.insert(name, signature.as_bytes().try_into().expect("Base64"));
-    let victim = choices.below(headers.len() + 1);
+    let mut request = Request::post(path).body(body.into()).expect("a plain path");
+    *request.headers_mut() =
+        if harm == Harm::AfterSigning { patched(choices, &headers) } else { headers };
+    request
+}
+
+/// With one of them changed, or gone if HTTP could not carry it.
+fn patched(choices: &mut Choices<'_>, headers: &HeaderMap) -> HeaderMap {
+    let victim = choices.below(headers.len());
     let patched = headers.iter().enumerate().filter_map(|(position, (name, value))| {
         let mut value = Vec::from(value.as_bytes());
         if position == victim {
@@ -75,7 +128,7 @@ fn headers(choices: &mut Choices<'_>, body: &[u8]) -> (HeaderMap, bool) {
         }
         Some((name.clone(), value.try_into().ok()?))
     });
-    (patched.collect(), victim == headers.len())
+    patched.collect()
 }
 
 fn create(choices: &mut Choices<'_>) -> Vec<u8> {
@@ -108,7 +161,7 @@ fn row(
     key_columns: usize,
     attributes: usize,
     is_deleted: bool,
-) -> bytes::Bytes {
+) -> Bytes {
     let key = [(b"a", Value::Text("k")), (b"b", Value::Int(1))];
     let key = key.map(|(name, usual)| Cell {
         name,
@@ -166,10 +219,9 @@ fn filter(choices: &mut Choices<'_>, depth: usize) -> Filter {
     Filter { kind, filter: filter.into() }
 }
 
-/// `operation` is a position in the server's list of them.
 fn request(
     choices: &mut Choices<'_>,
-    operation: usize,
+    operation: &str,
     transaction: &Option<TransactionId>,
 ) -> Vec<u8> {
     let (table_name, max_versions) = (String::from("t"), Some(choices.pick(&[1, 2])));
@@ -186,12 +238,12 @@ fn request(
         return_type: choices.below(3) as i32,
         return_column_names: columns_to_get.iter().cloned().map(Into::into).collect(),
     };
-    let change = |choices: &mut Choices<'_>, kind| {
+    let change = |choices: &mut Choices<'_>, is_deleted| {
         let attributes = choices.below(3);
-        row(choices, 2, attributes, kind == 3)
+        row(choices, 2, attributes, is_deleted)
     };
     match operation {
-        0 => GetRowRequest {
+        "GetRow" => GetRowRequest {
             table_name,
             primary_key: row(choices, 2, 0, false),
             columns_to_get,
@@ -202,15 +254,15 @@ fn request(
             ..Default::default()
         }
         .encode_to_vec(),
-        1..=3 => WriteRowRequest {
+        "PutRow" | "UpdateRow" | "DeleteRow" => WriteRowRequest {
             table_name,
-            row: change(choices, operation),
+            row: change(choices, operation == "DeleteRow"),
             condition,
             return_content,
             transaction_id,
         }
         .encode_to_vec(),
-        4 => GetRangeRequest {
+        "GetRange" => GetRangeRequest {
             table_name,
             direction: choices.below(2) as i32,
             inclusive_start_primary_key: row(choices, 2, 0, false),
@@ -224,7 +276,7 @@ fn request(
             ..Default::default()
         }
         .encode_to_vec(),
-        5 => {
+        "BatchGetRow" => {
             let table = TableInBatchGetRowRequest {
                 table_name,
                 primary_key: vec![row(choices, 2, 0, false)],
@@ -235,12 +287,12 @@ fn request(
             };
             BatchGetRowRequest { tables: vec![table] }.encode_to_vec()
         }
-        6 => {
+        "BatchWriteRow" => {
             let rows = (0..choices.below(4)).map(|_| {
                 let kind = choices.within(1..=3);
                 RowInBatchWriteRowRequest {
                     kind: kind as i32,
-                    row_change: change(choices, kind),
+                    row_change: change(choices, kind == 3),
                     condition: condition.clone(),
                     return_content: return_content.clone(),
                 }
@@ -249,10 +301,14 @@ fn request(
             BatchWriteRowRequest { tables, transaction_id, is_atomic: choices.one_in(2) }
                 .encode_to_vec()
         }
-        7 => StartLocalTransactionRequest { table_name, key: row(choices, 1, 0, false) }
-            .encode_to_vec(),
-        8 | 9 => transaction.clone().unwrap_or_default().encode_to_vec(),
-        CREATE_TABLE => create(choices),
+        "StartLocalTransaction" => {
+            StartLocalTransactionRequest { table_name, key: row(choices, 1, 0, false) }
+                .encode_to_vec()
+        }
+        "CommitTransaction" | "AbortTransaction" => {
+            transaction.clone().unwrap_or_default().encode_to_vec()
+        }
+        "CreateTable" => create(choices),
         _ => {
             let table_options = TableOptions { max_versions, ..TableOptions::default() };
             UpdateTableRequest { table_name, table_options, ..Default::default() }.encode_to_vec()

@@ -1,5 +1,6 @@
 //! Reads a request's body within its limits of size, memory and time.
 
+use std::error::Error;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
@@ -8,13 +9,18 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Busy, Context, Reservation};
 
 /// Each byte that arrives earns this much more time: a floor of 64 KiB a second.
 const NANOS_PER_BYTE: u64 = 1_000_000_000 / (64 << 10);
+
+/// A request's body, from a connection or from memory.
+pub trait RequestBody: Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Unpin {}
+
+impl<B: Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Unpin> RequestBody for B {}
 
 /// Why a request's body was not read.
 #[derive(Debug)]
@@ -26,14 +32,14 @@ pub enum BodyError {
     /// The client sent it too slowly.
     TimedOut,
     /// The connection or the stream broke.
-    Broken(hyper::Error),
+    Broken(Box<dyn Error + Send + Sync>),
 }
 
 impl Context {
     /// Reads a whole body. Keep the reservation for as long as the bytes, or what was made of them.
     pub async fn read_body(
         &self,
-        mut body: Incoming,
+        mut body: impl RequestBody,
         limit_bytes: usize,
     ) -> Result<(Bytes, Reservation), BodyError> {
         // Only what has arrived is charged, so that a claim of a great length takes nothing.
@@ -56,7 +62,9 @@ impl Context {
                 }
             };
             let Some(frame) = frame else { break };
-            let Ok(data) = frame.map_err(BodyError::Broken)?.into_data() else { continue };
+            let Ok(data) = frame.map_err(|it| BodyError::Broken(it.into()))?.into_data() else {
+                continue;
+            };
             let length = bytes.len() + data.len();
             if length > limit_bytes {
                 return Err(BodyError::TooLarge(limit_bytes));
@@ -82,4 +90,4 @@ impl fmt::Display for BodyError {
     }
 }
 
-impl std::error::Error for BodyError {}
+impl Error for BodyError {}

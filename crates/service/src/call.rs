@@ -53,6 +53,11 @@ impl Call {
         Self { tallies, protocol, method, start, code: "CANCELLED" }
     }
 
+    /// When it began.
+    pub fn start(&self) -> Instant {
+        self.start
+    }
+
     /// Ends the call with the code `OK`.
     pub fn succeed(self) {
         self.end("OK", None);
@@ -85,7 +90,7 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         let seconds = self.start.elapsed().as_secs_f64();
-        let bucket = BUCKET_SECONDS.partition_point(|&bound| bound < seconds);
+        let bucket = BUCKET_SECONDS.iter().take_while(|&&bound| bound < seconds).count();
         self.tallies.running.fetch_sub(1, Relaxed);
         let mut ended = self.tallies.ended.lock();
         let tally = ended.entry((self.protocol, self.method)).or_default();

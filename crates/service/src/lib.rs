@@ -55,7 +55,7 @@ pub mod protobuf;
 mod security;
 mod server;
 
-pub use crate::body::BodyError;
+pub use crate::body::{BodyError, RequestBody};
 pub use crate::budget::{Busy, Reservation};
 pub use crate::call::Call;
 pub use crate::context::Context;

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use hyper::HeaderMap;
 use hyper::header::{HeaderName, USER_AGENT};
-use jiff::Timestamp;
+use parking_lot::RwLock;
 use subtle::ConstantTimeEq;
 
 use crate::error::{ensure, quoted};
@@ -48,13 +48,20 @@ pub struct Keys {
     required: Option<AccessKey>,
     /// The V2 key of the required secret or else of the default one, which is worth making once.
     usual: SigningKey,
+    /// Its V4 key is dearer still, and depends on the request.
+    last_v4: RwLock<Option<Scoped>>,
+}
+
+struct Scoped {
+    date: Vec<u8>,
+    region: Vec<u8>,
+    key: SigningKey,
 }
 
 impl Keys {
     pub fn new(required: Option<AccessKey>) -> Self {
-        let usual =
-            SigningKey::v2(required.as_ref().map_or(DEFAULT_SECRET, |key| &key.secret).as_bytes());
-        Self { required, usual }
+        let usual = SigningKey::v2(secret_of(&required));
+        Self { required, usual, last_v4: RwLock::default() }
     }
 
     pub fn are_required(&self) -> bool {
@@ -72,7 +79,7 @@ impl Keys {
         path: &str,
         headers: &Headers<'_>,
         all: &HeaderMap,
-        now: Timestamp,
+        second: i64,
     ) -> Result<Cow<'_, SigningKey>> {
         let required = |name| required(headers, name);
         let (id, version) = (required(header::ACCESS_KEY_ID)?, required(header::API_VERSION)?);
@@ -88,16 +95,17 @@ impl Keys {
             }
             None => (required(header::SIGNATURE)?, None),
         };
-        check_date(required(header::DATE)?, now)?;
+        check_date(required(header::DATE)?, second)?;
 
         let key_of = |secret: &[u8]| match scope {
             Some((date, region)) => Cow::Owned(SigningKey::v4(secret, date, region)),
             None => Cow::Owned(SigningKey::v2(secret)),
         };
         let has_signed = |key: &SigningKey| key.sign_request(path, headers).matches(signature);
-        let secret = self.required.as_ref().map_or(DEFAULT_SECRET, |key| &key.secret);
-        let usual =
-            if scope.is_none() { Cow::Borrowed(&self.usual) } else { key_of(secret.as_bytes()) };
+        let usual = match scope {
+            Some((date, region)) => Cow::Owned(self.usual_v4(date, region)),
+            None => Cow::Borrowed(&self.usual),
+        };
         let is_known = self.required.as_ref().map_or(1.into(), |key| key.id.as_bytes().ct_eq(id));
         if (has_signed(&usual) & is_known).into() {
             return Ok(usual);
@@ -118,6 +126,23 @@ impl Keys {
             Ok(usual)
         }
     }
+
+    fn usual_v4(&self, date: &[u8], region: &[u8]) -> SigningKey {
+        if let Some(last) = &*self.last_v4.read()
+            && last.date == date
+            && last.region == region
+        {
+            return last.key.clone();
+        }
+        let key = SigningKey::v4(secret_of(&self.required), date, region);
+        *self.last_v4.write() =
+            Some(Scoped { date: date.into(), region: region.into(), key: key.clone() });
+        key
+    }
+}
+
+fn secret_of(required: &Option<AccessKey>) -> &[u8] {
+    required.as_ref().map_or(DEFAULT_SECRET, |key| &key.secret).as_bytes()
 }
 
 /// Inlined, so that each name is compared as a constant.
@@ -126,11 +151,11 @@ fn required<'a>(headers: &Headers<'a>, name: HeaderName) -> Result<&'a [u8]> {
     headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
 }
 
-fn check_date(text: &[u8], now: Timestamp) -> Result<()> {
+fn check_date(text: &[u8], second: i64) -> Result<()> {
     let date = jiff::fmt::temporal::DateTimeParser::new().parse_timestamp(text);
     let date =
         date.map_err(|_| Error::invalid(format!("The date {} is unreadable.", quoted(text))))?;
-    if (date.as_second() - now.as_second()).abs() > MAX_SKEW_SECONDS {
+    if (date.as_second() - second).abs() > MAX_SKEW_SECONDS {
         let message = "The request's date is more than 15 minutes from the server's.";
         return Err(Error::new(Code::AuthFailed, message));
     }

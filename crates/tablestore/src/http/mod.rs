@@ -9,27 +9,28 @@ use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Method, Request, Response, StatusCode};
-use jiff::Timestamp;
+use hyper::{Method, Request, Response, StatusCode};
 use miniz_oxide::inflate::{DecompressError, TINFLStatus};
 use prost::Message;
-use widerow_service::{BodyError, Call, Context, Protocol, Reservation, offload};
+use widerow_service::{BodyError, Call, Context, Protocol, RequestBody, Reservation, offload};
 
 use self::auth::Keys;
 pub use self::auth::{AccessKey, DEFAULT_SECRET};
-use self::seal::Seal;
+use self::seal::{Date, Seal};
 use crate::error::{ensure, quoted};
 use crate::limits::{LIGHT_BYTES, MAX_BODY_BYTES};
 use crate::store::{OPERATIONS, Store};
 use crate::wire::messages;
-use crate::wire::signature::{Headers, content_md5, header};
+use crate::wire::signature::{Base64, Headers, content_md5, header};
 use crate::{Code, Error, Result};
 
 /// SDKs read no answer until they have sent all of a request, so this much of an oversized one is
 /// read and thrown away.
 const MAX_DISCARDED_BYTES: u64 = 64 << 20;
+
+type ResponseBody = Full<Cursor<Held>>;
 
 /// Tablestore's wide-column operations.
 pub struct Tablestore {
@@ -46,25 +47,47 @@ impl Tablestore {
         Self { context, keys: Keys::new(key), store, next_request_id }
     }
 
-    /// Answers an encoded request for one of the operations, without a connection. For fuzzing.
-    #[doc(hidden)]
-    pub async fn exercise(&self, operation: usize, body: Bytes) -> Result<Vec<u8>> {
-        let operation = OPERATIONS[operation % OPERATIONS.len()];
-        self.store.dispatch(operation, body, &mut self.context.reservation()).await
-    }
-
-    /// Does all that a request's headers lead to, whichever check fails, and gives the body. For fuzzing.
-    #[doc(hidden)]
-    pub fn exercise_headers(&self, all: &HeaderMap, body: Bytes, second: i64) -> Result<Bytes> {
-        let (headers, now) = (Headers::of(all), Timestamp::from_second(second).unwrap_or_default());
-        let key = self.keys.authenticate("/GetRow", &headers, all, now);
+    /// Answers a request, which need not come from a connection.
+    pub async fn respond(&self, request: Request<impl RequestBody>) -> Response<ResponseBody> {
+        let (mut head, body) = request.into_parts();
+        let (path, name) = (head.uri.path(), head.uri.path().strip_prefix('/'));
+        let call =
+            self.context.begin(OPERATIONS.iter().find(|it| name == Some(it)).unwrap_or(&"Other"));
+        let (headers, date) = (Headers::of(&head.headers), Date::at(call.start()));
+        let key = match head.method {
+            Method::POST => self.keys.authenticate(path, &headers, &head.headers, date.second),
+            _ => Err(Error::new(Code::MethodNotAllowed, "Only POST is supported.")),
+        };
         let id = headers.get(&header::ACCESS_KEY_ID).unwrap_or_default();
-        let (seal, digest) = (Seal::new(now, &self.next_request_id, id), content_md5(&body));
-        seal.apply("/GetRow", &self.keys.public(), &digest, &mut HeaderMap::new());
-        key.and(unpack(&headers, body, &mut self.context.reservation()))
+        let seal = Seal::new(date, &self.next_request_id, id);
+        let (key, answer) = match key {
+            Ok(key) => (key, self.answer(&head, &headers, body).await),
+            // A stranger gets nothing that was made with the secret.
+            Err(error) => (self.keys.public(), Err(error)),
+        };
+        let (status, digest, body) = match answer {
+            Ok(body) => {
+                let is_heavy = body.bytes.len() > LIGHT_BYTES;
+                let digest = offload(is_heavy, async { seal::digest(&body.bytes) }).await;
+                call.succeed();
+                (StatusCode::OK, digest, body)
+            }
+            Err(error) => refuse(call, error),
+        };
+        // hyper reads the next request into the response's map, so one serves a whole connection.
+        head.headers.clear();
+        seal.apply(path, &key, &digest, &mut head.headers);
+        let mut response = Response::new(Full::new(Cursor::new(body)));
+        (*response.status_mut(), *response.headers_mut()) = (status, head.headers);
+        response
     }
 
-    async fn answer(&self, head: &Parts, headers: &Headers<'_>, body: Incoming) -> Result<Held> {
+    async fn answer(
+        &self,
+        head: &Parts,
+        headers: &Headers<'_>,
+        body: impl RequestBody,
+    ) -> Result<Held> {
         let (body, mut held) = self.read_body(body).await?;
         let is_heavy = body.len() > LIGHT_BYTES || headers.get(&header::COMPRESSION).is_some();
         let body = offload(is_heavy, async { unpack(headers, body, &mut held) }).await?;
@@ -78,7 +101,7 @@ impl Tablestore {
         Ok(Held { bytes, _share: Some(held) })
     }
 
-    async fn read_body(&self, mut body: Incoming) -> Result<(Bytes, Reservation)> {
+    async fn read_body(&self, mut body: impl RequestBody) -> Result<(Bytes, Reservation)> {
         if (MAX_BODY_BYTES as u64 + 1..MAX_DISCARDED_BYTES).contains(&body.size_hint().lower()) {
             let discard = async { while let Some(Ok(_)) = body.frame().await {} };
             let _ = tokio::time::timeout(self.context.options().stall_timeout, discard).await;
@@ -96,55 +119,25 @@ impl Tablestore {
 
 impl Protocol for Tablestore {
     const NAME: &str = "tablestore";
-    type Body = Full<Cursor<Held>>;
+    type Body = ResponseBody;
 
     fn authenticates(&self) -> bool {
         self.keys.are_required()
     }
 
-    async fn call(&self, request: Request<Incoming>) -> Response<Self::Body> {
-        let ((mut head, body), now) = (request.into_parts(), Timestamp::now());
-        let (path, name) = (head.uri.path(), head.uri.path().strip_prefix('/'));
-        let call =
-            self.context.begin(OPERATIONS.iter().find(|it| name == Some(it)).unwrap_or(&"Other"));
-        let headers = Headers::of(&head.headers);
-        let id = headers.get(&header::ACCESS_KEY_ID).unwrap_or_default();
-        let seal = Seal::new(now, &self.next_request_id, id);
-        let key = match head.method {
-            Method::POST => self.keys.authenticate(path, &headers, &head.headers, now),
-            _ => Err(Error::new(Code::MethodNotAllowed, "Only POST is supported.")),
-        };
-        let (key, answer) = match key {
-            Ok(key) => (key, self.answer(&head, &headers, body).await),
-            // A stranger gets nothing that was made with the secret.
-            Err(error) => (self.keys.public(), Err(error)),
-        };
-        let (status, body) = match answer {
-            Ok(body) => {
-                call.succeed();
-                (StatusCode::OK, body)
-            }
-            Err(error) => refuse(call, error),
-        };
-        let is_heavy = body.bytes.len() > LIGHT_BYTES;
-        let digest = offload(is_heavy, async { content_md5(&body.bytes) }).await;
-        // hyper reads the next request into the response's map, so one serves a whole connection.
-        head.headers.clear();
-        seal.apply(path, &key, &digest, &mut head.headers);
-        let mut response = Response::new(Full::new(Cursor::new(body)));
-        (*response.status_mut(), *response.headers_mut()) = (status, head.headers);
-        response
+    fn call(&self, request: Request<Incoming>) -> impl Future<Output = Response<Self::Body>> {
+        self.respond(request)
     }
 }
 
 #[cold]
-fn refuse(call: Call, error: Error) -> (StatusCode, Held) {
+fn refuse(call: Call, error: Error) -> (StatusCode, Base64, Held) {
     match error.code {
         Code::InternalServerError => call.fail(error.code.name(), &error),
         code => call.refuse(code.name(), &error),
     }
     let (status, bytes) = (error.code.status(), messages::Error::from(error).encode_to_vec());
-    (status, Held { bytes, _share: None })
+    (status, content_md5(&bytes), Held { bytes, _share: None })
 }
 
 /// Checks a request's body against its digest, and inflates it if it is compressed.

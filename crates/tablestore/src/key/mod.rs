@@ -187,10 +187,11 @@ impl NewKey {
         self.number_at.is_some()
     }
 
-    pub fn fill(&mut self, number: impl FnOnce() -> i64) {
-        if let Some(at) = self.number_at.take() {
-            self.bytes[at..at + 8].copy_from_slice(&integer_bytes(number()));
-        }
+    /// Says whether it lacked one.
+    pub fn fill(&mut self, number: impl FnOnce() -> i64) -> bool {
+        let Some(at) = self.number_at.take() else { return false };
+        self.bytes[at..at + 8].copy_from_slice(&integer_bytes(number()));
+        true
     }
 }
 

@@ -16,9 +16,9 @@ use crate::{Error, Result};
 
 pub struct Change<'a> {
     table: &'a Table,
-    kind: WriteType,
     pub key: NewKey,
-    operations: Vec<Operation<'a>>,
+    /// Until it is taken. It lacks the condition.
+    mutation: Option<Mutation>,
     condition: Option<Condition>,
     returns: (ReturnType, &'a [Bytes]),
     key_bytes: usize,
@@ -51,17 +51,17 @@ impl<'a> Change<'a> {
             }
             WriteType::Delete => ensure!(attributes.is_empty(), "DeleteRow takes no attributes."),
         }
-        let mut operations = Vec::with_capacity(attributes.len());
-        for cell in &attributes {
-            operations.push(operation(table, cell)?);
-        }
+        // A fault of the key is told last, since it alone fails only this row of a batch.
+        let key = table.key.encode_new(&key_cells);
+        let mutation =
+            mutation(table, kind, key.as_ref().map_or(&[], |it| &it.bytes), &attributes)?;
         let increments = check_counters(&attributes, returns)?;
         let return_type = ReturnType::try_from(returns.return_type);
         let return_type = return_type.map_err(|_| Error::invalid("The return type is unknown."))?;
         let has_column_condition = condition.column_condition.is_some();
         let condition = decode_condition(table, condition)?;
 
-        let key = table.key.encode_new(&key_cells)?;
+        let key = key?;
         ensure!(
             !key.lacks_number() || kind != WriteType::Delete && !has_column_condition,
             "AUTO_INCREMENT can't be used in a delete, or with a column condition."
@@ -69,9 +69,8 @@ impl<'a> Change<'a> {
         let key_bytes = key_cells.iter().map(Cell::size_bytes).sum();
         Ok(Self {
             table,
-            kind,
             key,
-            operations,
+            mutation: Some(mutation),
             consumes_read: condition.is_some(),
             condition,
             returns: (return_type, &returns.return_column_names),
@@ -86,18 +85,19 @@ impl<'a> Change<'a> {
         self.consumes_read || self.increments
     }
 
+    /// Gives the key its auto-increment number, if it lacks one.
+    pub fn number(&mut self, number: impl FnOnce() -> i64) {
+        if self.key.fill(number)
+            && let Some(mutation) = &mut self.mutation
+        {
+            let numbered = Mutation::row(&self.key.bytes);
+            *mutation = mutation.operations(true).fold(numbered, Mutation::with);
+        }
+    }
+
     /// The key must have its number by now.
     pub fn take_mutation(&mut self) -> Mutation {
-        let mut mutation = Mutation::row(&self.key.bytes);
-        if self.kind != WriteType::Update {
-            mutation.push(Operation::DeleteRow);
-        }
-        self.operations.iter().for_each(|operation| mutation.push(*operation));
-        let is_delete =
-            |operation: &Operation<'_>| matches!(operation, Operation::DeleteVersions { .. });
-        if self.kind == WriteType::Put || !self.operations.iter().all(is_delete) {
-            mutation = mutation.set(MARKER, [], true);
-        }
+        let mut mutation = self.mutation.take().expect("a change is applied once");
         // Updates within one millisecond must each leave a version.
         if self.table.limits.max_versions > 1 {
             mutation = mutation.later_than(MARKER, []);
@@ -128,6 +128,20 @@ impl<'a> Change<'a> {
     }
 }
 
+fn mutation(table: &Table, kind: WriteType, key: &[u8], cells: &[Cell<'_>]) -> Result<Mutation> {
+    let (mut mutation, mut writes) = (Mutation::row(key), kind == WriteType::Put);
+    if kind != WriteType::Update {
+        mutation.push(Operation::DeleteRow);
+    }
+    for cell in cells {
+        let operation = operation(table, cell)?;
+        writes |= !matches!(operation, Operation::DeleteVersions { .. });
+        mutation.push(operation);
+    }
+    Ok(if writes { mutation.set(MARKER, [], true) } else { mutation })
+}
+
+#[inline(always)]
 fn operation<'a>(table: &Table, cell: &Cell<'a>) -> Result<Operation<'a>> {
     use plainbuffer::Operation::{DeleteAll, DeleteOne, Increment};
     let (family, qualifier) = (ATTRIBUTES, cell.name);

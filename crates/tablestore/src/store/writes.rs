@@ -172,9 +172,7 @@ impl Store {
     ) -> Option<tokio::sync::MutexGuard<'_, ()>> {
         table.key.is_automatic().then_some(())?;
         let numbering = self.numbering.lock().await;
-        changes.for_each(|change| {
-            change.key.fill(|| self.context.db().unique_timestamp().as_micros())
-        });
+        changes.for_each(|it| it.number(|| self.context.db().unique_timestamp().as_micros()));
         Some(numbering)
     }
 

@@ -2,7 +2,8 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hmac::{Hmac, KeyInit, Mac};
+use hmac::digest::FixedOutputReset;
+use hmac::{HmacReset as Hmac, KeyInit, Mac};
 use hyper::HeaderMap;
 use hyper::header::HeaderName;
 use md5::{Digest, Md5};
@@ -67,8 +68,8 @@ impl SigningKey {
         text.extend_from_slice(b"\nPOST\n\n");
         headers.put_canonical(&mut text);
         match &self.sha256 {
-            None => signed(Hmac::clone(&self.sha1), &text),
-            Some(sha256) => signed(Hmac::clone(sha256), &[&text, &b"ots"[..]].concat()),
+            None => signed(&*self.sha1, &text),
+            Some(sha256) => signed(&**sha256, &[&text, &b"ots"[..]].concat()),
         }
     }
 
@@ -82,7 +83,7 @@ impl SigningKey {
         let mut text = Vec::with_capacity(512);
         headers.into_iter().for_each(|(name, value)| put_line(&mut text, name.as_ref(), value));
         text.extend_from_slice(path.as_bytes());
-        signed(Hmac::clone(&self.sha1), &text)
+        signed(&*self.sha1, &text)
     }
 }
 
@@ -162,7 +163,10 @@ impl Base64 {
 
 /// The value of a body's [`header::CONTENT_MD5`].
 pub fn content_md5(body: &[u8]) -> Base64 {
-    Base64::of(&Md5::digest(body))
+    let mut md5 = Md5::new();
+    Digest::update(&mut md5, body);
+    // Unlike `finalize`, it does not first move the state that was just written.
+    Base64::of(&md5.finalize_reset())
 }
 
 fn keyed<M: KeyInit>(key: &[u8]) -> M {
@@ -170,9 +174,11 @@ fn keyed<M: KeyInit>(key: &[u8]) -> M {
 }
 
 #[inline]
-fn signed(mut mac: impl Mac, text: &[u8]) -> Base64 {
-    mac.update(text);
-    Base64::of(&mac.finalize().into_bytes())
+fn signed(key: &(impl Mac + FixedOutputReset + Clone), text: &[u8]) -> Base64 {
+    let mut mac = key.clone();
+    Mac::update(&mut mac, text);
+    // In place, as for MD5.
+    Base64::of(&mac.finalize_fixed_reset())
 }
 
 #[cfg(test)]

@@ -49,6 +49,12 @@ def test_with_a_key_only_that_signs(tmp_path, region):
         assert SECRET not in server.log.read_text()
 
 
+def test_clients_of_several_regions_take_turns(server):
+    clients = [connect(server, region=region) for region in ("cn-hangzhou", "cn-beijing", None)]
+    for client in clients * 2:
+        client.list_table()
+
+
 def test_it_refuses_to_start_unprotected(tmp_path):
     serve = ["--db", tmp_path, "serve", "--tablestore", "0.0.0.0:0"]
     assert "needs TLS and authentication" in widerow(*serve, succeeds=False)
