@@ -68,19 +68,10 @@ impl Call<'_> {
         }
         let is_heavy = is_heavy(&query.filter) || query.ranges.len() > LIGHT_ROWS;
         let first_batch = async {
-            // Our own client takes a wide row in parts.
-            let is_native = self.dialect == Dialect::Native;
             let mut read = Read {
-                scan: table.scan(query).in_parts(BATCH_BYTES),
-                chunks: chunks::Writer::new(self.client()),
-                held: self.context.reservation(),
-                batch_bytes: 0,
-                row_bytes: 0,
-                max_row_bytes: if is_native { usize::MAX } else { MAX_ROW_READ_BYTES },
                 reports_progress: self.features().last_scanned_row_responses,
                 began,
-                stats: ReadIterationStats::default(),
-                is_done: false,
+                ..Read::new(table.scan(query), self.client(), self.context.reservation())
             };
             (read.next_batch(LIGHT_ROWS), read)
         };
@@ -133,6 +124,22 @@ pub fn is_heavy(filter: &Filter) -> bool {
 }
 
 impl Read {
+    fn new(scan: Scan, client: Client, held: Reservation) -> Self {
+        Self {
+            scan: scan.in_parts(BATCH_BYTES),
+            chunks: chunks::Writer::new(client),
+            held,
+            batch_bytes: 0,
+            row_bytes: 0,
+            // Our own client takes a wide row in parts.
+            max_row_bytes: if client == Client::Widerow { usize::MAX } else { MAX_ROW_READ_BYTES },
+            reports_progress: false,
+            began: None,
+            stats: ReadIterationStats::default(),
+            is_done: false,
+        }
+    }
+
     /// Says whether it came to an end.
     async fn produce(
         mut self,
@@ -156,6 +163,12 @@ impl Read {
             // Some clients would report the broken row, and not its cause.
             return Vec::from_iter(last.err().map(Err));
         }
+        let bytes = self.batch_bytes + if self.is_done { 0 } else { STREAM_BYTES };
+        if let Err(refusal) = reserve(&mut self.held, bytes) {
+            // The batch goes unsent, and the client resumes after the last row that it got.
+            self.is_done = true;
+            return vec![Err(status::encode(&refusal))];
+        }
         let last = last.map(|last| last.map(|response| response.encode_to_vec())).transpose();
         self.chunks.take().into_iter().map(Ok).chain(last).collect()
     }
@@ -177,18 +190,11 @@ impl Read {
                 }
                 None => {
                     self.is_done = true;
-                    self.hold(self.batch_bytes)?;
                     return Ok(self.began.map(|began| self.statistics(began)));
                 }
             }
         }
-        self.hold(self.batch_bytes + STREAM_BYTES).map(|()| None)
-    }
-
-    /// A batch that the budget refuses is dropped. The client resumes after the last row that it got.
-    fn hold(&mut self, bytes: usize) -> Result<(), Status> {
-        let held = reserve(&mut self.held, bytes).inspect_err(|_| drop(self.chunks.take()));
-        held.map_err(|error| status::encode(&error))
+        Ok(None)
     }
 
     fn write(&mut self, part: &Row) -> Result<(), Status> {
@@ -239,4 +245,45 @@ fn row_too_large(key: &[u8]) -> Status {
     let (code, details) = (Code::FailedPrecondition, vec![Any::new("google.rpc.ErrorInfo", &info)]);
     let details = proto::Status { code: code as i32, message: message.clone(), details };
     Status::with_details(code, message, details.encode_to_vec().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use widerow::{Database, Family, Mutation, Schema};
+    use widerow_service::Server;
+
+    use super::*;
+
+    #[test]
+    fn however_a_batch_ends_it_is_counted_or_not_sent() -> Result<()> {
+        let dir = tempfile::tempdir().unwrap();
+        let context = Server::new(Database::open(&dir)?, Default::default()).context("test");
+        let table = context.db().create_table("t", Schema::new([Family::new("f")]))?;
+        for (group, rows, bytes) in [('a', 20, 10_000), ('b', 1, 1 << 20), ('c', 600, 1)] {
+            for row in 0..rows {
+                let key = format!("{group}{row}");
+                table.apply(Mutation::row(key).set("f", "", vec![0; bytes]))?;
+            }
+        }
+        // At the last row, at a large cell, and among rows that the filter passes over.
+        let endings = [
+            Query::all().limit(20),
+            Query::all(),
+            Query::all().filter(Filter::KeyRegex(b".*a.*".into())),
+        ];
+        for query in endings {
+            let start =
+                || Read::new(table.scan(query.clone()), Client::Other, context.reservation());
+            let mut read = start();
+            assert!(read.next_batch(LIGHT_ROWS).iter().all(Result::is_ok));
+            assert!(read.held.bytes() >= 20 * 10_000);
+            drop(read);
+
+            let mut others = context.reservation();
+            others.resize(others.max_bytes()).unwrap();
+            let batch = start().next_batch(LIGHT_ROWS);
+            assert!(matches!(&batch[..], [Err(refusal)] if refusal.code() == Code::Unavailable));
+        }
+        Ok(())
+    }
 }

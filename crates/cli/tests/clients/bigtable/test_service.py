@@ -98,11 +98,6 @@ def test_slow_readers_take_bounded_memory_and_hold_up_nobody(tmp_path):
         assert Table(Api(server.host), table.name).keys(rows={"row_keys": [b"0101"]}) == b"0101"
         assert heap_mib() - before < 150
         assert "widerow_in_flight_bytes 0\n" not in metrics_with()
-        # A batch that the budget refuses is not sent.
-        refused = [scan for scan in stalled if scan.done()]
-        assert refused
-        with pytest.raises(grpc.RpcError, match="used up"):
-            next(refused[-1])
         for scan in stalled:
             scan.cancel()
         metrics_with('method="ReadRows",code="CANCELLED"', "widerow_in_flight_bytes 0\n")
