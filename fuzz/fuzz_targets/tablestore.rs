@@ -6,34 +6,18 @@
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::header::USER_AGENT;
-use hyper::{HeaderMap, Request, StatusCode};
+use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
 use prost::Message;
 use widerow::Value;
 use widerow_fuzz::{patch_briefly, serving};
 use widerow_tablestore::wire::messages::*;
 use widerow_tablestore::wire::plainbuffer::{Cell, Datum, Operation, put_datum, put_row};
 use widerow_tablestore::wire::signature::{Headers, SigningKey, content_md5, header};
-use widerow_tablestore::{AccessKey, DEFAULT_SECRET, Tablestore};
+use widerow_tablestore::{AccessKey, DEFAULT_SECRET, OPERATIONS, Tablestore};
 use widerow_testkit::Choices;
 
-const OPERATIONS: [&str; 16] = [
-    "GetRow",
-    "PutRow",
-    "UpdateRow",
-    "DeleteRow",
-    "GetRange",
-    "BatchGetRow",
-    "BatchWriteRow",
-    "StartLocalTransaction",
-    "CommitTransaction",
-    "AbortTransaction",
-    "CreateTable",
-    "ListTable",
-    "DescribeTable",
-    "UpdateTable",
-    "DeleteTable",
-    "ListSearchIndex",
-];
+/// Each waits for the clock, so more would take most of the time.
+const MAX_TABLE_UPDATES: usize = 3;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     serving(async |context| {
@@ -43,11 +27,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let body = create(choices);
         let created = server.respond(post(choices, "CreateTable", body, Harm::None)).await;
         assert_eq!(created.status(), StatusCode::OK);
-        let (mut transaction, mut has_slept) = (None, false);
+        let (mut transaction, mut table_updates) = (None, 0);
         while !choices.is_exhausted() {
             let operation = choices.pick(&OPERATIONS);
-            // It waits for the clock, and so would take most of the time.
-            if operation == "UpdateTable" && std::mem::replace(&mut has_slept, true) {
+            table_updates += usize::from(operation == "UpdateTable");
+            if operation == "UpdateTable" && table_updates > MAX_TABLE_UPDATES {
                 continue;
             }
             let mut body = request(choices, operation, &transaction);
@@ -66,7 +50,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     });
 });
 
-/// When the headers, or the compressed body, are patched.
+/// When the head, or the compressed body, is patched.
 #[derive(Clone, Copy, PartialEq)]
 enum Harm {
     None,
@@ -102,17 +86,21 @@ fn post(
     let mut headers = HeaderMap::from_iter(
         sound.map(|(name, value)| (name, value.parse().expect("plain ASCII"))),
     );
+    let (mut method, mut path) = (Method::POST, format!("/{operation}").into_bytes());
     if harm == Harm::BeforeSigning {
         headers = patched(choices, &headers);
+        patch_briefly(choices, &mut path);
+        method = if choices.below(8) == 1 { Method::GET } else { method };
     }
-    let (path, secret) = (format!("/{operation}"), DEFAULT_SECRET.as_bytes());
+    let (uri, secret) = (Uri::try_from(path).unwrap_or_default(), DEFAULT_SECRET.as_bytes());
     let (name, key) = match choices.below(2) {
         0 => (header::SIGNATURE, SigningKey::v2(secret)),
         _ => (header::SIGNATURE_V4, SigningKey::v4(secret, b"20270101", b"r")),
     };
-    let signature = key.sign_request(&path, &Headers::of(&headers));
+    let signature = key.sign_request(uri.path(), &Headers::of(&headers));
     headers.insert(name, signature.as_bytes().try_into().expect("Base64"));
-    let mut request = Request::post(path).body(body.into()).expect("a plain path");
+    let mut request = Request::new(body.into());
+    (*request.method_mut(), *request.uri_mut()) = (method, uri);
     *request.headers_mut() =
         if harm == Harm::AfterSigning { patched(choices, &headers) } else { headers };
     request

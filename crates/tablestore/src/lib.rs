@@ -24,3 +24,4 @@ pub mod wire;
 pub use crate::error::{Code, Error, Result};
 pub use crate::http::{AccessKey, DEFAULT_SECRET, Tablestore};
 pub use crate::key::KeySchema;
+pub use crate::store::OPERATIONS;

@@ -65,7 +65,7 @@ pub struct Date {
 }
 
 impl Date {
-    /// `now` has only just passed.
+    /// `now` has only just passed. If the clock is set, the date follows within a second.
     pub fn at(now: Instant) -> Self {
         thread_local!(static LAST: RefCell<Option<(Date, Instant)>> = const { RefCell::new(None) });
         LAST.with_borrow_mut(|last| match last {

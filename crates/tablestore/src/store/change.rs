@@ -17,7 +17,7 @@ use crate::{Error, Result};
 pub struct Change<'a> {
     table: &'a Table,
     pub key: NewKey,
-    /// Until it is taken. It lacks the condition.
+    /// Only the key and the operations, until it is taken.
     mutation: Option<Mutation>,
     condition: Option<Condition>,
     returns: (ReturnType, &'a [Bytes]),

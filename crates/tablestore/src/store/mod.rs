@@ -24,6 +24,7 @@ use crate::wire::decode;
 use crate::wire::messages::WriteType;
 use crate::{Error, Result};
 
+/// The operations that are served, by the names in their paths.
 pub const OPERATIONS: [&str; 16] = [
     "GetRow",
     "PutRow",

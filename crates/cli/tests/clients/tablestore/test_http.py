@@ -49,8 +49,12 @@ def test_with_a_key_only_that_signs(tmp_path, region):
         assert SECRET not in server.log.read_text()
 
 
-def test_clients_of_several_regions_take_turns(server):
-    clients = [connect(server, region=region) for region in ("cn-hangzhou", "cn-beijing", None)]
+def test_clients_of_several_regions_and_days_take_turns(server):
+    scopes = [("cn-hangzhou", "20270101"), ("cn-beijing", "20270101"), ("cn-beijing", "20270102")]
+    clients = [
+        connect(server, region=region, sign_date=day, auto_update_v4_sign=False)
+        for region, day in scopes
+    ]
     for client in clients * 2:
         client.list_table()
 

@@ -99,8 +99,10 @@ def test_auto_increment(client):
     table = Table.create(client, AUTOMATIC)
     placeholder = key(ots.PK_AUTO_INCR)
     made = [
-        table.put(placeholder, return_type=ots.ReturnType.RT_PK)[1].primary_key for _ in range(3)
+        table.put(placeholder, ("v", v), return_type=ots.ReturnType.RT_PK)[1].primary_key
+        for v in range(3)
     ]
+    assert [table.get(it) for it in made] == [[("v", v)] for v in range(3)]
     assert table.batch(add_item(placeholder), add_item(placeholder)) == [None, None]
     table.update(made[0], EXISTS, put=[("x", 1)])
     rows, _ = table.range(key(MIN), key(MAX))
