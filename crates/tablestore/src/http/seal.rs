@@ -14,7 +14,7 @@ use crate::wire::signature::{Base64, SigningKey, content_md5, header};
 const CONTENT_TYPE: &str = "protocol buffer";
 /// SHA-1 in Base64.
 const SIGNATURE_BYTES: usize = 28;
-/// An answer that tells only the consumed capacity is no longer.
+/// An answer that tells only the consumed capacity fits in this.
 const MAX_ROWLESS_BYTES: usize = 16;
 
 /// What is known of a response's headers when its request arrives, which is also its date.
