@@ -31,11 +31,11 @@ impl Arithmetic<'_> {
         let name = self.name;
         if self.is_untyped {
             let message = || format!("{name} is not 8 bytes long, and so cannot be incremented");
-            let total =
-                value.to_int().ok_or_else(|| Error::new(ErrorKind::WrongType, message()))?;
+            let total = value.as_int().or_else(|| Value::Bytes(&value.to_bytes()).to_int());
+            let total = total.ok_or_else(|| Error::new(ErrorKind::WrongType, message()))?;
             return Ok(total.wrapping_add(amount));
         }
-        let total = value.as_int().ok_or_else(|| wrong_type(name, value, "incremented"))?;
+        let total = value.to_int().ok_or_else(|| wrong_type(name, value, "incremented"))?;
         total.checked_add(amount).ok_or_else(|| {
             let message = format!("{name} is {total}, and adding {amount} overflows 64 bits");
             Error::new(ErrorKind::Overflow, message)

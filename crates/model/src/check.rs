@@ -16,17 +16,36 @@ pub fn mutation(mutation: &Mutation) -> Result<bool> {
         return Err(Error::invalid("a row key may not be empty"));
     }
     check("the row key's length in bytes", mutation.key().len(), MAX_KEY_BYTES)?;
-    check("the token's length in bytes", mutation.token().map_or(0, <[u8]>::len), MAX_TOKEN_BYTES)?;
+    mutation.token().map_or(Ok(()), token)?;
+    if let Some(misuse) = mutation.misuse() {
+        return Err(Error::invalid(format!("the mutation {misuse}")));
+    }
     match mutation.condition() {
         Some(condition) => {
             condition.validate()?;
             Ok(list(mutation, true)? | list(mutation, false)?)
         }
-        None if mutation.operations(false).len() > 0 => {
-            Err(Error::invalid("the mutation has operations after `otherwise`, but no condition"))
-        }
         None => list(mutation, true),
     }
+}
+
+/// Checks an idempotency token. An empty one is most likely a missing one, which unrelated
+/// requests would share.
+pub fn token(token: &[u8]) -> Result<()> {
+    if token.is_empty() {
+        return Err(Error::invalid("an idempotency token may not be empty"));
+    }
+    check("the token's length in bytes", token.len(), MAX_TOKEN_BYTES)
+}
+
+/// Refuses a mutation that names a family which the table lacks, in its condition or in either
+/// list. The condition must be a valid one.
+pub fn families(mutation: &Mutation, has_family: impl Fn(&str) -> bool) -> Result<()> {
+    let operations = mutation.operations(true).chain(mutation.operations(false));
+    let mut named = operations.filter_map(Operation::family);
+    let in_condition = mutation.condition().and_then(|it| it.unknown_family(&has_family));
+    let unknown = in_condition.or_else(|| named.find(|family| !has_family(family)));
+    unknown.map_or(Ok(()), |family| Err(Error::no_family(family)))
 }
 
 fn list(mutation: &Mutation, matched: bool) -> Result<bool> {

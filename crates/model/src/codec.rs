@@ -23,6 +23,17 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     crate::machine::append(out, bytes);
 }
 
+/// Appends a count, and then each item.
+pub fn put_list<T>(
+    out: &mut Vec<u8>,
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    put: impl Fn(&mut Vec<u8>, T),
+) {
+    let items = items.into_iter();
+    put_varint(out, items.len() as u64);
+    items.for_each(|item| put(out, item));
+}
+
 /// Reads what the `put_` functions wrote. Every method gives `None` for malformed input.
 #[derive(Clone, Copy, Debug)]
 pub struct Decoder<'a> {

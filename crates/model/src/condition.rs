@@ -6,7 +6,11 @@ use crate::limits::{self, MAX_DEPTH, MAX_NODES};
 use crate::{AsValue, Filter, Result, Value, ValueBuf};
 
 /// A test of a row's kept cells, made in one atomic step with the mutation that carries it.
+///
+/// One that names a family which the table lacks is an error.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[must_use]
 pub enum Condition {
     /// The filter lets at least one cell through.
     Matches(Filter),
@@ -113,6 +117,17 @@ impl Condition {
                 Filter::Chain(members.iter().map(|it| only_if(it, true)).collect())
             }
             Self::Any(members) => Filter::Interleave(members.iter().map(Self::to_filter).collect()),
+        }
+    }
+
+    pub(crate) fn unknown_family(&self, is_known: &impl Fn(&str) -> bool) -> Option<&str> {
+        match self {
+            Self::Matches(filter) => filter.unknown_family(is_known),
+            Self::Latest { family, .. } => Some(&family[..]).filter(|family| !is_known(family)),
+            Self::Not(inner) => inner.unknown_family(is_known),
+            Self::All(members) | Self::Any(members) => {
+                members.iter().find_map(|member| member.unknown_family(is_known))
+            }
         }
     }
 

@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Closed,
     /// The database was opened read-only.
     ReadOnly,
-    /// The remote database cannot do this.
+    /// This database, as a rule a remote one, cannot do this.
     Unsupported,
     /// The remote database did not accept the credentials, or there are none.
     Denied,
@@ -41,6 +41,9 @@ pub enum ErrorKind {
     Busy,
     /// Another change has overtaken the transaction, which must be made again from its start.
     Conflict,
+    /// The call depends on a cell that has expired only if a leap of the system's clock is true,
+    /// which is not known yet.
+    ClockInDoubt,
     /// The disk or the quota is full.
     NoSpace,
     /// The process has run out of file descriptors or mappings.
@@ -76,7 +79,9 @@ impl ErrorKind {
         match self {
             InvalidInput | NotFound | AlreadyExists | WrongType | Overflow | RowTooLarge
             | ConditionFailed | Closed | ReadOnly | Unsupported | Denied => Remedy::FixCall,
-            Locked | Busy | Conflict | NoSpace | TooManyFiles | Io | Unavailable => Remedy::Retry,
+            Locked | Busy | Conflict | ClockInDoubt | NoSpace | TooManyFiles | Io | Unavailable => {
+                Remedy::Retry
+            }
             OutcomeUnknown => Remedy::Verify,
             Corrupt | UnsupportedFormat => Remedy::Repair,
         }
@@ -87,17 +92,40 @@ impl ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
     path: Option<PathBuf>,
+    /// A table's name and a row's key.
+    row: Option<(String, Vec<u8>)>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error that concerns no particular file.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), path: None }))
+        let message = message.into();
+        Self(Arc::new(Details { kind, message, path: None, row: None, source: None }))
+    }
+
+    /// This error, with the failure behind it as its [`source`](std::error::Error::source).
+    #[must_use]
+    pub fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.edit(|details| details.source = Some(source.into().into()))
+    }
+
+    /// This error, as that of one row. See [`Self::row_key`].
+    #[must_use]
+    pub fn with_row(self, table: &str, key: &[u8]) -> Self {
+        self.edit(|details| details.row = Some((table.into(), key.into())))
+    }
+
+    #[cold]
+    fn edit(mut self, edit: impl FnOnce(&mut Details)) -> Self {
+        edit(Arc::make_mut(&mut self.0));
+        self
     }
 
     /// An [`ErrorKind::InvalidInput`] error.
@@ -111,6 +139,12 @@ impl Error {
         Self::new(ErrorKind::NotFound, format!("the table has no family {name:?}"))
     }
 
+    /// The error for a variant, of an enum that may grow, which the code at hand cannot serve.
+    #[doc(hidden)]
+    pub fn unknown_variant(variant: &impl fmt::Debug) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("{variant:?} is not supported here"))
+    }
+
     /// The error for a row that fails a required condition.
     #[doc(hidden)]
     pub fn condition_failed(key: &[u8]) -> Self {
@@ -122,8 +156,8 @@ impl Error {
     #[cold]
     #[doc(hidden)]
     pub fn in_file(kind: ErrorKind, path: &Path, problem: impl fmt::Display) -> Self {
-        let message = format!("{}: {problem}", path.display());
-        Self(Arc::new(Details { kind, message, path: Some(path.into()) }))
+        let error = Self::new(kind, format!("{}: {problem}", path.display()));
+        error.edit(|details| details.path = Some(path.into()))
     }
 
     /// Damage found in `path` at byte `offset`.
@@ -135,7 +169,7 @@ impl Error {
 
     /// A failed file call. `action` completes the words "cannot ...".
     #[doc(hidden)]
-    pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
+    pub fn io(action: &str, path: &Path, cause: io::Error) -> Self {
         // ENFILE and EMFILE have these numbers on every Unix, and no `io::ErrorKind`.
         let out_of_descriptors = cfg!(unix) && matches!(cause.raw_os_error(), Some(23 | 24));
         let kind = match cause.kind() {
@@ -144,15 +178,15 @@ impl Error {
             _ if out_of_descriptors => ErrorKind::TooManyFiles,
             _ => ErrorKind::Io,
         };
-        Self::in_file(kind, path, format_args!("cannot {action}: {cause}"))
+        Self::in_file(kind, path, format_args!("cannot {action}: {cause}")).with_source(cause)
     }
 
     /// Wraps the failure that left a change's fate open.
     #[doc(hidden)]
     pub fn outcome_unknown(cause: &Error) -> Self {
         let message = format!("the change may or may not have been applied: {cause}");
-        let path = cause.0.path.clone();
-        Self(Arc::new(Details { kind: ErrorKind::OutcomeUnknown, message, path }))
+        let error = Self::new(ErrorKind::OutcomeUnknown, message).with_source(cause.clone());
+        error.edit(|details| details.path.clone_from(&cause.0.path))
     }
 
     /// For a file that must exist: turns "not found" into damage.
@@ -173,6 +207,16 @@ impl Error {
     pub fn path(&self) -> Option<&Path> {
         self.0.path.as_deref()
     }
+
+    /// The key of the row that failed a commit, as by its condition, an overflow or a conflict.
+    pub fn row_key(&self) -> Option<&[u8]> {
+        self.0.row.as_ref().map(|(_, key)| &key[..])
+    }
+
+    /// The name of that row's table.
+    pub fn table(&self) -> Option<&str> {
+        self.0.row.as_ref().map(|(table, _)| &table[..])
+    }
 }
 
 impl fmt::Display for Error {
@@ -187,4 +231,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

@@ -19,6 +19,7 @@ mod query;
 pub mod retention;
 mod row;
 mod rule;
+pub mod rule_codec;
 mod rule_syntax;
 mod schema;
 mod time;

@@ -7,8 +7,12 @@ use crate::codec::equal;
 use crate::machine::append;
 use crate::{AsValue, Condition, Row, TimeRange, Timestamp, Value};
 
+const MIXED_CONDITIONS: &str =
+    "has both `require` and `when`; give the requirement a mutation of its own, in a batch";
+
 /// One step of a [`Mutation`].
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's fields are the arguments of its method")]
 pub enum Operation<'a> {
     /// See [`Mutation::set`] and, with a timestamp, [`Mutation::set_at`].
@@ -46,6 +50,7 @@ impl<'a> Operation<'a> {
 ///
 /// Operations that name no timestamp share one, which the engine assigns at the commit.
 #[derive(Clone, PartialEq)]
+#[must_use = "a mutation does nothing until it is applied"]
 pub struct Mutation(
     // Each step of building one moves it, which is dearer than the step unless it is a pointer.
     Box<Parts>,
@@ -60,8 +65,13 @@ struct Parts {
     steps: Vec<Step>,
     otherwise_from: Option<usize>,
     condition: Option<Box<Condition>>,
+    /// How many steps came before the condition.
+    condition_from: usize,
+    /// What is wrong with the order of the calls that built it. A commit reports it.
+    misuse: Option<&'static str>,
     is_required: bool,
     is_untyped: bool,
+    is_dated_by_clock: bool,
     token: Option<Range<usize>>,
     later_than: Option<Box<(String, Vec<u8>)>>,
 }
@@ -114,9 +124,13 @@ impl Mutation {
         (self.0.key_len, self.0.is_required, self.0.is_untyped) = (key.len(), false, false);
         (self.0.otherwise_from, self.0.condition, self.0.token, self.0.later_than) =
             (None, None, None, None);
+        (self.0.condition_from, self.0.misuse, self.0.is_dated_by_clock) = (0, None, false);
     }
 
-    /// Writes a new version of a column.
+    /// Writes a new version of a column, which is then its latest.
+    ///
+    /// If the column has a version dated in the future, the new one is dated just after it. In a
+    /// family that keeps one version, it replaces that one and is dated now.
     #[inline(always)]
     pub fn set(self, family: &str, qualifier: impl AsRef<[u8]>, value: impl AsValue) -> Self {
         let (qualifier, value) = (qualifier.as_ref(), value.as_value());
@@ -168,8 +182,8 @@ impl Mutation {
 
     /// Adds `amount` to a column's latest version, or to 0, and writes the sum as the newest.
     ///
-    /// The mutation fails if that version is not an integer, if the sum overflows, or if it also
-    /// sets or deletes the column. [`Outcome::counter`] gives the sum.
+    /// The mutation fails if that version is not [an integer](Value::to_int), if the sum overflows,
+    /// or if it also sets or deletes the column. [`Outcome::counter`] gives the sum.
     pub fn increment(self, family: &str, qualifier: impl AsRef<[u8]>, amount: i64) -> Self {
         self.with(Operation::Increment { family, qualifier: qualifier.as_ref(), amount })
     }
@@ -193,21 +207,60 @@ impl Mutation {
         self.with(Operation::Accumulate { family, qualifier: qualifier.as_ref(), timestamp, input })
     }
 
-    /// Applies the operations only if `condition`, and any given earlier, holds for the row.
+    /// Applies the operations only if `condition`, and any given straight before it, holds for the
+    /// row. The operations come all after the conditions, or all before them.
+    ///
+    /// A mutation makes one choice. For a second, use another mutation in a batch.
     pub fn when(mut self, condition: impl Into<Condition>) -> Self {
-        let condition = match self.0.condition.take() {
-            Some(earlier) => Condition::All(vec![*earlier, condition.into()]),
-            None => condition.into(),
-        };
-        self.0.condition = Some(Box::new(condition));
+        if self.0.condition.is_none() {
+            self.0.condition_from = self.0.steps.len();
+        } else if self.0.is_required {
+            self.0.misuse = Some(MIXED_CONDITIONS);
+        } else if self.0.condition_from < self.0.steps.len() {
+            self.0.misuse = Some("has operations between two calls of `when`");
+        }
+        if self.0.otherwise_from.is_some() {
+            self.0.misuse = Some("has a `when` after `otherwise`");
+        }
+        self.and_condition(condition.into())
+    }
+
+    /// Fails the whole commit, with [`ConditionFailed`](crate::ErrorKind::ConditionFailed), unless
+    /// `condition` holds for the row as it was before this mutation. This lets one row guard a
+    /// batch. It does not combine with [`Self::when`] or [`Self::otherwise`].
+    pub fn require(mut self, condition: impl Into<Condition>) -> Self {
+        if self.0.condition.is_some() && !self.0.is_required {
+            self.0.misuse = Some(MIXED_CONDITIONS);
+        }
+        self.0.is_required = true;
+        self.and_condition(condition.into())
+    }
+
+    fn and_condition(mut self, condition: Condition) -> Self {
+        self.0.condition = Some(Box::new(match self.0.condition.take() {
+            Some(earlier) => Condition::All(vec![*earlier, condition]),
+            None => condition,
+        }));
         self
     }
 
-    /// As [`Self::when`], but if the conditions do not hold the whole commit fails, with
-    /// [`ConditionFailed`](crate::ErrorKind::ConditionFailed). This lets one row guard a batch.
-    pub fn require(mut self, condition: impl Into<Condition>) -> Self {
-        self.0.is_required = true;
-        self.when(condition)
+    /// Why the mutation would not do what its chain of calls reads as, if it would not.
+    #[inline]
+    pub(crate) fn misuse(&self) -> Option<&'static str> {
+        let Parts { steps, otherwise_from, condition, condition_from, is_required, .. } = &*self.0;
+        let then_len = otherwise_from.unwrap_or(steps.len());
+        self.0.misuse.or(match (condition, otherwise_from) {
+            (None, Some(_)) if then_len < steps.len() => {
+                Some("has operations after `otherwise`, but no condition")
+            }
+            (Some(_), Some(_)) if *is_required => {
+                Some("has an `otherwise`, which cannot run after `require`; use `when`")
+            }
+            (Some(_), _) if !is_required && (1..then_len).contains(condition_from) => {
+                Some("has operations both before and after `when`, which governs them all")
+            }
+            _ => None,
+        })
     }
 
     /// Makes the assigned timestamp later than that of this column's latest cell, even if that
@@ -225,14 +278,25 @@ impl Mutation {
         self
     }
 
+    /// Dates cells by the clock even in a column that has a later version, which then stays the
+    /// latest. That is the rule of Bigtable's and Tablestore's protocols.
+    pub fn dated_by_clock(mut self) -> Self {
+        self.0.is_dated_by_clock = true;
+        self
+    }
+
     /// Starts the list of operations that apply when the condition does not hold.
     pub fn otherwise(mut self) -> Self {
+        if self.0.otherwise_from.is_some() {
+            self.0.misuse = Some("has a second `otherwise`");
+        }
         self.0.otherwise_from.get_or_insert(self.0.steps.len());
         self
     }
 
-    /// Makes the mutation safe to send again: for fifteen minutes, across restarts too, a second
-    /// one with this token on this row succeeds and changes nothing.
+    /// Makes the mutation safe to send again: for fifteen minutes, across restarts too, a repeat
+    /// changes nothing and gets the first one's [`Outcome`]. Another mutation of this row with the
+    /// same token is refused. A mutation that fails does not use up its token.
     pub fn idempotency_token(mut self, token: impl AsRef<[u8]>) -> Self {
         self.0.token = Some(self.hold_bytes(token.as_ref()));
         self
@@ -297,6 +361,12 @@ impl Mutation {
     #[inline]
     pub fn is_untyped(&self) -> bool {
         self.0.is_untyped
+    }
+
+    /// Whether it is [dated by the clock](Self::dated_by_clock) alone.
+    #[inline]
+    pub fn is_dated_by_clock(&self) -> bool {
+        self.0.is_dated_by_clock
     }
 
     /// The family and qualifier given to [`Self::later_than`], if any.
@@ -389,6 +459,7 @@ impl fmt::Debug for Mutation {
             .field("condition", &self.0.condition)
             .field("is_required", &self.0.is_required)
             .field("is_untyped", &self.0.is_untyped)
+            .field("is_dated_by_clock", &self.0.is_dated_by_clock)
             .field("later_than", &self.0.later_than)
             .field("then", &Vec::from_iter(self.operations(true)))
             .field("otherwise", &Vec::from_iter(self.operations(false)))
@@ -402,18 +473,21 @@ impl fmt::Debug for Mutation {
 pub struct Outcome {
     /// Whether the condition held. True if there was none.
     pub matched: bool,
-    /// Whether the idempotency token had been seen before, so that nothing was tested or changed.
+    /// Whether the idempotency token had been seen before. Nothing was then tested or changed, and
+    /// the other fields are those of the first time.
     pub repeated: bool,
     /// The timestamp assigned to cells that named none.
     pub timestamp: Timestamp,
     /// For each column that was incremented or appended to, the last cell that this produced.
     pub computed: Option<Row>,
+    /// How many cells named a timestamp so old that their family's maximum age removed them at once.
+    pub too_old: u32,
 }
 
 impl Outcome {
     #[doc(hidden)]
     pub fn new(matched: bool, repeated: bool, timestamp: Timestamp, computed: Option<Row>) -> Self {
-        Self { matched, repeated, timestamp, computed }
+        Self { matched, repeated, timestamp, computed, too_old: 0 }
     }
 
     /// The new value of a column that the mutation incremented.

@@ -9,6 +9,7 @@ use crate::{Filter, KeyRange, Timestamp};
 /// Ranges may overlap and come in any order; each row is returned once, in key order.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
+#[must_use = "a query does nothing until it is scanned"]
 pub struct Query {
     /// The keys to read. With no ranges, no rows are returned.
     pub ranges: Vec<KeyRange>,
@@ -83,7 +84,8 @@ impl Query {
         Self { limit: Some(rows), ..self }
     }
 
-    /// Leaves out everything up to and including the bookmarked cell.
+    /// Leaves out everything up to and including the bookmarked cell. [`Filter::FirstCells`] does
+    /// not count what is left out; every other filter sees the whole row.
     pub fn after(self, bookmark: Bookmark) -> Self {
         Self { after: Some(bookmark), ..self }
     }

@@ -1,5 +1,6 @@
 //! Retention rules as users write them.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use crate::limits::{self, MAX_DEPTH, MAX_RULE_NODES, MIN_MAX_AGE};
@@ -9,6 +10,8 @@ use crate::{Error, Result};
 ///
 /// Rules print and parse as text, such as `maxage=30d or maxversions=9`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[must_use]
 pub enum Rule {
     /// Removes nothing.
     #[default]
@@ -35,6 +38,20 @@ impl Rule {
     /// Removes a cell only if both rules would.
     pub fn and(self, other: Rule) -> Rule {
         Rule::Intersection(vec![self, other])
+    }
+
+    /// As [`Self::or`], in place of any limit of the same kind that was joined in that way.
+    pub(crate) fn with_limit(self, limit: Rule) -> Rule {
+        let is_replaced = |rule: &Rule| discriminant(rule) == discriminant(&limit);
+        let members = match self {
+            Rule::Union(members) if members.iter().any(is_replaced) => members,
+            rule => vec![rule],
+        };
+        members
+            .into_iter()
+            .filter(|rule| !is_replaced(rule))
+            .fold(Rule::KeepAll, Rule::or)
+            .or(limit)
     }
 
     /// Checks the numbers in the rule, its size and its depth.

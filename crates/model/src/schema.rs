@@ -6,11 +6,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::limits::{self, MAX_FAMILIES, MAX_FAMILY_NAME_BYTES, MAX_METADATA_BYTES};
+use crate::retention::Retention;
 use crate::{Error, ErrorKind, Result, Rule, Timestamp};
 
 /// A named group of columns with one retention rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct Family {
     /// 1 to 64 letters, digits, `-`, `_` or `.`.
     pub name: String,
@@ -22,6 +24,7 @@ pub struct Family {
 
 /// How an aggregate family folds an input into a cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Aggregate {
     /// Adds it.
     Sum,
@@ -59,14 +62,15 @@ impl Family {
         Self { name: name.into(), rule: Rule::KeepAll, aggregate: None }
     }
 
-    /// Also removes all but the newest `versions` cells of each column.
+    /// Also removes all but the newest `versions` cells of each column. A second call replaces
+    /// the number.
     pub fn max_versions(self, versions: u32) -> Self {
-        Self { rule: self.rule.or(Rule::MaxVersions(versions)), ..self }
+        Self { rule: self.rule.with_limit(Rule::MaxVersions(versions)), ..self }
     }
 
-    /// Also removes cells whose timestamps are further back than `age`.
+    /// Also removes cells whose timestamps are further back than `age`. A second call replaces it.
     pub fn max_age(self, age: Duration) -> Self {
-        Self { rule: self.rule.or(Rule::MaxAge(age)), ..self }
+        Self { rule: self.rule.with_limit(Rule::MaxAge(age)), ..self }
     }
 
     /// Replaces the rule.
@@ -124,6 +128,7 @@ impl Granularity {
 /// A table's families and settings. An array or vector of families converts into one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct Schema {
     /// Sorted by name, once the table exists.
     pub families: Vec<Family>,
@@ -224,13 +229,13 @@ impl Schema {
         for family in &wanted.families {
             match self.family(&family.name) {
                 None => additions.push(Alteration::AddFamily(family.clone())),
-                Some(found) if found == family => {}
-                Some(found) if found.rule == family.rule => {
+                Some(found) if found.aggregate != family.aggregate => {
                     return differs(format!(
                         "another kind of aggregation in the family {:?}",
                         found.name
                     ));
                 }
+                Some(found) if Retention::new(&found.rule) == Retention::new(&family.rule) => {}
                 Some(found) => {
                     let (name, old, new) = (&found.name, &found.rule, &family.rule);
                     return differs(format!(
@@ -239,12 +244,13 @@ impl Schema {
                 }
             }
         }
-        let metadata =
-            wanted.metadata.iter().filter(|(name, _)| !self.metadata.contains_key(*name));
-        additions.extend(
-            metadata
-                .map(|(name, value)| Alteration::SetMetadata(name.clone(), Some(value.clone()))),
-        );
+        for (name, value) in &wanted.metadata {
+            match self.metadata.get(name) {
+                None => additions.push(Alteration::SetMetadata(name.clone(), Some(value.clone()))),
+                Some(found) if found == value => {}
+                Some(_) => return differs(format!("another value of the metadata {name:?}")),
+            }
+        }
         Ok(additions)
     }
 

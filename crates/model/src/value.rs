@@ -9,7 +9,7 @@ pub enum Value<'a> {
     Bytes(&'a [u8]),
     /// UTF-8 text.
     Text(&'a str),
-    /// A 64-bit integer; the only type that can be incremented.
+    /// A 64-bit integer, as counters are.
     Int(i64),
     /// A 64-bit float.
     Float(f64),
@@ -61,11 +61,14 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The number, if this is an integer or any eight [bytes](Self::to_bytes). Use it on values
-    /// that may have come from Bigtable, which keeps no types.
+    /// The number, if this is an integer, or eight untyped bytes that hold one in big-endian order.
+    /// Use it on values that may have come from Bigtable, which keeps no types.
     #[inline]
     pub fn to_int(self) -> Option<i64> {
-        self.as_int().or_else(|| Some(i64::from_be_bytes((*self.to_bytes()).try_into().ok()?)))
+        match self {
+            Self::Bytes(bytes) => bytes.try_into().ok().map(i64::from_be_bytes),
+            _ => self.as_int(),
+        }
     }
 
     /// The contents, if this is text or bytes in UTF-8. See [`Self::to_int`].

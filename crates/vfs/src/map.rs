@@ -24,7 +24,7 @@ pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
                            or of address space (ulimit -v)";
             Err(Error::in_file(ErrorKind::TooManyFiles, path, problem))
         }
-        Err(cause) => Err(Error::io("map", path, &cause)),
+        Err(cause) => Err(Error::io("map", path, cause)),
     }
 }
 

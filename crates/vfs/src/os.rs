@@ -67,12 +67,12 @@ impl Vfs for OsVfs {
 
     fn link(&self, from: &Path, to: &Path) -> Result<()> {
         fs::hard_link(from, to)
-            .map_err(|cause| Error::io(&format!("link to {}", to.display()), from, &cause))
+            .map_err(|cause| Error::io(&format!("link to {}", to.display()), from, cause))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         fs::rename(from, to)
-            .map_err(|cause| Error::io(&format!("rename to {}", to.display()), from, &cause))
+            .map_err(|cause| Error::io(&format!("rename to {}", to.display()), from, cause))
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
@@ -96,7 +96,7 @@ impl Vfs for OsVfs {
         match file.try_lock() {
             Ok(()) => Ok(Box::new(OsLock(file))),
             Err(TryLockError::WouldBlock) => Err(already_locked(path)),
-            Err(TryLockError::Error(cause)) => Err(Error::io("lock", path, &cause)),
+            Err(TryLockError::Error(cause)) => Err(Error::io("lock", path, cause)),
         }
     }
 
@@ -137,7 +137,7 @@ impl File for OsFile {
             io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput => {
                 ends_early(&self.path, offset, buf.len())
             }
-            _ => Error::io("read", &self.path, &cause),
+            _ => Error::io("read", &self.path, cause),
         })
     }
 
@@ -199,5 +199,5 @@ fn has_nothing_to_sync(cause: &io::Error) -> bool {
 }
 
 fn failed<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
-    move |cause| Error::io(action, path, &cause)
+    move |cause| Error::io(action, path, cause)
 }

@@ -148,10 +148,10 @@ impl Table {
 fn predicate(condition: &Condition) -> (Filter, bool) {
     fn holds_when_empty(condition: &Condition) -> bool {
         match condition {
-            Condition::Matches(_) | Condition::Latest { .. } => false,
             Condition::Not(inner) => !holds_when_empty(inner),
             Condition::All(members) => members.iter().all(holds_when_empty),
             Condition::Any(members) => members.iter().any(holds_when_empty),
+            _ => false,
         }
     }
     match condition {

@@ -160,6 +160,7 @@ fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Ro
         Filter::Sink => Kind::Sink(true),
         Filter::PassAll => Kind::PassAll(true),
         Filter::BlockAll => Kind::BlockAll(true),
+        _ => return Err(Error::unknown_variant(filter)),
     };
     Ok(RowFilter { kind: Some(kind), unknown_tag: None })
 }

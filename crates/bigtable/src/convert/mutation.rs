@@ -160,6 +160,7 @@ impl Encoder {
                 increment_amount: None,
                 value_type: value::encode_type(suffix, self.dialect),
             }),
+            _ => unreachable!("{operation:?} has no encoding"),
         })
     }
 }

@@ -104,6 +104,7 @@ pub fn encode_rule(rule: &Rule) -> GcRule {
         Rule::MaxAge(age) => RuleKind::MaxAge((*age).into()),
         Rule::Intersection(rules) => RuleKind::Intersection(members(rules)),
         Rule::Union(rules) => RuleKind::Union(members(rules)),
+        _ => unreachable!("{rule:?} has no encoding"),
     };
     GcRule { kind: Some(kind) }
 }

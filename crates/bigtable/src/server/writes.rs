@@ -123,7 +123,11 @@ impl Call<'_> {
 
     fn row(&self, key: &[u8]) -> Result<Mutation> {
         let mutation = Mutation::row(ranges::decode_key(key)?);
-        Ok(if self.dialect == Dialect::Native { mutation } else { mutation.untyped() })
+        Ok(if self.dialect == Dialect::Native {
+            mutation
+        } else {
+            mutation.untyped().dated_by_clock()
+        })
     }
 
     fn entry(

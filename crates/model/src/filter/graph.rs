@@ -31,7 +31,11 @@ pub(super) enum Step {
     Key(Pattern),
     Sample(f64),
     Skip(u64),
-    First(u64),
+    First {
+        limit: u64,
+        /// Whether it counts from a scan's bookmark. In a condition's test it does not.
+        is_page: bool,
+    },
     Latest(u64),
     Strip,
     Label(String),
@@ -83,7 +87,7 @@ impl Shape {
         nodes.iter().fold(if is_path { Self::Predicates } else { Self::Other }, |shape, node| {
             match node.step {
                 Step::Keep(_) => shape,
-                Step::Key(_) | Step::Skip(_) | Step::First(_) | Step::Latest(_)
+                Step::Key(_) | Step::Skip(_) | Step::First { .. } | Step::Latest(_)
                     if shape != Self::Other =>
                 {
                     Self::Path
@@ -106,6 +110,7 @@ struct Builder {
 struct Place {
     depth: usize,
     in_condition: bool,
+    in_test: bool,
 }
 
 /// A filter that has been added.
@@ -142,7 +147,7 @@ impl Builder {
             }
             leaf => {
                 let has_labels = matches!(leaf, Filter::Label(_));
-                Part { has_labels, ..Part::plain(self.leaf(leaf, next)?) }
+                Part { has_labels, ..Part::plain(self.leaf(leaf, next, place)?) }
             }
         };
         limits::check("the number of copies that the filter makes", part.peak, MAX_COPIES)?;
@@ -190,7 +195,7 @@ impl Builder {
         let (then, otherwise) = (self.add(then, next, place)?, self.add(otherwise, next, place)?);
         let verdict = self.nodes.len();
         self.push(Step::Verdict { then: then.entry, otherwise: otherwise.entry }, Edge::Nowhere);
-        let test = self.add(test, Edge::Node(verdict), place)?;
+        let test = self.add(test, Edge::Node(verdict), Place { in_test: true, ..place })?;
         Ok(Part {
             entry: self.push(Step::Branch { verdict }, test.entry),
             has_labels: test.has_labels || then.has_labels || otherwise.has_labels,
@@ -199,7 +204,7 @@ impl Builder {
         })
     }
 
-    fn leaf(&mut self, filter: &Filter, next: Edge) -> Result<Edge> {
+    fn leaf(&mut self, filter: &Filter, next: Edge, place: Place) -> Result<Edge> {
         let mut compile = |pattern: &[u8]| Pattern::compile(pattern, &mut self.compiled_bytes);
         let step = match filter {
             Filter::PassAll => return Ok(next),
@@ -232,7 +237,7 @@ impl Builder {
                 return Err(Error::invalid("a filter's limit on cells must be at least 1"));
             }
             Filter::SkipCells(count) => Step::Skip(*count),
-            Filter::FirstCells(count) => Step::First(*count),
+            Filter::FirstCells(count) => Step::First { limit: *count, is_page: !place.in_test },
             Filter::Latest(count) => Step::Latest(*count),
             Filter::StripValue => Step::Strip,
             Filter::Label(label) => Step::Label(checked_label(label)?),

@@ -21,6 +21,8 @@ use crate::{Comparison, KeyRange, Result, TimeRange, Timestamp, ValueBuf};
 /// Patterns are RE2 over raw bytes, and must match the whole subject. Value filters see a value
 /// as [`Value::to_bytes`](crate::Value::to_bytes) gives it.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[must_use]
 pub enum Filter {
     /// Every cell.
     #[default]
@@ -49,7 +51,8 @@ pub enum Filter {
     Times(TimeRange),
     /// All but this many of the row's first cells.
     SkipCells(u64),
-    /// This many of the row's first cells; at least 1.
+    /// This many of the row's first cells; at least 1. In a scan that goes on [after a
+    /// bookmark](crate::Query::after) it counts from there, and so gives the next page.
     FirstCells(u64),
     /// This many of each column's newest cells; at least 1.
     Latest(u64),
@@ -117,8 +120,33 @@ impl Filter {
         }
     }
 
+    /// The first answer that `look` gives for this filter or one within it.
+    fn find_map<'a, T>(&'a self, look: &impl Fn(&'a Self) -> Option<T>) -> Option<T> {
+        look(self).or_else(|| match self {
+            Self::Chain(members) | Self::Interleave(members) => {
+                members.iter().find_map(|member| member.find_map(look))
+            }
+            Self::Condition { test, then, otherwise } => {
+                [test, then, otherwise].into_iter().find_map(|member| member.find_map(look))
+            }
+            _ => None,
+        })
+    }
+
+    pub(crate) fn unknown_family(&self, is_known: &impl Fn(&str) -> bool) -> Option<&str> {
+        self.find_map(&|filter| match filter {
+            Self::Columns(family, _) if !is_known(family) => Some(&family[..]),
+            _ => None,
+        })
+    }
+
     /// Checks the whole tree: patterns, numbers, labels, sinks, size and depth.
     pub fn validate(&self) -> Result<()> {
         graph::Graph::build(self).map(drop)
     }
+}
+
+/// Whether a valid filter can give different answers for the same row.
+pub fn is_random(filter: &Filter) -> bool {
+    filter.find_map(&|filter| matches!(filter, Filter::Sample(_)).then_some(())).is_some()
 }

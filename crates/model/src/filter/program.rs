@@ -39,6 +39,8 @@ struct Pass {
     goal: Edge,
     /// Rises with each column, so that no count of versions has to be cleared.
     column: u64,
+    /// Whether the cell in hand lies up to a bookmark, and so uses up no limit on the output's cells.
+    is_before_page: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,7 +63,7 @@ impl Program {
     pub fn compile(filter: &Filter, seed: u64) -> Result<Self> {
         let graph = Graph::build(filter)?;
         let states = smallvec![State::default(); graph.nodes.len()];
-        let pass = Pass { states, goal: Edge::Output, column: 0 };
+        let pass = Pass { states, goal: Edge::Output, column: 0, is_before_page: false };
         Ok(Self { graph, needs: Needs::of(filter), random: fastrand::Rng::with_seed(seed), pass })
     }
 
@@ -104,7 +106,7 @@ impl Program {
                 Step::Latest(limit) if quota.cells == u64::MAX => {
                     Some(Quota { versions: quota.versions.min(limit), ..quota })
                 }
-                Step::First(limit) => Some(Quota { cells: quota.cells.min(limit), ..quota }),
+                Step::First { limit, .. } => Some(Quota { cells: quota.cells.min(limit), ..quota }),
                 _ => None,
             }
         })
@@ -153,6 +155,7 @@ impl Program {
                 _ => None,
             };
         }
+        self.pass.is_before_page = false;
         self.pass.start(&self.graph);
         self.pass.is_useful(self.graph.entry)
     }
@@ -169,6 +172,12 @@ impl Program {
             self.pass.states[verdict].answer.get_or_insert(false);
         }
         self.pass.start(&self.graph);
+    }
+
+    /// Says whether the next cells lie up to the bookmark after which the caller wants output.
+    #[inline]
+    pub fn set_before_page(&mut self, is_before_page: bool) {
+        self.pass.is_before_page = is_before_page;
     }
 
     /// Takes the pass's next cell, and emits what becomes of it. `new_column` is true for the
@@ -346,7 +355,8 @@ impl Pass {
                         break Flow::Next;
                     }
                 }
-                Step::First(limit) => {
+                Step::First { is_page: true, .. } if self.is_before_page => {}
+                Step::First { limit, .. } => {
                     state.count += 1;
                     counts_row = true;
                     if state.count >= *limit {

@@ -90,7 +90,7 @@ impl<'a> Change<'a> {
         if self.key.fill(number)
             && let Some(mutation) = &mut self.mutation
         {
-            let numbered = Mutation::row(&self.key.bytes);
+            let numbered = Mutation::row(&self.key.bytes).dated_by_clock();
             *mutation = mutation.operations(true).fold(numbered, Mutation::with);
         }
     }
@@ -129,7 +129,7 @@ impl<'a> Change<'a> {
 }
 
 fn mutation(table: &Table, kind: WriteType, key: &[u8], cells: &[Cell<'_>]) -> Result<Mutation> {
-    let (mut mutation, mut writes) = (Mutation::row(key), kind == WriteType::Put);
+    let (mut mutation, mut writes) = (Mutation::row(key).dated_by_clock(), kind == WriteType::Put);
     if kind != WriteType::Update {
         mutation.push(Operation::DeleteRow);
     }

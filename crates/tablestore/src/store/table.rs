@@ -101,7 +101,7 @@ impl Limits {
             }
             Rule::MaxAge(age) => self.ttl_seconds = age.as_secs().try_into().unwrap_or(i32::MAX),
             Rule::Union(members) => members.iter().for_each(|member| self.include(member)),
-            Rule::KeepAll | Rule::Intersection(_) => {}
+            _ => {}
         }
     }
 

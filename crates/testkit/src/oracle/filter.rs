@@ -67,6 +67,7 @@ fn apply(filter: &Filter, key: &[u8], mut cells: Vec<Cell>, sunk: &mut Vec<Cell>
             return apply(if passed { then } else { otherwise }, key, cells, sunk);
         }
         Filter::Sink => sunk.append(&mut cells),
+        _ => unreachable!("histories hold no other filter"),
     }
     cells
 }
@@ -81,6 +82,7 @@ pub(super) fn holds(condition: &Condition, key: &[u8], cells: &[Cell]) -> bool {
         Condition::Not(inner) => !holds(inner, key, cells),
         Condition::All(members) => members.iter().all(|member| holds(member, key, cells)),
         Condition::Any(members) => members.iter().any(|member| holds(member, key, cells)),
+        _ => unreachable!("histories hold no other condition"),
     }
 }
 
@@ -141,6 +143,7 @@ pub(super) fn is_valid_test(condition: &Condition) -> bool {
         Condition::Latest { .. } => true,
         Condition::Not(inner) => is_valid_test(inner),
         Condition::All(members) | Condition::Any(members) => members.iter().all(is_valid_test),
+        _ => unreachable!("histories hold no other condition"),
     }
 }
 

@@ -86,7 +86,7 @@ fn spoils_increment(increment: &Operation<'_>, other: &Operation<'_>) -> bool {
         | Operation::DeleteVersions { family, qualifier, .. } => (family, qualifier) == (f, q),
         Operation::DeleteFamily { family } => family == f,
         Operation::DeleteRow => true,
-        Operation::Increment { .. } | Operation::Accumulate { .. } => false,
+        _ => false,
     }
 }
 
@@ -123,7 +123,7 @@ impl Edit<'_> {
             Operation::DeleteVersions { family, .. } | Operation::DeleteFamily { family } => {
                 (family, None, None)
             }
-            Operation::DeleteRow => return Refusal::new(),
+            _ => return Refusal::new(),
         };
         let family = self.family(family);
         let is_wrong_kind = family.is_ok_and(|it| needs_aggregate == Some(it.aggregate.is_none()));
@@ -170,6 +170,7 @@ impl Edit<'_> {
                 };
                 self.put(family, qualifier, timestamp, ValueBuf::Int(folded))?;
             }
+            _ => unreachable!("histories hold no other operation"),
         }
         Ok(())
     }

@@ -53,7 +53,7 @@ impl Table {
                     families[place].rule = rule.clone();
                 }
                 Alteration::DropFamily(name) => {
-                    families.remove(find(name).or(Err(ErrorKind::NotFound))?);
+                    drop(families.remove(find(name).or(Err(ErrorKind::NotFound))?));
                     self.edit_rows(|_, row| row.retain(|(family, _), _| family != name));
                 }
                 Alteration::SetMetadata(name, Some(value)) => {
@@ -120,5 +120,6 @@ pub(super) fn removes(rule: &Rule, newer: usize, timestamp: Timestamp, clock: Ti
         Rule::MaxAge(age) => clock.since(timestamp) > *age,
         Rule::Union(members) => members.iter().any(by),
         Rule::Intersection(members) => !members.is_empty() && members.iter().all(by),
+        _ => unreachable!("histories hold no other rule"),
     }
 }

@@ -252,5 +252,5 @@ impl AsRef<[u8]> for Mapping {
 }
 
 fn failed(call: Call, path: &Path, cause: impl Into<io::Error>) -> Error {
-    Error::io(call.action(), path, &cause.into())
+    Error::io(call.action(), path, cause.into())
 }

@@ -221,7 +221,7 @@ impl SimVfs {
     /// The bytes of a file.
     pub fn contents(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
         let disk = &mut self.machine().host.disk;
-        let id = disk.find(path.as_ref()).map_err(|e| Error::io("open", path.as_ref(), &e))?;
+        let id = disk.find(path.as_ref()).map_err(|e| Error::io("open", path.as_ref(), e))?;
         Ok(disk.inode(id).contents().to_vec())
     }
 
@@ -250,7 +250,7 @@ impl SimVfs {
     /// Removes a file.
     pub fn delete(&self, path: impl AsRef<Path>) -> Result<()> {
         let disk = &mut self.machine().host.disk;
-        disk.find(path.as_ref()).map_err(|cause| Error::io("remove", path.as_ref(), &cause))?;
+        disk.find(path.as_ref()).map_err(|cause| Error::io("remove", path.as_ref(), cause))?;
         disk.overwrite(path.as_ref(), None);
         Ok(())
     }

@@ -7,7 +7,6 @@
 //! table   = id  name:bytes  swept at:signed  epoch  granularity:u8  family*  (name value)*
 //!           barrier*  erasure*  run*
 //! family  = name:bytes  aggregate:u8  rule
-//! rule    = 0 | 1 versions | 2 seconds nanoseconds | 3 rule* (union) | 4 rule* (intersection)
 //! barrier = epoch  clock:signed  family*
 //! erasure = epoch  keys
 //! run     = id  slice*
@@ -24,19 +23,18 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use widerow_model::codec::{Decoder, put_bytes, put_signed, put_varint};
+use widerow_model::codec::{Decoder, put_bytes, put_list, put_signed, put_varint};
 use widerow_model::delta::Bounds;
-use widerow_model::limits::MAX_DEPTH;
 use widerow_model::retention::Barrier;
+use widerow_model::rule_codec;
 use widerow_sstable::{Compression, SsTable, Store, Summary};
 use widerow_tree::{Erasure, Run, Slice};
 use widerow_vfs::Vfs;
 
 use super::{Activity, State, TableState};
 use crate::{
-    Aggregate, Error, ErrorKind, Family, Granularity, KeyRange, Result, Rule, Schema, TimeRange,
+    Aggregate, Error, ErrorKind, Family, Granularity, KeyRange, Result, Schema, TimeRange,
     Timestamp,
 };
 
@@ -218,46 +216,16 @@ fn table(decoder: &mut Decoder<'_>, store: &Arc<Store>) -> Option<TableState> {
 fn put_family(out: &mut Vec<u8>, family: &Family) {
     put_bytes(out, family.name.as_bytes());
     out.push(AGGREGATES.iter().take_while(|kind| **kind != family.aggregate).count() as u8);
-    put_rule(out, &family.rule);
+    rule_codec::encode(out, &family.rule);
 }
 
 fn families(decoder: &mut Decoder<'_>) -> Option<Vec<Family>> {
     let families = decoder.list(|decoder| {
         let mut family = Family::new(decoder.text()?);
         family.aggregate = *AGGREGATES.get(usize::from(decoder.byte()?))?;
-        Some(family.rule(rule(decoder, 0)?))
+        Some(family.rule(rule_codec::decode(decoder)?))
     })?;
     Some(Schema::new(families).validated().ok()?.families)
-}
-
-fn put_rule(out: &mut Vec<u8>, rule: &Rule) {
-    match rule {
-        Rule::KeepAll => out.push(0),
-        Rule::MaxVersions(versions) => {
-            [1, u64::from(*versions)].into_iter().for_each(|word| put_varint(out, word))
-        }
-        Rule::MaxAge(age) => [2, age.as_secs(), age.subsec_nanos().into()]
-            .into_iter()
-            .for_each(|word| put_varint(out, word)),
-        Rule::Union(members) | Rule::Intersection(members) => {
-            out.push(if matches!(rule, Rule::Union(_)) { 3 } else { 4 });
-            put_list(out, members, put_rule);
-        }
-    }
-}
-
-fn rule(decoder: &mut Decoder<'_>, depth: usize) -> Option<Rule> {
-    Some(match decoder.byte().filter(|_| depth <= MAX_DEPTH)? {
-        0 => Rule::KeepAll,
-        1 => Rule::MaxVersions(decoder.number()?),
-        2 => Rule::MaxAge(
-            Duration::from_secs(decoder.varint()?)
-                .checked_add(Duration::from_nanos(decoder.varint()?))?,
-        ),
-        3 => Rule::Union(decoder.list(|decoder| rule(decoder, depth + 1))?),
-        4 => Rule::Intersection(decoder.list(|decoder| rule(decoder, depth + 1))?),
-        _ => return None,
-    })
 }
 
 fn put_slice(out: &mut Vec<u8>, slice: &Slice) {
@@ -327,16 +295,6 @@ fn put_keys(out: &mut Vec<u8>, keys: &KeyRange) {
 fn keys(decoder: &mut Decoder<'_>) -> Option<KeyRange> {
     let start = decoder.bytes()?.into();
     Some(KeyRange { start, end: if flag(decoder)? { Some(decoder.bytes()?.into()) } else { None } })
-}
-
-fn put_list<T>(
-    out: &mut Vec<u8>,
-    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
-    put: impl Fn(&mut Vec<u8>, T),
-) {
-    let items = items.into_iter();
-    put_varint(out, items.len() as u64);
-    items.for_each(|item| put(out, item));
 }
 
 fn time(decoder: &mut Decoder<'_>) -> Option<Timestamp> {

@@ -129,7 +129,7 @@ impl Running {
         let thread =
             thread::Builder::new().name(format!("widerow-{name}")).spawn(move || body(&engine));
         let thread =
-            thread.map_err(|error| Error::io("start a thread for", &self.engine.dir, &error))?;
+            thread.map_err(|error| Error::io("start a thread for", &self.engine.dir, error))?;
         if let Some(threads) = &mut *self.threads.lock() {
             threads.push(thread);
         }

@@ -243,14 +243,15 @@ impl Assembler {
         let (None, Some(program)) = (self.quota, &mut self.program) else {
             if !is_seen {
                 output(&entry);
+                self.cells += 1;
             }
-            self.cells += 1;
             self.stage = self.stage_under(self.quota.unwrap_or(Quota::ALL));
             return;
         };
         let Some(cell) = entry.cell(as_text(entry.family).unwrap_or_default()) else {
             return;
         };
+        program.set_before_page(is_seen);
         self.stage = match program.feed(cell, new_column, &mut |cell| {
             if !is_seen {
                 output(&cell.into())

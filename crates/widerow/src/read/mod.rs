@@ -174,6 +174,7 @@ impl<'a> Reader<'a> {
             Condition::Not(inner) => Ok(!self.test(key, inner)?),
             Condition::All(members) => Ok(!any_gives(members, false)?),
             Condition::Any(members) => any_gives(members, true),
+            _ => Err(Error::unknown_variant(condition)),
         }
     }
 

@@ -123,7 +123,7 @@ impl Loader {
         let engine = self.table.db.engine();
         self.files = if engine.options.threads {
             let thread = thread::Builder::new().name("widerow-load".into()).spawn(write);
-            Files::Writing(thread.map_err(|it| Error::io("start a thread for", &engine.dir, &it))?)
+            Files::Writing(thread.map_err(|it| Error::io("start a thread for", &engine.dir, it))?)
         } else {
             Files::Written(write())
         };

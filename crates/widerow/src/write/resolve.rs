@@ -150,6 +150,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 let column = self.written_column(operation, qualifier)?;
                 self.accumulate(column, timestamp, input)?;
             }
+            _ => return Err(Error::unknown_variant(&operation)),
         }
         Ok(())
     }
