@@ -6,7 +6,7 @@ use widerow_memtable::Memtable;
 use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
 use widerow_sstable::{Access, Compression, SsTable};
-use widerow_tree::{Rows, Run, Sealed, Slice, Tree, Viewpoint};
+use widerow_tree::{Rows, Run, Slice, Tree, Viewpoint};
 
 use crate::Workshop;
 
@@ -14,39 +14,29 @@ use crate::Workshop;
 #[derive(Default)]
 pub struct Flushed {
     memtables: usize,
-    /// The table's epoch at the seal. Range deletes up to it have been applied.
+    /// The table's epoch when they were written. Range deletes up to it have been applied.
     epoch: u64,
     /// Oldest first, each with its id.
     runs: Vec<(u64, Vec<Arc<Slice>>)>,
 }
 
 impl Flushed {
-    /// Writes every memtable of `tree` but the first, which was started at `sealed_at`. After an
-    /// error, [`Self::files`] still lists what was finished.
+    /// Writes what `view` sees of the `count` oldest memtables of `tree`, as it is at `now`. Later
+    /// ones were started at `sealed_at`. After an error, [`Self::files`] lists what was finished.
     pub fn write(
         &mut self,
-        tree: &Tree,
-        sealed_at: Timestamp,
-        workshop: Workshop<'_>,
-    ) -> Result<()> {
-        self.write_visible(tree, &Sealed, sealed_at, workshop)
-    }
-
-    /// As [`Self::write`], leaving out the commits that `view` does not see.
-    pub fn write_visible(
-        &mut self,
-        tree: &Tree,
+        (tree, count): (&Tree, usize),
         view: &impl Viewpoint,
-        sealed_at: Timestamp,
+        (sealed_at, now): (Timestamp, Timestamp),
         workshop: Workshop<'_>,
     ) -> Result<()> {
-        let sealed = tree.memtables.get(1..).unwrap_or_default();
+        let sealed = &tree.memtables[tree.memtables.len() - count..];
         (self.memtables, self.epoch) = (sealed.len(), tree.epoch);
         let same_layer =
             |a: &Arc<Memtable>, b: &Arc<Memtable>| tree.layer(a.epoch()) == tree.layer(b.epoch());
         for group in sealed.chunk_by(same_layer).rev() {
             let epoch = group[0].epoch();
-            let policy = tree.policy_at(epoch, sealed_at, sealed_at);
+            let policy = tree.policy_at(epoch, now, sealed_at);
             let is_bottom = tree.runs.is_empty() && self.runs.is_empty();
             let deletes = if is_bottom { Deletes::Drop } else { Deletes::Keep };
             let input = Tree {

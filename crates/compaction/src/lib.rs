@@ -34,6 +34,8 @@ pub struct Tuning {
     pub file_bytes: usize,
     /// The fewest runs that are worth a merge if nobody reads them.
     pub merge_width: usize,
+    /// The least disk space that is set aside for deletes on a full disk.
+    pub reserve_bytes: u64,
 }
 
 impl Default for Tuning {
@@ -43,6 +45,7 @@ impl Default for Tuning {
             block_bytes: 4 << 10,
             file_bytes: 64 << 20,
             merge_width: 10,
+            reserve_bytes: 256 << 10,
         }
     }
 }

@@ -49,10 +49,15 @@ impl Loaded {
     pub fn settle(&mut self, rules: &Tree, now: Timestamp, workshop: Workshop<'_>) -> Result<()> {
         if self.runs.len() > 2 * workshop.tuning.merge_width {
             let input = std::mem::take(self);
-            let tree = Tree { runs: input.runs.clone(), memtables: Vec::new(), ..rules.clone() };
-            self.add(&tree, now, workshop)?;
+            self.add(&input.as_tree(rules), now, workshop)?;
         }
         Ok(())
+    }
+
+    /// The load alone, under the rules of `tree` and in its epoch.
+    pub fn as_tree(&self, tree: &Tree) -> Tree {
+        let runs = self.runs.iter().map(|run| in_epoch(run, 0, tree.epoch)).collect();
+        Tree { epoch: tree.epoch, rules: tree.rules.clone(), runs, ..Tree::default() }
     }
 
     /// The files so far.
@@ -65,10 +70,13 @@ impl Loaded {
         // What readers have noted in the memtable is out of date.
         tree.start_epoch();
         for run in self.runs.drain(..).rev() {
-            let slices = run.slices().iter().map(|it| Slice::whole(it.file.clone(), tree.epoch));
-            tree.runs.insert(0, Run::new(workshop.take_number(), slices.collect()));
+            tree.runs.insert(0, in_epoch(&run, workshop.take_number(), tree.epoch));
         }
     }
+}
+
+fn in_epoch(run: &Run, id: u64, epoch: u64) -> Arc<Run> {
+    Run::new(id, run.slices().iter().map(|it| Slice::whole(it.file.clone(), epoch)).collect())
 }
 
 impl Drop for Loaded {

@@ -126,6 +126,12 @@ impl Chain {
         self.links.last().map_or(&[], |link| link.contents.first.key())
     }
 
+    /// The last commit that wrote the row.
+    #[inline]
+    pub fn last_write(&self) -> u64 {
+        self.links.last().map_or(0, |link| link.sequence)
+    }
+
     #[inline]
     pub fn prefetch_newest(&self) {
         if let Some(link) = self.links.last() {

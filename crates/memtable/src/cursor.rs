@@ -50,6 +50,15 @@ pub(crate) struct Order {
 }
 
 impl Memtable {
+    /// Whether a commit after `sequence` has written any row in `keys`.
+    pub fn is_range_written_after(&self, keys: &KeyRange, sequence: u64) -> bool {
+        self.catch_up();
+        let order = self.order.keys.read();
+        let rows = order.range(Key::new(&keys.start)..);
+        rows.take_while(|(key, _)| keys.ends_after(&key.0))
+            .any(|(_, row)| self.rows.chain(*row).read().last_write() > sequence)
+    }
+
     /// Puts the rows that have appeared since the last call in order.
     fn catch_up(&self) {
         let wanted = self.rows.len();

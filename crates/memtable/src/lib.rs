@@ -96,6 +96,12 @@ impl Memtable {
         self.summary.deletes_versions.load(Ordering::Relaxed)
     }
 
+    /// Whether a commit after `sequence` has written the row.
+    #[inline]
+    pub fn is_written_after(&self, key: HashedKey<'_>, sequence: u64) -> bool {
+        self.rows.read(key).is_some_and(|chain| chain.last_write() > sequence)
+    }
+
     /// Starts loading the hash slot of `key`. An insert needs that, then the row, and then the
     /// row's newest delta. Each names the next, so it pays to do other work between the three.
     #[inline]

@@ -11,6 +11,7 @@ mod condition;
 pub mod delta;
 mod error;
 pub mod filter;
+pub mod fingerprint;
 mod keys;
 pub mod limits;
 pub mod machine;

@@ -105,6 +105,20 @@ impl Tree {
         self.memtables.last().map_or(self.epoch, |oldest| oldest.epoch())
     }
 
+    /// No cell is dated later than this.
+    pub fn newest(&self) -> Timestamp {
+        let in_memory = self.memtables.iter().map(|memtable| memtable.newest());
+        in_memory.chain(self.runs.iter().map(|run| run.newest())).fold(Timestamp::ZERO, Ord::max)
+    }
+
+    /// Whether all that sets this tree apart from `earlier`, as a reader saw that, is commits which
+    /// are still in its memtables.
+    #[inline]
+    pub fn has_all_commits_since(&self, earlier: &Self) -> bool {
+        let oldest = self.memtables.last().zip(earlier.memtables.last());
+        self.epoch == earlier.epoch && oldest.is_some_and(|(ours, its)| Arc::ptr_eq(ours, its))
+    }
+
     /// Shortens a row's chain in the first memtable, and gives the change in its size. Nothing is
     /// removed for its age, since a reader of these deltas may have an earlier clock.
     #[inline]

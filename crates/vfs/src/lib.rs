@@ -6,7 +6,10 @@
 #[cfg(not(unix))]
 compile_error!("widerow runs on Unix systems, such as Linux and macOS");
 
+mod held_dir;
+mod manual_clock;
 mod map;
+mod memory;
 mod os;
 mod read_only;
 #[cfg(feature = "sim")]
@@ -16,11 +19,14 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use widerow_model::{Error, ErrorKind, Result, Timestamp};
 
+pub use manual_clock::{ManualClock, WithClock};
+pub use memory::MemoryVfs;
 pub use os::OsVfs;
 pub use read_only::ReadOnly;
 
@@ -33,6 +39,19 @@ pub trait Vfs: Send + Sync + Debug + 'static {
 
     /// Makes `dir` and its parents, durably. It may exist already.
     fn create_dir(&self, dir: &Path) -> Result<()>;
+
+    /// This file system, on which `dir` and the files in it mean the directory that has that name
+    /// now, wherever it is moved and whatever takes its place.
+    fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>>;
+
+    /// Fails if `dir` is held, and the file [locked](Self::lock) in it has been removed. The
+    /// directory is then gone or another's, and every change in it fails in the same way.
+    fn check_held(&self, _dir: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    /// The room left on the disk of `dir`, or `None` if there is no disk to fill.
+    fn free_bytes(&self, dir: &Path) -> Option<u64>;
 
     /// The names in `dir`, sorted.
     fn list(&self, dir: &Path) -> Result<Vec<String>>;
@@ -68,8 +87,11 @@ pub trait Vfs: Send + Sync + Debug + 'static {
     /// The system clock, which may step either way.
     fn now(&self) -> Timestamp;
 
-    /// A clock for timers, which never steps. Only differences mean anything.
+    /// A clock that never steps. Only differences mean anything.
     fn uptime(&self) -> Duration;
+
+    /// A number that two processes share only if their uptimes can be compared.
+    fn boot_id(&self) -> u64;
 
     /// A random number, not fit for cryptography.
     fn random(&self) -> u64;
@@ -117,7 +139,8 @@ pub trait File: Send + Sync {
     fn start_writeback(&self, _bytes: Range<u64>) {}
 
     /// Makes the bytes and the size durable. After an error the unsynced bytes may be lost for
-    /// good, even though reads return them and later syncs succeed.
+    /// good, even though reads return them and later syncs succeed. A file that was made here and
+    /// has lost its name cannot be made durable.
     fn sync(&self) -> Result<()>;
 
     /// Maps a finished file, which nobody may write again. The bytes outlive this handle.

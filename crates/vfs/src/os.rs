@@ -4,21 +4,50 @@ use std::any::Any;
 use std::fs::{self, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use rustix::fs::{self as at, AtFlags, Mode, OFlags};
+use rustix::time::{ClockId, clock_gettime};
 use widerow_model::{Error, Result, Timestamp};
 
+use crate::held_dir::HeldDir;
 use crate::map::Overwriter;
 use crate::{File, Vfs, already_locked, ends_early};
 
+/// Linux has a clock that counts a sleep too, so that waking is no leap.
+#[cfg(target_os = "linux")]
+const UPTIME: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const UPTIME: ClockId = ClockId::Monotonic;
+
 /// The operating system's files and clocks.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct OsVfs;
+#[derive(Clone, Debug, Default)]
+pub struct OsVfs {
+    held: Vec<Arc<HeldDir>>,
+}
+
+/// A directory's descriptor, and a path from there.
+type Place<'a> = (BorrowedFd<'a>, &'a Path);
+
+impl OsVfs {
+    fn holder(&self, path: &Path) -> Option<&HeldDir> {
+        self.held.iter().rev().map(Arc::as_ref).find(|dir| dir.locate(path).is_some())
+    }
+
+    fn place<'a>(&'a self, path: &'a Path) -> Place<'a> {
+        self.holder(path).and_then(|dir| dir.locate(path)).unwrap_or((at::CWD, path))
+    }
+
+    fn place_to_change<'a>(&'a self, path: &'a Path) -> Result<Place<'a>> {
+        self.check_held(path).map(|()| self.place(path))
+    }
+}
 
 impl Vfs for OsVfs {
     fn resolve(&self, path: &Path) -> Result<std::path::PathBuf> {
@@ -31,7 +60,7 @@ impl Vfs for OsVfs {
         fs::create_dir_all(&dir).map_err(failed("create the directory", &dir))?;
         // A directory that exists may be left from a crash between making it and syncing its parent.
         for parent in dir.ancestors().skip(1).take(missing.max(1)) {
-            match sync_dir(parent) {
+            match sync_dir((at::CWD, parent)) {
                 // A service often may enter the parent of its directory, but not read it.
                 Err(cause) if missing == 0 && is_out_of_bounds(&cause) => {}
                 outcome => outcome.map_err(failed("sync the directory", parent))?,
@@ -40,19 +69,39 @@ impl Vfs for OsVfs {
         Ok(())
     }
 
+    fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
+        let mut held = self.held.clone();
+        held.push(HeldDir::open(dir).map_err(failed("open", dir))?.into());
+        Ok(Arc::new(Self { held }))
+    }
+
+    fn check_held(&self, dir: &Path) -> Result<()> {
+        self.holder(dir).map_or(Ok(()), HeldDir::check_lock)
+    }
+
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        let disk = at::fstatvfs(open(self.place(dir), OFlags::RDONLY).ok()?).ok()?;
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
-        let names = fs::read_dir(dir).and_then(|entries| entries.map(name).collect());
-        let mut names: Vec<String> = names.map_err(failed("list", dir))?;
+        let read = || -> io::Result<Vec<String>> {
+            let entries = at::Dir::new(open(self.place(dir), OFlags::RDONLY | OFlags::DIRECTORY)?)?;
+            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        };
+        let mut names = read().map_err(failed("list", dir))?;
+        names.retain(|name| name != "." && name != "..");
         names.sort_unstable();
         Ok(names)
     }
 
     fn create(&self, path: &Path) -> Result<Box<dyn File>> {
-        let file = match fs::File::create_new(path) {
+        let place = self.place_to_change(path)?;
+        let create_new = || open(place, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
+        let file = match create_new() {
             // Truncating the old file instead would pull the pages from under its mappings.
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
-                fs::remove_file(path).and_then(|()| fs::File::create_new(path))
+                unlink(place).and_then(|()| create_new())
             }
             outcome => outcome,
         };
@@ -61,43 +110,49 @@ impl Vfs for OsVfs {
     }
 
     fn open(&self, path: &Path) -> Result<Box<dyn File>> {
-        let file = fs::File::open(path).map_err(failed("open", path))?;
+        let file = open(self.place(path), OFlags::RDONLY).map_err(failed("open", path))?;
         Ok(Box::new(OsFile { file, path: path.into(), is_writable: false, mapping: None }))
     }
 
     fn link(&self, from: &Path, to: &Path) -> Result<()> {
-        fs::hard_link(from, to)
-            .map_err(|cause| Error::io(&format!("link to {}", to.display()), from, cause))
+        let (old, new) = (self.place(from), self.place_to_change(to)?);
+        at::linkat(old.0, old.1, new.0, new.1, AtFlags::empty())
+            .map_err(|cause| Error::io(&format!("link to {}", to.display()), from, cause.into()))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        fs::rename(from, to)
-            .map_err(|cause| Error::io(&format!("rename to {}", to.display()), from, cause))
+        let (old, new) = (self.place(from), self.place_to_change(to)?);
+        at::renameat(old.0, old.1, new.0, new.1)
+            .map_err(|cause| Error::io(&format!("rename to {}", to.display()), from, cause.into()))
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
-        fs::remove_file(path).map_err(failed("remove", path))
+        unlink(self.place_to_change(path)?).map_err(failed("remove", path))
     }
 
     fn sync_dir(&self, dir: &Path) -> Result<()> {
-        sync_dir(dir).map_err(failed("sync the directory", dir))
+        sync_dir(self.place(dir)).map_err(failed("sync the directory", dir))
     }
 
     fn sync_dir_unless_read_only(&self, dir: &Path) -> Result<()> {
-        match sync_dir(dir) {
+        match sync_dir(self.place(dir)) {
             Err(cause) if has_nothing_to_sync(&cause) => Ok(()),
             outcome => outcome.map_err(failed("sync the directory", dir)),
         }
     }
 
     fn lock(&self, path: &Path) -> Result<Box<dyn Any + Send + Sync>> {
-        let file = fs::File::options().write(true).create(true).truncate(false).open(path);
-        let file = file.map_err(failed("open", path))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Box::new(OsLock(file))),
-            Err(TryLockError::WouldBlock) => Err(already_locked(path)),
-            Err(TryLockError::Error(cause)) => Err(Error::io("lock", path, cause)),
+        let place = self.place(path);
+        let file = open(place, OFlags::WRONLY | OFlags::CREATE).map_err(failed("open", path))?;
+        let lock = match file.try_lock() {
+            Ok(()) => OsLock(file),
+            Err(TryLockError::WouldBlock) => return Err(already_locked(path)),
+            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", path, cause)),
+        };
+        if let Some(dir) = self.holder(path) {
+            dir.note_lock(place.1, &lock.0).map_err(failed("lock", path))?;
         }
+        Ok(Box::new(lock))
     }
 
     fn now(&self) -> Timestamp {
@@ -105,8 +160,17 @@ impl Vfs for OsVfs {
     }
 
     fn uptime(&self) -> Duration {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        START.elapsed()
+        clock_gettime(UPTIME).try_into().unwrap_or_default()
+    }
+
+    fn boot_id(&self) -> u64 {
+        fn of_kernel() -> Option<u64> {
+            let uuid = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+            u64::from_str_radix(uuid.replace('-', "").get(..16)?, 16).ok()
+        }
+        static ID: LazyLock<u64> =
+            LazyLock::new(|| of_kernel().unwrap_or_else(|| OsVfs::default().random()));
+        *ID
     }
 
     fn random(&self) -> u64 {
@@ -167,6 +231,9 @@ impl File for OsFile {
         // `fdatasync`, or `F_FULLFSYNC` on Apple's systems.
         match self.file.sync_data() {
             Err(cause) if !self.is_writable && has_nothing_to_sync(&cause) => Ok(()),
+            Ok(()) if self.is_writable && self.file.metadata().is_ok_and(|it| it.nlink() == 0) => {
+                Err(Error::io("sync", &self.path, io::Error::other("the file has been removed")))
+            }
             outcome => outcome.map_err(failed("sync", &self.path)),
         }
     }
@@ -185,8 +252,17 @@ impl Drop for OsLock {
     }
 }
 
-fn sync_dir(dir: &Path) -> io::Result<()> {
-    fs::File::open(dir)?.sync_all()
+fn open((dir, path): Place<'_>, flags: OFlags) -> io::Result<fs::File> {
+    let open = || at::openat(dir, path, flags | OFlags::CLOEXEC, Mode::from_raw_mode(0o666));
+    Ok(rustix::io::retry_on_intr(open)?.into())
+}
+
+fn unlink((dir, path): Place<'_>) -> io::Result<()> {
+    Ok(at::unlinkat(dir, path, AtFlags::empty())?)
+}
+
+fn sync_dir(dir: Place<'_>) -> io::Result<()> {
+    open(dir, OFlags::RDONLY)?.sync_all()
 }
 
 /// Whether a directory is unreadable, or on a file system that has nothing to sync.

@@ -27,6 +27,14 @@ impl Vfs for ReadOnly {
         refuse()
     }
 
+    fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
+        Ok(Arc::new(Self(self.0.clone().hold(dir)?)))
+    }
+
+    fn free_bytes(&self, _: &Path) -> Option<u64> {
+        None
+    }
+
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
         self.0.list(dir)
     }
@@ -65,6 +73,10 @@ impl Vfs for ReadOnly {
 
     fn uptime(&self) -> Duration {
         self.0.uptime()
+    }
+
+    fn boot_id(&self) -> u64 {
+        self.0.boot_id()
     }
 
     fn random(&self) -> u64 {

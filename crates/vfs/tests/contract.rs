@@ -1,18 +1,23 @@
 //! What the real and the simulated file system must agree on.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use widerow_model::{ErrorKind, Result};
-use widerow_vfs::sim::{START, SimVfs, WithClock};
-use widerow_vfs::{OsVfs, Vfs};
+use widerow_vfs::sim::{START, SimVfs};
+use widerow_vfs::{ManualClock, OsVfs, Vfs, WithClock};
 
 fn on_each(test: impl Fn(&dyn Vfs, &Path) -> Result<()>) -> Result<()> {
-    for vfs in [&OsVfs as &dyn Vfs, &WithClock::new(START), &SimVfs::new(0)] {
+    let os = || Arc::new(OsVfs::default());
+    let with_clock = WithClock { files: os(), clock: ManualClock::new(START) };
+    let systems: [(Arc<dyn Vfs>, _); _] =
+        [(os(), false), (Arc::new(with_clock), true), (Arc::new(SimVfs::new(0)), true)];
+    for (vfs, is_held) in systems {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("a/b");
         vfs.create_dir(&dir)?;
-        test(vfs, &dir)?;
+        test(&*if is_held { vfs.hold(&dir)? } else { vfs }, &dir)?;
     }
     Ok(())
 }
@@ -140,11 +145,12 @@ fn random_numbers_differ() -> Result<()> {
 
 #[test]
 fn a_settable_clock_is_shared_by_clones() {
-    let (vfs, hour) = (WithClock::new(START), Duration::from_hours(1));
+    let (clock, hour) = (ManualClock::new(START), Duration::from_hours(1));
+    let vfs = WithClock { files: Arc::new(OsVfs::default()), clock: clock.clone() };
     let before = vfs.uptime();
-    vfs.clone().advance(hour);
+    clock.advance(hour);
     assert_eq!(vfs.now(), START.saturating_add(hour));
-    vfs.set_time(START);
+    clock.step_to(START);
     assert_eq!(vfs.now(), START);
     assert!(vfs.uptime() >= before + hour);
 }

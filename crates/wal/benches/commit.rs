@@ -60,7 +60,7 @@ fn report(name: &str, measure: impl Fn() -> Result<Duration>) -> Result<()> {
 fn bare(path: &Path, payload_bytes: usize, synced: bool, count: u32) -> Result<Duration> {
     let record = vec![7; payload_bytes + RECORD_OVERHEAD_BYTES];
     let offsets = (0..).step_by(record.len()).take(count as usize);
-    let file = OsVfs.create(path)?;
+    let file = OsVfs::default().create(path)?;
     if synced {
         offsets.clone().try_for_each(|offset| file.write_at(offset, &record))?;
         file.sync()?;
@@ -77,7 +77,7 @@ fn bare(path: &Path, payload_bytes: usize, synced: bool, count: u32) -> Result<D
 
 fn commit(path: &Path, bytes: usize, synced: bool, threads: u32, each: u32) -> Result<Duration> {
     let log = Log::new(0);
-    log.writer().rotate(Some(Segment::create(&OsVfs, path, true)?));
+    log.writer().rotate(Some(Segment::create(&OsVfs::default(), path, true)?));
     let write = || {
         let (payload, mut frame) = (vec![7; bytes], Frame::new());
         (0..each).try_for_each(|_| {

@@ -23,16 +23,11 @@ impl Writer<'_> {
         synced: bool,
         apply: impl FnOnce(u64, &[u8]),
     ) -> Result<Option<Ticket>> {
+        self.repair()?;
         let log = self.log;
         let Some(segment) = self.active.as_mut().filter(|_| log.is_writable()) else {
             return Ok(None);
         };
-        if segment.has_stump() {
-            segment.erase_stump()?;
-            if log.reach(log.update(|ledger| ledger.note_rewrite(&segment.file))).is_err() {
-                return Ok(None);
-            }
-        }
         if let Some(growth) = segment.write_data(frame, log.synced_offset(), synced)? {
             log.ask_for(growth);
         }
@@ -40,6 +35,19 @@ impl Writer<'_> {
         apply(sequence, frame.payload());
         log.update(|ledger| ledger.append(segment.extent, synced));
         Ok(Some(Ticket(sequence)))
+    }
+
+    /// Zeroes what a failed write has left, and syncs that. The next append does so if nobody has.
+    /// If the sync fails, the log is no longer writable.
+    #[inline]
+    pub fn repair(&mut self) -> Result<()> {
+        let log = self.log;
+        if let Some(segment) = self.active.as_mut().filter(|it| it.has_stump() && log.is_writable())
+        {
+            segment.erase_stump()?;
+            let _ = log.reach(log.update(|ledger| ledger.note_rewrite(&segment.file)));
+        }
+        Ok(())
     }
 
     /// Ends the active segment, without a sync, and goes on in `next`. Returns the last sequence

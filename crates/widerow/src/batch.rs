@@ -1,18 +1,18 @@
 //! Mutations that are committed together.
 
-use std::time::Duration;
-
 use crate::write::{Change, Settings};
-use crate::{Database, Durability, Error, Mutation, Result, Table};
+use crate::{Database, Durability, Mutation, Result, Table};
 
 /// Mutations of any rows and tables, which [`Database::commit`] applies whole or not at all.
 ///
 /// They apply in order, and each sees those before it. A row that is incremented may have no
 /// second mutation in the batch.
 #[derive(Clone, Debug, Default)]
+#[must_use = "a batch does nothing until it is committed"]
 pub struct Batch {
     mutations: Vec<(Table, Mutation)>,
     durability: Option<Durability>,
+    pub(crate) token: Option<Vec<u8>>,
 }
 
 impl Batch {
@@ -37,19 +37,20 @@ impl Batch {
         Self { durability: Some(durability), ..self }
     }
 
+    /// Makes the batch safe to commit again: for fifteen minutes, across restarts too, a repeat
+    /// changes nothing and gets the first one's outcomes. Another batch with the same token is
+    /// refused. Without this, either every mutation has a token or none does.
+    pub fn idempotency_token(self, token: impl AsRef<[u8]>) -> Self {
+        Self { token: Some(token.as_ref().into()), ..self }
+    }
+
     pub(crate) fn changes(&self, db: &Database) -> Result<Vec<Change<'_>>> {
-        if let Some((stranger, _)) = self.mutations.iter().find(|(table, _)| !table.db.is(db)) {
-            let name = stranger.name();
-            return Err(Error::invalid(format!("the table {name:?} is of another database")));
-        }
+        self.mutations.iter().try_for_each(|(table, _)| table.check_belongs_to(db))?;
         Ok(self.mutations.iter().map(|(table, mutation)| Change { table, mutation }).collect())
     }
 
-    pub(crate) fn settings(&self, db: &Database) -> Settings {
-        let of_tables = || self.mutations.iter().map(|(table, _)| table.settings);
-        let strongest = of_tables().map(|table| table.durability).min_by_key(|level| *level as u8);
-        let timeout: Option<Duration> = of_tables().filter_map(|table| table.timeout).min();
-        let durability = self.durability.or(strongest).unwrap_or(db.engine().options.durability);
-        Settings { durability, timeout }
+    pub(crate) fn settings(&self, changes: &[Change<'_>], db: &Database) -> Settings {
+        let of_tables = Settings::of(changes, db.engine());
+        Settings { durability: self.durability.unwrap_or(of_tables.durability), ..of_tables }
     }
 }

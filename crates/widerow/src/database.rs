@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crate::engine::{Engine, Running};
 use crate::{
-    Batch, Error, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, TornTail,
+    Batch, Error, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, Timestamp,
+    TornTail,
 };
 
 /// A directory of tables. Clones share it, and any thread may use them.
@@ -32,6 +33,18 @@ impl Database {
             return Err(Error::in_file(ErrorKind::InvalidInput, dir, problem));
         }
         Ok(Self(Arc::new(Running::start(Engine::open(dir, options)?)?)))
+    }
+
+    /// A new, empty database that touches no disk and ends with its last handle, as for tests.
+    /// [`Self::backup`] writes it to a real directory.
+    pub fn in_memory() -> Result<Self> {
+        Self::in_memory_with(Options::default())
+    }
+
+    /// As [`Self::in_memory`], with other settings, such as a [clock](Options::clock). Its files are
+    /// memory too, beyond the budget.
+    pub fn in_memory_with(options: Options) -> Result<Self> {
+        Self::open_with("(memory)", options.in_memory())
     }
 
     /// Opens the database in `dir` as it is now, even while another process writes to it.
@@ -73,8 +86,9 @@ impl Database {
 
     /// Makes a table, or adds to it the families that it lacks.
     ///
-    /// A family that exists with another rule is an [`ErrorKind::AlreadyExists`] error, because a
-    /// change of rule can remove cells for good. [`Table::alter`] makes that change.
+    /// A family that exists with a rule of another effect is an [`ErrorKind::AlreadyExists`] error,
+    /// because a change of rule can remove cells for good, and so is metadata with another value.
+    /// [`Table::alter`] makes those changes.
     pub fn ensure_table(&self, name: &str, schema: impl Into<Schema>) -> Result<Table> {
         let wanted = schema.into().validated()?;
         let table = match self.create_table(name, wanted.clone()) {
@@ -107,7 +121,8 @@ impl Database {
 
     /// Applies all of a batch or none of it, and gives each mutation's outcome.
     pub fn commit(&self, batch: Batch) -> Result<Vec<Outcome>> {
-        self.engine().commit(&batch.changes(self)?, batch.settings(self)).map(Vec::from_iter)
+        let (changes, token) = (batch.changes(self)?, batch.token.as_deref());
+        self.engine().commit(&changes, batch.settings(&changes, self), token).map(Vec::from_iter)
     }
 
     /// As [`Self::commit`], on any async runtime. See [`Table::apply_async`].
@@ -117,8 +132,11 @@ impl Database {
     ) -> impl Future<Output = Result<Vec<Outcome>>> + Send + use<> {
         let db = self.clone();
         async move {
-            let changes = batch.changes(&db)?;
-            db.engine().commit_async(&changes, batch.settings(&db)).await.map(Vec::from_iter)
+            let (changes, token) = (batch.changes(&db)?, batch.token.as_deref());
+            db.engine()
+                .commit_async(&changes, batch.settings(&changes, &db), token)
+                .await
+                .map(Vec::from_iter)
         }
     }
 
@@ -163,13 +181,39 @@ impl Database {
         Stats::gather_fully(self.engine())
     }
 
-    /// How far the database's clock, which never runs back, is ahead of the system's.
-    pub fn clock_lead(&self) -> Duration {
-        self.engine().clock.lead()
+    /// The database's time, by which cells are dated and expire.
+    pub fn now(&self) -> Timestamp {
+        self.engine().clock.show().apparent()
     }
 
-    /// Sets the clock back to the system's, after a false leap forward. What has expired stays gone.
-    /// Cells that were written meanwhile keep their timestamps, which are now in the future.
+    /// A time that is later than any that this has given. Once a commit has followed, that holds
+    /// across restarts too, so it can number rows. It does not follow a leap of the system's clock
+    /// while that is [in doubt](Self::clock_doubt), and [`Self::lower_clock`] starts it afresh.
+    pub fn unique_timestamp(&self) -> Timestamp {
+        self.engine().clock.tick().trusted
+    }
+
+    /// The length of a leap forward of the system's clock that is not believed yet, if there is one.
+    ///
+    /// What it would expire is hidden but kept, and a commit that depends on such a cell fails with
+    /// [`ErrorKind::ClockInDoubt`]. The doubt ends when the clock comes back, when it has kept to
+    /// its new time for [`LEAP_PROBATION`](crate::limits::LEAP_PROBATION), or at [`Self::accept_clock`].
+    pub fn clock_doubt(&self) -> Option<Duration> {
+        self.engine().clock.show().leap.map(|leap| leap.lead)
+    }
+
+    /// Believes the system's clock at once. What has expired by it is then gone for good.
+    pub fn accept_clock(&self) -> Result<()> {
+        self.engine().accept_clock()
+    }
+
+    /// How far the database's clock, which never runs back, is ahead of the system's.
+    pub fn clock_lead(&self) -> Duration {
+        self.now().since(self.engine().vfs.now())
+    }
+
+    /// Sets the clock back to the system's, after a false leap that lasted long enough to be
+    /// believed. What has expired stays gone, and cells written meanwhile keep their timestamps.
     pub fn lower_clock(&self) -> Result<()> {
         self.engine().lower_clock()
     }

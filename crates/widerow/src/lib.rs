@@ -32,9 +32,6 @@
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
-//!
-//! Later versions may add variants to [`Filter`], [`Condition`], [`Operation`], [`Rule`] and
-//! [`Aggregate`]. Give a `match` on one of them a wildcard arm.
 
 mod batch;
 mod database;
@@ -54,6 +51,7 @@ pub use widerow_model::{
     ErrorKind, Family, Filter, Granularity, KeyRange, Mutation, Operation, Outcome, Query, Remedy,
     Result, Row, Rule, Schema, TimeRange, Timestamp, Value, ValueBuf, limits,
 };
+pub use widerow_vfs::ManualClock;
 pub use widerow_wal::TornTail;
 #[cfg(feature = "testing")]
 pub use {
@@ -73,7 +71,7 @@ pub use crate::read::{Scan, Step};
 pub use crate::snapshot::{Snapshot, TableSnapshot};
 pub use crate::stats::{Figure, RunStats, Stats, TableStats};
 pub use crate::table::Table;
-pub use crate::write::{Loader, Submitted, Transaction};
+pub use crate::write::{Loader, Provisional, Submitted, Transaction};
 
 /// Keeps the code in the manual compiling.
 #[cfg(doctest)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use widerow_compaction::Tuning;
 use widerow_sstable::StoreOptions;
-use widerow_vfs::{OsVfs, Vfs};
+use widerow_vfs::{ManualClock, MemoryVfs, OsVfs, Vfs, WithClock};
 
 use crate::{Error, Result};
 
@@ -23,6 +23,7 @@ pub enum Durability {
 
 /// Settings for [`Database::open_with`](crate::Database::open_with). None of them is stored.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Options {
     pub(crate) durability: Durability,
     pub(crate) memory_budget_bytes: usize,
@@ -32,6 +33,8 @@ pub struct Options {
     pub(crate) create_if_missing: bool,
     pub(crate) read_only: bool,
     pub(crate) vfs: Arc<dyn Vfs>,
+    pub(crate) is_in_memory: bool,
+    pub(crate) clock: Option<ManualClock>,
     pub(crate) threads: bool,
     pub(crate) tuning: Tuning,
 }
@@ -46,7 +49,9 @@ impl Default for Options {
             space_deadline: Duration::from_hours(24),
             create_if_missing: true,
             read_only: false,
-            vfs: Arc::new(OsVfs),
+            vfs: Arc::new(OsVfs::default()),
+            is_in_memory: false,
+            clock: None,
             threads: true,
             tuning: Tuning::default(),
         }
@@ -97,6 +102,28 @@ impl Options {
         Self { read_only, ..self }
     }
 
+    /// Puts a clock that a test moves in place of the system's.
+    ///
+    /// ```
+    /// # use std::time::{Duration, SystemTime};
+    /// # use widerow::*;
+    /// let (clock, hour) = (ManualClock::new(SystemTime::now()), Duration::from_hours(1));
+    /// let db = Database::in_memory_with(Options::default().clock(&clock))?;
+    /// let sessions = db.create_table("sessions", [Family::new("f").max_age(hour)])?;
+    /// sessions.replace("abc", "f", "user", "ada")?;
+    /// clock.advance(2 * hour);
+    /// assert!(sessions.get_row("abc")?.is_none());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn clock(self, clock: &ManualClock) -> Self {
+        Self { clock: Some(clock.clone()), ..self }
+    }
+
+    pub(crate) fn in_memory(self) -> Self {
+        let vfs = Arc::new(MemoryVfs::default());
+        Self { vfs, is_in_memory: true, memory_map: false, ..self }
+    }
+
     pub(crate) fn for_store(&self) -> StoreOptions {
         let Self { memory_budget_bytes: cache_bytes, memory_map, max_open_files, .. } = *self;
         StoreOptions { cache_bytes, memory_map, max_open_files }
@@ -113,6 +140,9 @@ impl Options {
         }
         self.tuning.memtable_bytes = self.tuning.memtable_bytes.min(self.memory_budget_bytes / 5);
         self.threads &= !self.read_only;
+        if let Some(clock) = self.clock.take() {
+            self.vfs = Arc::new(WithClock { files: self.vfs, clock });
+        }
         Ok(self)
     }
 }

@@ -3,23 +3,25 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::{Engine, Pin, State, TableState};
+use widerow_tree::Tree;
+
+use crate::engine::{Pin, State, TableState, Time};
 use crate::read::Reader;
-use crate::{CellBuf, Database, Filter, Query, Result, Row, Scan, Table, Timestamp};
+use crate::{CellBuf, Database, Filter, Query, Result, Row, Scan, Table};
 
 /// All tables at one moment. Its answers never change, whatever is written or expires later.
 ///
 /// It keeps the memory and the files of that moment from being freed, so do not hold it for long.
 #[derive(Clone)]
 pub struct Snapshot {
-    state: Arc<State>,
+    pub(crate) state: Arc<State>,
     instant: Arc<Instant>,
 }
 
 /// One table at one moment. See [`Snapshot`].
 #[derive(Clone)]
 pub struct TableSnapshot {
-    pub(crate) table: Arc<TableState>,
+    table: Arc<TableState>,
     instant: Arc<Instant>,
 }
 
@@ -27,7 +29,7 @@ pub struct TableSnapshot {
 struct Instant {
     db: Database,
     pin: Pin,
-    now: Timestamp,
+    time: Time,
 }
 
 impl Instant {
@@ -41,12 +43,21 @@ impl Instant {
             let state = engine.state.load();
             let (picked, expires) = pick(&state)?;
             let pin = engine.readers.pin(&engine.log, engine.vfs.uptime());
-            let now = if expires { engine.clock.read() } else { Timestamp::ZERO };
-            let instant = Self { db: db.clone(), pin, now };
+            let time = if expires { engine.clock.time() } else { Time::default() };
+            let instant = Self { db: db.clone(), pin, time };
             if engine.is_current(&state) {
                 return Ok((picked, Arc::new(instant)));
             }
         }
+    }
+
+    #[inline]
+    fn reader<'a>(&'a self, tree: &'a Tree) -> Reader<'a> {
+        let engine = self.db.engine();
+        if tree.rules.expires() {
+            engine.clock.note_use();
+        }
+        Reader { engine, tree, now: self.time.apparent(), sequence: Some(self.pin.sequence) }
     }
 }
 
@@ -58,18 +69,38 @@ impl Drop for Instant {
 
 impl Snapshot {
     pub(crate) fn take(db: &Database) -> Result<Self> {
-        let (state, instant) = Instant::take(db, |state| {
-            db.engine().check_open()?;
-            Ok((state.clone(), state.user_tables().any(|table| table.tree.rules.expires())))
-        })?;
-        Ok(Self { state, instant })
+        let pick = |state: &Arc<State>| db.engine().check_open().map(|()| (state.clone(), true));
+        Instant::take(db, pick).map(|(state, instant)| Self { state, instant })
+    }
+
+    pub(crate) fn db(&self) -> &Database {
+        &self.instant.db
+    }
+
+    pub(crate) fn sequence(&self) -> u64 {
+        self.instant.pin.sequence
+    }
+
+    pub(crate) fn time(&self) -> Time {
+        self.instant.time
+    }
+
+    /// Any tree, as of this instant.
+    #[inline]
+    pub(crate) fn reader<'a>(&'a self, tree: &'a Tree) -> Reader<'a> {
+        self.instant.reader(tree)
+    }
+
+    /// Any table, as of this instant.
+    pub(crate) fn of(&self, table: Arc<TableState>) -> TableSnapshot {
+        TableSnapshot { table, instant: self.instant.clone() }
     }
 
     /// The table that had this name.
     pub fn table(&self, name: &str) -> Result<TableSnapshot> {
         let table =
             self.state.named(name).ok_or_else(|| self.instant.db.engine().no_table(name))?;
-        Ok(TableSnapshot { table: table.clone(), instant: self.instant.clone() })
+        Ok(self.of(table.clone()))
     }
 }
 
@@ -83,20 +114,8 @@ impl TableSnapshot {
     }
 
     #[inline]
-    pub(crate) fn engine(&self) -> &Engine {
-        self.instant.db.engine()
-    }
-
-    #[inline]
-    pub(crate) fn sequence(&self) -> u64 {
-        self.instant.pin.sequence
-    }
-
-    #[inline]
     pub(crate) fn reader(&self) -> Result<Reader<'_>> {
-        self.engine().check_open()?;
-        let (engine, tree) = (self.engine(), &self.table.tree);
-        Ok(Reader { engine, tree, now: self.instant.now, sequence: Some(self.sequence()) })
+        self.instant.db.engine().check_open().map(|()| self.instant.reader(&self.table.tree))
     }
 
     /// See [`Table::get_cell`].

@@ -27,6 +27,16 @@ impl Table {
         Self { db, id, settings, name: name.into() }
     }
 
+    #[inline]
+    pub(crate) fn check_belongs_to(&self, db: &Database) -> Result<()> {
+        match self.db.is(db) {
+            true => Ok(()),
+            false => {
+                Err(Error::invalid(format!("the table {:?} is of another database", self.name)))
+            }
+        }
+    }
+
     /// The table's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -45,12 +55,14 @@ impl Table {
     }
 
     /// A handle whose commits have this durability.
+    #[must_use = "this handle stays as it is"]
     pub fn with_durability(&self, durability: Durability) -> Self {
         Self { settings: Settings { durability, ..self.settings }, ..self.clone() }
     }
 
     /// A handle whose commits fail with [`Busy`](crate::ErrorKind::Busy), having changed nothing,
     /// rather than wait longer than this for flushes and compactions to catch up.
+    #[must_use = "this handle stays as it is"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { settings: Settings { timeout: Some(timeout), ..self.settings }, ..self.clone() }
     }
@@ -70,7 +82,7 @@ impl Table {
     /// ```
     pub fn apply(&self, mutation: impl Borrow<Mutation>) -> Result<Outcome> {
         let change = Change { table: self, mutation: mutation.borrow() };
-        Ok(self.db.engine().commit(&[change], self.settings)?.swap_remove(0))
+        Ok(self.db.engine().commit(&[change], self.settings, None)?.swap_remove(0))
     }
 
     /// As [`Self::apply`], on any async runtime. No thread is held through the sync or through
@@ -84,7 +96,7 @@ impl Table {
         let table = self.clone();
         async move {
             let changes = [Change { table: &table, mutation: &mutation }];
-            Ok(table.db.engine().commit_async(&changes, table.settings).await?.swap_remove(0))
+            Ok(table.db.engine().commit_async(&changes, table.settings, None).await?.swap_remove(0))
         }
     }
 
@@ -92,7 +104,7 @@ impl Table {
     pub fn apply_all(&self, mutations: &[Mutation]) -> Result<Vec<Outcome>> {
         let changes =
             Vec::from_iter(mutations.iter().map(|mutation| Change { table: self, mutation }));
-        self.db.engine().commit(&changes, self.settings).map(Vec::from_iter)
+        self.db.engine().commit(&changes, self.settings, None).map(Vec::from_iter)
     }
 
     /// Adds to a counter and gives its new value. See [`Mutation::increment`].

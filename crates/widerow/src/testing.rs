@@ -2,17 +2,20 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use widerow_compaction::Tuning;
 use widerow_vfs::Vfs;
 
-use crate::{Database, KeyRange, Options, Result};
+use crate::{Database, KeyRange, Options, Result, Timestamp};
 
 /// A background thread's job, for [`Database::step`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Worker {
     /// Seals memtables, writes them, and installs the files.
     Flusher,
+    /// Records a leap of the clock, or undoes a false one. The flusher's thread does this too.
+    Reviewer,
     /// Plans a step of compaction, writes it, and installs it.
     Compactor,
     /// The tick of once a second.
@@ -45,6 +48,7 @@ impl Database {
         engine.check_open()?;
         match worker {
             Worker::Flusher => engine.flush_step(),
+            Worker::Reviewer => engine.review_clock(),
             Worker::Compactor => engine.compaction_step(),
             Worker::Timer => engine.tick().map(|()| true),
             Worker::Syncer => {
@@ -60,6 +64,12 @@ impl Database {
         self.step(Worker::Syncer)?;
         self.step(Worker::Timer)?;
         self.wait_for_background()
+    }
+
+    /// The start and the length of the leap that is in doubt, by the manifest and by the clock.
+    pub fn leaps(&self) -> [Option<(Timestamp, Duration)>; 2] {
+        let leaps = [self.engine().state.load().leap, self.engine().clock.time().leap];
+        leaps.map(|leap| leap.map(|leap| (leap.since, leap.lead)))
     }
 
     /// Queues a merge of `keys` in a table's `runs`, counted from the newest. False if there are no

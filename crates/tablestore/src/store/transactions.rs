@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use smallvec::SmallVec;
 use tokio::sync::{Mutex, OwnedMutexGuard, RwLockReadGuard};
 use tokio::task::AbortHandle;
-use widerow::{KeyRange, Outcome, Transaction};
+use widerow::{KeyRange, Outcome, Provisional, Timestamp, Transaction};
 use widerow_service::{Reservation, offload};
 
 use super::Store;
@@ -29,7 +29,7 @@ use crate::{Code, Error, Result};
 
 const LIFETIME: Duration = Duration::from_mins(1);
 const GATES: usize = 32;
-/// About what a transaction, and each of its changes, takes besides the data.
+/// About what a transaction, and each of its requests and changes, takes besides the data.
 const OVERHEAD_BYTES: usize = 2 << 10;
 
 /// A table, by its name and when it was made, and the prefix of some of its keys.
@@ -159,6 +159,9 @@ impl Transactions {
             self.open.write().remove(&id);
             return Err(ended());
         }
+        // The library keeps what each request has read, to check it at the commit.
+        let held_bytes = entered.0.held.bytes() + OVERHEAD_BYTES;
+        reserve(&mut entered.0.held, held_bytes)?;
         Ok(entered)
     }
 
@@ -204,12 +207,14 @@ impl Entered {
         // The library keeps each mutation and its result.
         let held_bytes = self.0.held.bytes() + 2 * bytes + changes.len() * OVERHEAD_BYTES;
         reserve(&mut self.0.held, held_bytes)?;
-        let outcomes = self
-            .pending()?
-            .apply_all(changes.iter_mut().map(Change::take_mutation).collect())?
-            .to_vec();
+        let mutations = changes.iter_mut().map(Change::take_mutation).collect();
+        let outcomes = self.pending()?.apply_all(mutations)?;
         self.0.written_bytes += bytes;
-        Ok(outcomes)
+        // Only the commit dates them, so there is no timestamp to wait for.
+        let undated = |it: &Provisional| {
+            Outcome::new(it.matched, false, Timestamp::ZERO, it.computed().cloned())
+        };
+        Ok(outcomes.iter().map(undated).collect())
     }
 }
 

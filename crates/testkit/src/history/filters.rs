@@ -26,9 +26,11 @@ impl Generator<'_, '_> {
             4 | 5 => Read::Row(self.key(), Some(self.filter(2, &mut Earlier::default()))),
             6 => Read::Rows(self.several(0..=4, Self::key)),
             7 => {
-                // A bookmark cannot tell the duplicates of one version apart.
-                let filter =
-                    Filter::Chain(self.several(0..=2, |g| g.leaf(&mut Earlier::default())));
+                // A bookmark cannot tell the duplicates of one version apart, and `FirstCells`
+                // counts from it.
+                let mut leaves = self.several(0..=2, |g| g.leaf(&mut Earlier::default()));
+                leaves.retain(|leaf| !matches!(leaf, Filter::FirstCells(_)));
+                let filter = Filter::Chain(leaves);
                 let mut query = self.query();
                 (query.filter, query.limit) = (filter, None);
                 Read::Pages(query, self.choices.pick(&[100, 1, 30]))

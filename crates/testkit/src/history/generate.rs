@@ -7,11 +7,16 @@ use widerow::vfs::sim::{Call, Fault, START};
 use widerow::{Durability, KeyRange, Query, Timestamp, Tuning, Worker};
 
 use super::profile::Profile;
-use super::{Action, Change, Crash, Damage, Harm, Hazards, History, Read, Setback, Setup, Stop};
+use super::{
+    Action, Change, Commit, Crash, Damage, Harm, Hazards, History, Read, Setback, Setup, Stop,
+    TransactionStep,
+};
 use crate::Choices;
 use crate::oracle::Oracle;
 
 pub(super) const DURABILITIES: [Durability; 2] = [Durability::Synced, Durability::Buffered];
+
+pub(super) const YEAR: Duration = Duration::from_hours(365 * 24);
 
 pub(super) struct Generator<'a, 'b> {
     pub choices: &'a mut Choices<'b>,
@@ -27,6 +32,10 @@ pub(super) struct Generator<'a, 'b> {
     /// The tables and families that probably exist by then.
     pub catalog: Oracle,
     pub uses_tokens: bool,
+    /// The commits so far that have tokens, to be sent again.
+    pub repeatable: Vec<Commit>,
+    /// The length of a false leap that the system's clock is to come back from.
+    leap: Option<Duration>,
 }
 
 type Make = fn(&mut Generator<'_, '_>) -> Action;
@@ -45,6 +54,8 @@ impl History {
             sequel: Vec::new(),
             catalog: Oracle::default(),
             uses_tokens,
+            repeatable: Vec::new(),
+            leap: None,
         };
         let setup = generator.setup(hazards);
         let mix = generator.mix(hazards);
@@ -89,6 +100,7 @@ impl Generator<'_, '_> {
                 block_bytes: choices.pick(&[4096, 200, 64, 16]),
                 file_bytes: choices.pick(&[1 << 20, 1000, 200, 30]),
                 merge_width: choices.pick(&[4, 2, 3, 8]),
+                reserve_bytes: choices.pick(&[0, 0, 2000]),
             },
             setbacks,
         }
@@ -105,6 +117,9 @@ impl Generator<'_, '_> {
             (2, |g| Action::Change(Change::DeleteRows(g.table(), g.key_range()))),
             (1, |g| g.create_or_drop_table()),
             (1, |g| g.lower_clock()),
+            (3, |g| g.leap_or_come_back()),
+            (1, |_| Action::Change(Change::AcceptClock)),
+            (5, |g| g.transaction()),
             (8 * reads, |g| Action::Read(g.table(), g.read())),
             (2 * reads, |_| Action::ReadAll),
             (2, |_| Action::TakeSnapshot),
@@ -182,6 +197,42 @@ impl Generator<'_, '_> {
 
     fn worker(&mut self) -> Worker {
         self.choices.pick(&[Worker::Flusher, Worker::Compactor, Worker::Timer, Worker::Syncer])
+    }
+
+    /// A whole transaction, among other commits, other transactions' steps and background work.
+    fn transaction(&mut self) -> Action {
+        for _ in 0..self.choices.within(2..=9) {
+            let (which, table) = (self.choices.pick(&[0, 0, 0, 1]), self.table());
+            let action = match self.choices.below(16) {
+                0..5 => Action::Within(which, table, TransactionStep::Read(self.read())),
+                5..10 => {
+                    let step =
+                        TransactionStep::Apply(self.mutation(table, false), self.choices.one_in(2));
+                    Action::Within(which, table, step)
+                }
+                10..13 => Action::Commit(self.commit()),
+                13 => self.advance(),
+                14 => Action::Flush,
+                _ => Action::Begin,
+            };
+            self.sequel.push(action);
+        }
+        // Otherwise it stays open through whatever comes, until a later one's end takes it.
+        let ends = self.choices.pick(&[1, 1, 2, 0]);
+        self.sequel.extend((0..ends).map(|_| Action::End(0)));
+        Action::Begin
+    }
+
+    fn leap_or_come_back(&mut self) -> Action {
+        if let Some(lead) = self.leap.take() {
+            self.now = self.now.saturating_sub(lead);
+            self.clock = self.now;
+        } else {
+            let lead =
+                self.choices.pick(&[YEAR, YEAR, Duration::from_hours(1), Duration::from_mins(7)]);
+            (self.now, self.leap) = (self.now.saturating_add(lead), Some(lead));
+        }
+        Action::SetTime(self.now)
     }
 
     fn merge(&mut self) -> Action {

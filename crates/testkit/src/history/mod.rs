@@ -49,6 +49,13 @@ pub enum Action {
     /// A bulk load of those of the batch's mutations that one can take.
     Load(Commit),
 
+    /// Starts a transaction, and holds it.
+    Begin,
+    /// Adds a step to one of the transactions that are held.
+    Within(usize, Name, TransactionStep),
+    /// Commits one of them.
+    End(usize),
+
     Read(Name, Read),
     ReadAll,
     /// Starts so many scans that merging the table's runs is worth it for their sake.
@@ -93,10 +100,19 @@ pub enum Action {
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub batch: Vec<(Name, Mutation)>,
+    /// The batch's own.
+    pub token: Option<Vec<u8>>,
     /// In place of the database's.
     pub durability: Option<Durability>,
     /// Whether to use a table's own methods where they will do.
     pub through_table: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum TransactionStep {
+    Read(Read),
+    /// With whether the caller looks at what it computes.
+    Apply(Mutation, bool),
 }
 
 /// A change that goes through the manifest.
@@ -107,6 +123,7 @@ pub enum Change {
     Alter(Name, Vec<Alteration>),
     DeleteRows(Name, KeyRange),
     LowerClock,
+    AcceptClock,
 }
 
 #[derive(Clone, Debug)]

@@ -4,21 +4,34 @@ use std::time::Duration;
 
 use widerow::{AsValue, KeyRange, Mutation, Operation, TimeRange, Timestamp, ValueBuf};
 
-use super::generate::{DURABILITIES, Generator};
+use super::generate::{DURABILITIES, Generator, YEAR};
 use super::{Commit, Name};
 
 impl Generator<'_, '_> {
     pub fn commit(&mut self) -> Commit {
+        if !self.repeatable.is_empty() && self.choices.one_in(8) {
+            return self.repeatable[self.choices.below(self.repeatable.len())].clone();
+        }
         let most = self.choices.pick(&[1, 1, 1, 3 + self.profile.keys / 8]);
+        let has_tokens = self.uses_tokens && self.choices.one_in(5);
+        let token = |g: &mut Self| vec![b'a' + g.choices.below(12) as u8];
+        let of_batch = (has_tokens && self.choices.one_in(2)).then(|| token(self));
         let batch = self.several(1..=most, |g| {
             let table = g.table();
-            (table, g.mutation(table, most > 1))
+            let mutation = g.mutation(table, most > 1);
+            match has_tokens && of_batch.is_none() != g.choices.one_in(10) {
+                true => (table, mutation.idempotency_token(token(g))),
+                false => (table, mutation),
+            }
         });
         let durability = self.sometimes(3, |g| g.choices.pick(&DURABILITIES));
-        Commit { batch, durability, through_table: self.choices.one_in(2) }
+        let commit =
+            Commit { batch, token: of_batch, durability, through_table: self.choices.one_in(2) };
+        self.repeatable.extend(has_tokens.then(|| commit.clone()));
+        commit
     }
 
-    fn mutation(&mut self, table: Name, in_batch: bool) -> Mutation {
+    pub fn mutation(&mut self, table: Name, in_batch: bool) -> Mutation {
         let key = if self.choices.one_in(250) { Vec::new() } else { self.key() };
         let mut mutation = Mutation::row(key);
         // Increments rule out much else, so most mutations have none, or they would mostly fail.
@@ -27,11 +40,10 @@ impl Generator<'_, '_> {
         if self.choices.one_in(6) {
             mutation = mutation.when(self.condition(2)).otherwise();
             self.push_operations(&mut mutation, table, may_increment);
+        } else if self.choices.one_in(30) {
+            mutation = mutation.require(self.condition(2));
         }
-        match self.uses_tokens && self.choices.one_in(5) {
-            true => mutation.idempotency_token([b'a' + self.choices.below(3) as u8]),
-            false => mutation,
-        }
+        if self.choices.one_in(8) { mutation.dated_by_clock() } else { mutation }
     }
 
     fn push_operations(&mut self, mutation: &mut Mutation, table: Name, may_increment: bool) {
@@ -157,6 +169,7 @@ impl Generator<'_, '_> {
             Timestamp::from_millis(Timestamp::MAX.as_millis()),
             Timestamp::MAX,
             Timestamp::from_millis(-1),
+            usual.saturating_add(YEAR + Duration::from_mins(5)),
             usual.saturating_add(Duration::from_micros(1)),
             usual.saturating_add(Duration::from_micros(3)),
         ])
@@ -190,7 +203,9 @@ impl Generator<'_, '_> {
     }
 
     pub fn bytes(&mut self) -> Vec<u8> {
-        self.several(0..=3, |g| g.choices.pick(b"ab\n\0\xff"))
+        // Eight make a counter.
+        let length = if self.choices.one_in(4) { 8..=8 } else { 0..=3 };
+        self.several(length, |g| g.choices.pick(b"ab\n\0\xff"))
     }
 
     pub fn value(&mut self) -> ValueBuf {

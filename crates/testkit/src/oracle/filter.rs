@@ -7,16 +7,32 @@ use widerow::{AsValue, Comparison, Condition, Filter, ValueBuf};
 
 use super::{Cell, sort_cells};
 
+/// Whether a cell lies after the scan's bookmark.
+pub(super) type IsOnPage<'a> = &'a dyn Fn(&Cell) -> bool;
+
 /// What a read with `filter` returns of a row.
-pub(super) fn output(filter: &Filter, key: &[u8], cells: Vec<Cell>) -> Vec<Cell> {
+pub(super) fn output(
+    filter: &Filter,
+    key: &[u8],
+    cells: Vec<Cell>,
+    is_on_page: IsOnPage<'_>,
+) -> Vec<Cell> {
     let mut sunk = Vec::new();
-    let mut cells = apply(filter, key, cells, &mut sunk);
+    let mut cells = apply(filter, (key, is_on_page), cells, &mut sunk);
+    sunk.retain(is_on_page);
+    cells.retain(is_on_page);
     cells.extend(sunk);
     sort_cells(&mut cells);
     cells
 }
 
-fn apply(filter: &Filter, key: &[u8], mut cells: Vec<Cell>, sunk: &mut Vec<Cell>) -> Vec<Cell> {
+fn apply(
+    filter: &Filter,
+    row: (&[u8], IsOnPage<'_>),
+    mut cells: Vec<Cell>,
+    sunk: &mut Vec<Cell>,
+) -> Vec<Cell> {
+    let (key, is_on_page) = row;
     let bytes = |cell: &Cell| cell.value.as_value().to_bytes().into_owned();
     match filter {
         Filter::PassAll => {}
@@ -46,7 +62,10 @@ fn apply(filter: &Filter, key: &[u8], mut cells: Vec<Cell>, sunk: &mut Vec<Cell>
             cells.retain(|cell| (times.oldest..=times.newest).contains(&cell.timestamp));
         }
         Filter::SkipCells(count) => drop(cells.drain(..cells.len().min(*count as usize))),
-        Filter::FirstCells(count) => cells.truncate(*count as usize),
+        Filter::FirstCells(count) => {
+            let before_page = cells.iter().filter(|cell| !is_on_page(cell)).count();
+            cells.truncate(before_page.saturating_add(*count as usize));
+        }
         Filter::Latest(count) => {
             let columns = cells.chunk_by(|a, b| a.family == b.family && a.qualifier == b.qualifier);
             return columns.flat_map(|it| it.iter().take(*count as usize)).cloned().collect();
@@ -56,15 +75,15 @@ fn apply(filter: &Filter, key: &[u8], mut cells: Vec<Cell>, sunk: &mut Vec<Cell>
         }
         Filter::Label(label) => cells.iter_mut().for_each(|cell| cell.label = Some(label.clone())),
         Filter::Chain(members) => {
-            return members.iter().fold(cells, |cells, member| apply(member, key, cells, sunk));
+            return members.iter().fold(cells, |cells, member| apply(member, row, cells, sunk));
         }
         Filter::Interleave(members) => {
-            cells = members.iter().flat_map(|it| apply(it, key, cells.clone(), sunk)).collect();
+            cells = members.iter().flat_map(|it| apply(it, row, cells.clone(), sunk)).collect();
             sort_cells(&mut cells);
         }
         Filter::Condition { test, then, otherwise } => {
-            let passed = !apply(test, key, cells.clone(), sunk).is_empty();
-            return apply(if passed { then } else { otherwise }, key, cells, sunk);
+            let passed = !apply(test, (key, &|_| true), cells.clone(), sunk).is_empty();
+            return apply(if passed { then } else { otherwise }, row, cells, sunk);
         }
         Filter::Sink => sunk.append(&mut cells),
         _ => unreachable!("histories hold no other filter"),
@@ -74,7 +93,7 @@ fn apply(filter: &Filter, key: &[u8], mut cells: Vec<Cell>, sunk: &mut Vec<Cell>
 
 pub(super) fn holds(condition: &Condition, key: &[u8], cells: &[Cell]) -> bool {
     match condition {
-        Condition::Matches(filter) => !output(filter, key, cells.to_vec()).is_empty(),
+        Condition::Matches(filter) => !output(filter, key, cells.to_vec(), &|_| true).is_empty(),
         Condition::Latest { family, qualifier, comparison, value } => {
             let latest = cells.iter().find(|it| it.family == *family && it.qualifier == *qualifier);
             latest.is_some_and(|cell| compare(&cell.value, *comparison, value))
@@ -143,6 +162,25 @@ pub(super) fn is_valid_test(condition: &Condition) -> bool {
         Condition::Latest { .. } => true,
         Condition::Not(inner) => is_valid_test(inner),
         Condition::All(members) | Condition::Any(members) => members.iter().all(is_valid_test),
+        _ => unreachable!("histories hold no other condition"),
+    }
+}
+
+/// The families that a condition names.
+pub(super) fn families(condition: &Condition) -> Vec<&str> {
+    fn of_filter(filter: &Filter) -> Vec<&str> {
+        match filter {
+            Filter::Columns(family, _) => vec![family],
+            _ => children(filter).into_iter().flat_map(of_filter).collect(),
+        }
+    }
+    match condition {
+        Condition::Matches(filter) => of_filter(filter),
+        Condition::Latest { family, .. } => vec![family],
+        Condition::Not(inner) => families(inner),
+        Condition::All(members) | Condition::Any(members) => {
+            members.iter().flat_map(families).collect()
+        }
         _ => unreachable!("histories hold no other condition"),
     }
 }

@@ -4,17 +4,22 @@
 //! and rows are shared until written, which makes it cheap to keep a copy after every commit.
 
 mod filter;
+mod leap;
 mod mutate;
 mod read;
 mod table;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use widerow::{Alteration, ErrorKind, KeyRange, Mutation, Schema, Timestamp, ValueBuf};
 
+pub use leap::{Leap, apparent};
+pub use mutate::When;
 pub use read::sort_cells;
 pub use table::Table;
+use tokens::Tokens;
 
 /// A cell that owns its bytes.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,10 +40,22 @@ pub struct Row {
 
 /// What a mutation did.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
-    Repeated,
-    Applied { matched: bool, timestamp: Timestamp, computed: Vec<Cell> },
+pub struct Outcome {
+    pub matched: bool,
+    pub repeated: bool,
+    pub timestamp: Timestamp,
+    pub computed: Vec<Cell>,
+    pub too_old: u32,
 }
+
+impl Outcome {
+    fn repeated(self) -> Self {
+        Self { repeated: true, ..self }
+    }
+}
+
+/// Mutations, each with its table's name.
+pub type Batch = Vec<(&'static str, Mutation)>;
 
 /// Everything that is wrong with a call. The contract lets the engine report any one of them.
 pub type Refusal = Vec<ErrorKind>;
@@ -47,7 +64,11 @@ pub type Refusal = Vec<ErrorKind>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Oracle {
     pub tables: BTreeMap<String, Rc<Table>>,
+    /// The trusted time.
     pub clock: Timestamp,
+    /// The leap that is on record, by which commits are dated.
+    pub leap: Option<Leap>,
+    pub batch_tokens: Tokens<Vec<u8>, Batch, Vec<Outcome>>,
 }
 
 impl Oracle {
@@ -55,6 +76,7 @@ impl Oracle {
     pub fn set_clock(&mut self, clock: Timestamp) {
         if clock > self.clock {
             self.tables.values_mut().for_each(|table| Table::expire(table, clock));
+            self.batch_tokens.age(clock);
         }
         self.clock = clock;
     }
@@ -63,7 +85,7 @@ impl Oracle {
         self.tables.get(name).map(Rc::as_ref).ok_or_else(|| vec![ErrorKind::NotFound])
     }
 
-    fn table_mut(&mut self, name: &str) -> Result<&mut Table, Refusal> {
+    pub fn table_mut(&mut self, name: &str) -> Result<&mut Table, Refusal> {
         self.tables.get_mut(name).map(Rc::make_mut).ok_or_else(|| vec![ErrorKind::NotFound])
     }
 
@@ -76,6 +98,8 @@ impl Oracle {
     }
 
     pub fn drop_table(&mut self, name: &str) -> Result<(), Refusal> {
+        // With a table made anew, a batch is not the same request.
+        self.batch_tokens.doubt(|(_, batch, _)| batch.iter().any(|(table, _)| *table == name));
         self.tables.remove(name).map(drop).ok_or_else(|| vec![ErrorKind::NotFound])
     }
 
@@ -94,23 +118,52 @@ impl Oracle {
     /// After an error the oracle is half changed, and must be thrown away.
     pub fn commit(
         &mut self,
-        batch: &[(&str, Mutation)],
+        batch: &Batch,
+        token: Option<&Vec<u8>>,
         first_tick: Timestamp,
     ) -> Result<Vec<Outcome>, Refusal> {
         let mut refusal = Refusal::new();
-        let mut outcomes = Vec::new();
-        for (tick, (name, mutation)) in (first_tick.as_micros()..).zip(batch) {
+        for (name, mutation) in batch {
             let same_row = batch.iter().filter(|(n, m)| n == name && m.key() == mutation.key());
-            if mutate::increments(mutation) && same_row.count() > 1 {
+            let is_uncovered = token.is_none()
+                && mutation.token().is_none()
+                && batch.iter().any(|(_, other)| other.token().is_some());
+            if is_uncovered || mutate::increments(mutation) && same_row.count() > 1 {
                 refusal.push(ErrorKind::InvalidInput);
             }
-            let tick = Timestamp::from_micros(tick);
-            self.set_clock(tick);
+        }
+        match token.and_then(|token| self.batch_tokens.recall(token, batch)) {
+            Some(Ok(first)) => return Ok(first.into_iter().map(Outcome::repeated).collect()),
+            Some(Err(kind)) => refusal.push(kind),
+            None => {}
+        }
+        let outcomes = self.apply_in_turn(batch, first_tick, &mut refusal);
+        if outcomes.iter().any(|it| it.repeated) && !outcomes.iter().all(|it| it.repeated) {
+            refusal.push(ErrorKind::InvalidInput);
+        }
+        if let Some(token) = token {
+            self.batch_tokens.record(token.clone(), self.clock, batch.clone(), outcomes.clone());
+        }
+        if refusal.is_empty() { Ok(outcomes) } else { Err(refusal) }
+    }
+
+    /// As [`Self::commit`], with no rule that ties the mutations together.
+    pub fn apply_in_turn(
+        &mut self,
+        batch: &Batch,
+        first_tick: Timestamp,
+        refusal: &mut Refusal,
+    ) -> Vec<Outcome> {
+        let mut outcomes = Vec::new();
+        for (tick, (name, mutation)) in (first_tick.as_micros()..).zip(batch) {
+            let (clock, leap) = (Timestamp::from_micros(tick), self.leap);
+            self.set_clock(clock);
+            let when = When { clock, leap, dated: apparent(clock, leap) };
             match self.table_mut(name) {
-                Ok(table) => outcomes.push(table.mutate(mutation, tick, &mut refusal)),
+                Ok(table) => outcomes.push(table.mutate(mutation, when, refusal)),
                 Err(kinds) => refusal.extend(kinds),
             }
         }
-        if refusal.is_empty() { Ok(outcomes) } else { Err(refusal) }
+        outcomes
     }
 }

@@ -3,54 +3,67 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use widerow::ErrorKind::{self, InvalidInput, NotFound, Overflow, WrongType};
+use widerow::ErrorKind::{
+    self, ClockInDoubt, ConditionFailed, InvalidInput, NotFound, Overflow, WrongType,
+};
 use widerow::{
-    Aggregate, Family, Granularity, Mutation, Operation, Schema, Timestamp, Value, ValueBuf,
+    Aggregate, Condition, Family, Granularity, Mutation, Operation, Schema, Timestamp, Value,
+    ValueBuf,
 };
 
+use super::leap::{Leap, apparent, window};
 use super::table::{Columns, apply_rules, removes};
 use super::{Cell, Outcome, Refusal, Table, filter, read};
 
 const END_OF_1970: Timestamp = Timestamp::from_secs(365 * 24 * 60 * 60);
 
+/// The time of a mutation.
+#[derive(Clone, Copy)]
+pub struct When {
+    /// The trusted time at which it reads.
+    pub clock: Timestamp,
+    pub leap: Option<Leap>,
+    /// The time that it gives its cells.
+    pub dated: Timestamp,
+}
+
 impl Table {
     /// Carries on past an operation that is refused, to find every reason to refuse.
-    pub(super) fn mutate(
-        &mut self,
-        mutation: &Mutation,
-        clock: Timestamp,
-        refusal: &mut Refusal,
-    ) -> Outcome {
+    pub fn mutate(&mut self, mutation: &Mutation, when: When, refusal: &mut Refusal) -> Outcome {
         let key = mutation.key();
         if is_malformed(mutation) {
             refusal.push(InvalidInput);
         }
-        if let Some(token) = mutation.token() {
-            let entry = (key.to_vec(), token.to_vec());
-            if self.tokens.contains_key(&entry) {
-                return Outcome::Repeated;
-            }
-            self.tokens.insert(entry, Some(clock));
+        let token = mutation.token().map(|token| (key.to_vec(), token.to_vec()));
+        match token.as_ref().and_then(|token| self.tokens.recall(token, mutation)) {
+            Some(Ok(first)) => return first.repeated(),
+            Some(Err(kind)) => refusal.push(kind),
+            None => {}
         }
 
         let row = self.rows.remove(key).map(Rc::unwrap_or_clone).unwrap_or_default();
-        let matched =
-            mutation.condition().is_none_or(|test| filter::holds(test, key, &read::cells(&row)));
-        let mut edit = Edit { schema: &self.schema, row, clock, computed: BTreeMap::new() };
+        let (schema, computed) = (&self.schema, BTreeMap::new());
+        let mut edit = Edit { schema, mutation, row, when, computed, too_old: 0 };
+        let matched = mutation.condition().is_none_or(|test| edit.test(test, refusal));
         for operation in mutation.operations(matched) {
             let complaints = edit.complaints(operation);
             if complaints.is_empty() {
                 refusal.extend(edit.apply(operation).err());
             }
             refusal.extend(complaints);
-            apply_rules(&self.schema, &mut edit.row, clock);
+            apply_rules(schema, &mut edit.row, when.clock);
         }
 
-        let timestamp = edit.assigned();
+        let (timestamp, too_old) = (edit.assigned(), edit.too_old);
         if !edit.row.is_empty() {
             self.rows.insert(key.to_vec(), Rc::new(edit.row));
         }
-        Outcome::Applied { matched, timestamp, computed: edit.computed.into_values().collect() }
+        let computed = edit.computed.into_values().collect();
+        let outcome = Outcome { matched, repeated: false, timestamp, computed, too_old };
+        if let Some(token) = token {
+            self.tokens.record(token, when.clock, mutation.clone(), outcome.clone());
+        }
+        outcome
     }
 }
 
@@ -93,17 +106,83 @@ fn spoils_increment(increment: &Operation<'_>, other: &Operation<'_>) -> bool {
 /// A row in the middle of a mutation.
 struct Edit<'a> {
     schema: &'a Schema,
+    mutation: &'a Mutation,
     row: Columns,
-    clock: Timestamp,
+    when: When,
     computed: BTreeMap<(String, Vec<u8>), Cell>,
+    too_old: u32,
 }
 
 impl Edit<'_> {
     fn assigned(&self) -> Timestamp {
         match self.schema.granularity {
-            Granularity::Micros => self.clock,
-            Granularity::Millis => Timestamp::from_millis(self.clock.as_millis()),
+            Granularity::Micros => self.when.dated,
+            Granularity::Millis => Timestamp::from_millis(self.when.dated.as_millis()),
         }
+    }
+
+    fn apparent(&self) -> Timestamp {
+        apparent(self.when.clock, self.when.leap)
+    }
+
+    /// The row as reads see it.
+    fn shown(&self) -> Vec<Cell> {
+        let mut shown = self.row.clone();
+        apply_rules(self.schema, &mut shown, self.apparent());
+        read::cells(&shown)
+    }
+
+    /// Whether a cell of the row is out of sight only if the leap is true.
+    fn is_hidden(&self, cell: &Cell) -> bool {
+        let is_older = |leap| cell.timestamp < *window(leap).start();
+        self.when.leap.is_some_and(is_older) && !self.shown().contains(cell)
+    }
+
+    fn test(&self, condition: &Condition, refusal: &mut Refusal) -> bool {
+        let (mutation, kept) = (self.mutation, read::cells(&self.row));
+        let holds = filter::holds(condition, mutation.key(), &self.shown());
+        if holds != filter::holds(condition, mutation.key(), &kept)
+            && kept.iter().any(|it| self.is_hidden(it))
+        {
+            refusal.push(ClockInDoubt);
+        }
+        let operations = mutation.operations(true).chain(mutation.operations(false));
+        let mut named = operations.filter_map(Operation::family).chain(filter::families(condition));
+        refusal.extend(named.find_map(|name| self.family(name).err()));
+        if !holds && mutation.is_required() {
+            refusal.push(ConditionFailed);
+        }
+        holds
+    }
+
+    /// The timestamp that makes a new cell its column's latest.
+    fn outrank(&mut self, family: &str, qualifier: &[u8]) -> Result<Timestamp, ErrorKind> {
+        let keeps_one = removes(&self.family(family)?.rule, 1, self.when.clock, self.when.clock);
+        let (assigned, column) = (self.assigned(), column(family, qualifier));
+        let latest = self.row.get(&column).and_then(|versions| versions.keys().next_back());
+        match latest.filter(|time| **time > assigned && !self.mutation.is_dated_by_clock()) {
+            None => Ok(assigned),
+            Some(_) if keeps_one => {
+                self.row.remove(&column);
+                Ok(assigned)
+            }
+            Some(ahead) => {
+                let step = if self.schema.granularity == Granularity::Millis { 1000 } else { 1 };
+                ahead.as_micros().checked_add(step).map(Timestamp::from_micros).ok_or(InvalidInput)
+            }
+        }
+    }
+
+    fn put_at(
+        &mut self,
+        family: &str,
+        qualifier: &[u8],
+        timestamp: Timestamp,
+        value: ValueBuf,
+    ) -> Result<(), ErrorKind> {
+        self.too_old +=
+            u32::from(removes(&self.family(family)?.rule, 0, timestamp, self.apparent()));
+        self.put(family, qualifier, timestamp, value)
     }
 
     fn family(&self, name: &str) -> Result<&Family, ErrorKind> {
@@ -135,8 +214,12 @@ impl Edit<'_> {
 
     fn apply(&mut self, operation: Operation<'_>) -> Result<(), ErrorKind> {
         match operation {
-            Operation::Set { family, qualifier, timestamp, value } => {
-                self.put(family, qualifier, timestamp.unwrap_or(self.assigned()), value.into())?;
+            Operation::Set { family, qualifier, timestamp: Some(timestamp), value } => {
+                self.put_at(family, qualifier, timestamp, value.into())?;
+            }
+            Operation::Set { family, qualifier, timestamp: None, value } => {
+                let timestamp = self.outrank(family, qualifier)?;
+                self.put(family, qualifier, timestamp, value.into())?;
             }
             Operation::DeleteVersions { family, qualifier, times } => {
                 if let Some(versions) = self.row.get_mut(&column(family, qualifier)) {
@@ -146,12 +229,16 @@ impl Edit<'_> {
             Operation::DeleteFamily { family } => self.row.retain(|(name, _), _| name != family),
             Operation::DeleteRow => self.row.clear(),
             Operation::Increment { family, qualifier, amount } => {
-                self.modify(family, qualifier, |latest| match latest {
-                    None => Ok(ValueBuf::Int(amount)),
-                    Some(ValueBuf::Int(n)) => {
-                        n.checked_add(amount).map(ValueBuf::Int).ok_or(Overflow)
-                    }
-                    Some(_) => Err(WrongType),
+                self.modify(family, qualifier, |latest| {
+                    let number = match latest {
+                        None => 0,
+                        Some(ValueBuf::Int(number)) => *number,
+                        Some(ValueBuf::Bytes(bytes)) => {
+                            i64::from_be_bytes(bytes[..].try_into().or(Err(WrongType))?)
+                        }
+                        Some(_) => return Err(WrongType),
+                    };
+                    number.checked_add(amount).map(ValueBuf::Int).ok_or(Overflow)
                 })?;
             }
             Operation::Append { family, qualifier, suffix } => {
@@ -168,7 +255,7 @@ impl Edit<'_> {
                     (Some(ValueBuf::Int(n)), Some(Aggregate::Max)) => input.max(*n),
                     _ => input,
                 };
-                self.put(family, qualifier, timestamp, ValueBuf::Int(folded))?;
+                self.put_at(family, qualifier, timestamp, ValueBuf::Int(folded))?;
             }
             _ => unreachable!("histories hold no other operation"),
         }
@@ -183,11 +270,12 @@ impl Edit<'_> {
         value: ValueBuf,
     ) -> Result<(), ErrorKind> {
         let rule = &self.schema.family(family).ok_or(NotFound)?.rule;
+        let now = self.apparent();
         let versions = self.row.entry(column(family, qualifier)).or_default();
         if timestamp < END_OF_1970 {
             let newer = versions.keys().filter(|time| **time > timestamp).count();
-            let is_removed = |dated| removes(rule, newer, dated, self.clock);
-            if is_removed(timestamp) && !is_removed(self.clock) {
+            let is_removed = |dated| removes(rule, newer, dated, now);
+            if is_removed(timestamp) && !is_removed(now) {
                 return Err(InvalidInput);
             }
         }
@@ -202,9 +290,18 @@ impl Edit<'_> {
         qualifier: &[u8],
         make: impl FnOnce(Option<&ValueBuf>) -> Result<ValueBuf, ErrorKind>,
     ) -> Result<(), ErrorKind> {
-        let latest = self.row.get(&column(family, qualifier)).and_then(|it| it.last_key_value());
-        let timestamp = self.assigned().max(latest.map_or(Timestamp::ZERO, |(time, _)| *time));
-        let value = make(latest.map(|(_, value)| value))?;
+        let is_in_column = |cell: &Cell| cell.family == family && cell.qualifier == qualifier;
+        if read::cells(&self.row)
+            .into_iter()
+            .find(is_in_column)
+            .is_some_and(|it| self.is_hidden(&it))
+        {
+            return Err(ClockInDoubt);
+        }
+        let latest = self.shown().into_iter().find(is_in_column);
+        let timestamp =
+            self.assigned().max(latest.as_ref().map_or(Timestamp::ZERO, |it| it.timestamp));
+        let value = make(latest.as_ref().map(|cell| &cell.value))?;
         self.put(family, qualifier, timestamp, value.clone())?;
         let (family, qualifier) = column(family, qualifier);
         let cell = Cell { family, qualifier, timestamp, value, label: None };

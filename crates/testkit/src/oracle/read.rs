@@ -14,7 +14,7 @@ impl Table {
             return Err(vec![ErrorKind::InvalidInput]);
         }
         let stored = self.rows.get(key).map(|row| cells(row)).unwrap_or_default();
-        Ok(Row { key: key.into(), cells: filter::output(filter, key, stored) })
+        Ok(Row { key: key.into(), cells: filter::output(filter, key, stored, &|_| true) })
     }
 
     /// A row of the column's latest cell, or of none.
@@ -34,10 +34,11 @@ impl Table {
         }
         let mut rows = Vec::new();
         for key in keys {
-            let mut row = self.get_row(key, &query.filter)?;
-            if let Some(bookmark) = &query.after {
-                row.cells.retain(|cell| is_after(key, cell, bookmark, query.reverse));
-            }
+            let is_on_page = |cell: &Cell| {
+                query.after.as_ref().is_none_or(|after| is_after(key, cell, after, query.reverse))
+            };
+            let cells = filter::output(&query.filter, key, cells(&self.rows[key]), &is_on_page);
+            let row = Row { key: key.clone(), cells };
             if !row.cells.is_empty() && query.limit.is_none_or(|limit| (rows.len() as u64) < limit)
             {
                 rows.push(row);

@@ -1,11 +1,13 @@
 //! One table's cells, and the rules that remove them.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
-use widerow::limits::TOKEN_LIFETIME;
 use widerow::{Alteration, ErrorKind, Mutation, Rule, Schema, Timestamp, ValueBuf};
+
+use super::{Outcome, Tokens};
 
 pub(super) type Versions = BTreeMap<Timestamp, ValueBuf>;
 /// By family and qualifier. Between operations no column is empty, and no row.
@@ -15,14 +17,16 @@ pub(super) type Columns = BTreeMap<(String, Vec<u8>), Versions>;
 pub struct Table {
     pub schema: Schema,
     pub(super) rows: BTreeMap<Vec<u8>, Rc<Columns>>,
-    /// When each token was used, by row key and token. `None` once it may have been forgotten.
-    pub(super) tokens: BTreeMap<(Vec<u8>, Vec<u8>), Option<Timestamp>>,
+    /// By row key and token.
+    pub(super) tokens: Tokens<(Vec<u8>, Vec<u8>), Mutation, Outcome>,
+    /// Whether it had cells dated within the leap that is in doubt before that began.
+    pub(super) is_spared: bool,
 }
 
 impl Table {
     pub(super) fn new(mut schema: Schema) -> Self {
         schema.families.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { schema, rows: BTreeMap::new(), tokens: BTreeMap::new() }
+        Self { schema, rows: BTreeMap::new(), tokens: Tokens::default(), is_spared: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -32,7 +36,7 @@ impl Table {
     /// Whether the contract leaves it open if the mutation's token is still remembered.
     pub fn may_have_forgotten(&self, mutation: &Mutation) -> bool {
         let entry = mutation.token().map(|token| (mutation.key().to_vec(), token.to_vec()));
-        entry.is_some_and(|entry| self.tokens.get(&entry) == Some(&None))
+        entry.is_some_and(|entry| self.tokens.may_have_forgotten(&entry))
     }
 
     pub(super) fn alter(
@@ -76,13 +80,34 @@ impl Table {
         if table.rows.values().any(|row| row.iter().any(loses_oldest)) {
             Rc::make_mut(table).edit_rows(|schema, row| apply_rules(schema, row, clock));
         }
-        let nearly_a_lifetime = TOKEN_LIFETIME - Duration::from_millis(2);
-        let is_old = |used: &mut Timestamp| clock.since(*used) >= nearly_a_lifetime;
-        if table.tokens.values().flatten().any(|&(mut used)| is_old(&mut used)) {
-            for used in Rc::make_mut(table).tokens.values_mut() {
-                used.take_if(is_old);
-            }
+        if table.tokens.has_old(clock) {
+            Rc::make_mut(table).tokens.age(clock);
         }
+    }
+
+    pub(super) fn has_cell_in(&self, times: RangeInclusive<Timestamp>) -> bool {
+        let mut columns = self.rows.values().flat_map(|row| row.values());
+        columns.any(|versions| versions.range(times.clone()).next().is_some())
+    }
+
+    /// Dates the cells in `times` earlier, unless they are an aggregate's.
+    pub(super) fn move_back(
+        &mut self,
+        times: RangeInclusive<Timestamp>,
+        by: Duration,
+        clock: Timestamp,
+    ) {
+        self.edit_rows(|schema, row| {
+            for ((family, _), versions) in &mut *row {
+                if schema.family(family).is_some_and(|family| family.aggregate.is_none()) {
+                    let moved = Vec::from_iter(versions.extract_if(times.clone(), |_, _| true));
+                    versions.extend(
+                        moved.into_iter().map(|(at, value)| (at.saturating_sub(by), value)),
+                    );
+                }
+            }
+            apply_rules(schema, row, clock);
+        });
     }
 
     fn edit_rows(&mut self, edit: impl Fn(&Schema, &mut Columns)) {

@@ -4,10 +4,11 @@ use widerow::Database;
 use widerow::vfs::Vfs;
 use widerow::vfs::sim::SimVfs;
 
+use super::clock::clock_of;
 use super::observe::{Contents, contents_of, contents_of_oracle};
 use super::read::{Readers, disagreement};
 use super::timeline::{Loss, Timeline};
-use super::{Run, Tally, Verdict, clock_of, is_from_fault, open};
+use super::{Run, Tally, Verdict, is_from_fault, open};
 use crate::history::{Crash, Setback, Setup, Stop};
 use crate::oracle::Oracle;
 
@@ -31,8 +32,7 @@ impl<'a> Run<'a> {
             discard(&vfs, db);
         }
         let (vfs, db, states) = self.recover(crash.stop, &crash.setbacks)?;
-        self.resume(vfs, db, states);
-        Ok(())
+        self.resume(vfs, db, states)
     }
 
     fn recover(
@@ -67,7 +67,7 @@ impl<'a> Run<'a> {
             self.is_faulty = false;
         };
         match self.identify(&db, Loss::Nothing) {
-            Ok(states) => self.resume(self.vfs.clone(), db, states),
+            Ok(states) => self.resume(self.vfs.clone(), db, states)?,
             Err(_) if self.vfs.is_stopped() => {}
             Err(problem) => return Err(format!("after reopening: {problem}")),
         }
@@ -86,17 +86,19 @@ impl<'a> Run<'a> {
         db: &Database,
         loss: Loss,
     ) -> Verdict<Vec<Oracle>> {
-        let clock = clock_of(db, &self.vfs);
+        let (clock, leap) = clock_of(db);
         if clock > self.highest_clock.max(self.vfs.now()) {
             return Err(format!("the clock has leapt to {clock:?}"));
         }
         let shown = |state: &Oracle| {
             let mut state = state.clone();
             state.set_clock(clock);
-            contents_of_oracle(&state)
+            contents_of_oracle(&state.shown(leap))
         };
         let candidates = || self.timeline.survivors(loss).filter(|state| state.clock <= clock);
-        let states = Vec::from_iter(candidates().filter(|it| shown(it) == *found).cloned());
+        let states = Vec::from_iter(
+            candidates().filter(|it| it.leap == db.leaps()[0] && shown(it) == *found).cloned(),
+        );
         match candidates().next() {
             None => Err(format!("the clock has run back to {clock:?}")),
             Some(_) if states.is_empty() => Err(disagreement(found, candidates().map(shown))),
@@ -104,13 +106,14 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn resume(&mut self, vfs: SimVfs, db: Database, states: Vec<Oracle>) {
-        self.clock = clock_of(&db, &vfs);
+    fn resume(&mut self, vfs: SimVfs, db: Database, states: Vec<Oracle>) -> Verdict {
+        self.readers = Readers::default();
+        (self.db, self.vfs) = (db, vfs);
+        self.read_clock()?;
         self.timeline = Timeline::new(states);
         self.timeline.set_clock(self.clock);
-        self.readers = Readers::default();
         self.is_faulty = false;
-        (self.db, self.vfs) = (db, vfs);
+        Ok(())
     }
 }
 

@@ -29,7 +29,11 @@ impl Run<'_> {
         let path = &files[index];
         let offset = harm(&vfs, path, damage).map_err(|error| error.to_string())?;
         // Without its manifest or any other file of substance, this is a new database.
-        if vfs.files().iter().all(|path| path.ends_with("LOCK")) {
+        if vfs
+            .files()
+            .iter()
+            .all(|path| path.ends_with("LOCK") || path.file_stem() == Some("RESERVE".as_ref()))
+        {
             return Ok(());
         }
         self.tally.damaged_files += 1;

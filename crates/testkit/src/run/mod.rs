@@ -1,5 +1,6 @@
 //! Running a history against the engine, and judging every answer.
 
+mod clock;
 mod copies;
 mod crash;
 mod damage;
@@ -7,6 +8,7 @@ mod observe;
 mod read;
 mod space;
 mod timeline;
+mod transaction;
 mod write;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,7 +21,8 @@ use widerow::{Database, Error, ErrorKind, Options, Remedy, Timestamp, Worker};
 
 use crate::History;
 use crate::history::{Action, Crash, Setup};
-use crate::oracle::Oracle;
+use crate::oracle::{Leap, Oracle};
+use clock::Ceiling;
 use read::Readers;
 use timeline::Timeline;
 
@@ -37,6 +40,14 @@ pub struct Tally {
     pub commits: u64,
     /// Changes that the engine and the model both refused.
     pub refusals: u64,
+    /// Transactions that wrote and committed.
+    pub transactions: u64,
+    /// Those that conflicted.
+    pub conflicts: u64,
+    /// Commits that a token showed to be repeats.
+    pub repeats: u64,
+    /// Leaps of the clock that were recorded, ended or undone.
+    pub reviews: u64,
     /// Reads compared with the model's.
     pub reads: u64,
     /// Crashes that were recovered from, and whose outcome was checked.
@@ -58,6 +69,10 @@ impl std::ops::AddAssign for Tally {
         self.histories += other.histories;
         self.commits += other.commits;
         self.refusals += other.refusals;
+        self.transactions += other.transactions;
+        self.conflicts += other.conflicts;
+        self.repeats += other.repeats;
+        self.reviews += other.reviews;
         self.reads += other.reads;
         self.cycles += other.cycles;
         self.recovery_crashes += other.recovery_crashes;
@@ -95,8 +110,10 @@ struct Run<'a> {
     db: Database,
     timeline: Timeline,
     readers: Readers,
-    /// The engine's clock when it was last asked.
+    /// The engine's trusted time, and the leap in doubt, when it was last asked.
     clock: Timestamp,
+    leap: Option<Leap>,
+    ceiling: Ceiling,
     /// The latest clock that may be on the disk.
     highest_clock: Timestamp,
     /// Whether faults have been injected and not yet healed.
@@ -114,6 +131,8 @@ impl<'a> Run<'a> {
         Ok(Self {
             setup,
             tally,
+            ceiling: Ceiling::new(&vfs),
+            leap: None,
             vfs,
             db,
             timeline: Timeline::new(vec![Oracle::default()]),
@@ -133,6 +152,9 @@ impl<'a> Run<'a> {
             Action::Pipeline(commits) => self.pipeline(commits)?,
             Action::Change(change) => self.change(change)?,
             Action::Load(commit) => self.load(commit)?,
+            Action::Begin => self.begin()?,
+            Action::Within(which, table, step) => self.within(*which, table, step)?,
+            Action::End(which) => self.end(*which)?,
             Action::Read(table, read) => self.read(table, read)?,
             Action::ReadAll => self.read_all()?,
             Action::ReadHeavily(table) => self.read_heavily(table)?,
@@ -179,23 +201,6 @@ impl<'a> Run<'a> {
     fn finish(&mut self) -> Verdict {
         self.release_readers()?;
         self.read_all()
-    }
-
-    /// The contract leaves the engine's clock a little freedom, so the model is told it. Checks
-    /// that it has followed the system's, and has gone at most `ticks` microseconds further.
-    fn observe_clock(&mut self, ticks: usize) -> Verdict<Timestamp> {
-        let earliest = self.clock.max(self.vfs.now());
-        let latest = earliest.saturating_add(Duration::from_micros(ticks as u64));
-        self.clock = clock_of(&self.db, &self.vfs);
-        self.highest_clock = self.highest_clock.max(self.clock);
-        if !(earliest..=latest).contains(&self.clock) {
-            return Err(format!("the clock is {:?}, not {earliest:?} to {latest:?}", self.clock));
-        }
-        Ok(self.clock)
-    }
-
-    fn follow_clock(&mut self, ticks: usize) -> Verdict {
-        self.observe_clock(ticks).map(|clock| self.timeline.set_clock(clock))
     }
 
     fn idle(&mut self) -> Verdict {
@@ -270,10 +275,6 @@ impl<'a> Run<'a> {
 fn is_from_fault(error: &Error) -> bool {
     let names_file = error.path().is_some() || error.kind() == ErrorKind::Busy;
     matches!(error.kind().remedy(), Remedy::Retry | Remedy::Verify) && names_file
-}
-
-fn clock_of(db: &Database, vfs: &SimVfs) -> Timestamp {
-    vfs.now().saturating_add(db.clock_lead())
 }
 
 fn open(setup: &Setup, vfs: &SimVfs) -> widerow::Result<Database> {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use widerow::{Database, Error, Filter, Query, Result, Scan, Schema, Snapshot, TableSnapshot};
+use widerow::{
+    Database, Error, Filter, Query, Result, Scan, Schema, Snapshot, Table, TableSnapshot,
+    Transaction,
+};
 
 use crate::history::Read;
 use crate::oracle::{Cell, Oracle, Refusal, Row, sort_cells};
@@ -49,6 +52,44 @@ pub fn ask_database(db: &Database, table: &str, read: &Read) -> Result<Vec<Row>>
 pub fn ask_snapshot(snapshot: &Snapshot, table: &str, read: &Read) -> Result<Vec<Row>> {
     let table: TableSnapshot = snapshot.table(table)?;
     ask!(table, read)
+}
+
+pub fn ask_transaction(
+    transaction: &Transaction<Database>,
+    table: &Table,
+    read: &Read,
+) -> Result<Vec<Row>> {
+    ask!(Within(transaction, table), read)
+}
+
+/// One table in a transaction, with the read methods of a table.
+struct Within<'a>(&'a Transaction<Database>, &'a Table);
+
+impl Within<'_> {
+    fn get_cell(
+        &self,
+        key: &[u8],
+        family: &str,
+        qualifier: &[u8],
+    ) -> Result<Option<widerow::CellBuf>> {
+        self.0.get_cell(self.1, key, family, qualifier)
+    }
+
+    fn get_row(&self, key: &[u8]) -> Result<Option<widerow::Row>> {
+        self.0.get_row(self.1, key)
+    }
+
+    fn get_row_with(&self, key: &[u8], filter: &Filter) -> Result<Option<widerow::Row>> {
+        self.0.get_row_with(self.1, key, filter)
+    }
+
+    fn get_rows(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<widerow::Row>>> {
+        keys.iter().map(|key| self.get_row(key)).collect()
+    }
+
+    fn scan(&self, query: Query) -> Scan {
+        self.0.scan(self.1, query)
+    }
 }
 
 pub fn ask_oracle(oracle: &Oracle, table: &str, read: &Read) -> Result<Vec<Row>, Refusal> {

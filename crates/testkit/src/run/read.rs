@@ -7,6 +7,7 @@ use widerow::{Query, Result, Scan, Snapshot, Worker};
 use super::observe::{
     ask_database, ask_oracle, ask_snapshot, contents_of, contents_of_oracle, in_parts, join,
 };
+use super::transaction::HeldTransaction;
 use super::{Run, Verdict};
 use crate::history::{Name, Read};
 use crate::oracle::{Oracle, Refusal, Row};
@@ -19,11 +20,13 @@ type Expected<T> = Vec<Result<T, Refusal>>;
 pub struct Readers {
     snapshots: Vec<(Snapshot, Vec<Oracle>)>,
     scans: Vec<HeldScan>,
+    /// The newest first.
+    pub transactions: Vec<HeldTransaction>,
 }
 
 impl Readers {
     pub fn is_empty(&self) -> bool {
-        self.snapshots.is_empty() && self.scans.is_empty()
+        self.snapshots.is_empty() && self.scans.is_empty() && self.transactions.is_empty()
     }
 }
 
@@ -59,7 +62,9 @@ impl Run<'_> {
         if !self.vfs.is_stopped()
             && let Ok(found) = contents_of(&self.db)
         {
-            self.timeline.narrow(|oracle| contents_of_oracle(oracle) == found);
+            let [recorded, leap] = self.db.leaps();
+            self.timeline
+                .narrow(|it| it.leap == recorded && contents_of_oracle(&it.shown(leap)) == found);
         }
         self.read_all()
     }
@@ -68,7 +73,7 @@ impl Run<'_> {
         match self.db.snapshot() {
             Ok(snapshot) => {
                 self.readers.snapshots.truncate(MAX_HELD - 1);
-                self.readers.snapshots.push((snapshot, self.timeline.present().cloned().collect()));
+                self.readers.snapshots.push((snapshot, self.shown().collect()));
                 Ok(())
             }
             Err(error) => Err(format!("cannot take a snapshot: {error:?}")),
@@ -107,6 +112,7 @@ impl Run<'_> {
     }
 
     pub(super) fn release_readers(&mut self) -> Verdict {
+        self.readers.transactions.clear();
         while let Some(HeldScan { scan, taken, expected }) = self.readers.scans.pop() {
             self.judge_read(&expected, |_| join(taken.into_iter().map(Ok).chain(scan)))
                 .map_err(|problem| format!("in a held scan: {problem}"))?;
@@ -121,7 +127,11 @@ impl Run<'_> {
     }
 
     fn expect<T>(&self, answer: impl Fn(&Oracle) -> Result<T, Refusal>) -> Expected<T> {
-        self.timeline.present().map(answer).collect()
+        self.shown().map(|oracle| answer(&oracle)).collect()
+    }
+
+    fn shown(&self) -> impl Iterator<Item = Oracle> + use<> {
+        Vec::from_iter(self.timeline.present().map(|oracle| oracle.shown(self.leap))).into_iter()
     }
 
     fn judge_read<T: PartialEq + Debug>(

@@ -68,7 +68,9 @@ impl Timeline {
         let mut all_changed = true;
         for (mut world, next) in std::mem::take(&mut self.worlds).into_iter().zip(successors) {
             let Some(next) = next else { continue };
-            if next.tables == world.present.tables {
+            if next.tables == world.present.tables
+                && next.batch_tokens == world.present.batch_tokens
+            {
                 all_changed = false;
             } else {
                 self.earlier.push(std::mem::replace(&mut world.logged, next.clone()));

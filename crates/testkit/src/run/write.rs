@@ -5,16 +5,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use widerow::vfs::Vfs;
 use widerow::{
-    Batch, Database, Durability, ErrorKind, Loader, Operation, Result, Timestamp, Worker,
+    Batch, Database, Durability, ErrorKind, Filter, Loader, Mutation, Operation, Query, Result,
+    Timestamp, Worker,
 };
 
 use super::observe::copy_cells;
 use super::read::{agrees, disagreement};
-use super::{Run, Verdict, clock_of, is_from_fault};
+use super::{Run, Verdict, is_from_fault};
 use crate::history::{Change, Commit};
-use crate::oracle::{Oracle, Outcome, Refusal};
+use crate::oracle::{Oracle, Outcome, Refusal, apparent};
 
 /// Each change of unknown outcome doubles the worlds, so past this many no more are made.
 const MAX_WORLDS: usize = 8;
@@ -23,21 +23,29 @@ const MAX_ROUNDS: usize = 1000;
 const MAX_ATTEMPTS: usize = 4;
 
 /// A commit that has been handed to the engine.
-struct Sent<'a> {
-    commit: &'a Commit,
+pub(super) struct Sent {
+    mutations: usize,
     clock_before: Timestamp,
     clock_after: Timestamp,
     /// What [`super::Timeline::durable`] was, which the commit's log record attests.
     durable_before: usize,
 }
 
+impl Sent {
+    /// The time of its first mutation, in its last attempt.
+    pub fn first_tick(&self) -> Timestamp {
+        let last_attempt = self.clock_after.as_micros() - self.mutations as i64;
+        Timestamp::from_micros(last_attempt.max(self.clock_before.as_micros()) + 1)
+    }
+}
+
 type Awaited = Pin<Box<dyn Future<Output = Result<Vec<widerow::Outcome>>>>>;
 
 impl Run<'_> {
     pub(super) fn commit(&mut self, commit: &Commit) -> Verdict {
-        if self.can_predict(commit) {
-            let (sent, answer) = self.send(commit, |db| apply(db, commit))?;
-            self.judge_commit(&sent, answer)?;
+        if self.prepare(commit)? {
+            let (sent, answer) = self.send(commit.batch.len(), |db| apply(db, commit))?;
+            self.judge_commit(commit, &sent, answer)?;
         }
         Ok(())
     }
@@ -45,15 +53,17 @@ impl Run<'_> {
     pub(super) fn pipeline(&mut self, commits: &[(Commit, Vec<Worker>)]) -> Verdict {
         let mut in_flight = Vec::new();
         for (commit, workers) in commits {
-            if self.can_predict(commit) {
-                in_flight.push(self.send(commit, |db| {
+            // A review would wait for the commits in flight.
+            let is_reviewed = self.db.leaps()[0] == self.leap;
+            if (is_reviewed || in_flight.is_empty()) && self.prepare(commit)? {
+                in_flight.push(self.send(commit.batch.len(), |db| {
                     let mut future = apply_async(db, commit);
-                    (poll(&mut future), future)
+                    (commit, poll(&mut future), future)
                 })?);
             }
             workers.iter().try_for_each(|&worker| self.step(worker, 1))?;
         }
-        for (sent, (mut state, mut future)) in in_flight {
+        for (sent, (commit, mut state, mut future)) in in_flight {
             for round in 0..MAX_ROUNDS {
                 if state.is_ready() {
                     break;
@@ -65,7 +75,7 @@ impl Run<'_> {
                 }
             }
             let Poll::Ready(answer) = state else { return Err("a commit never ends".into()) };
-            self.judge_commit(&sent, answer)?;
+            self.judge_commit(commit, &sent, answer)?;
         }
         Ok(())
     }
@@ -82,43 +92,64 @@ impl Run<'_> {
         verdict.map_err(|problem| format!("while a commit is pending: {problem}"))
     }
 
-    fn can_predict(&self, commit: &Commit) -> bool {
+    /// False if the commit is to be left out, since the model could not predict it.
+    fn prepare(&mut self, commit: &Commit) -> Verdict<bool> {
         let has_old_token = |oracle: &Oracle| {
-            commit.batch.iter().any(|(table, mutation)| {
-                oracle.table(table).is_ok_and(|table| table.may_have_forgotten(mutation))
-            })
+            commit.token.as_ref().is_some_and(|it| oracle.batch_tokens.may_have_forgotten(it))
+                || commit.batch.iter().any(|(table, mutation)| {
+                    oracle.table(table).is_ok_and(|table| table.may_have_forgotten(mutation))
+                })
         };
-        !self.timeline.present().any(has_old_token) && !self.has_too_many_worlds()
+        let can_predict =
+            !self.timeline.present().any(has_old_token) && !self.has_too_many_worlds();
+        self.has_used_tokens |=
+            commit.token.is_some() || commit.batch.iter().any(|(_, it)| it.token().is_some());
+        Ok(can_predict && self.review_clock()?)
     }
 
-    fn has_too_many_worlds(&self) -> bool {
+    pub(super) fn has_too_many_worlds(&self) -> bool {
         self.is_faulty && self.timeline.present().len() > MAX_WORLDS
     }
 
-    fn send<'c, T>(
+    pub(super) fn send<T>(
         &mut self,
-        commit: &'c Commit,
+        mutations: usize,
         call: impl FnOnce(&Database) -> T,
-    ) -> Verdict<(Sent<'c>, T)> {
+    ) -> Verdict<(Sent, T)> {
         let (clock_before, durable_before) = (self.clock, self.timeline.durable());
-        self.has_used_tokens |= commit.batch.iter().any(|(_, it)| it.token().is_some());
         let answer = call(&self.db);
         // A commit starts again, at a later time, if the log fails under it.
         let attempts = if self.is_troubled() { MAX_ATTEMPTS } else { 1 };
-        let clock_after = self.observe_clock(attempts * commit.batch.len())?;
-        Ok((Sent { commit, clock_before, clock_after, durable_before }, answer))
+        let clock_after = self.observe_clock(attempts * mutations)?;
+        Ok((Sent { mutations, clock_before, clock_after, durable_before }, answer))
     }
 
-    fn judge_commit(&mut self, sent: &Sent<'_>, answer: Result<Vec<widerow::Outcome>>) -> Verdict {
-        let Sent { commit, clock_before, clock_after, durable_before } = *sent;
-        let last_attempt = clock_after.as_micros() - commit.batch.len() as i64;
-        let first_tick = Timestamp::from_micros(last_attempt.max(clock_before.as_micros()) + 1);
+    fn judge_commit(
+        &mut self,
+        commit: &Commit,
+        sent: &Sent,
+        answer: Result<Vec<widerow::Outcome>>,
+    ) -> Verdict {
         let answer = answer.map(|outcomes| Vec::from_iter(outcomes.iter().map(copy_outcome)));
         self.tally.commits += u64::from(answer.is_ok());
-        let apply = |oracle: &mut Oracle| oracle.commit(&commit.batch, first_tick);
-        if self.judge_change(&answer, clock_after, apply)? {
-            self.timeline.mark_sealed(durable_before);
-            if commit.durability.unwrap_or(self.setup.durability) == Durability::Synced {
+        self.tally.repeats += u64::from(answer.iter().flatten().any(|it| it.repeated));
+        let apply = |oracle: &mut Oracle| {
+            oracle.commit(&commit.batch, commit.token.as_ref(), sent.first_tick())
+        };
+        let is_synced = commit.durability.unwrap_or(self.setup.durability) == Durability::Synced;
+        self.judge_logged(sent, is_synced, &answer, apply)
+    }
+
+    pub(super) fn judge_logged<T: PartialEq + Debug>(
+        &mut self,
+        sent: &Sent,
+        is_synced: bool,
+        answer: &Result<T>,
+        apply: impl Fn(&mut Oracle) -> Result<T, Refusal>,
+    ) -> Verdict {
+        if self.judge_change(answer, sent.clock_after, apply)? {
+            self.timeline.mark_sealed(sent.durable_before);
+            if is_synced {
                 self.timeline.mark_durable();
             }
         }
@@ -136,14 +167,30 @@ impl Run<'_> {
         batch.retain(|(table, it)| {
             *table == name && Loader::takes(it) && !it.operations(true).any(is_of_1970)
         });
-        if self.has_too_many_worlds() {
+        // And a load's `set` is dated after the load's own cells, but not after the table's.
+        let now = Timestamp::from_millis(apparent(self.clock, self.leap).as_millis());
+        let sets = |mutation: &Mutation, is_wanted: &dyn Fn(Option<Timestamp>) -> bool| {
+            mutation
+                .operations(true)
+                .any(|it| matches!(it, Operation::Set { timestamp, .. } if is_wanted(timestamp)))
+        };
+        let is_undated = batch.iter().any(|(_, it)| sets(it, &|time| time.is_none()));
+        batch.retain(|(_, it)| !(is_undated && sets(it, &|time| time >= Some(now))));
+        if self.has_too_many_worlds() || !self.review_clock()? {
             return Ok(());
         }
         let first_tick = self.clock.saturating_add(Duration::from_micros(1));
         let added = batch.iter().try_for_each(|(_, mutation)| loader.add(mutation));
         let answer = added.and_then(|()| loader.finish());
         let clock_after = self.observe_clock(batch.len())?;
-        let apply = |oracle: &mut Oracle| oracle.commit(&batch, first_tick).map(drop);
+        let has_conflict = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict);
+        let ahead = Query::keys(batch.iter().map(|(_, it)| it.key())).filter(Filter::times(now..));
+        let apply = |oracle: &mut Oracle| {
+            if has_conflict && is_undated && !oracle.table(name)?.scan(&ahead)?.is_empty() {
+                return Err(vec![ErrorKind::Conflict]);
+            }
+            oracle.commit(&batch, None, first_tick).map(drop)
+        };
         if self.judge_change(&answer, clock_after, apply)? {
             self.timeline.record_clock();
         }
@@ -165,37 +212,17 @@ impl Run<'_> {
                 db.table(name).and_then(|table| table.delete_rows(keys.clone()))
             }
             Change::LowerClock => return self.lower_clock(),
+            Change::AcceptClock => return self.accept_clock(),
         };
         let apply = |oracle: &mut Oracle| match change {
             Change::CreateTable(name, schema) => oracle.create_table(name, schema),
             Change::DropTable(name) => oracle.drop_table(name),
             Change::Alter(name, alterations) => oracle.alter(name, alterations),
             Change::DeleteRows(name, keys) => oracle.delete_rows(name, keys),
-            Change::LowerClock => Ok(()),
+            Change::LowerClock | Change::AcceptClock => Ok(()),
         };
         if self.judge_change(&answer, self.clock, apply)? {
             self.timeline.record_clock();
-        }
-        Ok(())
-    }
-
-    fn lower_clock(&mut self) -> Verdict {
-        let (answer, now) = (self.db.lower_clock(), self.vfs.now());
-        let lowered = |oracle: &Oracle| Some(Oracle { clock: now, ..oracle.clone() });
-        match answer {
-            Ok(()) if self.clock > now => {
-                (self.clock, self.highest_clock) = (now, now);
-                self.timeline.set_clock(now);
-                self.timeline.record_clock();
-            }
-            Ok(()) => {}
-            Err(error) => {
-                self.excuse(&error)?;
-                if error.kind() == ErrorKind::OutcomeUnknown {
-                    self.timeline.branch(self.timeline.present().map(lowered).collect());
-                    self.clock = clock_of(&self.db, &self.vfs);
-                }
-            }
         }
         Ok(())
     }
@@ -269,7 +296,10 @@ fn apply_async(db: &Database, commit: &Commit) -> Awaited {
 /// The table whose own methods are to make the commit, if any.
 fn only_table(db: &Database, commit: &Commit) -> Result<Option<widerow::Table>> {
     let [(name, _), rest @ ..] = &commit.batch[..] else { return Ok(None) };
-    if !commit.through_table || rest.iter().any(|(other, _)| other != name) {
+    if !commit.through_table
+        || commit.token.is_some()
+        || rest.iter().any(|(other, _)| other != name)
+    {
         return Ok(None);
     }
     let table = db.table(name)?;
@@ -281,7 +311,7 @@ fn batch(db: &Database, commit: &Commit) -> Result<Batch> {
     for (table, mutation) in &commit.batch {
         batch.push(&db.table(table)?, mutation.clone());
     }
-    Ok(batch)
+    Ok(commit.token.iter().fold(batch, Batch::idempotency_token))
 }
 
 fn poll(future: &mut Awaited) -> Poll<Result<Vec<widerow::Outcome>>> {
@@ -289,9 +319,7 @@ fn poll(future: &mut Awaited) -> Poll<Result<Vec<widerow::Outcome>>> {
 }
 
 fn copy_outcome(outcome: &widerow::Outcome) -> Outcome {
-    if outcome.repeated {
-        return Outcome::Repeated;
-    }
+    let widerow::Outcome { matched, repeated, timestamp, too_old, .. } = *outcome;
     let computed = outcome.computed.as_ref().map(copy_cells).unwrap_or_default();
-    Outcome::Applied { matched: outcome.matched, timestamp: outcome.timestamp, computed }
+    Outcome { matched, repeated, timestamp, computed, too_old }
 }

@@ -39,6 +39,16 @@ impl Vfs for SimVfs {
         self.call(Call::CreateDir, dir, |machine| machine.host.disk.create_dir(dir))
     }
 
+    /// No directory is ever moved here.
+    fn hold(self: Arc<Self>, _: &Path) -> Result<Arc<dyn Vfs>> {
+        Ok(self)
+    }
+
+    fn free_bytes(&self, _: &Path) -> Option<u64> {
+        let capacity = self.machine().host.capacity_bytes;
+        Some(capacity.map_or(u64::MAX, |bytes| bytes.saturating_sub(self.bytes_stored())))
+    }
+
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
         self.call(Call::List, dir, |machine| machine.host.disk.list(dir))
     }
@@ -96,6 +106,10 @@ impl Vfs for SimVfs {
 
     fn uptime(&self) -> Duration {
         self.machine().host.uptime
+    }
+
+    fn boot_id(&self) -> u64 {
+        self.machine().host.boot_id
     }
 
     fn random(&self) -> u64 {

@@ -20,6 +20,7 @@ pub(super) struct Host {
     pub rng: Rng,
     pub now: Timestamp,
     pub uptime: Duration,
+    pub boot_id: u64,
     pub capacity_bytes: Option<u64>,
     pub descriptor_limit: Option<usize>,
 }

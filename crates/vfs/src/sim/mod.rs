@@ -20,7 +20,6 @@ mod disk;
 mod fault;
 mod inode;
 mod machine;
-mod with_clock;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -34,7 +33,6 @@ use widerow_model::{Error, Result, Timestamp};
 use disk::Disk;
 pub use fault::{Call, Fault};
 use machine::{Host, Machine, Process};
-pub use with_clock::WithClock;
 
 /// Where simulated clocks start: the first moment of 2027.
 pub const START: Timestamp = Timestamp::from_secs(1_798_761_600);
@@ -57,6 +55,7 @@ impl SimVfs {
             rng: Rng::with_seed(seed),
             now: START,
             uptime: Duration::ZERO,
+            boot_id: 0,
             capacity_bytes: None,
             descriptor_limit: None,
         })
@@ -70,7 +69,7 @@ impl SimVfs {
     pub fn power_cut(&self) -> Self {
         let host = &mut self.stop().host;
         let disk = host.disk.after_power_cut(&mut host.rng);
-        Self::boot(Host { disk, rng: host.rng.fork(), ..*host })
+        Self::boot(Host { disk, rng: host.rng.fork(), boot_id: host.boot_id + 1, ..*host })
     }
 
     /// Stops this process, and returns a new one on the same disk and page cache.

@@ -2,19 +2,34 @@
 //! loads and the clock.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::MutexGuard;
 use widerow_compaction::Loaded;
 use widerow_model::limits::{self, MAX_KEY_BYTES, MAX_TABLE_NAME_BYTES};
 use widerow_model::retention::Rules;
 
 use super::edit::Edit;
+use super::flusher::Flusher;
 use super::row_locks::Held;
-use super::{Engine, State, TableId, TableState};
+use super::{Engine, State, TableId, TableState, Time};
 use crate::{Alteration, Error, ErrorKind, KeyRange, Result, Schema, Table, Timestamp};
 
 /// Each change leaves a memtable that every read must probe. Beyond this many, they are flushed.
 const MAX_MEMTABLES: usize = 8;
+
+/// Holds every row lock through syncs, and tells async commits not to wait for them.
+pub(super) struct Pause<'a> {
+    is_changing: &'a AtomicBool,
+    _rows: Held<'a>,
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.is_changing.store(false, Relaxed);
+    }
+}
 
 impl Engine {
     pub fn create_table(&self, name: &str, schema: Schema) -> Result<TableId> {
@@ -35,7 +50,7 @@ impl Engine {
         self.change(|state, now| {
             check_free(state)?;
             let id = self.take_number();
-            state.tables.push(TableState::new(id, name, schema, *now).into());
+            state.tables.push(TableState::new(id, name, schema, now.trusted).into());
             Ok(id)
         })
     }
@@ -79,7 +94,7 @@ impl Engine {
                 }
             }
             if needs_barrier {
-                table.tree.raise_barrier(families, *now);
+                table.tree.raise_barrier(families, now.trusted);
             } else if altered.families != families {
                 // A reader that does not know a new family must not see half of a later mutation.
                 table.tree.start_epoch();
@@ -102,85 +117,106 @@ impl Engine {
         })
     }
 
-    /// `schema` and `clock_resets` are as they were when the load began.
+    /// `check` says whether the load still fits the state and the table, which no commit changes
+    /// meanwhile.
     pub fn install_load(
         &self,
         table: &Table,
         loaded: Loaded,
-        schema: &Schema,
-        clock_resets: u64,
+        check: impl FnOnce(&State, &TableState, &Loaded) -> Result<()>,
     ) -> Result<()> {
-        // Memtables are newer than any run, so they must be empty. The second flush starts no log,
-        // which holds the writers back until the flusher is free again.
+        // Most of the flushing is done before the writers are held up.
         self.flush()?;
-        let mut flusher = self.flusher.lock();
+        let _flusher = self.flush_and_stop_writes()?;
+        let (mut edit, pause) = (self.edit(), self.pause_writes());
         self.check_open()?;
-        self.flush_all(&mut flusher, false)?;
-        let (mut edit, rows) = (self.edit(), self.row_locks.lock_all());
-        self.check_open()?;
-        let found = self.find(&edit.state, table)?;
-        if found.schema.families != schema.families || edit.state.clock_resets != clock_resets {
-            let message = "the table's families, or the clock, were changed during the bulk load";
-            return Err(Error::new(ErrorKind::Conflict, message));
-        }
+        check(&edit.state, self.find(&edit.state, table)?, &loaded)?;
         edit.adopt(loaded.files());
-        self.change_locked(edit, rows, |state, _| {
+        self.change_locked(edit, pause, |state, _| {
             let found = state.get_mut(table.id).ok_or_else(|| self.no_table(table.name()))?;
             loaded.install(&mut found.tree, self.foreground_workshop());
             Ok(())
         })
     }
 
+    /// Empties the memtables, so that a run can be the newest source. It starts no log, which holds
+    /// the writers back until the flusher is free again.
+    pub(super) fn flush_and_stop_writes(&self) -> Result<MutexGuard<'_, Flusher>> {
+        let mut flusher = self.flusher.lock();
+        self.check_open()?;
+        self.flush_all(&mut flusher, false).map(|()| flusher)
+    }
+
     pub fn lower_clock(&self) -> Result<()> {
         self.change(|state, now| {
             let system = self.vfs.now().max(Timestamp::ZERO);
-            for table in state.tables.iter_mut().map(Arc::make_mut).filter(|_| system < *now) {
+            if system >= now.trusted {
+                return Ok(());
+            }
+            for table in state.tables.iter_mut().map(Arc::make_mut) {
                 if table.tree.rules.expires() {
-                    table.tree.raise_barrier(table.schema.families.clone(), *now);
+                    table.tree.raise_barrier(table.schema.families.clone(), now.trusted);
                 }
                 table.swept_at = table.swept_at.min(system);
             }
             state.clock_resets += 1;
-            *now = system.min(*now);
+            state.leap.take_if(|leap| Some(*leap) == now.leap);
+            *now = Time { trusted: system, leap: None };
             Ok(())
         })
     }
 
+    pub fn accept_clock(&self) -> Result<()> {
+        self.change(|state, now| {
+            state.leap.take_if(|leap| Some(*leap) == now.leap);
+            *now = Time { trusted: now.apparent(), leap: None };
+            Ok(())
+        })
+    }
+
+    /// The caller holds the lock on edits.
+    pub(super) fn pause_writes(&self) -> Pause<'_> {
+        self.is_changing.store(true, Relaxed);
+        Pause { is_changing: &self.is_changing, _rows: self.row_locks.lock_all() }
+    }
+
     /// Makes a change at one place in the commit order, with all before it durable and the clock
     /// standing still. `change` may also set the clock.
-    fn change<T>(&self, change: impl FnOnce(&mut State, &mut Timestamp) -> Result<T>) -> Result<T> {
-        let (edit, rows) = loop {
+    pub(super) fn change<T>(
+        &self,
+        change: impl FnOnce(&mut State, &mut Time) -> Result<T>,
+    ) -> Result<T> {
+        let (edit, pause) = loop {
             // Most of the syncing is done before the writers are held up.
             self.sync()?;
-            let (edit, rows) = (self.edit(), self.row_locks.lock_all());
+            let edit = self.edit();
+            let pause = self.pause_writes();
             self.check_open()?;
             if self.log.sync().is_ok() {
-                break (edit, rows);
+                break (edit, pause);
             }
         };
         // Unsealed, damage to the last commits would pass for a torn tail, and this change would
         // outlive them. They are durable either way.
         let _ = self.log.seal();
-        self.change_locked(edit, rows, change)
+        self.change_locked(edit, pause, change)
     }
 
-    fn change_locked<T>(
+    pub(super) fn change_locked<T>(
         &self,
         mut edit: Edit<'_>,
-        rows: Held<'_>,
-        change: impl FnOnce(&mut State, &mut Timestamp) -> Result<T>,
+        pause: Pause<'_>,
+        change: impl FnOnce(&mut State, &mut Time) -> Result<T>,
     ) -> Result<T> {
         let mut frozen = self.clock.freeze();
         let mut now = frozen.time;
         let result = change(&mut edit.state, &mut now)?;
-        self.is_changing.store(true, Relaxed);
-        let written = edit.write_or_undo(now, frozen.time);
-        self.is_changing.store(false, Relaxed);
-        written?;
+        edit.write_or_undo(now.trusted, frozen.time.trusted)?;
         self.discarded.lock().push(self.state.load_full());
+        edit.state.raise_horizons();
         edit.publish();
-        frozen.time = now;
-        drop((frozen, rows));
+        (frozen.time, frozen.recorded) = (now, edit.state.leap);
+        drop((frozen, pause));
 
         let is_cluttered = |table: &Arc<TableState>| {
             let tree = &table.tree;
@@ -193,6 +229,8 @@ impl Engine {
         }
         drop(edit);
         self.compaction_worker.wake();
+        // A flush that the disk had no room for may have less to write now.
+        self.flush_worker.wake();
         Ok(result)
     }
 }

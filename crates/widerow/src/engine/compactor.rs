@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use widerow_compaction::{Planner, Step};
 
-use super::{Engine, State, TableId, TableState};
+use super::{Engine, TableId, TableState};
 use crate::{Result, Timestamp};
 
 #[derive(Default)]
@@ -153,12 +153,6 @@ impl Engine {
         Some(call(&mut compactor.tables.entry(id).or_default().planner, &table.tree))
     }
 
-    /// The state, and a time such that every commit resolved before it is in that state.
-    fn settled_state(&self) -> (Arc<State>, Timestamp) {
-        let _rows = self.row_locks.lock_all();
-        (self.state.load_full(), self.clock.now())
-    }
-
     /// Finds the next step of the first wanted table, after the last one served, that has any.
     fn plan(
         &self,
@@ -212,7 +206,8 @@ impl Engine {
     ) -> Result<bool> {
         let Some(current) = &mut compactor.current else { return Ok(false) };
         if !current.is_written {
-            let (table, result) = (current.table, current.step.write(self.workshop(cancelled)));
+            let table = current.table;
+            let result = self.with_reserve(|| current.step.write(self.workshop(cancelled)));
             // Never sooner: after a panic, a step that counted as written would install nothing in
             // place of its input.
             current.is_written = result.is_ok();

@@ -12,6 +12,9 @@ pub(crate) const MANIFEST: &str = "MANIFEST";
 pub(super) const NEW_MANIFEST: &str = "MANIFEST.tmp";
 /// The first file of a backup or a salvage. It becomes the manifest when all else is durable.
 pub(crate) const UNFINISHED: &str = "UNFINISHED";
+/// Space that is set aside for a full disk.
+pub(super) const RESERVE: &str = "RESERVE";
+pub(super) const MANIFEST_RESERVE: &str = "RESERVE.manifest";
 pub(crate) const LOG_EXTENSION: &str = "log";
 
 pub(super) fn log_path(dir: &Path, number: u64) -> PathBuf {

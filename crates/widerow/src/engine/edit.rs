@@ -9,7 +9,8 @@ use parking_lot::MutexGuard;
 use widerow_sstable::SsTable;
 
 use super::directory::{MANIFEST, NEW_MANIFEST, log_path};
-use super::{Engine, State, TableId, manifest};
+use super::manifest::{self, Manifest};
+use super::{Engine, State, TableId};
 use crate::{Error, Result, Timestamp};
 
 /// What the lock on edits guards.
@@ -41,6 +42,12 @@ impl Engine {
             unnamed: Vec::new(),
             replaced: None,
         }
+    }
+
+    /// The manifest for `state` at a trusted time.
+    pub fn manifest(&self, state: State, clock: Timestamp) -> Manifest {
+        let (boot, next_number) = (self.clock.boot(), self.next_number.load(Relaxed));
+        Manifest { state, clock, boot, next_number, activity: self.activity() }
     }
 
     /// Writes the manifest again as it should be, which also records the clock.
@@ -79,15 +86,20 @@ impl Edit<'_> {
         if !self.unnamed.is_empty() {
             vfs.sync_dir(&engine.dir)?;
         }
-        let file = vfs.create(&temporary)?;
-        let next_number = engine.next_number.load(Relaxed);
-        file.write_at(0, &manifest::encode(&self.state, clock, next_number, engine.activity()))?;
-        file.sync()?;
-        drop(file);
-
-        let replaced = vfs
-            .rename(&temporary, &engine.dir.join(MANIFEST))
-            .and_then(|()| vfs.sync_dir(&engine.dir));
+        let bytes = manifest::encode(&engine.manifest(self.state.clone(), clock));
+        let written = engine.with_manifest_reserve(|| {
+            let file = vfs.create(&temporary)?;
+            file.write_at(0, &bytes).and_then(|()| file.sync())
+        });
+        let replaced = written.map(|()| {
+            vfs.rename(&temporary, &engine.dir.join(MANIFEST))?;
+            vfs.sync_dir(&engine.dir)
+        });
+        if replaced.is_err() {
+            let _ = vfs.remove(&temporary);
+        }
+        engine.keep_manifest_reserve(bytes.len() as u64);
+        let replaced = replaced?;
         engine.manifest_in_doubt.store(replaced.is_err(), Relaxed);
         if replaced.is_err() {
             self.edits.doomed.append(&mut self.unnamed);

@@ -12,10 +12,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use widerow_compaction::Flushed;
+use widerow_tree::Sealed as AllCommits;
 use widerow_wal::Segment;
 
 use super::directory::log_path;
-use super::{Engine, TableId, TableState};
+use super::{Engine, TableId};
 use crate::{Result, Timestamp};
 
 #[derive(Default)]
@@ -26,8 +27,8 @@ pub(super) struct Flusher {
 
 /// The memtables being flushed. They stay sealed, however often writing them fails.
 struct Sealed {
-    /// Those with sealed memtables, as they were at the seal.
-    tables: Vec<Arc<TableState>>,
+    /// The tables that have any, and how many. Holding their trees would keep deleted files on disk.
+    tables: Vec<(TableId, usize)>,
     at: Timestamp,
     uptime: Duration,
     /// The last commit in them, and how many log segments they fill.
@@ -52,15 +53,31 @@ impl Engine {
     fn step_flusher(&self, flusher: &mut Flusher) -> Result<bool> {
         self.check_open()?;
         let needs_log = self.write_is_waiting.load(Relaxed) && !self.log.is_writable();
-        if flusher.sealed.is_some() {
+        // Neither this nor a flush may hold up the other by failing.
+        let repaired = self.repair_log();
+        if matches!(repaired, Ok(true)) {
+            return repaired;
+        } else if flusher.sealed.is_some() {
             self.advance_flush(flusher)?;
         } else if needs_log || self.flush_is_wanted.load(Relaxed) {
             self.seal(flusher, true)?;
         } else if self.manifest_in_doubt.load(Relaxed) {
             self.rewrite_manifest()?;
         } else {
+            return repaired;
+        }
+        Ok(true)
+    }
+
+    /// Clears up after a failed write to the log. That takes a sync, which no commit should make
+    /// under the append lock. False if there was none.
+    fn repair_log(&self) -> Result<bool> {
+        if !self.log_needs_repair.load(Relaxed) {
             return Ok(false);
         }
+        let mut writer = self.log.writer();
+        writer.repair()?;
+        self.log_needs_repair.store(false, Relaxed);
         Ok(true)
     }
 
@@ -68,7 +85,9 @@ impl Engine {
     pub fn make_writable(&self) -> Result<()> {
         while !self.is_writable() {
             self.write_is_waiting.store(true, Relaxed);
-            self.flush_step()?;
+            if !self.review_clock()? {
+                self.flush_step()?;
+            }
         }
         Ok(())
     }
@@ -102,7 +121,7 @@ impl Engine {
 
     fn seal(&self, flusher: &mut Flusher, go_on: bool) -> Result<()> {
         let logs = self.state.load().logs.len();
-        let segment = go_on.then(|| self.start_segment()).transpose()?;
+        let segment = go_on.then(|| self.with_reserve(|| self.start_segment())).transpose()?;
         let mut edit = self.edit();
         let _rows = self.row_locks.lock_all();
         let log_bytes = self.log.segment_bytes();
@@ -116,7 +135,7 @@ impl Engine {
         let mut tables = Vec::new();
         for table in edit.state.tables.iter_mut().filter(|table| table.memtable_bytes() > 0) {
             Arc::make_mut(table).tree.seal_memtable();
-            tables.push(table.clone());
+            tables.push((table.id, table.tree.memtables.len() - 1));
         }
         edit.publish();
         let uptime = self.vfs.uptime();
@@ -139,12 +158,13 @@ impl Engine {
     fn advance_flush(&self, flusher: &mut Flusher) -> Result<()> {
         let Some(sealed) = &flusher.sealed else { return Ok(()) };
         match flusher.written.take() {
-            None => flusher.written = Some(self.write_sealed(sealed)?),
+            None => flusher.written = Some(self.with_reserve(|| self.write_sealed(sealed))?),
             Some(written) => {
                 self.install_sealed(sealed, &written)?;
                 flusher.sealed = None;
                 self.counters.sealed_log_bytes.store(0, Relaxed);
                 self.release_sealed_memory();
+                self.keep_reserve();
                 self.compaction_worker.wake();
             }
         }
@@ -154,10 +174,14 @@ impl Engine {
     fn write_sealed(&self, sealed: &Sealed) -> Result<Vec<(TableId, Flushed)>> {
         let never = AtomicBool::new(false);
         let mut written = Vec::new();
-        for table in &sealed.tables {
-            let mut flushed = Flushed::default();
-            let result = flushed.write(&table.tree, sealed.at, self.workshop(&never));
-            written.push((table.id, flushed));
+        // What has been deleted or has expired since the seal needs no room.
+        let (state, now) = self.settled_state();
+        for &(id, count) in &sealed.tables {
+            let Some(table) = state.get(id) else { continue };
+            let (mut flushed, times) = (Flushed::default(), (sealed.at, now));
+            let result =
+                flushed.write((&table.tree, count), &AllCommits, times, self.workshop(&never));
+            written.push((id, flushed));
             if let Err(error) = result {
                 written
                     .iter()

@@ -3,7 +3,9 @@
 //! ```text
 //! file    = copy  zeros to a multiple of 4 KiB  copy  crc32:u32
 //! copy    = "widerowM"  version:u32  clock:signed  clock resets  next number  log*  table*
-//!           activity*  crc32:u32
+//!           activity*  boot*  leap*  spared table*  crc32:u32
+//! boot    = id  time:signed
+//! leap    = since:signed  lead in milliseconds
 //! table   = id  name:bytes  swept at:signed  epoch  granularity:u8  family*  (name value)*
 //!           barrier*  erasure*  run*
 //! family  = name:bytes  aggregate:u8  rule
@@ -16,13 +18,15 @@
 //! keys    = start:bytes  bounded:u8  [end:bytes]
 //! ```
 //!
-//! Unmarked numbers are varints, and `x*` is a count and that many. Writing all of it each time
+//! Unmarked numbers are varints, and `x*` is a count and that many. There is at most one boot and
+//! one leap, and version 1 ends before them. Writing all of it each time
 //! costs a few hundred bytes a file, and leaves no torn tail to tell from damage. Nothing else says
 //! which rows of the data files count, so a salvage needs the second copy if the first is damaged.
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use widerow_model::codec::{Decoder, put_bytes, put_list, put_signed, put_varint};
 use widerow_model::delta::Bounds;
@@ -32,14 +36,14 @@ use widerow_sstable::{Compression, SsTable, Store, Summary};
 use widerow_tree::{Erasure, Run, Slice};
 use widerow_vfs::Vfs;
 
-use super::{Activity, State, TableState};
+use super::{Activity, Boot, Leap, State, TableState};
 use crate::{
     Aggregate, Error, ErrorKind, Family, Granularity, KeyRange, Result, Schema, TimeRange,
     Timestamp,
 };
 
 const MAGIC: &[u8; 8] = b"widerowM";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const AGGREGATES: [Option<Aggregate>; 4] =
     [None, Some(Aggregate::Sum), Some(Aggregate::Min), Some(Aggregate::Max)];
 /// A file system's usual block, which a disk loses as a whole.
@@ -47,23 +51,22 @@ const PAGE_BYTES: usize = 4 << 10;
 
 pub(crate) struct Manifest {
     pub state: State,
+    /// The trusted time.
     pub clock: Timestamp,
+    pub boot: Option<Boot>,
     pub next_number: u64,
     pub activity: Activity,
 }
 
 impl Manifest {
     pub fn new(now: Timestamp) -> Self {
-        Self { state: State::new(now), clock: now, next_number: 1, activity: Activity::default() }
+        let (state, activity) = (State::new(now), Activity::default());
+        Self { state, clock: now, boot: None, next_number: 1, activity }
     }
 }
 
-pub(crate) fn encode(
-    state: &State,
-    clock: Timestamp,
-    next_number: u64,
-    mut activity: Activity,
-) -> Vec<u8> {
+pub(crate) fn encode(manifest: &Manifest) -> Vec<u8> {
+    let &Manifest { ref state, clock, boot, next_number, mut activity } = manifest;
     let mut copy = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
     put_signed(&mut copy, clock.as_micros());
     put_varint(&mut copy, state.clock_resets);
@@ -71,6 +74,15 @@ pub(crate) fn encode(
     put_list(&mut copy, &state.logs, |out, number| put_varint(out, *number));
     put_list(&mut copy, &state.tables, |out, table| put_table(out, table));
     put_list(&mut copy, activity.fields(), |out, field| put_varint(out, *field));
+    put_list(&mut copy, boot, |out, boot| {
+        put_varint(out, boot.id);
+        put_signed(out, boot.time.as_micros());
+    });
+    put_list(&mut copy, state.leap, |out, leap| {
+        put_signed(out, leap.since.as_micros());
+        put_varint(out, leap.lead.as_millis() as u64);
+    });
+    put_list(&mut copy, &state.spared, |out, id| put_varint(out, *id));
     copy.extend(crc32fast::hash(&copy).to_le_bytes());
 
     let mut out = copy.clone();
@@ -124,37 +136,44 @@ fn decode_copy<'a>(
     store: &Arc<Store>,
 ) -> Result<(Manifest, &'a [u8])> {
     let decoder = &mut Decoder::new(bytes.strip_prefix(MAGIC).unwrap_or_default());
-    if let Some(version) =
-        decoder.array().map(u32::from_le_bytes).filter(|version| *version != VERSION)
-    {
+    let version = decoder.array().map_or(VERSION, u32::from_le_bytes);
+    if !(1..=VERSION).contains(&version) {
         let problem = format!("format version {version} is not known to this release");
         return Err(Error::in_file(ErrorKind::UnsupportedFormat, path, problem));
     }
-    manifest(decoder, store).map(|manifest| (manifest, decoder.rest())).ok_or_else(|| {
+    manifest(decoder, version, store).map(|manifest| (manifest, decoder.rest())).ok_or_else(|| {
         let offset = (bytes.len() - decoder.rest().len()) as u64;
         Error::corrupt(path, offset, "the contents are malformed")
     })
 }
 
-fn manifest(decoder: &mut Decoder<'_>, store: &Arc<Store>) -> Option<Manifest> {
+fn manifest(decoder: &mut Decoder<'_>, version: u32, store: &Arc<Store>) -> Option<Manifest> {
     let (clock, clock_resets, next_number) = (time(decoder)?, counter(decoder)?, counter(decoder)?);
     let logs = decoder.list(Decoder::varint)?;
     let tables = decoder.list(|decoder| table(decoder, store).map(Arc::new))?;
     let mut activity = Activity::default();
     let recorded = decoder.list(Decoder::varint)?;
     activity.fields().into_iter().zip(recorded).for_each(|(field, value)| *field = value);
-    let state = State { tables, logs, clock_resets };
+    let (mut boots, mut leaps, mut spared) = Default::default();
+    if version >= 2 {
+        boots = decoder.list(|it| Some(Boot { id: it.varint()?, time: time(it)? }))?;
+        leaps = decoder.list(|it| {
+            Some(Leap { since: time(it)?, lead: Duration::from_millis(it.varint()?) })
+        })?;
+        spared = decoder.list(Decoder::varint)?;
+    }
+    let state = State { tables, logs, clock_resets, leap: leaps.pop(), spared };
     let mut numbers = state.tables.iter().flat_map(|table| {
         let files = table.tree.slices().map(|slice| slice.file.summary().number);
         files.chain(table.tree.runs.iter().map(|run| run.id())).chain([table.id])
     });
     let is_sound = state.is_well_formed() && numbers.all(|number| number < next_number);
     drop(numbers);
-    is_sound.then_some(Manifest { state, clock, next_number, activity })
+    is_sound.then_some(Manifest { state, clock, boot: boots.pop(), next_number, activity })
 }
 
 fn put_table(out: &mut Vec<u8>, table: &TableState) {
-    let TableState { id, name, schema, tree, swept_at } = table;
+    let TableState { id, name, schema, tree, swept_at, .. } = table;
     put_varint(out, *id);
     put_bytes(out, name.as_bytes());
     put_signed(out, swept_at.as_micros());

@@ -19,11 +19,14 @@ mod compactor;
 pub(crate) mod directory;
 mod edit;
 mod flusher;
+mod leap;
 pub(crate) mod manifest;
 mod memory;
 pub(crate) mod outside;
 mod readers;
 mod recovery;
+mod reserve;
+mod review;
 mod row_locks;
 mod state;
 mod timer;
@@ -32,7 +35,7 @@ mod workers;
 use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering};
 use std::task::Waker;
 
 use arc_swap::ArcSwap;
@@ -40,14 +43,19 @@ use parking_lot::Mutex;
 use widerow_compaction::Workshop;
 use widerow_sstable::Store;
 use widerow_vfs::Vfs;
-use widerow_wal::{Log, TornTail};
+use widerow_wal::{Frame, Log, Ticket, TornTail};
 
 pub(crate) use self::activity::Activity;
-pub(crate) use self::readers::{NoReaders, Pin};
+pub(crate) use self::clock::Boot;
+pub(crate) use self::leap::{Leap, Time};
+pub(crate) use self::readers::{Pin, insert_privately};
+pub(crate) use self::row_locks::Stripes;
 pub(crate) use self::state::{State, TOKEN_FAMILY, TOKENS, TableId, TableState};
 pub(crate) use self::workers::{Running, Worker};
-use crate::write::Throttle;
+use crate::write::{Claims, Throttle};
 use crate::{Error, ErrorKind, Options, Result, Table, Timestamp};
+
+const DIRECTORY_CHECK_MICROS: u64 = 100;
 
 pub(crate) struct Engine {
     pub dir: PathBuf,
@@ -66,7 +74,9 @@ pub(crate) struct Engine {
     pub readers: readers::Readers,
     pub memory: memory::Memory,
     pub throttle: Throttle,
+    pub claims: Claims,
     pub counters: Counters,
+    reserve: reserve::Reserve,
 
     edits: Mutex<edit::Edits>,
     flusher: Mutex<flusher::Flusher>,
@@ -89,6 +99,10 @@ pub(crate) struct Engine {
     deadline_needs_check: AtomicBool,
     /// A change of the catalog holds every row lock, and will through several syncs.
     pub is_changing: AtomicBool,
+    /// A write to the log has failed, and the next would have to sync. Set under the append lock.
+    pub log_needs_repair: AtomicBool,
+    /// The trusted time, in microseconds, at which the directory was last found to be ours.
+    directory_checked_at: AtomicI64,
     /// A commit waits for the log to become writable.
     pub write_is_waiting: AtomicBool,
     /// The manifest on disk may differ from the state. Set under the row locks where that matters.
@@ -120,7 +134,39 @@ impl Engine {
 
     #[inline]
     pub fn is_writable(&self) -> bool {
-        self.log.is_writable() && !self.manifest_in_doubt.load(Ordering::Relaxed)
+        self.log.is_writable()
+            && !self.manifest_in_doubt.load(Ordering::Relaxed)
+            && !self.log_needs_repair.load(Ordering::Relaxed)
+            && !self.clock.needs_review()
+    }
+
+    /// See [`widerow_wal::Writer::append`].
+    #[inline]
+    pub fn append(
+        &self,
+        frame: &mut Frame,
+        synced: bool,
+        apply: impl FnOnce(u64, &[u8]),
+    ) -> Result<Option<Ticket>> {
+        let (mut writer, needs_repair) = (self.log.writer(), &self.log_needs_repair);
+        if needs_repair.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        writer
+            .append(frame, synced, apply)
+            .inspect_err(|_| needs_repair.store(true, Ordering::Relaxed))
+    }
+
+    /// Fails if the directory has been removed, so that a commit would be lost. A buffered one makes
+    /// no system call that could tell, and one for each would cost it a third of its speed.
+    #[inline]
+    pub fn check_directory(&self, now: Timestamp) -> Result<()> {
+        let checked_at = &self.directory_checked_at;
+        if now.as_micros().abs_diff(checked_at.load(Ordering::Relaxed)) >= DIRECTORY_CHECK_MICROS {
+            self.vfs.check_held(&self.dir)?;
+            checked_at.store(now.as_micros(), Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     /// Whether `state` has not been replaced, so that what was read since belongs with it.
@@ -147,6 +193,12 @@ impl Engine {
             self.rewrite_manifest()?;
         }
         self.log.sync().or_else(|_| self.flush())
+    }
+
+    /// The state, and a trusted time such that every commit resolved before it is in that state.
+    fn settled_state(&self) -> (Arc<State>, Timestamp) {
+        let _rows = self.row_locks.lock_all();
+        (self.state.load_full(), self.clock.now())
     }
 
     fn free_discarded(&self) {

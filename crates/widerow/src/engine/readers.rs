@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
+use widerow_model::HashedKey;
+use widerow_model::delta::Record;
+use widerow_tree::Tree;
 use widerow_wal::Log;
 
 /// One reader's place in the commit order.
@@ -64,8 +67,16 @@ impl widerow_memtable::Readers for ReadersOf<'_> {
     }
 }
 
-/// For a memtable that only its writer can see.
-pub(crate) struct NoReaders;
+/// Adds a well-formed record to a first memtable that no other thread can reach. Every sequence
+/// number sees it.
+pub(crate) fn insert_privately(tree: &Tree, record: &[u8]) {
+    let Some(record) = Record::new(record) else { return };
+    if let Some(row) = tree.memtables[0].insert(HashedKey::new(record.key()), 0, &record).foldable {
+        tree.fold(row, &NoReaders);
+    }
+}
+
+struct NoReaders;
 
 impl widerow_memtable::Readers for NoReaders {
     fn visible(&self) -> u64 {

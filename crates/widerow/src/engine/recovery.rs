@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use widerow_memtable::Memtable;
-use widerow_model::HashedKey;
 use widerow_sstable::Store;
 use widerow_vfs::Vfs;
 use widerow_wal::Log;
@@ -18,13 +17,13 @@ use widerow_wal::Log;
 use super::clock::Clock;
 use super::directory::{self, LOCK, MANIFEST, NEW_MANIFEST, log_path, log_paths, number_of};
 use super::manifest::{self, Manifest};
-use super::{Engine, NoReaders};
+use super::{Engine, Time, insert_privately};
 use crate::write::payload::Payload;
 use crate::{Error, ErrorKind, Options, Result};
 
 impl Engine {
     pub fn open(dir: &Path, options: Options) -> Result<Self> {
-        let options = options.validated()?;
+        let mut options = options.validated()?;
         let vfs = options.vfs.clone();
         // The host may change its working directory later.
         let dir = vfs.resolve(dir)?;
@@ -33,6 +32,8 @@ impl Engine {
         } else {
             directory::require_database(&*vfs, &dir)?;
         }
+        let vfs = vfs.hold(&dir)?;
+        options.vfs = vfs.clone();
         if options.read_only {
             return Self::open_read_only(dir, options);
         }
@@ -74,7 +75,9 @@ impl Engine {
         store: Arc<Store>,
         manifest: Manifest,
     ) -> Self {
-        let Manifest { mut state, clock, next_number, .. } = manifest;
+        let Manifest { mut state, clock, boot, next_number, .. } = manifest;
+        let clock = Clock::new(vfs.clone(), Time { trusted: clock, leap: state.leap }, boot);
+        state.raise_horizons();
         state.tables.iter_mut().for_each(|table| Arc::make_mut(table).tree.seal_memtable());
         let memtable_bytes = state.tables.iter().map(|table| table.memtable_bytes() as isize).sum();
         let engine = Self {
@@ -86,13 +89,15 @@ impl Engine {
             state: ArcSwap::from_pointee(state),
             log: Log::new(0),
             store,
-            clock: Clock::new(vfs.clone(), clock),
+            clock,
             vfs,
             row_locks: Default::default(),
             readers: Default::default(),
             memory: Default::default(),
             throttle: Default::default(),
+            claims: Default::default(),
             counters: Default::default(),
+            reserve: Default::default(),
             edits: Default::default(),
             flusher: Default::default(),
             compactor: Default::default(),
@@ -108,6 +113,8 @@ impl Engine {
             deadline_needs_check: AtomicBool::new(false),
             is_changing: AtomicBool::new(false),
             flush_is_wanted: AtomicBool::new(false),
+            log_needs_repair: AtomicBool::new(false),
+            directory_checked_at: Default::default(),
             write_is_waiting: AtomicBool::new(false),
             manifest_in_doubt: AtomicBool::new(false),
             closed: AtomicBool::new(false),
@@ -135,6 +142,7 @@ impl Engine {
         }
         strays.into_iter().for_each(|name| self.store.remove(self.dir.join(name)));
         self.edit().publish();
+        self.keep_reserve();
         match self.flush_all(&mut self.flusher.lock(), false) {
             // Reads can go on. The first write will finish the flush, once there is room.
             Err(error) if error.kind() == ErrorKind::NoSpace => state
@@ -164,11 +172,7 @@ impl Manifest {
                 }
                 _ => return None,
             }
-            if let Some(row) =
-                tree.memtables[0].insert(HashedKey::new(record.key()), 0, &record).foldable
-            {
-                tree.fold(row, &NoReaders);
-            }
+            insert_privately(tree, record.bytes());
         }
         Some(())
     }

@@ -1,16 +1,16 @@
 //! Locks on rows, shared out by hash.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use widerow_model::HashedKey;
 use widerow_model::machine::prefetch;
 
 const STRIPES: usize = 256;
 
-pub(crate) type Held<'a> = SmallVec<[MutexGuard<'a, ()>; 1]>;
+pub(crate) type Held<'a> = SmallVec<[MutexGuard<'a, ()>; 2]>;
 
 /// Stripes are always taken in rising order, so that batches cannot deadlock.
 pub(crate) struct RowLocks(Box<[CachePadded<Mutex<()>>]>);
@@ -21,34 +21,44 @@ impl Default for RowLocks {
     }
 }
 
+/// The locks that a commit needs, a bit for each.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stripes([u64; STRIPES / 64]);
+
+impl Stripes {
+    pub const ALL: Self = Self([u64::MAX; _]);
+
+    #[inline]
+    pub fn add(&mut self, key: &HashedKey<'_>) {
+        self.0[stripe(key) / 64] |= 1 << (stripe(key) % 64);
+    }
+}
+
 impl RowLocks {
     #[inline]
     pub fn prefetch(&self, key: &HashedKey<'_>) {
         prefetch(&self.0[stripe(key)], 1);
     }
 
+    /// Takes all of the locks or, if there is a limit and the waits come to more, none.
     #[inline]
-    pub fn lock(&self, keys: &[HashedKey<'_>]) -> Held<'_> {
-        if let [key] = keys {
-            return smallvec![self.0[stripe(key)].lock()];
+    pub fn lock(&self, wanted: Stripes, patience: Option<Duration>) -> Option<Held<'_>> {
+        let (mut held, mut deadline) = (Held::new(), None);
+        for (locks, mut bits) in self.0.chunks(64).zip(wanted.0) {
+            while bits != 0 {
+                let lock = &locks[bits.trailing_zeros() as usize];
+                held.push(match patience {
+                    None => lock.lock(),
+                    Some(patience) => lock.try_lock().or_else(|| {
+                        lock.try_lock_until(
+                            *deadline.get_or_insert_with(|| Instant::now() + patience),
+                        )
+                    })?,
+                });
+                bits &= bits - 1;
+            }
         }
-        let mut wanted = [false; STRIPES];
-        keys.iter().for_each(|key| wanted[stripe(key)] = true);
-        self.0
-            .iter()
-            .zip(wanted)
-            .filter(|&(_, wanted)| wanted)
-            .map(|(lock, _)| lock.lock())
-            .collect()
-    }
-
-    /// As [`Self::lock`], but the wait for one row ends after `patience`, if there is a limit.
-    #[inline]
-    pub fn try_lock(&self, keys: &[HashedKey<'_>], patience: Option<Duration>) -> Option<Held<'_>> {
-        match (keys, patience) {
-            ([key], Some(patience)) => Some(smallvec![self.0[stripe(key)].try_lock_for(patience)?]),
-            _ => Some(self.lock(keys)),
-        }
+        Some(held)
     }
 
     /// Waits for the commits under way to reach their memtables, and holds off new ones.

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use widerow_model::limits::TOKEN_LIFETIME;
 use widerow_model::retention::Rules;
 use widerow_sstable::SsTable;
 use widerow_tree::Tree;
 
+use super::Leap;
 use crate::{Family, Schema, Timestamp};
 
 /// Never used twice, so a table that is dropped and made again is another table.
@@ -26,6 +29,10 @@ pub(crate) struct State {
     pub logs: Vec<u64>,
     /// How often the clock has been lowered. Readings from before the last time do not count.
     pub clock_resets: u64,
+    /// The leap of the clock by which commits are being dated.
+    pub leap: Option<Leap>,
+    /// The tables whose cells keep their dates if that proves false.
+    pub spared: Vec<TableId>,
 }
 
 #[derive(Clone)]
@@ -37,13 +44,37 @@ pub(crate) struct TableState {
     pub tree: Tree,
     /// Nothing that was dead by this time is still on disk.
     pub swept_at: Timestamp,
+    /// In microseconds: no cell that is dated ahead of the clock is dated later than this. A commit
+    /// raises it under its row's lock, which orders it for the row's next writer.
+    horizon: Arc<AtomicI64>,
 }
 
 impl TableState {
     pub fn new(id: TableId, name: &str, schema: Schema, now: Timestamp) -> Self {
-        let mut tree = Tree { rules: Rules::new(&schema.families), ..Tree::default() };
+        let rules = Rules::new(&schema.families);
+        Self { swept_at: now, ..Self::of(id, name.into(), schema.into(), rules) }
+    }
+
+    /// A table with this one's schema and no rows.
+    pub fn emptied(&self) -> Self {
+        Self::of(self.id, self.name.clone(), self.schema.clone(), self.tree.rules.clone())
+    }
+
+    fn of(id: TableId, name: Arc<str>, schema: Arc<Schema>, rules: Rules) -> Self {
+        let mut tree = Tree { rules, ..Tree::default() };
         tree.seal_memtable();
-        Self { id, name: name.into(), schema: schema.into(), tree, swept_at: now }
+        Self { id, name, schema, tree, swept_at: Timestamp::ZERO, horizon: Arc::default() }
+    }
+
+    /// Whether a cell may be dated after `now`, which the clock has just given.
+    #[inline]
+    pub fn may_have_cell_after(&self, now: Timestamp) -> bool {
+        self.horizon.load(Relaxed) > now.as_micros()
+    }
+
+    /// Notes a cell that may be dated ahead of the clock.
+    pub fn raise_horizon(&self, timestamp: Timestamp) {
+        self.horizon.fetch_max(timestamp.as_micros(), Relaxed);
     }
 
     pub fn memtable_bytes(&self) -> usize {
@@ -58,7 +89,14 @@ impl State {
             tables: vec![TableState::new(TOKENS, "", schema, now).into()],
             logs: Vec::new(),
             clock_resets: 0,
+            leap: None,
+            spared: Vec::new(),
         }
+    }
+
+    /// For cells that have come in past the commits, or a clock that has gone back.
+    pub fn raise_horizons(&self) {
+        self.tables.iter().for_each(|table| table.raise_horizon(table.tree.newest()));
     }
 
     /// Whether the tables are in order, and that of the tokens is there.

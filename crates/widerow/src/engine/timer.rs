@@ -26,7 +26,13 @@ impl Engine {
     pub fn tick(&self) -> Result<()> {
         let timer = &mut *self.timer.lock();
         let uptime = self.vfs.uptime();
+        self.clock.verify();
+        // Commits notice by themselves, unless the clock stands still.
+        self.vfs
+            .check_held(&self.dir)
+            .inspect_err(|_| self.directory_checked_at.store(-1 << 62, Relaxed))?;
         self.store.remove_leftovers();
+        self.keep_reserve();
         self.resize_cache();
         self.flush_worker.wake();
         self.deadline_needs_check.store(true, Relaxed);
@@ -63,7 +69,7 @@ impl Engine {
             self.check_open()?;
             payload::start(&mut frame, self.state.load().clock_resets);
             payload::finish(&mut frame, self.clock.now());
-            self.is_writable().then(|| self.log.writer().append(&mut frame, false, |_, _| {}))
+            self.is_writable().then(|| self.append(&mut frame, false, |_, _| {}))
         };
         let result = match ticket {
             Some(Ok(Some(ticket))) => {

@@ -110,8 +110,14 @@ impl Running {
     pub fn start(engine: Engine) -> Result<Self> {
         let running = Self { engine: Arc::new(engine), threads: Mutex::new(Some(Vec::new())) };
         if running.engine.options.threads {
-            running
-                .spawn("flush", |engine| engine.flush_worker.run(engine, || engine.flush_step()))?;
+            // The flusher tries again if this fails.
+            while running.engine.review_clock().unwrap_or(false) {}
+            running.spawn("flush", |engine| {
+                engine.flush_worker.run(engine, || {
+                    let has_reviewed = engine.review_clock();
+                    Ok(engine.flush_step()? || has_reviewed?)
+                })
+            })?;
             running.spawn("compact", |engine| {
                 engine.compaction_worker.run(engine, || engine.compaction_step())
             })?;

@@ -4,9 +4,10 @@
 //! files, which never change, are linked or copied. No writer waits for it.
 
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 
 use widerow_tree::Viewpoint;
+use widerow_vfs::{OsVfs, Vfs};
 
 use super::destination::Destination;
 use crate::engine::manifest::Manifest;
@@ -59,7 +60,11 @@ impl Database {
 fn back_up(engine: &Engine, dest: &Path, may_link: bool) -> Result<Backup> {
     engine.check_open()?;
     let started = engine.vfs.uptime();
-    let dest = Destination::claim(engine.options.vfs.clone(), dest, &engine.dir)?;
+    let (vfs, may_link): (Arc<dyn Vfs>, _) = match engine.options.is_in_memory {
+        true => (Arc::new(OsVfs::default()), false),
+        false => (engine.options.vfs.clone(), may_link),
+    };
+    let dest = Destination::claim(vfs, dest, &engine.dir)?;
     let (mut manifest, moment) = Moment::take(engine)?;
     let first_new_number = manifest.next_number;
     dest.flush(&mut manifest, &moment, &engine.options.tuning)?;
@@ -100,12 +105,11 @@ impl<'a> Moment<'a> {
         loop {
             let state = engine.state.load_full();
             let moment = Self { engine, pin: engine.readers.pin(&engine.log, engine.vfs.uptime()) };
-            let (clock, next_number) = (engine.clock.read(), engine.next_number.load(Relaxed));
+            let manifest = engine.manifest(State::clone(&state), engine.clock.read().trusted);
             // A closed database has an empty state.
             engine.check_open()?;
             if engine.is_current(&state) {
-                let (state, activity) = (State::clone(&state), Activity::default());
-                return Ok((Manifest { state, clock, next_number, activity }, moment));
+                return Ok((Manifest { activity: Activity::default(), ..manifest }, moment));
             }
         }
     }

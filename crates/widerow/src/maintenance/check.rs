@@ -41,7 +41,7 @@ pub struct Check {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn check(dir: impl AsRef<Path>) -> Result<Check> {
-    check_on(Arc::new(OsVfs), dir.as_ref())
+    check_on(Arc::new(OsVfs::default()), dir.as_ref())
 }
 
 /// As [`check`], on any file system.

@@ -39,6 +39,7 @@ impl Destination {
             return Err(Error::in_file(ErrorKind::InvalidInput, &dir, problem));
         }
         vfs.create_dir(&dir)?;
+        let vfs = vfs.hold(&dir)?;
         // Once so as to leave no lock among another's files, and once against a race.
         require_empty(&*vfs, &dir)?;
         let _lock = vfs.lock(&dir.join(LOCK))?;
@@ -64,13 +65,14 @@ impl Destination {
             next_number: &next_number,
             cancelled: &cancelled,
         };
+        let now = manifest.clock;
         for table in &mut manifest.state.tables {
             let tree = &mut Arc::make_mut(table).tree;
             // Nobody reads the new files, so they need no place in a cache.
             tree.reads = Arc::default();
             tree.memtables.insert(0, Arc::new(Memtable::new(tree.epoch)));
             let mut flushed = Flushed::default();
-            flushed.write_visible(tree, view, manifest.clock, workshop)?;
+            flushed.write((tree, tree.memtables.len() - 1), view, (now, now), workshop)?;
             flushed.install(tree);
             tree.forget_settled(None);
         }
@@ -81,9 +83,8 @@ impl Destination {
 
     /// Makes the directory a database. Every file that `manifest` names must be here, and synced.
     pub fn finish(mut self, manifest: &Manifest) -> Result<()> {
-        let Manifest { state, clock, next_number, activity } = manifest;
         if let Some(marker) = &self.marker {
-            marker.write_at(0, &manifest::encode(state, *clock, *next_number, *activity))?;
+            marker.write_at(0, &manifest::encode(manifest))?;
             marker.sync()?;
         }
         self.vfs.sync_dir(&self.dir)?;

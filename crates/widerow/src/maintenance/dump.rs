@@ -11,6 +11,7 @@ use widerow_wal::{Follower, Found, malformed_record};
 
 use super::cautious_store;
 use super::damage::Span;
+use crate::engine::Leap;
 use crate::engine::TableState;
 use crate::engine::directory::{LOG_EXTENSION, MANIFEST, number_of};
 use crate::engine::manifest::{self, Manifest};
@@ -35,7 +36,7 @@ pub fn dump<E: From<Error>>(
     path: impl AsRef<Path>,
     print: impl FnMut(Arguments<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    dump_on(Arc::new(OsVfs), path.as_ref(), print)
+    dump_on(Arc::new(OsVfs::default()), path.as_ref(), print)
 }
 
 /// As [`dump`], on any file system.
@@ -87,18 +88,22 @@ impl<E> Dump<'_, E> {
                 self.damage(cause).map(|()| manifest::decode_any_copy(&bytes, path, store))?
             }
         };
-        let Some(Manifest { state, clock, next_number, activity }) = manifest else {
+        let Some(Manifest { state, clock, next_number, activity, .. }) = manifest else {
             return Ok(());
         };
         let (clock, resets) = (clock.as_micros(), state.clock_resets);
         say!(self, "manifest: clock @{clock}, lowered {resets} times, next number {next_number}")?;
+        if let Some(Leap { since, lead }) = state.leap {
+            let (since, spared) = (since.as_micros(), &state.spared);
+            say!(self, "in doubt: a leap of {lead:?} to @{since}, which spares tables {spared:?}")?;
+        }
         say!(self, "{activity:?}")?;
         state.logs.iter().try_for_each(|number| say!(self, "log {number:06}"))?;
         state.tables.iter().try_for_each(|table| self.table(table))
     }
 
     fn table(&mut self, table: &TableState) -> Result<(), E> {
-        let TableState { id, name, schema, tree, swept_at } = table;
+        let TableState { id, name, schema, tree, swept_at, .. } = table;
         let name = Quoted(if name.is_empty() { b"(idempotency tokens)" } else { name.as_bytes() });
         let (epoch, unit, swept_at) = (tree.epoch, schema.granularity, swept_at.as_micros());
         say!(self, "table {id} {name}: epoch {epoch}, {unit:?}, swept @{swept_at}")?;

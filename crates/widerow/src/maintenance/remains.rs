@@ -34,6 +34,7 @@ impl Remains {
         let vfs = Arc::new(ReadOnly(vfs));
         let dir = vfs.resolve(dir)?;
         directory::require_database(&*vfs, &dir)?;
+        let vfs = vfs.hold(&dir)?;
         let (store, path) = (cautious_store(vfs.clone(), &dir)?, dir.join(MANIFEST));
         let (unreadable, mut damage) = (Cell::new(None), None);
         let read = || {

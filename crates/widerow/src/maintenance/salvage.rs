@@ -63,7 +63,7 @@ pub struct Salvage {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn salvage(dir: impl AsRef<Path>, dest: impl AsRef<Path>, stale: StaleRows) -> Result<Salvage> {
-    salvage_on(Arc::new(OsVfs), dir.as_ref(), dest.as_ref(), stale)
+    salvage_on(Arc::new(OsVfs::default()), dir.as_ref(), dest.as_ref(), stale)
 }
 
 /// As [`salvage`], on any file system.

@@ -1,8 +1,10 @@
 //! Reads: from a row's deltas, through the merge and a filter, to what the caller gets.
 
 mod assemble;
+mod compare;
 mod cursor;
 mod scan;
+mod walk;
 
 use std::time::Duration;
 
@@ -15,6 +17,7 @@ use widerow_sstable::Access;
 use widerow_tree::{Tree, Viewpoint};
 
 use self::assemble::Assembler;
+pub(crate) use self::scan::Reach;
 pub use self::scan::{Scan, Step};
 use crate::engine::{Engine, Pin};
 use crate::{CellBuf, Condition, Error, Filter, Result, Row, Table, Timestamp};
@@ -49,7 +52,7 @@ impl Engine {
                 // to count as the oldest reader.
                 let pin = self.readers.pin(&self.log, Duration::MAX);
                 _pinned = Some(Pinned(self, pin));
-                (reader.now, reader.sequence) = (self.clock.read(), Some(pin.sequence));
+                (reader.now, reader.sequence) = (self.clock.read().apparent(), Some(pin.sequence));
                 if !self.is_current(&state) {
                     continue;
                 }
@@ -80,6 +83,13 @@ impl Viewpoint for Reader<'_> {
 }
 
 impl<'a> Reader<'a> {
+    /// A reader that also sees the commits that are not visible yet. The caller keeps writers from
+    /// the rows that it reads.
+    #[inline]
+    pub fn of_all_commits(engine: &'a Engine, tree: &'a Tree, now: Timestamp) -> Self {
+        Self { engine, tree, now, sequence: Some(engine.log.tail().sequence()) }
+    }
+
     #[inline]
     pub fn policy(&self) -> Policy<'a> {
         self.tree.policy(self.now)

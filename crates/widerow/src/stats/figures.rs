@@ -25,6 +25,10 @@ const OF_DATABASE: &[Definition<Stats>] = &[
     ("write_delay_seconds_total", "Time in stalls", |it| Some(it.write_delay.as_secs_f64())),
     ("oldest_reader_age_seconds", "Age of the oldest scan or snapshot",
         |it| it.recorded_at.is_none().then(|| it.oldest_reader_age.unwrap_or_default().as_secs_f64())),
+    ("clock_doubt_seconds", "A leap of the system's clock that is not believed yet",
+        |it| Some(it.clock_doubt.unwrap_or_default().as_secs_f64())),
+    ("clock_lead_seconds", "How far the database's clock is ahead of the system's",
+        |it| Some(it.clock_lead.as_secs_f64())),
     ("background_failing", "1 while background work fails",
         |it| it.recorded_at.is_none().then(|| it.background_error.is_some().into())),
 ];

@@ -67,6 +67,10 @@ pub struct Stats {
     pub compacted_bytes: u64,
     /// How long the oldest scan or snapshot of this handle has been held.
     pub oldest_reader_age: Option<Duration>,
+    /// See [`Database::clock_doubt`](crate::Database::clock_doubt).
+    pub clock_doubt: Option<Duration>,
+    /// See [`Database::clock_lead`](crate::Database::clock_lead).
+    pub clock_lead: Duration,
     /// Why background work failed, if its last attempt did. It is tried again every second.
     pub background_error: Option<Error>,
 }
@@ -134,6 +138,7 @@ impl Stats {
     fn of(engine: &Engine, state: &State) -> Self {
         let workers = [&engine.flush_worker, &engine.compaction_worker, &engine.timer_worker];
         let (activity, uptime) = (engine.activity(), engine.vfs.uptime());
+        let now = engine.clock.time();
         Self {
             tables: by_name(state).map(TableStats::of).collect(),
             log_bytes: engine.counters.sealed_log_bytes.load(Relaxed) + engine.log.segment_bytes(),
@@ -151,6 +156,8 @@ impl Stats {
             flushed_bytes: activity.flushed_bytes,
             compacted_bytes: activity.compacted_bytes,
             oldest_reader_age: engine.readers.oldest().map(|since| uptime.saturating_sub(since)),
+            clock_doubt: now.leap.map(|leap| leap.lead),
+            clock_lead: now.apparent().since(engine.vfs.now()),
             background_error: workers.into_iter().find_map(|worker| worker.last_error()),
         }
     }

@@ -7,17 +7,29 @@ use widerow_model::limits::*;
 use super::Change;
 use crate::{Error, Operation, Result};
 
-/// Checks the form and the limits of a commit, and gives its size.
-pub(super) fn changes(changes: &[Change<'_>]) -> Result<usize> {
+/// Checks the form and the limits of a commit, and gives its size. `token` is the batch's own.
+#[inline]
+pub(super) fn changes(changes: &[Change<'_>], token: Option<&[u8]>) -> Result<usize> {
     check("the number of mutations in the batch", changes.len(), MAX_OPERATIONS)?;
     let bytes = changes.iter().map(|change| change.mutation.size_bytes()).sum();
     check("the commit's size in bytes", bytes, MAX_COMMIT_BYTES)?;
     let mut increments = false;
     for change in changes {
-        increments |= mutation(change.mutation)?;
+        increments |= mutation(change.mutation).map_err(|error| change.blame(error))?;
     }
     if increments && changes.len() > 1 {
         incremented_rows_come_once(changes)?;
+    }
+    let has_token = |change: &Change<'_>| change.mutation.token().is_some();
+    match token {
+        Some(token) => widerow_model::check::token(token)?,
+        None if changes.iter().any(has_token) && !changes.iter().all(has_token) => {
+            return Err(Error::invalid(
+                "only some mutations of the batch have an idempotency token, so a repeat would \
+                 apply the others again; give the batch a token of its own",
+            ));
+        }
+        None => {}
     }
     Ok(bytes)
 }

@@ -6,11 +6,16 @@ use crate::{Mutation, Outcome, Remedy, Result, Table};
 impl Table {
     /// Applies each mutation by itself, in order, and gives each one's result. They share one log
     /// record unless one is refused, and one sync either way.
+    #[must_use = "each mutation may have been refused"]
     pub fn apply_each(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
         spread(self.apply_all(mutations), mutations.len()).unwrap_or_else(|| {
             let engine = self.db.engine();
             let submit = |one| {
-                engine.submit_blocking(Commit::checked(&changes_of(self, one), self.settings)?)
+                engine.submit_blocking(Commit::checked(
+                    &changes_of(self, one),
+                    self.settings,
+                    None,
+                )?)
             };
             let pending = Vec::from_iter(mutations.chunks(1).map(submit));
             pending.into_iter().map(|pending| Ok(engine.wait(pending?)?.swap_remove(0))).collect()
@@ -18,6 +23,7 @@ impl Table {
     }
 
     /// As [`Self::apply_each`], on any async runtime. See [`Self::apply_async`].
+    #[must_use = "each mutation may have been refused"]
     pub async fn apply_each_async(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
         let together = async { self.submit(mutations).await?.outcomes().await };
         if let Some(results) = spread(together.await, mutations.len()) {
@@ -39,7 +45,8 @@ fn spread(batch: Result<Vec<Outcome>>, count: usize) -> Option<Vec<Result<Outcom
     match batch {
         Ok(outcomes) => Some(outcomes.into_iter().map(Ok).collect()),
         Err(error) => {
-            let may_be_one = matches!(error.kind().remedy(), Remedy::FixCall | Remedy::Repair);
+            let may_be_one = error.row_key().is_some()
+                || matches!(error.kind().remedy(), Remedy::FixCall | Remedy::Repair);
             (count == 1 || !may_be_one).then(|| vec![Err(error); count])
         }
     }

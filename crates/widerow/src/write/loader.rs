@@ -8,19 +8,25 @@ use std::{fmt, mem};
 
 use widerow_compaction::Loaded;
 use widerow_model::HashedKey;
-use widerow_wal::Frame;
+use widerow_model::arithmetic::Name;
+use widerow_tree::Tree;
 
 use super::staging::Staging;
-use super::{Change, check, resolve};
-use crate::engine::TableState;
-use crate::{Error, ErrorKind, Mutation, Operation, Result, Table, TimeRange, Timestamp};
+use super::{Change, check, resolve, with_frame};
+use crate::engine::{State, TableState, insert_privately};
+use crate::read::Reader;
+use crate::{
+    Cell, Error, ErrorKind, Filter, KeyRange, Mutation, Operation, Outcome, Query, Result, Table,
+    TimeRange,
+};
 
 /// Builds a table's files directly, from mutations in any order and of any total size. They appear
 /// all at once, durably, at [`Self::finish`]. Dropping the loader discards them.
 ///
 /// They apply in the order given, after every commit that precedes the finish, but take their
 /// timestamps when they are added. They may set, and delete whole columns, families and rows:
-/// nothing that has to read. A loader uses up to two memtables' worth of memory outside the budget.
+/// nothing that has to read. So that no `set` is lost to a later timestamp, the finish fails if the
+/// table has one in its column by then; `replace` always wins. A loader uses up to two memtables' worth of memory outside the budget.
 ///
 /// ```
 /// # use widerow::*;
@@ -32,15 +38,17 @@ use crate::{Error, ErrorKind, Mutation, Operation, Result, Table, TimeRange, Tim
 /// }
 /// assert!(squares.get_row("12")?.is_none());
 /// loader.finish()?;
-/// assert_eq!(squares.scan(Query::all()).count(), 1000);
+/// assert_eq!(squares.scan(Query::all()).count()?, 1000);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[must_use = "a load is discarded unless it is finished"]
 pub struct Loader {
     table: Table,
     /// The table's schema, with no rows but those of the private memtable.
     private: TableState,
     clock_resets: u64,
-    frame: Frame,
+    /// The timestamps that it has assigned.
+    assigned: TimeRange,
     files: Files,
 }
 
@@ -53,12 +61,11 @@ impl Table {
     /// Starts a bulk load.
     pub fn loader(&self) -> Result<Loader> {
         let state = self.db.engine().state.load();
-        let schema = &self.db.engine().find(&state, self)?.schema;
         Ok(Loader {
             table: self.clone(),
-            private: TableState::new(self.id, self.name(), (**schema).clone(), Timestamp::ZERO),
+            private: self.db.engine().find(&state, self)?.emptied(),
             clock_resets: state.clock_resets,
-            frame: Frame::default(),
+            assigned: TimeRange::EMPTY,
             files: Files::Written(Ok(Loaded::default())),
         })
     }
@@ -85,29 +92,89 @@ impl Loader {
             let message = "a bulk load only sets, and deletes whole columns, families and rows";
             return Err(Error::invalid(message));
         }
-        let size_bytes = check::changes(&[Change { table: &self.table, mutation }])?;
+        let size_bytes = check::changes(&[Change { table: &self.table, mutation }], None)?;
         if self.private.memtable_bytes() >= self.table.db.engine().options.tuning.memtable_bytes {
             self.spill()?;
         }
         let (engine, key) = (self.table.db.engine(), HashedKey::new(mutation.key()));
-        // The clock stands still only while every row is locked.
-        let _row = engine.row_locks.lock(&[key]);
         let state = engine.state.load();
-        let mut staging = Staging::new(engine, &state, &mut self.frame, size_bytes);
-        resolve::mutation(&mut staging, &self.private, key, mutation)?;
-        staging.keep_private();
+        let Outcome { timestamp, .. } = with_frame(|frame| {
+            let mut staging = Staging::new(engine, &state, frame, size_bytes);
+            staging.tick();
+            let outcome = resolve::mutation(&mut staging, &self.private, key, mutation)?;
+            staging.records().for_each(|record| insert_privately(&self.private.tree, record));
+            Ok::<_, Error>(outcome)
+        })?;
+        let is_undated = |operation| matches!(operation, Operation::Set { timestamp: None, .. });
+        if !mutation.is_dated_by_clock() && mutation.operations(true).any(is_undated) {
+            self.assigned = self.assigned.hull(TimeRange::new(timestamp..=timestamp));
+        }
         Ok(())
     }
 
-    /// Makes the load visible and durable. Writers pause for one small flush.
+    /// Makes the load visible and durable. Writers pause for one small flush, and for a look at the
+    /// cells that they have written among its rows.
     ///
-    /// It fails with [`ErrorKind::Conflict`] if the table's families or rules have changed since the
-    /// start, or the clock has been lowered.
+    /// It fails with [`ErrorKind::Conflict`] if one of those outranks a `set` of the load, if the
+    /// table's families or rules have changed since the start, or if the clock has gone back.
     pub fn finish(mut self) -> Result<()> {
         self.spill()?;
         let (mut loaded, engine) = (self.take_files()?, self.table.db.engine());
         loaded.settle(&self.private.tree, engine.clock.now(), engine.foreground_workshop())?;
-        engine.install_load(&self.table, loaded, &self.private.schema, self.clock_resets)
+        while engine.review_clock()? {}
+        engine.install_load(&self.table, loaded, |state, table, loaded| {
+            self.check_setting(state, table)?;
+            self.check_not_outranked(&table.tree, &loaded.as_tree(&table.tree))
+        })
+    }
+
+    fn check_setting(&self, state: &State, table: &TableState) -> Result<()> {
+        let now = self.table.db.engine().clock.time().apparent();
+        let has_gone_back = state.clock_resets != self.clock_resets || self.assigned.newest > now;
+        if table.schema.families != self.private.schema.families || has_gone_back {
+            let message = "the table's families, or the clock, were changed during the bulk load";
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        Ok(())
+    }
+
+    /// Looks for a column whose latest cell in the load may be one that the load dated, and would
+    /// not be the latest once it lies on top of the table.
+    fn check_not_outranked(&self, table: &Tree, load: &Tree) -> Result<()> {
+        let (engine, since) = (self.table.db.engine(), self.assigned.oldest);
+        if table.newest() <= since {
+            return Ok(());
+        }
+        let runs = load.runs.iter().chain(&table.runs).cloned();
+        let (both, now) = (
+            Tree { runs: runs.collect(), memtables: Vec::new(), ..table.clone() },
+            engine.clock.now(),
+        );
+        let [table, load, both] =
+            [table, load, &both].map(|it| Reader::of_all_commits(engine, it, now));
+        let keys: Vec<KeyRange> = load.tree.slices().map(|slice| slice.keys.clone()).collect();
+        let later = Filter::times(since..).then(Filter::latest(1)).then(Filter::StripValue);
+        for part in table.parts(Query::ranges(keys).filter(later))? {
+            let part = part?;
+            for Cell { family, qualifier, .. } in part.cells() {
+                let latest = |reader: &Reader<'_>| {
+                    Ok::<_, Error>(
+                        reader.cell(part.key(), family, qualifier)?.map(|it| it.timestamp()),
+                    )
+                };
+                let ours = latest(&load)?.filter(|time| *time >= since);
+                if ours.is_some() && latest(&both)? != ours {
+                    let (name, key) = (Name(family, qualifier), part.key().escape_ascii());
+                    let message = format!(
+                        "{name} of the row \"{key}\" has a version that is dated after the bulk \
+                         load's, which would never be seen; load it with `replace`"
+                    );
+                    let error = Error::new(ErrorKind::Conflict, message);
+                    return Err(error.with_row(self.table.name(), part.key()));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Starts to write the memtable, once the one before it is written.

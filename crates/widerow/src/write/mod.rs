@@ -6,6 +6,7 @@
 //! both share one sync.
 
 mod check;
+mod claims;
 mod draft;
 mod each;
 mod loader;
@@ -14,6 +15,7 @@ mod resolve;
 mod staging;
 mod submitted;
 mod throttle;
+mod token;
 mod transaction;
 
 use std::cell::Cell;
@@ -26,19 +28,26 @@ use smallvec::SmallVec;
 use widerow_model::HashedKey;
 use widerow_wal::{Frame, Ticket};
 
+pub(crate) use self::claims::Claims;
+use self::claims::Rank;
 pub use self::loader::Loader;
 use self::staging::Staging;
 pub use self::submitted::Submitted;
 use self::throttle::Admission;
 pub(crate) use self::throttle::Throttle;
-pub use self::transaction::Transaction;
-use crate::engine::Engine;
-use crate::{Database, Durability, Mutation, Outcome, Result, Table, Timestamp};
+use self::token::Token;
+use self::transaction::Attempt;
+pub use self::transaction::{Provisional, Transaction};
+use crate::engine::{Engine, State, Stripes};
+use crate::{Durability, Error, Mutation, Operation, Outcome, Result, Table};
 
 /// A thread keeps a frame for its next commit unless it has grown beyond this.
 const MAX_KEPT_FRAME_BYTES: usize = 4 << 20;
-/// How long an async commit first waits for its row before it lets other tasks have the thread.
-const ROW_PATIENCE: Duration = Duration::from_micros(50);
+/// How long an async commit waits for its rows before it lets other tasks have the thread. Without
+/// a place in the locks' queues, a stream of large batches could keep them from it for ever.
+const ROW_PATIENCE: Duration = Duration::from_micros(100);
+/// How long a commit waits before it looks again at a transaction's claim.
+const CLAIM_PAUSE: Duration = Duration::from_micros(100);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Change<'a> {
@@ -46,11 +55,32 @@ pub(crate) struct Change<'a> {
     pub mutation: &'a Mutation,
 }
 
+impl Change<'_> {
+    /// Names the row in an error, unless that is a file's.
+    #[cold]
+    fn blame(&self, error: Error) -> Error {
+        match error.path() {
+            None => error.with_row(self.table.name(), self.mutation.key()),
+            Some(_) => error,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub durability: Durability,
     /// The longest wait for back-pressure.
     pub timeout: Option<Duration>,
+}
+
+impl Settings {
+    /// The strictest of those of the changes' tables, or the database's if there are none.
+    pub fn of(changes: &[Change<'_>], engine: &Engine) -> Self {
+        let of_tables = || changes.iter().map(|change| change.table.settings);
+        let strongest = of_tables().map(|table| table.durability).min_by_key(|level| *level as u8);
+        let timeout = of_tables().filter_map(|table| table.timeout).min();
+        Self { durability: strongest.unwrap_or(engine.options.durability), timeout }
+    }
 }
 
 /// One for each change.
@@ -69,34 +99,60 @@ struct Commit<'a> {
     changes: &'a [Change<'a>],
     size_bytes: usize,
     settings: Settings,
-    /// For a transaction, what each change gave when it was applied, and must give again.
-    rehearsed: &'a [Outcome],
+    /// The batch's own.
+    token: Option<&'a [u8]>,
+    /// The transaction that made the changes, whose reads must still hold.
+    attempt: Option<&'a Attempt>,
 }
 
 impl<'a> Commit<'a> {
     #[inline]
-    fn checked(changes: &'a [Change<'a>], settings: Settings) -> Result<Self> {
-        Ok(Self { changes, size_bytes: check::changes(changes)?, settings, rehearsed: &[] })
+    fn checked(
+        changes: &'a [Change<'a>],
+        settings: Settings,
+        token: Option<&'a [u8]>,
+    ) -> Result<Self> {
+        let size_bytes = check::changes(changes, token)?;
+        Ok(Self { changes, size_bytes, settings, token, attempt: None })
+    }
+
+    fn only_deletes(&self) -> bool {
+        use Operation::{DeleteFamily, DeleteRow, DeleteVersions};
+        let mutations = self.changes.iter().map(|change| change.mutation);
+        let mut operations =
+            mutations.flat_map(|it| it.operations(true).chain(it.operations(false)));
+        operations.all(|it| matches!(it, DeleteRow | DeleteFamily { .. } | DeleteVersions { .. }))
     }
 }
 
 impl Engine {
     #[inline]
-    pub(crate) fn commit(&self, changes: &[Change<'_>], settings: Settings) -> Result<Outcomes> {
-        self.complete(Commit::checked(changes, settings)?)
+    pub(crate) fn commit(
+        &self,
+        changes: &[Change<'_>],
+        settings: Settings,
+        token: Option<&[u8]>,
+    ) -> Result<Outcomes> {
+        self.complete(Commit::checked(changes, settings, token)?)
     }
 
     pub(crate) async fn commit_async(
         &self,
         changes: &[Change<'_>],
         settings: Settings,
+        token: Option<&[u8]>,
     ) -> Result<Outcomes> {
-        self.submit_async(self.check_async(changes, settings)?).await?.answer().await
+        self.submit_async(self.check_async(changes, settings, token)?).await?.answer().await
     }
 
     /// A server's other work empties the caches between commits. So this first starts loading what
     /// the first change will need, and the checks hide the wait.
-    fn check_async<'a>(&self, changes: &'a [Change<'a>], settings: Settings) -> Result<Commit<'a>> {
+    fn check_async<'a>(
+        &self,
+        changes: &'a [Change<'a>],
+        settings: Settings,
+        token: Option<&'a [u8]>,
+    ) -> Result<Commit<'a>> {
         if let Some(Change { table, mutation }) = changes.first() {
             let key = HashedKey::new(mutation.key());
             self.row_locks.prefetch(&key);
@@ -104,7 +160,7 @@ impl Engine {
                 table.tree.memtables[0].prefetch_slot(key);
             }
         }
-        Commit::checked(changes, settings)
+        Commit::checked(changes, settings, token)
     }
 
     #[inline]
@@ -119,28 +175,32 @@ impl Engine {
 
     #[inline]
     fn submit_blocking(&self, commit: Commit<'_>) -> Result<Pending> {
-        let mut admission = Admission::new(commit.size_bytes, commit.settings.timeout);
+        let mut admission = Admission::new(self, &commit)?;
+        let mut rank = commit.attempt.and_then(Attempt::rank);
         loop {
             while let Some(pause) = admission.next_pause(self)? {
                 std::thread::sleep(pause);
             }
-            if let Some(pending) = self.submit(commit, None)? {
+            if self.claims.hold_back(commit.changes, &mut rank) {
+                std::thread::sleep(CLAIM_PAUSE);
+            } else if let Some(pending) = self.submit(&commit, None)? {
                 return Ok(pending);
             }
         }
     }
 
     async fn submit_async(&self, commit: Commit<'_>) -> Result<Submitted<'_>> {
-        let mut admission = Admission::new(commit.size_bytes, commit.settings.timeout);
-        // It grows with each try, so that a stream of large batches cannot keep the row for ever.
-        let mut patience = Duration::ZERO;
+        let mut admission = Admission::new(self, &commit)?;
+        let mut rank: Option<Rank> = commit.attempt.and_then(Attempt::rank);
         poll_fn(|context| {
-            while admission.next_pause(self)?.is_none() && !self.is_changing.load(Relaxed) {
-                patience += ROW_PATIENCE;
-                if let Some(pending) = self.submit(commit, Some(patience))? {
+            while admission.next_pause(self)?.is_none()
+                && !self.is_changing.load(Relaxed)
+                && !self.claims.hold_back(commit.changes, &mut rank)
+            {
+                if let Some(pending) = self.submit(&commit, Some(ROW_PATIENCE))? {
                     return Poll::Ready(Ok(Submitted::new(&self.log, pending)));
                 } else if self.is_writable() && self.options.threads {
-                    // The row is busy. With no threads there would be nobody to wake the task.
+                    // A row is busy. With no threads there would be nobody to wake the task.
                     break;
                 }
             }
@@ -150,68 +210,99 @@ impl Engine {
         .await
     }
 
-    /// `None` if the engine has stopped taking writes since the commit was admitted, or its row
-    /// stays locked for longer than `patience`.
+    /// `None` if the engine has stopped taking writes since the commit was admitted, or its rows
+    /// stay locked for longer than `patience`.
     #[inline]
-    fn submit(&self, commit: Commit<'_>, patience: Option<Duration>) -> Result<Option<Pending>> {
-        thread_local!(static FRAME: Cell<Option<Frame>> = const { Cell::new(None) });
-        let mut frame = FRAME.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let pending = self.submit_in(&mut frame, commit, patience);
-        if frame.capacity() <= MAX_KEPT_FRAME_BYTES {
-            let _ = FRAME.try_with(|kept| kept.set(Some(frame)));
+    fn submit(&self, commit: &Commit<'_>, patience: Option<Duration>) -> Result<Option<Pending>> {
+        match with_frame(|frame| self.submit_in(frame, commit, patience)) {
+            Err(error) if commit.only_deletes() && self.spend_reserve(&error) => Ok(None),
+            pending => pending,
         }
-        pending
     }
 
     #[inline]
     fn submit_in(
         &self,
         frame: &mut Frame,
-        commit: Commit<'_>,
+        commit: &Commit<'_>,
         patience: Option<Duration>,
     ) -> Result<Option<Pending>> {
         let keys = hashed_keys(commit.changes);
-        let Some(_rows) = self.row_locks.try_lock(&keys, patience) else { return Ok(None) };
+        let token = commit.token.map(|token| Token::of_batch(token, commit.changes));
+        let mut stripes = commit.attempt.map_or_else(Stripes::default, Attempt::stripes_read);
+        keys.iter().for_each(|key| stripes.add(key));
+        token.iter().for_each(|token| stripes.add(&token.key()));
+        let Some(_rows) = self.row_locks.lock(stripes, patience) else { return Ok(None) };
         self.check_open()?;
         if !self.is_writable() {
             return Ok(None);
         }
         let state = self.state.load();
         let mut staging = Staging::new(self, &state, frame, commit.size_bytes);
-        let mut outcomes = Outcomes::new();
-        let mut changes = commit.changes.iter().zip(&keys).enumerate();
-        let answer = changes.try_for_each(|(index, (change, &key))| {
-            let table = self.find(&state, change.table)?;
-            table.tree.memtables[0].prefetch_row(key);
-            outcomes.push(match commit.rehearsed.get(index) {
-                None => resolve::mutation(&mut staging, table, key, change.mutation)?,
-                Some(first) => {
-                    transaction::repeat(&mut staging, table, key, change.mutation, first)?
-                }
-            });
-            Ok(())
-        });
+        let answer = match &token {
+            Some(token) => token.once(&mut staging, |it| self.resolve(it, &state, commit, &keys)),
+            None => self.resolve(&mut staging, &state, commit, &keys),
+        };
         let ticket = match answer {
-            Ok(()) if !staging.is_empty() => staging.log(commit.settings.durability)?,
+            // This commit may have been the first to meet a leap.
+            _ if self.clock.needs_review() => None,
+            Ok(_) if !staging.is_empty() => staging.log(commit.settings.durability)?,
             _ => Some(self.log.tail()),
         };
-        Ok(ticket.map(|ticket| Pending { ticket, answer: answer.map(|()| outcomes) }))
+        Ok(ticket.map(|ticket| Pending { ticket, answer }))
+    }
+
+    #[inline(always)]
+    fn resolve<'a>(
+        &self,
+        staging: &mut Staging<'a>,
+        state: &'a State,
+        commit: &Commit<'_>,
+        keys: &[HashedKey<'_>],
+    ) -> Result<Outcomes> {
+        if let Some(attempt) = commit.attempt {
+            attempt.check_reads(state)?;
+        }
+        let mut outcomes = Outcomes::new();
+        for (change, &key) in commit.changes.iter().zip(keys) {
+            let table = self.find(state, change.table)?;
+            table.tree.memtables[0].prefetch_row(key);
+            staging.tick();
+            let resolve = |staging: &mut _| resolve::mutation(staging, table, key, change.mutation);
+            let mut outcome = match Token::of_mutation(change) {
+                None => resolve(staging),
+                Some(token) => (token.once(staging, |it| Ok(Outcomes::from([resolve(it)?]))))
+                    .map(|mut one| one.swap_remove(0)),
+            };
+            if let Some(attempt) = commit.attempt {
+                outcome = attempt.check_outcome(outcomes.len(), outcome);
+            }
+            outcomes.push(outcome.map_err(|error| change.blame(error))?);
+        }
+        if outcomes.windows(2).any(|pair| pair[0].repeated != pair[1].repeated) {
+            return Err(Error::invalid(
+                "some idempotency tokens of the batch have been used and others have not, so it \
+                 can be neither applied whole nor taken for a repeat",
+            ));
+        }
+        Ok(outcomes)
     }
 }
 
-impl Database {
-    /// A time of the database's clock that is later than any that it has given or assigned. Once
-    /// a commit has followed, this holds across restarts too, so it can number rows.
-    /// [`Self::lower_clock`] starts afresh.
-    pub fn unique_timestamp(&self) -> Timestamp {
-        // The clock stands still only while every row is locked.
-        let _row = self.engine().row_locks.lock(&[HashedKey::new(&[])]);
-        self.engine().clock.tick()
+/// Lends out a frame whose memory this thread has used before.
+#[inline]
+fn with_frame<T>(work: impl FnOnce(&mut Frame) -> T) -> T {
+    thread_local!(static FRAME: Cell<Option<Frame>> = const { Cell::new(None) });
+    let mut frame = FRAME.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    let result = work(&mut frame);
+    if frame.capacity() <= MAX_KEPT_FRAME_BYTES {
+        let _ = FRAME.try_with(|kept| kept.set(Some(frame)));
     }
+    result
 }
 
 #[inline]
-fn hashed_keys<'a>(changes: &[Change<'a>]) -> SmallVec<[HashedKey<'a>; 1]> {
+fn hashed_keys<'a>(changes: &[Change<'a>]) -> SmallVec<[HashedKey<'a>; 2]> {
     let mut keys = SmallVec::new();
     changes.iter().for_each(|change| keys.push(HashedKey::new(change.mutation.key())));
     keys

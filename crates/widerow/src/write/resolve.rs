@@ -9,81 +9,78 @@ use widerow_model::arithmetic::{Arithmetic, Name};
 use widerow_model::check::{self, END_OF_1970};
 use widerow_model::codec::equal;
 use widerow_model::delta::{Builder, Deletes, Deltas, Entry, Merge};
-use widerow_model::retention::Retention;
+use widerow_model::retention::{Moment, Retention};
 use widerow_sstable::Access;
 
 use super::draft::{Column, Computed, Draft, Effect};
 use super::staging::Staging;
-use crate::engine::{TOKEN_FAMILY, TableState};
+use crate::engine::TableState;
 use crate::read::Reader;
 use crate::{
-    AsValue, CellBuf, Error, Family, Mutation, Operation, Outcome, Result, Row, TimeRange,
-    Timestamp, Value, ValueBuf,
+    AsValue, CellBuf, Condition, Error, Family, Filter, Mutation, Operation, Outcome, Query,
+    Result, Row, TimeRange, Timestamp, Value, ValueBuf,
 };
 
-/// Stages the deltas of one mutation.
+/// Stages the deltas of one mutation, at the time that `staging` has last read.
 pub(super) fn mutation<'a>(
     staging: &mut Staging<'a>,
     table: &'a TableState,
     key: HashedKey<'_>,
     mutation: &Mutation,
 ) -> Result<Outcome> {
-    let (mut now, granularity) = (staging.tick(), table.schema.granularity);
+    let granularity = table.schema.granularity;
+    let mut timestamp = granularity.floor(staging.write_time());
     if let Some((family, qualifier)) = mutation.preceding_column()
         && let Some(cell) = staging.reader(table, key).cell(key.bytes, family, qualifier)?
+        && cell.timestamp() >= timestamp
     {
-        now = now.max(cell.timestamp().saturating_add(granularity.step()));
+        timestamp = granularity.floor(cell.timestamp().saturating_add(granularity.step()));
+        table.raise_horizon(timestamp);
     }
-    let timestamp = granularity.floor(now);
     let mut outcome = Outcome::new(true, false, timestamp, None);
-    if let Some(token) = mutation.token() {
-        outcome.repeated = !claim_token(staging, table, key.bytes, token, now)?;
-        if outcome.repeated {
-            return Ok(outcome);
-        }
-    }
     if let Some(condition) = mutation.condition() {
-        outcome.matched = staging.reader(table, key).test(key, condition)?;
+        // To Bigtable, a family that the table lacks matches nothing.
+        if !mutation.is_untyped() {
+            check::families(mutation, |name| table.tree.rules.find(name.as_bytes()).is_some())?;
+        }
+        outcome.matched = test(staging, table, key, condition)?;
         if !outcome.matched && mutation.is_required() {
             return Err(Error::condition_failed(key.bytes));
         }
     }
-    let mut resolver = Resolver::new(staging, table, key, now);
-    resolver.is_untyped = mutation.is_untyped();
+    let mut resolver = Resolver::new(staging, table, key, mutation, timestamp);
     for operation in mutation.operations(outcome.matched) {
         resolver.apply(operation)?;
     }
     resolver.stage()?;
-    outcome.computed = resolver.returned_cells();
+    (outcome.computed, outcome.too_old) = (resolver.returned_cells(), resolver.too_old);
     Ok(outcome)
 }
 
-/// Notes a token in the hidden table of tokens, in the same commit. False if it is there already.
-fn claim_token(
-    staging: &mut Staging<'_>,
-    table: &TableState,
-    row: &[u8],
-    token: &[u8],
-    now: Timestamp,
+fn test<'a>(
+    staging: &mut Staging<'a>,
+    table: &'a TableState,
+    key: HashedKey<'_>,
+    condition: &Condition,
 ) -> Result<bool> {
-    let key = [&table.id.to_be_bytes()[..], &(row.len() as u16).to_be_bytes(), row, token].concat();
-    let (key, tokens) = (HashedKey::new(&key), staging.tokens());
-    if staging.reader(tokens, key).latest(key, TOKEN_FAMILY, &[])?.is_some() {
-        return Ok(false);
+    let (time, reader) = (staging.time(), staging.reader(table, key));
+    let holds = reader.test(key, condition)?;
+    if time.leap.is_some()
+        && (Reader { now: time.trusted, ..reader }).test(key, condition)? != holds
+    {
+        reader.check_nothing_hidden(time, || Query::key(key.bytes))?;
     }
-    let mut resolver = Resolver::new(staging, tokens, key, now);
-    resolver.draft.push(Column::new(0, &[]), now, Effect::Put(Value::Bool(true)));
-    resolver.stage().map(|()| true)
+    Ok(holds)
 }
 
 struct Resolver<'s, 'a, 'm> {
     staging: &'s mut Staging<'a>,
     table: &'a TableState,
     key: HashedKey<'m>,
-    now: Timestamp,
+    mutation: &'m Mutation,
     /// The timestamp of cells that name none.
     assigned: Timestamp,
-    is_untyped: bool,
+    too_old: u32,
     last_family: usize,
     draft: Draft<'m>,
     computed: SmallVec<[Computed<'m>; 1]>,
@@ -95,16 +92,16 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         staging: &'s mut Staging<'a>,
         table: &'a TableState,
         key: HashedKey<'m>,
-        now: Timestamp,
+        mutation: &'m Mutation,
+        assigned: Timestamp,
     ) -> Self {
-        let assigned = table.schema.granularity.floor(now);
         Self {
             staging,
             table,
             key,
-            now,
+            mutation,
             assigned,
-            is_untyped: false,
+            too_old: 0,
             last_family: 0,
             draft: Draft::default(),
             computed: SmallVec::new(),
@@ -116,10 +113,14 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         match operation {
             Operation::Set { qualifier, timestamp, value, .. } => {
                 let column = self.written_column(operation, qualifier)?;
-                if let Some(timestamp) = timestamp {
-                    self.check_timestamp(column, timestamp)?;
-                }
-                self.draft.push(column, timestamp.unwrap_or(self.assigned), Effect::Put(value));
+                let timestamp = match timestamp {
+                    Some(given) => self.check_timestamp(column, given).map(|()| given)?,
+                    None if self.table.may_have_cell_after(self.assigned) => {
+                        self.outrank(column)?
+                    }
+                    None => self.assigned,
+                };
+                self.draft.push(column, timestamp, Effect::Put(value));
             }
             Operation::DeleteVersions { family, qualifier, times } => {
                 let column = self.column(family, qualifier)?;
@@ -192,7 +193,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         'a: 'c,
     {
         let name = Name(&self.family(column).name, column.qualifier);
-        Arithmetic { name, is_untyped: self.is_untyped }
+        Arithmetic { name, is_untyped: self.mutation.is_untyped() }
     }
 
     fn retention(&self, column: Column<'_>) -> &'a Retention {
@@ -202,7 +203,15 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     fn check_timestamp(&mut self, column: Column<'m>, timestamp: Timestamp) -> Result<()> {
         let retention = self.retention(column);
         check::granularity(self.table.schema.granularity, timestamp)?;
-        if timestamp >= END_OF_1970 || !retention.expires() {
+        if timestamp > self.table.schema.granularity.floor(self.staging.write_time()) {
+            self.table.raise_horizon(timestamp);
+        }
+        if !retention.expires() {
+            return Ok(());
+        }
+        let now = self.staging.time().apparent();
+        self.too_old += u32::from(!retention.keeps(0, timestamp, Moment::exact(now)));
+        if timestamp >= END_OF_1970 {
             return Ok(());
         }
         let mut position = 0;
@@ -212,7 +221,35 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 version.timestamp > timestamp
             })?;
         }
-        check::age((&self.family(column).name, retention), position, timestamp, self.now)
+        check::age((&self.family(column).name, retention), position, timestamp, now)
+    }
+
+    /// The timestamp at which a new cell is its column's latest, though another is dated ahead.
+    #[cold]
+    fn outrank(&mut self, column: Column<'m>) -> Result<Timestamp> {
+        let is_replaced = matches!(self.draft.last_effect(column), Some(Effect::DeleteColumn));
+        if is_replaced || self.mutation.is_dated_by_clock() {
+            return Ok(self.assigned);
+        }
+        let (key, family, assigned) = (self.key, &self.family(column).name, self.assigned);
+        let latest = self.reader(column)?.latest(key, family, column.qualifier)?;
+        let Some(ahead) = latest.map(|cell| cell.timestamp()).filter(|time| *time > assigned)
+        else {
+            return Ok(assigned);
+        };
+        // The new cell would push that one out anyway, and need not inherit its long life.
+        if self.retention(column).keeps_one_version() {
+            self.draft.push(column, Timestamp::ZERO, Effect::DeleteColumn);
+            return Ok(assigned);
+        }
+        let step = self.table.schema.granularity.step().as_micros() as i64;
+        let next =
+            ahead.as_micros().checked_add(step).map(Timestamp::from_micros).ok_or_else(|| {
+                let name = Name(family, column.qualifier);
+                Error::invalid(format!("{name} has a version at the end of time, so `replace` it"))
+            })?;
+        self.table.raise_horizon(next);
+        Ok(next)
     }
 
     fn delete_versions(&mut self, column: Column<'m>, times: TimeRange) -> Result<()> {
@@ -255,7 +292,10 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
             return Ok(&mut self.computed[index].value);
         }
         let (key, family) = (self.key, &self.family(column).name);
-        let latest = self.reader(column)?.latest(key, family, column.qualifier)?;
+        let (time, reader) = (self.staging.time(), self.reader(column)?);
+        let latest = reader.latest(key, family, column.qualifier)?;
+        let of_latest = || Filter::column(family, column.qualifier).then(Filter::latest(1));
+        reader.check_nothing_hidden(time, || Query::key(key.bytes).filter(of_latest()))?;
         let timestamp =
             latest.as_ref().map_or(self.assigned, |cell| cell.timestamp().max(self.assigned));
         let value = latest.as_ref().map_or(missing, CellBuf::value);
@@ -301,7 +341,8 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         Ok(self.staging.reader(self.table, self.key))
     }
 
-    /// Visits the column's kept cells, newest first, for as long as `visit` says to go on.
+    /// Visits the column's kept cells, newest first, for as long as `visit` says to go on. Those that
+    /// a leap of the clock hides are among them, so that nothing is done to them by oversight.
     fn walk(
         &mut self,
         column: Column<'m>,
@@ -309,7 +350,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         mut visit: impl FnMut(Entry<'_>) -> bool,
     ) -> Result<()> {
         let (key, family) = (self.key, &self.family(column).name);
-        let reader = self.reader(column)?;
+        let reader = Reader { now: self.staging.time().trusted, ..self.reader(column)? };
         let (policy, mut deltas, mut merge) =
             (reader.policy(), Deltas::default(), Merge::default());
         reader.gather(key, access, &mut deltas)?;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -13,9 +14,9 @@ use widerow_tree::Tree;
 use widerow_wal::{Frame, Ticket};
 
 use super::payload;
-use crate::engine::{Engine, NoReaders, State, TableId, TableState};
+use crate::engine::{Engine, State, TableId, TableState, Time, insert_privately};
 use crate::read::Reader;
-use crate::{Durability, Result, Timestamp};
+use crate::{Durability, Result, Snapshot, Timestamp};
 
 /// The encoding adds to a commit's own bytes. Only a contrived one comes near this.
 const MAX_PAYLOAD_BYTES: usize = 2 * MAX_COMMIT_BYTES;
@@ -25,9 +26,9 @@ pub(super) struct Staging<'a> {
     state: &'a State,
     frame: &'a mut Frame,
     deltas: SmallVec<[Staged<'a>; 2]>,
-    now: Timestamp,
-    /// The next mutation's time, if a transaction has fixed it.
-    fixed_time: Option<Timestamp>,
+    /// When the mutation in hand reads, and the apparent time at which it writes.
+    time: Time,
+    write_time: Timestamp,
     /// The last commit that reads see.
     sequence: u64,
     /// The commit's bytes, with those of the values that appends have read.
@@ -67,22 +68,44 @@ impl<'a> Staging<'a> {
             state,
             frame,
             deltas: SmallVec::new(),
-            now: Timestamp::ZERO,
-            fixed_time: None,
+            time: Time::default(),
+            write_time: Timestamp::ZERO,
             sequence: u64::MAX,
             size_bytes,
             overlay: None,
         }
     }
 
-    /// Hides the commits after `sequence` from its reads.
-    pub fn up_to(self, sequence: u64) -> Self {
-        Self { sequence, ..self }
+    /// Moves on to the next mutation's time.
+    #[inline]
+    pub fn tick(&mut self) {
+        self.time = self.engine.clock.tick();
+        self.write_time = self.time.apparent();
     }
 
-    /// Gives the next mutation this time in place of the clock's.
-    pub fn fix_time(&mut self, time: Timestamp) {
-        self.fixed_time = Some(time);
+    /// Gives the reads a time, if no tick has.
+    pub fn read_clock(&mut self) {
+        if self.write_time == Timestamp::ZERO {
+            self.time = self.engine.clock.time();
+            self.write_time = self.time.apparent();
+        }
+    }
+
+    /// In place of a tick: the next mutation reads as `snapshot` does, and writes `step`
+    /// microseconds after it.
+    pub fn rehearse(&mut self, snapshot: &Snapshot, step: u64) {
+        (self.time, self.sequence) = (snapshot.time(), snapshot.sequence());
+        self.write_time = self.time.apparent().saturating_add(Duration::from_micros(step));
+    }
+
+    #[inline]
+    pub fn time(&self) -> Time {
+        self.time
+    }
+
+    #[inline]
+    pub fn write_time(&self) -> Timestamp {
+        self.write_time
     }
 
     pub fn is_empty(&self) -> bool {
@@ -91,12 +114,6 @@ impl<'a> Staging<'a> {
 
     pub fn tokens(&self) -> &'a TableState {
         self.state.tokens()
-    }
-
-    /// Moves on to the next mutation's time.
-    pub fn tick(&mut self) -> Timestamp {
-        self.now = self.engine.clock.tick();
-        self.fixed_time.take().unwrap_or(self.now)
     }
 
     /// Counts bytes that the commit will log and that the caller did not pass.
@@ -125,12 +142,17 @@ impl<'a> Staging<'a> {
     /// A reader of one row that sees every logged commit, visible or not, and this one so far.
     #[inline]
     pub fn reader(&mut self, table: &'a TableState, key: HashedKey<'_>) -> Reader<'_> {
-        let (engine, now, sequence) = (self.engine, self.now, Some(self.sequence));
+        let (engine, now, sequence) = (self.engine, self.time.apparent(), Some(self.sequence));
         if table.tree.rules.expires() {
             engine.clock.note_use();
         }
         let tree = if self.deltas.is_empty() { &table.tree } else { self.overlaid(table, key) };
         Reader { engine, tree, now, sequence }
+    }
+
+    /// As [`Self::reader`], with the cells that a leap of the clock hides.
+    pub fn trusted_reader(&mut self, table: &'a TableState, key: HashedKey<'_>) -> Reader<'_> {
+        Reader { now: self.time.trusted, ..self.reader(table, key) }
     }
 
     fn overlaid(&mut self, table: &'a TableState, key: HashedKey<'_>) -> &Tree {
@@ -145,22 +167,21 @@ impl<'a> Staging<'a> {
                 tree.memtables.insert(0, Arc::new(Memtable::new(tree.epoch)));
                 tree
             });
-            self.deltas[index].insert_privately(tree, self.frame.payload());
+            insert_privately(tree, &self.frame.payload()[self.deltas[index].record.clone()]);
         }
         overlay.trees.get(&table.id).unwrap_or(&table.tree)
     }
 
-    /// Logs nothing, and leaves the deltas in their trees' first memtables, which must be private.
-    pub fn keep_private(self) {
-        for delta in &self.deltas {
-            delta.insert_privately(&delta.table.tree, self.frame.payload());
-        }
+    /// The records so far, for a caller who logs nothing.
+    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
+        self.deltas.iter().map(|delta| &self.frame.payload()[delta.record.clone()])
     }
 
     /// `None` if the log takes no records just now.
     pub fn log(&mut self, durability: Durability) -> Result<Option<Ticket>> {
         let engine = self.engine;
-        payload::finish(self.frame, self.now);
+        engine.check_directory(self.time.trusted)?;
+        payload::finish(self.frame, self.time.trusted);
         let mut growth = 0;
         let readers = engine.readers.of(&engine.log);
         let mut unfolded = None;
@@ -177,8 +198,7 @@ impl<'a> Staging<'a> {
                 unfolded = foldable.map(|row| (&delta.table.tree, row));
             }
         };
-        let ticket =
-            engine.log.writer().append(self.frame, durability == Durability::Synced, apply)?;
+        let ticket = engine.append(self.frame, durability == Durability::Synced, apply)?;
         growth += fold(unfolded);
         engine.note_growth(growth, self.deltas.len());
         Ok(ticket)
@@ -186,13 +206,6 @@ impl<'a> Staging<'a> {
 }
 
 impl Staged<'_> {
-    /// For a first memtable that no other thread can reach. Every sequence number sees the delta.
-    fn insert_privately(&self, tree: &Tree, payload: &[u8]) {
-        if let (_, Some(row)) = self.insert(tree, payload, 0) {
-            tree.fold(row, &NoReaders);
-        }
-    }
-
     /// Gives the growth of the tree's first memtable, and the row if it may need folding.
     #[inline]
     fn insert(&self, tree: &Tree, payload: &[u8], sequence: u64) -> (usize, Option<RowId>) {

@@ -34,7 +34,7 @@ impl Table {
     /// ```
     pub async fn submit(&self, mutations: &[Mutation]) -> Result<Submitted<'_>> {
         let (engine, changes) = (self.db.engine(), changes_of(self, mutations));
-        engine.submit_async(engine.check_async(&changes, self.settings)?).await
+        engine.submit_async(engine.check_async(&changes, self.settings, None)?).await
     }
 }
 

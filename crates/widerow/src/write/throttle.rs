@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::Commit;
 use crate::engine::{Engine, Worker};
 use crate::{Error, ErrorKind, Result};
 
@@ -48,6 +49,8 @@ impl Throttle {
 /// One commit's wait to be let in.
 pub(super) struct Admission {
     pub size_bytes: usize,
+    /// Whether it may use a full disk's reserve, and pass the back-pressure that this brings.
+    is_for_room: bool,
     timeout: Option<Duration>,
     waiting_since: Option<Instant>,
     turn: Option<Instant>,
@@ -56,8 +59,22 @@ pub(super) struct Admission {
 }
 
 impl Admission {
-    pub fn new(size_bytes: usize, timeout: Option<Duration>) -> Self {
-        Self { size_bytes, timeout, waiting_since: None, turn: None, failures: None }
+    #[inline]
+    pub fn new(engine: &Engine, commit: &Commit<'_>) -> Result<Self> {
+        let (size_bytes, timeout) = (commit.size_bytes, commit.settings.timeout);
+        let is_full = engine.is_reserve_spent();
+        let is_for_room = is_full && commit.only_deletes();
+        if is_full && !is_for_room {
+            engine.check_room()?;
+        }
+        Ok(Self {
+            size_bytes,
+            is_for_room,
+            timeout,
+            waiting_since: None,
+            turn: None,
+            failures: None,
+        })
     }
 
     /// How long to wait before asking again, or `None` to go ahead.
@@ -82,6 +99,9 @@ impl Admission {
     #[cold]
     fn hold_back(&mut self, engine: &Engine) -> Result<Option<Duration>> {
         engine.check_open()?;
+        if self.is_for_room && engine.is_writable() {
+            return Ok(None);
+        }
         if !engine.options.threads {
             engine.make_writable()?;
             while engine.pressures()[0] >= 1.0 && engine.flush_step()? {}

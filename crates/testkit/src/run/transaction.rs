@@ -1,0 +1,205 @@
+//! Judging transactions.
+//!
+//! One may commit only if it would have seen the same had it run whole at its commit. It may conflict
+//! only if a row that it read has changed, or a mutation comes out differently.
+
+use widerow::{Database, Durability, ErrorKind, KeyRange, Query, Table, Transaction, ValueBuf};
+
+use super::observe::{ask_oracle, ask_transaction, copy_cells};
+use super::read::{agrees, disagreement};
+use super::{Run, Verdict};
+use crate::history::{Name, Read, TransactionStep};
+use crate::oracle::{Batch, Cell, Leap, Oracle, Refusal, Row, When, apparent};
+
+const MAX_HELD: usize = 3;
+
+pub struct HeldTransaction {
+    transaction: Transaction<Database>,
+    tables: Vec<Table>,
+    /// As it began, and with its writes.
+    base: Model,
+    model: Model,
+    steps: Vec<(Name, TransactionStep, Result<Answer, Refusal>)>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Answer {
+    Rows(Vec<Row>),
+    /// Whether the condition held, and the computed values if they were looked at.
+    Applied(bool, Option<Vec<ValueBuf>>),
+}
+
+impl Answer {
+    fn applied(matched: bool, computed: Option<Vec<Cell>>) -> Self {
+        Self::Applied(matched, computed.map(|cells| cells.into_iter().map(|it| it.value).collect()))
+    }
+}
+
+#[derive(Clone)]
+struct Model {
+    oracle: Oracle,
+    leap: Option<Leap>,
+    /// The timestamp that stood in for the last mutation's.
+    dated: widerow::Timestamp,
+}
+
+impl Model {
+    fn step(&mut self, table: Name, step: &TransactionStep) -> Result<Answer, Refusal> {
+        let (mutation, looks) = match step {
+            TransactionStep::Read(read) => {
+                return ask_oracle(&self.oracle.shown(self.leap), table, read).map(Answer::Rows);
+            }
+            TransactionStep::Apply(mutation, looks) => (mutation, looks),
+        };
+        let dated = widerow::Timestamp::from_micros(self.dated.as_micros() + 1);
+        let (mut next, mut refusal) = (self.oracle.clone(), Refusal::new());
+        let when = When { clock: next.clock, leap: self.leap, dated };
+        let outcome = next.table_mut(table)?.mutate(mutation, when, &mut refusal);
+        if !refusal.is_empty() {
+            return Err(refusal);
+        }
+        (self.oracle, self.dated) = (next, dated);
+        Ok(Answer::applied(outcome.matched, looks.then_some(outcome.computed)))
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn begin(&mut self) -> Verdict {
+        let [oracle] = Vec::from_iter(self.timeline.present())[..] else { return Ok(()) };
+        let failed = |error| format!("cannot begin: {error:?}");
+        let transaction = self.db.transaction().map_err(failed)?;
+        let tables = oracle.tables.keys().map(|name| self.db.table(name));
+        let tables = tables.collect::<Result<_, _>>().map_err(failed)?;
+        let dated = apparent(self.clock, self.leap);
+        let model = Model { oracle: oracle.clone(), leap: self.leap, dated };
+        let held =
+            HeldTransaction { transaction, tables, base: model.clone(), model, steps: Vec::new() };
+        self.readers.transactions.truncate(MAX_HELD - 1);
+        self.readers.transactions.insert(0, held);
+        Ok(())
+    }
+
+    pub(super) fn within(&mut self, which: usize, name: Name, step: &TransactionStep) -> Verdict {
+        let faults_before = self.vfs.faults_hit();
+        let Some(held) = self.readers.transactions.get_mut(which) else { return Ok(()) };
+        let Some(table) = held.tables.iter().find(|table| table.name() == name) else {
+            return Ok(());
+        };
+        let answer = match step {
+            TransactionStep::Read(read) => {
+                ask_transaction(&held.transaction, table, read).map(Answer::Rows)
+            }
+            TransactionStep::Apply(mutation, looks) => {
+                held.transaction.apply(table, mutation.clone()).map(|outcome| {
+                    let computed = || outcome.computed().map(copy_cells).unwrap_or_default();
+                    Answer::applied(outcome.matched, looks.then(computed))
+                })
+            }
+        };
+        let expected = held.model.step(name, step);
+        self.tally.reads += 1;
+        if agrees(&expected, &answer) {
+            held.steps.push((name, step.clone(), expected));
+            return Ok(());
+        }
+        drop(self.readers.transactions.remove(which));
+        match answer {
+            Err(error) if self.vfs.faults_hit() > faults_before || self.vfs.is_stopped() => {
+                self.excuse(&error)
+            }
+            _ => Err(format!("in a transaction: {}", disagreement(&answer, [expected]))),
+        }
+    }
+
+    pub(super) fn end(&mut self, which: usize) -> Verdict {
+        if which >= self.readers.transactions.len()
+            || self.has_too_many_worlds()
+            || !self.review_clock()?
+        {
+            return Ok(());
+        }
+        let HeldTransaction { transaction, tables, base, steps, .. } =
+            self.readers.transactions.remove(which);
+        let writes = steps.iter().filter_map(|(name, step, answer)| match (step, answer) {
+            (TransactionStep::Apply(mutation, _), Ok(told)) => {
+                Some(((*name, mutation.clone()), told))
+            }
+            _ => None,
+        });
+        let (batch, told): (Batch, Vec<_>) = writes.unzip();
+        if batch.is_empty() {
+            return transaction.commit().map_err(|error| format!("a reader fails: {error:?}"));
+        }
+        let is_used = |table: &&Table| steps.iter().any(|(name, ..)| *name == table.name());
+        let has_lost_table = tables.iter().filter(is_used).any(|table| table.schema().is_err());
+        let (sent, answer) = self.send(batch.len(), |_| transaction.commit())?;
+        let (leap, kind) = (self.leap, answer.as_ref().err().map(widerow::Error::kind));
+        let judge = |oracle: &mut Oracle| {
+            let now = Model { oracle: oracle.clone(), leap, dated: base.dated };
+            let mut refusal = Refusal::new();
+            let outcomes = oracle.apply_in_turn(&batch, sent.first_tick(), &mut refusal);
+            let is_as_told = outcomes.into_iter().zip(&told).all(|(outcome, told)| {
+                let looked = matches!(told, Answer::Applied(_, Some(_)));
+                Answer::applied(outcome.matched, looked.then_some(outcome.computed)) == **told
+            });
+            let must_fail = !refusal.is_empty() || !is_as_told;
+            let shown = now.oracle.shown(leap);
+            let is_excused = match kind {
+                Some(ErrorKind::Conflict) => {
+                    must_fail
+                        || has_lost_table
+                        || reads_differ(&steps, &base.oracle.shown(base.leap), &shown)
+                }
+                Some(ErrorKind::ClockInDoubt) => {
+                    refusal.contains(&ErrorKind::ClockInDoubt)
+                        || reads_differ(&steps, &now.oracle, &shown)
+                }
+                Some(ErrorKind::NotFound) => has_lost_table,
+                _ => false,
+            };
+            match kind.filter(|_| is_excused) {
+                Some(kind) => Err(vec![kind]),
+                None if must_fail || !has_lost_table && !sees_the_same(now, &steps) => {
+                    Err(vec![ErrorKind::Conflict])
+                }
+                None => Ok(()),
+            }
+        };
+        self.tally.transactions += u64::from(answer.is_ok());
+        self.tally.conflicts += u64::from(kind == Some(ErrorKind::Conflict));
+        self.judge_logged(&sent, self.setup.durability == Durability::Synced, &answer, judge)
+    }
+}
+
+type Steps = [(Name, TransactionStep, Result<Answer, Refusal>)];
+
+/// Whether the reads, and the refusals, would be the same if the transaction began in `model`.
+fn sees_the_same(mut model: Model, steps: &Steps) -> bool {
+    steps.iter().all(|(name, step, first)| match (model.step(name, step), first) {
+        (_, Ok(Answer::Applied(..))) => true,
+        (Err(_), Err(_)) => true,
+        (again, first) => again == *first,
+    })
+}
+
+/// Whether any row that was read, or that refused a mutation, differs in the two states.
+fn reads_differ(steps: &Steps, then: &Oracle, now: &Oracle) -> bool {
+    steps.iter().any(|(name, step, answer)| {
+        let ranges = match step {
+            TransactionStep::Apply(..) if answer.is_ok() => return false,
+            TransactionStep::Apply(mutation, _) => vec![KeyRange::key(mutation.key())],
+            TransactionStep::Read(Read::Cell(key, ..) | Read::Row(key, _)) => {
+                vec![KeyRange::key(key)]
+            }
+            TransactionStep::Read(Read::Rows(keys)) => keys.iter().map(KeyRange::key).collect(),
+            TransactionStep::Read(Read::Scan(query, _) | Read::Pages(query, _)) => {
+                query.ranges.clone()
+            }
+        };
+        let query = Query::ranges(ranges);
+        let contents = |oracle: &Oracle| {
+            oracle.table(name).map(|table| (table.schema.families.clone(), table.scan(&query)))
+        };
+        contents(then) != contents(now)
+    })
+}

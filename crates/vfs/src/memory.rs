@@ -1,0 +1,155 @@
+//! Files that live in memory, under the operating system's clocks.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use widerow_model::{Error, Result, Timestamp};
+
+use crate::{File, OsVfs, Vfs, ends_early};
+
+type Contents = Arc<RwLock<Vec<u8>>>;
+
+/// A file system for one database, which ends with it. Every directory exists, and nothing fails.
+#[derive(Default)]
+pub struct MemoryVfs {
+    files: Mutex<BTreeMap<PathBuf, Contents>>,
+    clocks: OsVfs,
+}
+
+fn missing(path: &Path) -> Error {
+    Error::io("find", path, io::ErrorKind::NotFound.into())
+}
+
+impl MemoryVfs {
+    fn find(&self, path: &Path) -> Result<Contents> {
+        self.files.lock().get(path).cloned().ok_or_else(|| missing(path))
+    }
+}
+
+impl Vfs for MemoryVfs {
+    fn create_dir(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn hold(self: Arc<Self>, _: &Path) -> Result<Arc<dyn Vfs>> {
+        Ok(self)
+    }
+
+    fn free_bytes(&self, _: &Path) -> Option<u64> {
+        None
+    }
+
+    fn list(&self, dir: &Path) -> Result<Vec<String>> {
+        let files = self.files.lock();
+        let names = files.keys().filter_map(|path| path.strip_prefix(dir).ok());
+        Ok(names.map(|name| name.display().to_string()).collect())
+    }
+
+    fn create(&self, path: &Path) -> Result<Box<dyn File>> {
+        let contents = Contents::default();
+        self.files.lock().insert(path.into(), contents.clone());
+        Ok(Box::new(MemoryFile { path: path.into(), contents }))
+    }
+
+    fn open(&self, path: &Path) -> Result<Box<dyn File>> {
+        Ok(Box::new(MemoryFile { path: path.into(), contents: self.find(path)? }))
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        self.find(from).map(|contents| drop(self.files.lock().insert(to.into(), contents)))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.link(from, to).and_then(|()| self.remove(from))
+    }
+
+    fn remove(&self, path: &Path) -> Result<()> {
+        self.files.lock().remove(path).map(drop).ok_or_else(|| missing(path))
+    }
+
+    fn sync_dir(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn lock(&self, _: &Path) -> Result<Box<dyn Any + Send + Sync>> {
+        Ok(Box::new(()))
+    }
+
+    fn now(&self) -> Timestamp {
+        self.clocks.now()
+    }
+
+    fn uptime(&self) -> Duration {
+        self.clocks.uptime()
+    }
+
+    fn boot_id(&self) -> u64 {
+        self.clocks.boot_id()
+    }
+
+    fn random(&self) -> u64 {
+        self.clocks.random()
+    }
+}
+
+impl std::fmt::Debug for MemoryVfs {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MemoryVfs").finish_non_exhaustive()
+    }
+}
+
+struct MemoryFile {
+    path: PathBuf,
+    contents: Contents,
+}
+
+impl File for MemoryFile {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn size(&self) -> Result<u64> {
+        Ok(self.contents.read().len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buf: &mut [u8]) -> Result<()> {
+        let contents = self.contents.read();
+        let found = contents.get(offset as usize..).and_then(|rest| rest.get(..buf.len()));
+        buf.copy_from_slice(found.ok_or_else(|| ends_early(&self.path, offset, buf.len()))?);
+        Ok(())
+    }
+
+    fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let (mut contents, end) = (self.contents.write(), offset as usize + data.len());
+        if contents.len() < end {
+            contents.resize(end, 0);
+        }
+        contents[offset as usize..end].copy_from_slice(data);
+        Ok(())
+    }
+
+    fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.write_at(offset, data)
+    }
+
+    fn map_for_overwrites(&mut self, _: usize) {}
+
+    fn set_size(&self, size: u64) -> Result<()> {
+        self.contents.write().resize(size as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn map(&self) -> Result<Bytes> {
+        Ok(Bytes::copy_from_slice(&self.contents.read()))
+    }
+}

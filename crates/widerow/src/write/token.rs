@@ -1,0 +1,131 @@
+//! Idempotency tokens.
+//!
+//! A token is a row of a hidden table, written in the commit that it covers. Its one cell holds the
+//! request's fingerprint and outcomes, and expires like any other.
+//!
+//! ```text
+//! key     = table id:u64  row key's length:u16  row key  token     (big-endian)
+//! value   = fingerprint:u64  outcome*
+//! outcome = matched:u8  timestamp:signed  too old  computed cells, as a record or empty:bytes
+//! ```
+//!
+//! A batch's token has the table id 0 and no row key. In format 1 the value was just `true`.
+
+use widerow_model::codec::{Decoder, put_bytes, put_list, put_signed, put_varint};
+use widerow_model::delta::{Builder, Record};
+use widerow_model::{HashedKey, fingerprint};
+
+use super::staging::Staging;
+use super::{Change, Outcomes, resolve};
+use crate::engine::{TOKEN_FAMILY, TOKENS, TableId};
+use crate::{Error, ErrorKind, Mutation, Operation, Outcome, Result, Timestamp};
+
+/// A token, with the request that carries it.
+pub(super) struct Token<'a> {
+    key: Vec<u8>,
+    changes: &'a [Change<'a>],
+    fingerprint: u64,
+}
+
+impl<'a> Token<'a> {
+    pub fn of_batch(token: &[u8], changes: &'a [Change<'a>]) -> Self {
+        Self::new(TOKENS, &[], token, changes)
+    }
+
+    #[inline]
+    pub fn of_mutation(change: &'a Change<'a>) -> Option<Self> {
+        let Change { table, mutation } = change;
+        Some(Self::new(table.id, mutation.key(), mutation.token()?, std::slice::from_ref(change)))
+    }
+
+    fn new(table: TableId, row: &[u8], token: &[u8], changes: &'a [Change<'a>]) -> Self {
+        let key =
+            [&table.to_be_bytes()[..], &(row.len() as u16).to_be_bytes(), row, token].concat();
+        let fingerprint =
+            changes.iter().fold(0, |seed, it| fingerprint::of(it.mutation, seed ^ it.table.id));
+        Self { key, changes, fingerprint }
+    }
+
+    pub fn key(&self) -> HashedKey<'_> {
+        HashedKey::new(&self.key)
+    }
+
+    /// The first outcomes if the token is known, or else those of `apply`, which it then keeps.
+    pub fn once<'s>(
+        &self,
+        staging: &mut Staging<'s>,
+        apply: impl FnOnce(&mut Staging<'s>) -> Result<Outcomes>,
+    ) -> Result<Outcomes> {
+        let tokens = staging.tokens();
+        staging.read_clock();
+        // A leap of the clock must not let a request through twice.
+        let first =
+            staging.trusted_reader(tokens, self.key()).latest(self.key(), TOKEN_FAMILY, &[])?;
+        if let Some(first) = first {
+            return match first.value().as_bytes() {
+                Some(bytes) => self.recall(bytes),
+                None => self.recall_format_1(first.timestamp()),
+            };
+        }
+        let outcomes = apply(staging)?;
+        let mut value = self.fingerprint.to_le_bytes().to_vec();
+        put_list(&mut value, &outcomes, put_outcome);
+        staging.charge(value.len())?;
+        let record = Mutation::row(&self.key).set(TOKEN_FAMILY, [], value).dated_by_clock();
+        resolve::mutation(staging, tokens, self.key(), &record).map(|_| outcomes)
+    }
+
+    fn recall(&self, bytes: &[u8]) -> Result<Outcomes> {
+        let decoder = &mut Decoder::new(bytes);
+        // To Bigtable, the token alone makes a repeat.
+        let is_same = decoder.array() == Some(self.fingerprint.to_le_bytes())
+            || matches!(self.changes, [only] if only.mutation.is_untyped());
+        let outcomes =
+            decoder.list(outcome).filter(|all| is_same && all.len() == self.changes.len());
+        outcomes.map(Outcomes::from).ok_or_else(|| {
+            Error::invalid(
+                "the idempotency token has been used for another request; a repeat must be the \
+                 same in every value and timestamp",
+            )
+        })
+    }
+
+    fn recall_format_1(&self, timestamp: Timestamp) -> Result<Outcomes> {
+        let computes = |it| matches!(it, Operation::Increment { .. } | Operation::Append { .. });
+        match self.changes {
+            [Change { mutation, .. }]
+                if mutation.is_required() >= mutation.condition().is_some()
+                    && !mutation.operations(true).any(computes) =>
+            {
+                Ok(Outcomes::from([Outcome::new(true, true, timestamp, None)]))
+            }
+            _ => {
+                let message =
+                    "the mutation was applied by an earlier release, which kept no outcome";
+                Err(Error::new(ErrorKind::AlreadyExists, message))
+            }
+        }
+    }
+}
+
+fn put_outcome(out: &mut Vec<u8>, outcome: &Outcome) {
+    out.push(outcome.matched.into());
+    put_signed(out, outcome.timestamp.as_micros());
+    put_varint(out, outcome.too_old.into());
+    let record = outcome.computed.as_ref().map(|row| {
+        Builder::with_scratch(|builder| {
+            row.cells().for_each(|cell| builder.push(&cell.into()));
+            builder.finish(row.key(), false)
+        })
+    });
+    put_bytes(out, record.as_ref().map_or(&[], Record::bytes));
+}
+
+fn outcome(decoder: &mut Decoder<'_>) -> Option<Outcome> {
+    let (matched, timestamp) = (decoder.byte()? != 0, Timestamp::from_micros(decoder.signed()?));
+    let too_old = decoder.number()?;
+    let computed = Record::new(decoder.bytes()?).map(|record| record.to_shared().into());
+    let mut outcome = Outcome::new(matched, true, timestamp, computed);
+    outcome.too_old = too_old;
+    Some(outcome)
+}

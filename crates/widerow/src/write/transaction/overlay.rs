@@ -1,0 +1,63 @@
+//! A transaction's own writes, for its reads to see.
+//!
+//! They go into private memtables on top of the snapshot's trees, but only once a read needs them.
+//! Most transactions never read a row that they have written.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use widerow_memtable::Memtable;
+use widerow_model::HashedKey;
+
+use crate::engine::{TableId, TableState, insert_privately};
+
+#[derive(Default)]
+pub(super) struct Overlay {
+    /// The rows written, by table and key hash.
+    rows: HashSet<(TableId, u64)>,
+    /// The records that are in no memtable yet.
+    waiting: Vec<(TableId, Vec<u8>)>,
+    /// The tables that have private memtables.
+    tables: BTreeMap<TableId, TableState>,
+}
+
+impl Overlay {
+    pub fn add<'a>(
+        &mut self,
+        table: TableId,
+        keys: &[HashedKey<'_>],
+        records: impl Iterator<Item = &'a [u8]>,
+    ) {
+        self.rows.extend(keys.iter().map(|key| (table, key.hash)));
+        self.waiting.extend(records.map(|record| (table, record.into())));
+    }
+
+    pub fn has_row(&self, table: TableId, key: &HashedKey<'_>) -> bool {
+        self.rows.contains(&(table, key.hash))
+    }
+
+    pub fn has_table(&self, table: TableId) -> bool {
+        self.tables.contains_key(&table) || self.waiting.iter().any(|(id, _)| *id == table)
+    }
+
+    /// `base` with the writes so far. Later ones do not show in it.
+    pub fn on(&mut self, base: &TableState) -> Arc<TableState> {
+        let cover = |table: &mut TableState| {
+            table.tree.memtables.insert(0, Memtable::new(table.tree.epoch).into());
+        };
+        let table = self.tables.entry(base.id).or_insert_with(|| base.clone());
+        for (_, record) in self.waiting.extract_if(.., |(id, _)| *id == base.id) {
+            // It is the snapshot's, or a running scan has it.
+            if Arc::strong_count(&table.tree.memtables[0]) > 1 {
+                cover(table);
+            }
+            insert_privately(&table.tree, &record);
+        }
+        // Readers leave merged rows and gaps in the first memtable, and tell by sequence numbers
+        // when those are stale. Private deltas have none, so each read gets one to throw away.
+        let mut view = table.clone();
+        cover(&mut view);
+        view.into()
+    }
+}
