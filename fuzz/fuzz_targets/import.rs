@@ -6,7 +6,7 @@ use std::io::Cursor;
 
 use widerow::Family;
 use widerow_client::Database;
-use widerow_transfer::{Format, Import, Type, export};
+use widerow_transfer::{Format, Import, Quotes, Type, export};
 
 const STARTS: [&str; 5] = [
     "",
@@ -32,6 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         timestamp: has(3).then(|| "t".into()),
         time_format: has(4).then(|| "%d/%m/%Y".into()),
         time_zone: has(5).then(|| "UTC".into()),
+        quotes: has(6).then_some(if start & 1 == 0 { Quotes::Csv } else { Quotes::None }),
         ..Import::default()
     };
     let file = [STARTS[usize::from(start & 15) % STARTS.len()].as_bytes(), rest].concat();

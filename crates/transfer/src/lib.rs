@@ -25,7 +25,7 @@ pub mod text;
 
 pub use copy::{Copied, Copy};
 pub use export::{Format, export};
-pub use import::{Import, Imported, Stopped, Type};
+pub use import::{Import, Imported, Quotes, Stopped, Type};
 
 use widerow::{Cell, Mutation, Operation, Schema, TimeRange};
 

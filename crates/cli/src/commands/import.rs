@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use widerow_tablestore::KeySchema;
-use widerow_transfer::{Imported, Stopped, Type};
+use widerow_transfer::{Imported, Quotes, Stopped, Type};
 
 use crate::session::{Access, Session};
 use crate::{suggest, terminal};
@@ -51,12 +51,23 @@ pub struct Import {
     /// The zone of times that name no offset, such as UTC or Europe/Paris
     #[arg(long, value_name = "ZONE", requires = "timestamp")]
     time_zone: Option<String>,
+    /// What a " means in CSV or TSV [default: csv, but stop where that may join rows]
+    #[arg(long, value_enum, value_name = "MEANING", requires = "key")]
+    quotes: Option<QuotesArg>,
     /// Pass over the data before this line, to go on after a stop
     #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true)]
     from_line: u64,
     /// Store nothing unless every line can be stored
     #[arg(long, conflicts_with_all = ["add", "count"])]
     atomic: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum QuotesArg {
+    /// It encloses a field, which may then hold delimiters and line breaks
+    Csv,
+    /// It is plain text
+    None,
 }
 
 fn typed(text: &str) -> Result<(String, Type)> {
@@ -123,6 +134,10 @@ impl Import {
             timestamp: self.timestamp.clone(),
             time_format: self.time_format.clone(),
             time_zone: self.time_zone.clone(),
+            quotes: self.quotes.map(|quotes| match quotes {
+                QuotesArg::Csv => Quotes::Csv,
+                QuotesArg::None => Quotes::None,
+            }),
             from_line: self.from_line,
             is_atomic: self.atomic,
             interrupt: Arc::default(),
@@ -143,7 +158,20 @@ fn way_on(stopped: &Stopped, from_line: u64) -> String {
     }
 }
 
-fn remark(Imported { titles, bare_lines, absent_columns, .. }: &Imported) {
+fn remark(imported: &Imported) {
+    let Imported { titles, bare_lines, absent_columns, .. } = imported;
+    if let Some((records, lines)) = &imported.multiline_records {
+        let (records, first, last) =
+            (terminal::count(*records, "record"), lines.start(), lines.end());
+        let fact =
+            format!("{records} had line breaks within quotes, first on lines {first} to {last}");
+        terminal::report(
+            "note",
+            format_args!(
+                "{fact}; if quotes are plain text in this file, import it with --quotes none"
+            ),
+        );
+    }
     if *titles > 0 {
         terminal::report("note", format_args!("lines of text skipped above the header: {titles}"));
     }

@@ -210,3 +210,67 @@ fn an_interrupted_import_says_exactly_what_it_stored() {
     let stored = shell.rows("scan t --versions 1")[0]["cells"][0]["value"].clone();
     assert!(message.contains(&format!("interrupted; stored {stored} lines")), "{message}");
 }
+
+const PLAIN: &str = "import t in.csv --key id --family f";
+
+/// What a command that succeeds says on standard error.
+#[track_caller]
+fn remarks(shell: &Shell, line: &str) -> String {
+    let [_, remarks] = shell.outputs(line, true);
+    remarks
+}
+
+#[test]
+fn quotes_that_could_swallow_lines_are_refused_until_an_option_settles_them() {
+    let tsv = "id\ttext\n1\t\"Go, he said\n2\tplain\n3\ta 12\"\n4\tlast\n";
+    let csv = tsv.replace(',', "").replace('\t', ",");
+    for contents in [tsv.into(), tsv.replace('\n', "\r\n"), csv.replace(',', ";"), csv] {
+        let shell = with_file(&contents);
+        shell.fails(PLAIN, "line 2: a quoted field runs on to line 4");
+        shell.fails(PLAIN, "--quotes none");
+        shell.fails(&format!("{PLAIN} --from-line 3"), "--quotes none");
+        assert_eq!(shell.run("count t"), "0\n");
+        assert_eq!(shell.outputs(&format!("{PLAIN} --quotes csv"), true), ["stored 2 lines\n", ""]);
+        assert_eq!(shell.run(&format!("{PLAIN} --quotes none")), "stored 4 lines\n");
+        assert_eq!(shell.cells("get t 3"), [r#"3 f:text="a 12\"""#]);
+    }
+    with_file("id\t\"text\n1\ta 12\"\n2\tlast\n").fails(PLAIN, "line 1: a quoted field runs on");
+}
+
+#[test]
+fn an_open_or_stray_quote_names_the_option_that_makes_it_text() {
+    for (text, cause) in
+        [("\"Blue\" Monday", "text follows a closing quote"), ("\"Blue", "a quote is never closed")]
+    {
+        for end in ["", "\n", "\n2,last\n"] {
+            let shell = with_file(format!("id,text\n1,{text}{end}"));
+            shell.fails(PLAIN, &format!("line 2: {cause}"));
+            shell.fails(PLAIN, "--quotes none");
+            shell.run(&format!("{PLAIN} --quotes none"));
+            assert_eq!(shell.cells("get t 1"), [format!("1 f:text={text:?}")]);
+        }
+    }
+}
+
+#[test]
+fn other_quoted_line_breaks_are_read_with_a_note() {
+    let address = "12 Main St\nApt 4, rear\nSpringfield, IL";
+    for delimiter in [',', '\t'] {
+        let shell = with_file(format!("id{delimiter}to\n1{delimiter}\"{address}\"\n"));
+        let note = remarks(&shell, PLAIN);
+        assert!(note.contains("lines 2 to 4") && note.contains("--quotes none"), "{note}");
+        assert_eq!(shell.cells("scan t"), [format!("1 f:to={address:?}")]);
+    }
+}
+
+#[test]
+fn quoted_line_breaks_of_our_own_export_need_no_option() {
+    for format in ["csv", "tsv"] {
+        let (shell, text) = (Shell::with_table(), "a\nb,\tc\nd,\te");
+        shell.run(&format!("set t k 'f:q={text}'"));
+        fs::write(shell.path("out"), shell.run(&format!("export t --format {format}"))).unwrap();
+        shell.run("create-table u f");
+        shell.run("import u out --key key --family f");
+        assert_eq!(shell.rows("scan u")[0]["cells"][0]["value"], text);
+    }
+}

@@ -1,6 +1,7 @@
 //! The lines of a CSV or TSV file.
 
 use std::io::Read;
+use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, ensure};
 use csv::StringRecord;
@@ -10,7 +11,7 @@ use super::fields::Field;
 use super::header::{self, Header};
 use super::lines::Lines;
 use super::mapping::Mapping;
-use super::{Import, Imported, Source};
+use super::{Import, Imported, Quotes, Source};
 
 pub struct Delimited {
     lines: Lines<Box<dyn Read + Send>>,
@@ -18,16 +19,50 @@ pub struct Delimited {
     /// Without any unnamed columns at its end.
     header: Header,
     mapping: Mapping,
+    /// The header's, with those columns.
+    width: usize,
+    quotes: Option<Quotes>,
+    from_line: u64,
+    /// How many records have had several lines, and the lines of the first.
+    multiline_records: Option<(u64, RangeInclusive<u64>)>,
 }
 
 impl Delimited {
     pub fn new(input: impl Read + Send + 'static, import: &Import) -> Result<Self> {
-        let (lines, mut header) =
-            header::find(input, &Vec::from_iter(import.columns().map(String::as_str)))?;
+        let Import { quotes, from_line, .. } = *import;
+        let wanted = Vec::from_iter(import.columns().map(String::as_str));
+        let (lines, mut header) = header::find(input, &wanted, quotes)?;
+        let (fields, width) = (StringRecord::from(&header.names[..]), header.names.len());
         while header.names.pop_if(|name| name.is_empty()).is_some() {}
-        let mapping = Mapping::new(&header.names, import)
-            .with_context(|| format!("line {}", lines.number()))?;
-        Ok(Self { lines, fields: StringRecord::new(), header, mapping })
+        let line = format!("line {}", lines.number());
+        let mapping = Mapping::new(&header.names, import).context(line.clone())?;
+        let mut source = Self {
+            lines,
+            fields,
+            header,
+            mapping,
+            width,
+            quotes,
+            from_line,
+            multiline_records: None,
+        };
+        source.watch_line_breaks().context(line)?;
+        Ok(source)
+    }
+
+    /// Keeps stray quotes from joining lines unnoticed, also in a record that starts before
+    /// `from_line` and so would be passed over.
+    fn watch_line_breaks(&mut self) -> Result<()> {
+        let (first, last) = (self.lines.number(), self.lines.last_number());
+        if first == last || self.quotes.is_some() {
+            return Ok(());
+        }
+        self.multiline_records.get_or_insert((0, first..=last)).0 += 1;
+        if last < self.from_line || self.header.is_of_export() {
+            return Ok(());
+        }
+        self.lines.check_quotes()?;
+        self.lines.check_span(&Vec::from_iter(&self.fields), self.width, self.header.is_padded)
     }
 
     fn check_shape(&self) -> Result<()> {
@@ -47,7 +82,11 @@ impl Delimited {
 
 impl Source for Delimited {
     fn advance(&mut self) -> Result<bool> {
-        self.lines.read(&mut self.fields)
+        let has_record = self.lines.read(&mut self.fields)?;
+        if has_record {
+            self.watch_line_breaks()?;
+        }
+        Ok(has_record)
     }
 
     fn line(&self) -> u64 {
@@ -59,7 +98,8 @@ impl Source for Delimited {
         if self.header.is_padded {
             // To CSV, such a quote is part of the text.
             let quoted = self.fields.iter().any(|field| field.starts_with(" \""));
-            ensure!(!quoted, "a space stands between a delimiter and an opening quote");
+            let is_text = self.quotes == Some(Quotes::None);
+            ensure!(!quoted || is_text, "a space stands between a delimiter and an opening quote");
             self.fields.trim();
         }
         self.check_shape()?;
@@ -72,5 +112,6 @@ impl Source for Delimited {
 
     fn remark(&self, imported: &mut Imported) {
         imported.titles = self.header.titles;
+        imported.multiline_records.clone_from(&self.multiline_records);
     }
 }

@@ -6,6 +6,7 @@ use std::io::{Cursor, Read};
 use anyhow::{Context, Result, bail};
 use csv::StringRecord;
 
+use super::Quotes;
 use super::lines::Lines;
 
 const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
@@ -27,6 +28,11 @@ impl Header {
     fn width(&self) -> usize {
         self.names.iter().filter(|name| !name.is_empty()).count()
     }
+
+    /// Whether it is as [`export`](crate::export) writes it: `key`, then `family:qualifier`s.
+    pub fn is_of_export(&self) -> bool {
+        matches!(&self.names[..], [key, rest @ ..] if key == "key" && rest.iter().all(|it| it.contains(':')))
+    }
 }
 
 /// The column called `wanted`, in any letter case if none has exactly that name.
@@ -41,6 +47,7 @@ pub fn position(names: &[String], wanted: &str) -> Option<usize> {
 pub fn find(
     mut input: impl Read + Send + 'static,
     wanted: &[&str],
+    quotes: Option<Quotes>,
 ) -> Result<(Lines<Box<dyn Read + Send>>, Header)> {
     let mut start = Vec::new();
     input.by_ref().take(SEARCH_BYTES).read_to_end(&mut start)?;
@@ -52,7 +59,7 @@ pub fn find(
             widest = header.width().max(before);
             widest > before
         };
-        first_lines(&start, delimiter).filter(widens).map(move |header| (delimiter, header))
+        first_lines(&start, delimiter, quotes).filter(widens).map(move |header| (delimiter, header))
     });
     let (fitting, others): (Vec<_>, Vec<_>) = candidates.partition(|(_, h)| missing(h).is_none());
     let widest = |headers: Vec<(u8, Header)>| {
@@ -60,7 +67,7 @@ pub fn find(
     };
     let Some((delimiter, header)) = widest(fitting) else {
         // The header may lie at or beyond a line that cannot be read.
-        let mut lines = Lines::new(&start[..], DELIMITERS[0]);
+        let mut lines = Lines::new(&start[..], DELIMITERS[0], quotes);
         let read = (0..=MAX_TITLES)
             .try_for_each(|_| lines.read(&mut StringRecord::new()).and(lines.check_encoding()));
         read.with_context(|| format!("line {}", lines.number()))?;
@@ -68,11 +75,11 @@ pub fn find(
         let (name, names) = (missing(&header).unwrap_or(&""), &header.names);
         bail!("the header has no column {name:?}, only {names:?}");
     };
-    let next = first_lines(&start, delimiter).nth(header.titles + 1);
+    let next = first_lines(&start, delimiter, quotes).nth(header.titles + 1);
     if let Some(next) = next.filter(|next| missing(next).is_none()) {
         bail!("both {:?} and {:?} could be the header; remove one", header.names, next.names);
     }
-    let mut lines = Lines::new(Box::new(Cursor::new(start).chain(input)) as _, delimiter);
+    let mut lines = Lines::new(Box::new(Cursor::new(start).chain(input)) as _, delimiter, quotes);
     for _ in 0..=header.titles {
         lines.read(&mut StringRecord::new())?;
     }
@@ -80,8 +87,12 @@ pub fn find(
 }
 
 /// Each line that could be the header.
-fn first_lines(start: &[u8], delimiter: u8) -> impl Iterator<Item = Header> {
-    let (mut lines, mut fields) = (Lines::new(start, delimiter), StringRecord::new());
+fn first_lines(
+    start: &[u8],
+    delimiter: u8,
+    quotes: Option<Quotes>,
+) -> impl Iterator<Item = Header> {
+    let (mut lines, mut fields) = (Lines::new(start, delimiter, quotes), StringRecord::new());
     (0..=MAX_TITLES).map_while(move |titles| {
         lines.read(&mut fields).ok()?.then_some(())?;
         let is_padded = fields.len() > 1 && fields.iter().skip(1).all(|name| name.starts_with(' '));

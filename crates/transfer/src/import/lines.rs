@@ -6,16 +6,28 @@ use anyhow::{Result, bail, ensure};
 use csv::{ErrorKind, StringRecord};
 use widerow::limits::MAX_COMMIT_BYTES;
 
+use super::Quotes;
+
+const IF_TEXT: &str = "if quotes are plain text in this file, give --quotes none";
+
 pub struct Lines<R>(csv::Reader<Counter<Chain<R, &'static [u8]>>>);
 
 impl<R: Read> Lines<R> {
-    pub fn new(input: R, delimiter: u8) -> Self {
+    pub fn new(input: R, delimiter: u8, quotes: Option<Quotes>) -> Self {
         // With a final line break assured, only an open quote runs into the end of the input.
         let input = BufReader::with_capacity(64 << 10, input.chain(&b"\n"[..]));
-        let counter =
-            Counter { input, delimiter, line: 0, last_byte: b'\n', record: Record::default() };
+        let has_quoting = quotes != Some(Quotes::None);
+        let counter = Counter {
+            input,
+            delimiter,
+            has_quoting,
+            line: 0,
+            last_byte: b'\n',
+            record: Record::default(),
+        };
         let mut builder = csv::ReaderBuilder::new();
-        Self(builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(counter))
+        builder.delimiter(delimiter).quoting(has_quoting).has_headers(false).flexible(true);
+        Self(builder.from_reader(counter))
     }
 
     /// Reads the next record that is not blank. False at the end.
@@ -30,7 +42,7 @@ impl<R: Read> Lines<R> {
                 }
                 Err(error) => bail!(error),
             }
-            ensure!(!self.0.get_ref().record.met_the_end, "a quote is never closed");
+            ensure!(!self.0.get_ref().record.met_the_end, "a quote is never closed ({IF_TEXT})");
             if !fields.as_slice().trim().is_empty() || self.0.get_ref().record.is_not_text {
                 return Ok(true);
             }
@@ -47,7 +59,30 @@ impl<R: Read> Lines<R> {
     pub fn check_quotes(&self) -> Result<()> {
         ensure!(
             !self.0.get_ref().record.has_stray_quote,
-            "text follows a closing quote; quote the whole field, and double each quote within it"
+            "text follows a closing quote; quote the whole field, and double each quote within it ({IF_TEXT})"
+        );
+        Ok(())
+    }
+
+    /// Refuses a record of several lines if each, with its quotes taken for text, has `width`
+    /// fields. Two stray quotes make just such a record of the lines between them.
+    pub fn check_span(&self, fields: &[&str], width: usize, is_padded: bool) -> Result<()> {
+        let delimiter = char::from(self.0.get_ref().delimiter);
+        // A comma before a space is punctuation, as in an address.
+        let may_be_prose = delimiter != '\t' && !is_padded;
+        let is_whole = |line: &str| {
+            let later = line.split(delimiter).skip(1);
+            1 + later.filter(|field| !(may_be_prose && field.starts_with(' '))).count() == width
+        };
+        let text = fields.join(&delimiter.to_string());
+        let mut lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
+        // With one column any text is a whole line.
+        let is_ambiguous = width > 1 && lines.clone().count() > 1 && lines.all(is_whole);
+        ensure!(
+            !is_ambiguous,
+            "a quoted field runs on to line {}, but each of these lines could be a row of its own \
+             ({IF_TEXT}; if they enclose fields, --quotes csv)",
+            self.last_number()
         );
         Ok(())
     }
@@ -57,6 +92,11 @@ impl<R: Read> Lines<R> {
         let counter = self.0.get_ref();
         counter.record.first_line.unwrap_or(counter.line)
     }
+
+    /// The line on which it ends.
+    pub fn last_number(&self) -> u64 {
+        self.0.get_ref().line
+    }
 }
 
 /// Hands over at most one line at a time, and so knows where the parser is. The `csv` crate's own
@@ -65,6 +105,7 @@ impl<R: Read> Lines<R> {
 struct Counter<R> {
     input: BufReader<R>,
     delimiter: u8,
+    has_quoting: bool,
     line: u64,
     last_byte: u8,
     record: Record,
@@ -123,7 +164,9 @@ impl<R: Read> Read for Counter<R> {
         if !is_break(&first_byte) {
             self.record.first_line.get_or_insert(self.line);
         }
-        self.follow_quotes(&buffer[..length]);
+        if self.has_quoting {
+            self.follow_quotes(&buffer[..length]);
+        }
         self.last_byte = *buffer[..length].last().unwrap_or(&self.last_byte);
         self.record.bytes += length;
         if self.record.bytes > MAX_COMMIT_BYTES {

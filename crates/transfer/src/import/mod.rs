@@ -12,6 +12,7 @@ mod store;
 
 use std::fmt;
 use std::io::{Cursor, Read};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -49,12 +50,24 @@ pub struct Import {
     pub time_format: Option<String>,
     /// For times that name no offset: `UTC`, or a name such as `Europe/Paris`.
     pub time_zone: Option<String>,
+    /// What a `"` means in CSV or TSV. If unset it is [`Quotes::Csv`], but the import stops at a
+    /// quoted field whose lines could each be a row.
+    pub quotes: Option<Quotes>,
     /// Lines before this one are passed over, so as to go on after a stop.
     pub from_line: u64,
     /// Whether a stop leaves nothing stored. It needs an embedded table, and no counters.
     pub is_atomic: bool,
     /// Setting this stops the import between two lines.
     pub interrupt: Arc<AtomicBool>,
+}
+
+/// What a `"` means in a CSV or TSV file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quotes {
+    /// It encloses a field, which may then hold delimiters, line breaks and doubled quotes.
+    Csv,
+    /// It is text, so every line is a record.
+    None,
 }
 
 /// What an import stored.
@@ -69,6 +82,9 @@ pub struct Imported {
     pub bare_lines: u64,
     /// How many lines of text were passed over above the header.
     pub titles: usize,
+    /// Unless [`Import::quotes`] is set: how many records of the file had a line break within
+    /// quotes, and the lines of the first.
+    pub multiline_records: Option<(u64, RangeInclusive<u64>)>,
     /// The columns that the settings name and no line had.
     pub absent_columns: Vec<String>,
 }
