@@ -6,7 +6,7 @@ use std::io::Cursor;
 
 use widerow::Family;
 use widerow_client::Database;
-use widerow_transfer::{Format, Import, Quotes, Type, export};
+use widerow_transfer::{Format, HashInKey, Import, Quotes, Type, export};
 
 const STARTS: [&str; 5] = [
     "",
@@ -25,7 +25,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let kind =
         [Type::Text, Type::Int, Type::Float, Type::Bool, Type::Base64][usize::from(start >> 4) % 5];
     let keyed = Import {
-        key: vec!["id".into()],
+        key: if has(7) { vec!["id".into(), "t".into()] } else { vec!["id".into()] },
+        hash_in_key: if has(5) { HashInKey::Escape } else { HashInKey::Refuse },
         family: Some("f".into()),
         types: Vec::from_iter(has(1).then(|| ("n".into(), kind))),
         add: Vec::from_iter(has(2).then(|| "n".into())),

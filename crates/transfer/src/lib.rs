@@ -25,7 +25,7 @@ pub mod text;
 
 pub use copy::{Copied, Copy};
 pub use export::{Format, export};
-pub use import::{Import, Imported, Quotes, Stopped, Type};
+pub use import::{HashInKey, Import, Imported, Quotes, Repeats, Stopped, Type};
 
 use widerow::{Cell, Mutation, Operation, Schema, TimeRange};
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use widerow_tablestore::KeySchema;
-use widerow_transfer::{Imported, Quotes, Stopped, Type};
+use widerow_transfer::{HashInKey, Imported, Quotes, Stopped, Type};
 
 use crate::session::{Access, Session};
 use crate::{suggest, terminal};
@@ -30,6 +30,9 @@ pub struct Import {
     /// The columns that make the row key, joined by '#'. An export needs none
     #[arg(long, value_name = "COLUMN", value_delimiter = ',', requires = "family")]
     key: Vec<String>,
+    /// What becomes of a '#' in a key column other than the last [default: stop]
+    #[arg(long, value_enum, value_name = "HOW", requires = "key")]
+    hash_in_key: Option<HashInKeyArg>,
     /// The family for every cell or, after COLUMN=, for that column; may be repeated
     #[arg(long, value_name = "[COLUMN=]FAMILY", requires = "key")]
     family: Vec<String>,
@@ -68,6 +71,14 @@ enum QuotesArg {
     Csv,
     /// It is plain text
     None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum HashInKeyArg {
+    /// Write it as %23
+    Escape,
+    /// Leave it, though x#y,z and x,y#z are then one row
+    Keep,
 }
 
 fn typed(text: &str) -> Result<(String, Type)> {
@@ -113,9 +124,9 @@ impl Import {
             file.map_or(Box::new(io::stdin()) as Box<dyn Read + Send>, |file| Box::new(file));
         let result = import.run(&db, &self.table, bar.wrap_read(input));
         bar.finish_and_clear();
+        remark(result.as_ref().unwrap_or_else(|stopped| &stopped.stored), self.timestamp.is_some());
         let imported = result
             .map_err(|stopped| anyhow!("{name}: {stopped}{}", way_on(&stopped, self.from_line)))?;
-        remark(&imported);
         Ok(writeln!(session.out, "{imported}")?)
     }
 
@@ -126,6 +137,11 @@ impl Import {
         let families = of_columns.iter().filter_map(|text| text.rsplit_once('='));
         Ok(widerow_transfer::Import {
             key: self.key.clone(),
+            hash_in_key: match self.hash_in_key {
+                None => HashInKey::Refuse,
+                Some(HashInKeyArg::Escape) => HashInKey::Escape,
+                Some(HashInKeyArg::Keep) => HashInKey::Keep,
+            },
             family: of_all.first().map(|family| family.to_string()),
             families: families.map(|(column, family)| (column.into(), family.into())).collect(),
             types: self.types.clone(),
@@ -158,8 +174,8 @@ fn way_on(stopped: &Stopped, from_line: u64) -> String {
     }
 }
 
-fn remark(imported: &Imported) {
-    let Imported { titles, bare_lines, absent_columns, .. } = imported;
+fn remark(imported: &Imported, is_dated: bool) {
+    let Imported { titles, bare_lines, repeats, absent_columns, mixed_key_columns, .. } = imported;
     if let Some((records, lines)) = &imported.multiline_records {
         let (records, first, last) =
             (terminal::count(*records, "record"), lines.start(), lines.end());
@@ -180,6 +196,21 @@ fn remark(imported: &Imported) {
             "note",
             format_args!("lines with nothing but a key, which make no row: {bare_lines}"),
         );
+    }
+    if repeats.lines > 0 {
+        let bound = if repeats.is_lower_bound { "at least " } else { "" };
+        let (lines, first) = (terminal::count(repeats.lines, "line"), repeats.first_line);
+        let shared = if is_dated { "the key and the time" } else { "the key" };
+        let fact = format!("{bound}{lines} had {shared} of an earlier line, first at line {first}");
+        terminal::report(
+            "note",
+            format_args!("{fact}; such lines share a row, and the later values win"),
+        );
+    }
+    if !mixed_key_columns.is_empty() {
+        let fact =
+            format!("the key columns {mixed_key_columns:?} have both strings and other values");
+        terminal::report("warning", format_args!("{fact}; \"1\" and 1 make the same key"));
     }
     if !absent_columns.is_empty() {
         terminal::report("warning", format_args!("no line had the columns {absent_columns:?}"));

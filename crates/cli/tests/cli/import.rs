@@ -274,3 +274,65 @@ fn quoted_line_breaks_of_our_own_export_need_no_option() {
         assert_eq!(shell.rows("scan u")[0]["cells"][0]["value"], text);
     }
 }
+
+#[test]
+fn different_keys_never_become_one_row() {
+    let import = "import t in.csv --key a,b --family f";
+    let keys = |shell: &Shell| {
+        Vec::from_iter(shell.rows("scan t").iter().map(|row| row["key"].to_string())).join(" ")
+    };
+    let json = "{\"a\":\"x#y\",\"b\":\"z\",\"v\":1}\n{\"a\":\"x\",\"b\":\"y#z\",\"v\":2}\n";
+    for (contents, line) in [("a,b,v\nx#y,z,1\nx,y#z,2\n", 2), (json, 1)] {
+        let shell = with_file(contents);
+        shell.fails(import, &format!("line {line}: the key field \"x#y\" has a #"));
+        shell.fails(import, "--hash-in-key escape");
+        shell.run(&format!("{import} --hash-in-key escape"));
+        assert_eq!(keys(&shell), r#""x#y#z" "x%23y#z""#);
+    }
+
+    let shell = with_file("a,b,v\n#,z,1\n%23,z,1\n%2523,z,1\n5%,%23#,1\n");
+    shell.run(&format!("{import} --hash-in-key escape"));
+    assert_eq!(keys(&shell), r#""%23#z" "%2523#z" "%252523#z" "5%#%23#""#);
+
+    let shell = with_file("a,b,v\n%23,y#z,1\nuser#1,z,1\n");
+    shell.fails(import, "stored 1 line");
+    shell.run(&format!("{import} --hash-in-key keep --from-line 3"));
+    shell.run("import t in.csv --key a --family f --from-line 3");
+    assert_eq!(keys(&shell), r#""%23#y#z" "user#1" "user#1#z""#);
+}
+
+#[test]
+fn an_option_that_could_mean_two_things_is_refused() {
+    let shell = with_file("id,ab,AB\n1,2,3\n");
+    shell.run("alter-table t --add g");
+    shell.fails("import t in.csv --key Ab --family f", r#""Ab" could be "ab" or "AB""#);
+    shell.fails(&format!("{PLAIN} --type Ab=int"), r#""Ab" could be "ab" or "AB""#);
+    shell.fails(&format!("{PLAIN} --family ab=f --family ab=g"), "two families");
+    shell.fails(&format!("{PLAIN} --count n --family n=f --family n=g"), "two families");
+    shell.run(&format!("{PLAIN} --type AB=int"));
+    assert_eq!(shell.cells("scan t"), ["1 f:AB=3", r#"1 f:ab="2""#]);
+}
+
+#[test]
+fn lines_that_write_over_earlier_ones_are_counted() {
+    let shell = with_file(
+        "id,at,v\na,2027-01-01T00:00:00Z,1\nb,2027-01-01T00:00:00Z,2\n\
+         a,2027-01-02T00:00:00Z,3\na,2027-01-02T00:00:00.0000001Z,4\n",
+    );
+    let note = remarks(&shell, PLAIN);
+    assert!(note.contains("2 lines had the key of an earlier line, first at line 4"), "{note}");
+    let note = remarks(&shell, &format!("{PLAIN} --timestamp at"));
+    assert!(note.contains("1 line had the key and the time of an earlier line"), "{note}");
+    assert_eq!(remarks(&shell, &format!("{PLAIN} --count lines")), "");
+
+    let note = remarks(&with_file("{\"id\":1,\"v\":1}\n{\"id\":\"1\",\"v\":2}\n"), PLAIN);
+    assert!(note.contains("1 line had the key of an earlier line, first at line 2"), "{note}");
+}
+
+#[test]
+fn json_keys_that_differ_only_in_type_are_reported() {
+    let import = format!("{PLAIN} --count n");
+    let warning = remarks(&with_file("{\"id\":1}\n{\"id\":\"1\"}\n"), &import);
+    assert!(warning.contains(r#"the key columns ["id"] have both strings and"#), "{warning}");
+    assert_eq!(remarks(&with_file("{\"id\":1}\n{\"id\":2}\n"), &import), "");
+}

@@ -42,6 +42,18 @@ pub fn position(names: &[String], wanted: &str) -> Option<usize> {
     names.iter().position(|name| name == wanted).or_else(|| names.iter().position(alike))
 }
 
+/// Refuses a name for which [`position`] would have to choose between two columns.
+pub fn check_unique(names: &[String], wanted: &str) -> Result<()> {
+    let wanted = wanted.trim();
+    let mut alike = names.iter().filter(|name| name.to_lowercase() == wanted.to_lowercase());
+    if !names.iter().any(|name| name == wanted)
+        && let (Some(first), Some(second)) = (alike.next(), alike.next())
+    {
+        bail!("the column {wanted:?} could be {first:?} or {second:?}; give its exact letter case");
+    }
+    Ok(())
+}
+
 /// Reads through the header: the widest line that is wider than all above it, and has the `wanted`
 /// columns. Without the first test, a mistyped name could make a header of a line of data.
 pub fn find(

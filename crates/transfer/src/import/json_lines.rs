@@ -74,6 +74,8 @@ pub struct Objects {
     names: Vec<String>,
     mapping: Mapping,
     absent_columns: Vec<String>,
+    /// For each key column, whether it has had a string, and whether another value.
+    key_kinds: Vec<(bool, bool)>,
 }
 
 impl Objects {
@@ -91,6 +93,7 @@ impl Objects {
             names: Vec::new(),
             mapping,
             absent_columns,
+            key_kinds: vec![(false, false); import.key.len()],
         })
     }
 }
@@ -111,6 +114,11 @@ impl Source for Objects {
             (self.mapping, self.names) = (Mapping::new(&names, &self.import)?, names);
             self.absent_columns.retain(|name| header::position(&self.names, name).is_none());
         }
+        for (&column, (has_string, has_other)) in self.mapping.key.iter().zip(&mut self.key_kinds) {
+            let text = members[column].1.get();
+            *has_string |= text.starts_with('"');
+            *has_other |= !text.starts_with('"') && text != "null";
+        }
         self.mapping.fill(mutation, |column| match members[column].1 {
             raw if raw.get() == "null" => Field::Missing,
             raw => Field::Json(raw),
@@ -119,6 +127,9 @@ impl Source for Objects {
 
     fn remark(&self, imported: &mut Imported) {
         imported.absent_columns.clone_from(&self.absent_columns);
+        let columns = self.import.key.iter().zip(&self.key_kinds);
+        let mixed = columns.filter(|(_, kinds)| **kinds == (true, true));
+        imported.mixed_key_columns = mixed.map(|(name, _)| name.clone()).collect();
     }
 }
 

@@ -6,11 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use widerow::{AsValue, Mutation, Operation};
 
 use super::fields::{Clock, Field, Type};
-use super::{Import, header};
+use super::{HashInKey, Import, header};
 
 /// What becomes of each of a list of columns.
 pub struct Mapping {
-    key: Vec<usize>,
+    /// The positions of the key's columns.
+    pub key: Vec<usize>,
+    hash_in_key: HashInKey,
     timestamp: Option<(usize, String, Clock)>,
     /// In the order of their cells, which spares the engine a sort.
     columns: Vec<Column>,
@@ -37,6 +39,7 @@ impl Mapping {
         if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
             bail!("there are two columns named {name:?}");
         }
+        import.columns().try_for_each(|wanted| header::check_unique(names, wanted))?;
         let position = |name: &String| header::position(names, name);
         let required =
             |name| position(name).with_context(|| format!("no column is named {name:?}"));
@@ -49,7 +52,7 @@ impl Mapping {
         let mut columns = Vec::new();
         for (at, name) in names.iter().enumerate() {
             let is_it = |wanted: &String| position(wanted) == Some(at);
-            let family = import.families.iter().find(|it| is_it(&it.0)).map(|it| &it.1);
+            let family = own_family(import, is_it)?;
             let kind = import.types.iter().find(|it| is_it(&it.0)).map(|it| it.1);
             let is_sum = import.add.iter().any(is_it);
             let mut kinds = import.types.iter().filter(|it| is_it(&it.0)).map(|it| it.1);
@@ -69,7 +72,7 @@ impl Mapping {
 
         let mut count = None;
         if let Some(name) = &import.count {
-            let named = import.families.iter().find(|it| it.0 == *name).map(|it| &it.1);
+            let named = own_family(import, |it| it == name)?;
             let family =
                 named.or(import.family.as_ref()).context("the count of lines needs a family")?;
             let is_taken =
@@ -80,7 +83,14 @@ impl Mapping {
             );
             count = Some((family.clone(), name.clone()));
         }
-        Ok(Self { key, timestamp, columns, count, key_bytes: Vec::new() })
+        Ok(Self {
+            key,
+            hash_in_key: import.hash_in_key,
+            timestamp,
+            columns,
+            count,
+            key_bytes: Vec::new(),
+        })
     }
 
     /// `field` gives the line's field at a position.
@@ -92,14 +102,17 @@ impl Mapping {
     ) -> Result<()> {
         self.key_bytes.clear();
         let mut is_blank = true;
-        for &position in &self.key {
+        for (index, &position) in self.key.iter().enumerate() {
             let part = field(position).text()?;
             is_blank &= part.trim_ascii().is_empty();
-            self.key_bytes.extend_from_slice(part.as_bytes());
-            self.key_bytes.push(b'#');
+            if index + 1 < self.key.len() {
+                self.hash_in_key.push(&mut self.key_bytes, &part)?;
+            } else {
+                self.key_bytes.extend_from_slice(part.as_bytes());
+            }
         }
         ensure!(!is_blank, "the key is empty");
-        mutation.restart(&self.key_bytes[..self.key_bytes.len() - 1]);
+        mutation.restart(&self.key_bytes);
 
         let mut timestamp = None;
         if let Some((position, name, clock)) = &self.timestamp {
@@ -147,4 +160,12 @@ impl Mapping {
         }
         Ok(())
     }
+}
+
+/// The family that the settings give to the column whose name passes `is_it`.
+fn own_family(import: &Import, is_it: impl Fn(&String) -> bool) -> Result<Option<&String>> {
+    let mut given = import.families.iter().filter(|it| is_it(&it.0));
+    let Some((name, family)) = given.next() else { return Ok(None) };
+    ensure!(given.all(|it| it.1 == *family), "the column {name:?} is given two families");
+    Ok(Some(family))
 }

@@ -6,6 +6,7 @@ mod delimited;
 mod fields;
 mod header;
 mod json_lines;
+mod keys;
 mod lines;
 mod mapping;
 mod store;
@@ -21,6 +22,7 @@ use widerow::{Error, Mutation, Schema};
 use widerow_client::{Database, Table};
 
 pub use self::fields::Type;
+pub use self::keys::{HashInKey, Repeats};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// The form of a file shows within this much of it.
@@ -34,6 +36,8 @@ const SNIFFED_BYTES: u64 = 4 << 10;
 pub struct Import {
     /// The columns that make the row key, joined by `#`.
     pub key: Vec<String>,
+    /// What becomes of a `#` within one of them but the last.
+    pub hash_in_key: HashInKey,
     /// The family of every other column, unless `families` names one.
     pub family: Option<String>,
     /// Columns, each with its family.
@@ -80,6 +84,8 @@ pub struct Imported {
     pub last_line: u64,
     /// How many of them had nothing but a key, and so made no row.
     pub bare_lines: u64,
+    /// Those that wrote over an earlier line. Lines that feed counters count only if dated.
+    pub repeats: Repeats,
     /// How many lines of text were passed over above the header.
     pub titles: usize,
     /// Unless [`Import::quotes`] is set: how many records of the file had a line break within
@@ -87,6 +93,8 @@ pub struct Imported {
     pub multiline_records: Option<(u64, RangeInclusive<u64>)>,
     /// The columns that the settings name and no line had.
     pub absent_columns: Vec<String>,
+    /// The key columns that had both JSON strings and other values. `"1"` and `1` make one key.
+    pub mixed_key_columns: Vec<String>,
 }
 
 /// Why an import stopped, and how far it had come.

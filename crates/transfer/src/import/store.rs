@@ -8,6 +8,7 @@ use std::time::Duration;
 use widerow::{Durability, Error, ErrorKind, Loader, Mutation, Remedy, Result};
 use widerow_client::{Database, Table};
 
+use super::keys::SeenKeys;
 use super::{Import, Imported, Source, Stopped, error_of};
 use crate::PART_BYTES;
 
@@ -28,6 +29,7 @@ struct Batch {
 struct Store {
     table: Table,
     loader: Option<Loader>,
+    seen_keys: Option<SeenKeys>,
     stored: Imported,
     in_doubt_through: Option<u64>,
 }
@@ -137,7 +139,13 @@ impl Store {
         }
         let table =
             embedded.map_or(table.clone(), |it| it.with_durability(Durability::Buffered).into());
-        Ok(Self { table, loader, stored: Imported::default(), in_doubt_through: None })
+        Ok(Self {
+            table,
+            loader,
+            seen_keys: SeenKeys::new(import),
+            stored: Imported::default(),
+            in_doubt_through: None,
+        })
     }
 
     /// Stores the lines up to the first that fails.
@@ -164,6 +172,9 @@ impl Store {
             self.stored.lines += 1;
             self.stored.bare_lines += u64::from(mutation.operations(true).len() == 0);
             self.stored.last_line = line;
+            if let Some(seen_keys) = &mut self.seen_keys {
+                seen_keys.add(mutation, line, &mut self.stored.repeats);
+            }
         }
         Ok(())
     }
