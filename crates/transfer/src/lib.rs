@@ -18,12 +18,14 @@
 //! ```
 
 mod copy;
+mod expiry;
 mod export;
 mod import;
 pub mod json;
 pub mod text;
 
 pub use copy::{Copied, Copy};
+pub use expiry::Expiry;
 pub use export::{Format, export};
 pub use import::{HashInKey, Import, Imported, Quotes, Repeats, Stopped, Type};
 

@@ -108,7 +108,16 @@ impl Copy {
     }
 }
 
-fn remark(Copied { redated_cells, untyped_cells, lost_metadata, .. }: &Copied) {
+fn remark(Copied { expired_cells, redated_cells, untyped_cells, lost_metadata, .. }: &Copied) {
+    if *expired_cells > 0 {
+        let cells = terminal::count(*expired_cells, "cell");
+        terminal::report(
+            "warning",
+            format_args!(
+                "the target lacks {cells} of the source, too old for the family's rule to keep"
+            ),
+        );
+    }
     if *redated_cells > 0 {
         terminal::report(
             "note",

@@ -11,6 +11,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use widerow_tablestore::KeySchema;
 use widerow_transfer::{HashInKey, Imported, Quotes, Stopped, Type};
 
+use super::write::warn_too_old;
 use crate::session::{Access, Session};
 use crate::{suggest, terminal};
 
@@ -197,6 +198,7 @@ fn remark(imported: &Imported, is_dated: bool) {
             format_args!("lines with nothing but a key, which make no row: {bare_lines}"),
         );
     }
+    warn_too_old(imported.too_old_cells, Some(imported.too_old_lines));
     if repeats.lines > 0 {
         let bound = if repeats.is_lower_bound { "at least " } else { "" };
         let (lines, first) = (terminal::count(repeats.lines, "line"), repeats.first_line);

@@ -5,13 +5,14 @@ use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use widerow::{KeyRange, Mutation, Operation, Outcome, Timestamp, ValueBuf};
-use widerow_transfer::Type;
+use widerow::{Filter, KeyRange, Mutation, Operation, Outcome, Timestamp, ValueBuf};
+use widerow_client::Table;
+use widerow_transfer::{Expiry, Type};
 
 use crate::args::{self, Column, Keys};
 use crate::keys::KeyForm;
 use crate::session::{Access, Session};
-use crate::suggest;
+use crate::{suggest, terminal};
 
 /// The row that a command changes.
 #[derive(Args)]
@@ -31,7 +32,45 @@ impl Target {
         let table = session.table(&self.table, Access::Write)?;
         let mutation = build(Mutation::row(KeyForm::of(&table)?.key(&self.key)?));
         suggest::families(&table, mutation.operations(true).filter_map(Operation::family))?;
-        Ok(table.apply(mutation)?)
+        let expiry = Expiry::new(&session.database(Access::Write)?, &*table.schema()?);
+        let outcome = table.apply(&mutation)?;
+        warn_too_old(expiry.too_old_cells(&mutation), None);
+        warn_outranked(&table, &expiry, &mutation);
+        Ok(outcome)
+    }
+}
+
+/// Says how many cells, if any, their family's maximum age removed on arrival.
+pub fn warn_too_old(cells: u64, in_lines: Option<u64>) {
+    if cells > 0 {
+        let place = in_lines.map(|lines| format!(" in {}", terminal::count(lines, "line")));
+        let (place, verb) = (place.unwrap_or_default(), if cells == 1 { "was" } else { "were" });
+        let cells = terminal::count(cells, "cell");
+        terminal::report(
+            "warning",
+            format_args!("{cells}{place} {verb} too old for the family's maximum age to keep"),
+        );
+    }
+}
+
+/// Names the dated cells that a limit on versions removed on arrival, which only a read can tell.
+fn warn_outranked(table: &Table, expiry: &Expiry, mutation: &Mutation) {
+    for operation in mutation.operations(true) {
+        let (Operation::Set { family, qualifier, timestamp: Some(timestamp), .. }
+        | Operation::Accumulate { family, qualifier, timestamp, .. }) = operation
+        else {
+            continue;
+        };
+        if !expiry.counts_versions(family) || expiry.is_too_old(family, timestamp) {
+            continue;
+        }
+        let cell = Filter::column(family, qualifier).then(Filter::times(timestamp..=timestamp));
+        // The write has succeeded, so a read that fails must not fail the command.
+        if let Ok(None) = table.get_row_with(mutation.key(), &cell.then(Filter::StripValue)) {
+            let (name, cause) =
+                (terminal::name(qualifier), "the family's rule keeps only newer versions");
+            terminal::report("warning", format_args!("{family}:{name} was not kept: {cause}"));
+        }
     }
 }
 

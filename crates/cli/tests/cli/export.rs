@@ -1,8 +1,14 @@
-//! Exports, and imports of JSON Lines.
+//! Exports, copies, and imports of JSON Lines.
 
 use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use widerow::vfs::sim::SimVfs;
+use widerow::{Family, Mutation, Options, Timestamp};
 
 use crate::Shell;
+use crate::remote::Server;
 
 #[test]
 fn an_export_makes_the_table_in_a_new_database_and_a_cut_one_says_so() {
@@ -77,4 +83,25 @@ fn other_json_is_refused_with_its_cause() {
     let [_, warning] =
         with_file("{\"id\":1,\"n\":2}").outputs(&format!("{IMPORT} --type m=text"), true);
     assert!(warning.contains(r#"no line had the columns ["m"]"#), "{warning}");
+}
+
+#[test]
+fn a_copy_counts_the_cells_that_were_too_old_for_the_target_apart() -> widerow::Result<()> {
+    // As in Bigtable, which shows expired cells until it has collected them.
+    let disk = Arc::new(SimVfs::new(1));
+    disk.set_time(Timestamp::from_secs(1_577_836_800));
+    let source = widerow::Database::open_with("/db", Options::default().vfs(disk))?;
+    let families = [Family::new("f").max_age(Duration::from_hours(1)), Family::new("g")];
+    let table = source.create_table("t", families)?;
+    table.apply(Mutation::row("a").set("f", "q", 1))?;
+    table.apply(Mutation::row("b").set("f", "q", 1).set("g", "q", 1))?;
+
+    let shell = Shell::new();
+    let server = Server::start(&shell);
+    for address in [shell.path("db"), server.address.clone().into()] {
+        let target = widerow_client::Database::open(address)?;
+        let copied = widerow_transfer::Copy::default().run(&table.clone().into(), &target)?;
+        assert_eq!((copied.rows, copied.cells, copied.expired_cells), (1, 1, 2));
+    }
+    Ok(())
 }

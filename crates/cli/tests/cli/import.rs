@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use crate::Shell;
+use crate::remote::Server;
 
 const IMPORT: &str = "import t in.csv --key id --family f --add n";
 
@@ -335,4 +336,31 @@ fn json_keys_that_differ_only_in_type_are_reported() {
     let warning = remarks(&with_file("{\"id\":1}\n{\"id\":\"1\"}\n"), &import);
     assert!(warning.contains(r#"the key columns ["id"] have both strings and"#), "{warning}");
     assert_eq!(remarks(&with_file("{\"id\":1}\n{\"id\":2}\n"), &import), "");
+}
+
+#[test]
+fn an_import_says_how_many_cells_were_too_old_to_keep() {
+    let shell = Shell::new();
+    let server = Server::start(&shell);
+    let lines = "id,at,a,b,c\nold,2020-01-01T00:00:00Z,1,2,3\nnew,2999-01-01T00:00:00Z,1,2,3\n";
+    fs::write(shell.path("in.csv"), lines).unwrap();
+    fs::write(shell.path("cut.csv"), format!("{lines}cut\n")).unwrap();
+    let cell = r#"{"family":"f","qualifier":"q","timestamp":1577836800000000,"value":1}"#;
+    fs::write(shell.path("in.jsonl"), format!(r#"{{"key":"k","cells":[{cell}]}}"#)).unwrap();
+    for db in ["db", &server.address] {
+        // The newest cell of `g` stays at any age.
+        shell.run(&format!(
+            "create-table t f:maxage=30d 'g:maxage=30d and maxversions=1' --db {db}"
+        ));
+        let options = format!("--key id --family f --family c=g --timestamp at --db {db}");
+        for (line, succeeds, expected) in [
+            (format!("import t in.csv {options}"), true, "2 cells in 1 line were too old"),
+            (format!("import t cut.csv {options}"), false, "2 cells in 1 line were too old"),
+            (format!("import t in.jsonl --db {db}"), true, "1 cell in 1 line was too old"),
+        ] {
+            let [_, warning] = shell.outputs(&line, succeeds);
+            assert!(warning.contains(expected), "{line}: {warning}");
+        }
+        assert_eq!(shell.cells(&format!("scan t --end p --start k --db {db}")).len(), 4);
+    }
 }

@@ -1,6 +1,7 @@
 //! Writing and reading rows.
 
 use crate::Shell;
+use crate::remote::Server;
 
 #[test]
 fn set_adds_versions_and_replace_leaves_one() {
@@ -76,4 +77,24 @@ fn ranges_of_rows_are_scanned_and_deleted() {
     assert_eq!(shell.run("count t"), "2\n");
     shell.run("delete-rows t --all");
     assert_eq!(shell.run("count t"), "0\n");
+}
+
+#[test]
+fn a_write_says_how_many_cells_were_too_old_to_keep() {
+    let shell = Shell::new();
+    let server = Server::start(&shell);
+    for db in ["db", &server.address] {
+        let remarks = |line: &str| shell.outputs(&format!("{line} --db {db}"), true)[1].clone();
+        remarks("create-table t f:maxage=30d sums:maxage=30d:sum one:maxversions=1");
+        for (line, expected) in [
+            ("set t k f:a=1 f:b=2 one:a=3", "2 cells were too old"),
+            ("accumulate t k sums:a=1", "1 cell was too old"),
+        ] {
+            let warning = remarks(&format!("{line} --timestamp 2020-01-01T00:00:00Z"));
+            assert!(warning.contains(expected), "{line}: {warning}");
+            assert_eq!(remarks(&format!("{line} --timestamp 2999-01-01T00:00:00Z")), "");
+        }
+        let warning = remarks("set t k f:a=1 one:a=4 --timestamp 2998-01-01T00:00:00Z");
+        assert!(warning.starts_with("warning: one:a was not kept"), "{warning}");
+    }
 }

@@ -5,16 +5,15 @@ use std::fmt;
 use std::iter::Peekable;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use widerow::{
     AsValue, Cell, Error, KeyRange, Query, Result, Row, Schema, Timestamp, Value, ValueBuf,
 };
-use widerow_client::Table;
-use widerow_model::retention::{Moment, Rules};
+use widerow_client::{Database, Table};
 
 use super::Copied;
-use crate::PART_BYTES;
+use crate::{Expiry, PART_BYTES};
 
 /// Two machines' clocks, and two reads, may be this far apart.
 const CLOCK_SLACK: Duration = Duration::from_mins(1);
@@ -24,7 +23,7 @@ pub struct Pair {
     pub target: Table,
     /// The target's.
     pub schema: Arc<Schema>,
-    rules: Rules,
+    expiry: Expiry,
     spreads_versions: bool,
 }
 
@@ -84,9 +83,14 @@ fn place<'a>(key: &'a [u8], cell: &Cell<'a>) -> impl Ord + use<'a> {
 }
 
 impl Pair {
-    pub fn new(source: Table, target: Table, spreads_versions: bool) -> Result<Self> {
+    pub fn new(
+        source: Table,
+        to: &Database,
+        target: Table,
+        spreads_versions: bool,
+    ) -> Result<Self> {
         let schema = target.schema()?;
-        Ok(Self { source, target, rules: Rules::new(&schema.families), schema, spreads_versions })
+        Ok(Self { source, target, expiry: Expiry::new(to, &schema), schema, spreads_versions })
     }
 
     /// Reports the differences within `keys`, in order. With `only_target` it stops at the target's last cell.
@@ -97,16 +101,17 @@ impl Pair {
         rows_read: &AtomicU64,
         mut report: impl FnMut(Difference<'_>) -> Result<()>,
     ) -> Result<Copied> {
+        let is_expiring = |cell: Cell<'_>, position| {
+            !self.expiry.keeps(cell.family, position, cell.timestamp, CLOCK_SLACK)
+        };
         let mut report = |key: &[u8], cell: Cell<'_>, position, is_surplus| {
-            let soon =
-                Moment::exact(Timestamp::from(SystemTime::now()).saturating_add(CLOCK_SLACK));
-            let is_expiring =
-                !self.rules.of(cell.family.as_bytes()).keeps(position, cell.timestamp, soon);
+            let is_expiring = is_expiring(cell, position);
             report(Difference { key, cell, is_surplus, is_expiring })
         };
         let (mut target, mut tally) = (self.target_cells(keys), Copied::default());
         let (mut column, mut newer) = (Column::default(), Timestamp::ZERO);
         let mut source = self.source.scan(Query::ranges([keys.clone()])).in_parts(PART_BYTES);
+        let mut row_has_cells = false;
         while !(only_target && target.peek().is_none())
             && let Some(part) = source.next().transpose()?
         {
@@ -127,13 +132,18 @@ impl Pair {
                 }
                 if !is_there {
                     report(key, cell, position, false)?;
+                    if is_expiring(cell, position) {
+                        tally.expired_cells += 1;
+                        continue;
+                    }
                 }
+                row_has_cells = true;
                 tally.cells += 1;
                 tally.redated_cells += u64::from(cell.timestamp != original.timestamp);
                 tally.untyped_cells +=
                     u64::from(!self.target.keeps_types() && !matches!(cell.value, Value::Bytes(_)));
             }
-            tally.rows += u64::from(!part.continues());
+            tally.rows += u64::from(!part.continues() && std::mem::take(&mut row_has_cells));
             rows_read.fetch_add(u64::from(!part.continues()), Relaxed);
         }
         for held in target {

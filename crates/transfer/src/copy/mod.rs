@@ -49,6 +49,9 @@ pub struct Copied {
     pub cells: u64,
     /// The cells that had to be written.
     pub written_cells: u64,
+    /// The source's other cells, which the target's rules do not keep. Bigtable shows such cells
+    /// until it has collected them.
+    pub expired_cells: u64,
     /// The cells whose timestamps were changed to fit the target's milliseconds.
     pub redated_cells: u64,
     /// The cells whose types the target cannot keep. It holds their bytes.
@@ -84,7 +87,7 @@ impl Copy {
         if let Ok(table) = target.embedded() {
             target = table.with_durability(Durability::Buffered).into();
         }
-        let pair = Pair::new(source.clone(), target, self.spread_versions)?;
+        let pair = Pair::new(source.clone(), to, target, self.spread_versions)?;
 
         let mut start = Vec::new();
         let ranges =
@@ -178,6 +181,7 @@ impl Copied {
         self.rows += other.rows;
         self.cells += other.cells;
         self.written_cells += other.written_cells;
+        self.expired_cells += other.expired_cells;
         self.redated_cells += other.redated_cells;
         self.untyped_cells += other.untyped_cells;
     }

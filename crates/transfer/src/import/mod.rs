@@ -84,7 +84,11 @@ pub struct Imported {
     pub last_line: u64,
     /// How many of them had nothing but a key, and so made no row.
     pub bare_lines: u64,
-    /// Those that wrote over an earlier line. Lines that feed counters count only if dated.
+    /// How many of them had a cell that was too old for its family's maximum age to keep.
+    pub too_old_lines: u64,
+    /// How many such cells they had.
+    pub too_old_cells: u64,
+    /// The lines that wrote over an earlier line. Lines that feed counters count only if dated.
     pub repeats: Repeats,
     /// How many lines of text were passed over above the header.
     pub titles: usize,

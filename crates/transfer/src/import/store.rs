@@ -10,7 +10,7 @@ use widerow_client::{Database, Table};
 
 use super::keys::SeenKeys;
 use super::{Import, Imported, Source, Stopped, error_of};
-use crate::PART_BYTES;
+use crate::{Expiry, PART_BYTES};
 
 const BATCH_LINES: usize = 512;
 /// How soon an interruption is noticed while the input is silent.
@@ -29,6 +29,7 @@ struct Batch {
 struct Store {
     table: Table,
     loader: Option<Loader>,
+    expiry: Expiry,
     seen_keys: Option<SeenKeys>,
     stored: Imported,
     in_doubt_through: Option<u64>,
@@ -40,7 +41,7 @@ pub fn run(
     table: &Table,
     source: Box<dyn Source>,
 ) -> Result<Imported, Box<Stopped>> {
-    let mut store = Store::new(import, table).map_err(Stopped::before_start)?;
+    let mut store = Store::new(import, db, table).map_err(Stopped::before_start)?;
     let ((to_store, batches), (to_reader, spent)) = (mpsc::sync_channel(4), mpsc::channel());
     // It is never joined, since it may be waiting for input that will not come.
     let from_line = import.from_line;
@@ -126,9 +127,10 @@ fn fill(
 }
 
 impl Store {
-    fn new(import: &Import, table: &Table) -> Result<Self> {
-        let aggregates = import.key.is_empty()
-            && table.schema()?.families.iter().any(|it| it.aggregate.is_some());
+    fn new(import: &Import, db: &Database, table: &Table) -> Result<Self> {
+        let schema = table.schema()?;
+        let aggregates =
+            import.key.is_empty() && schema.families.iter().any(|it| it.aggregate.is_some());
         let reads = aggregates || !import.add.is_empty() || import.count.is_some();
         let embedded = table.embedded().ok();
         let loader = embedded.filter(|_| !reads).map(widerow::Table::loader).transpose()?;
@@ -142,6 +144,7 @@ impl Store {
         Ok(Self {
             table,
             loader,
+            expiry: Expiry::new(db, &schema),
             seen_keys: SeenKeys::new(import),
             stored: Imported::default(),
             in_doubt_through: None,
@@ -172,6 +175,9 @@ impl Store {
             self.stored.lines += 1;
             self.stored.bare_lines += u64::from(mutation.operations(true).len() == 0);
             self.stored.last_line = line;
+            let too_old_cells = self.expiry.too_old_cells(mutation);
+            self.stored.too_old_cells += too_old_cells;
+            self.stored.too_old_lines += u64::from(too_old_cells > 0);
             if let Some(seen_keys) = &mut self.seen_keys {
                 seen_keys.add(mutation, line, &mut self.stored.repeats);
             }

@@ -1,0 +1,60 @@
+//! Which cells a table accepts and never shows, worked out from its schema and the clock.
+
+use std::time::{Duration, SystemTime};
+
+use widerow::{Mutation, Operation, Schema, Timestamp};
+use widerow_client::Database;
+use widerow_model::retention::{Moment, Rules};
+
+/// A table's rules with its database's clock. A remote database is taken to have this machine's.
+#[derive(Clone, Debug)]
+pub struct Expiry {
+    rules: Rules,
+    /// How far the database's clock is ahead of the system's.
+    lead: Duration,
+}
+
+impl Expiry {
+    /// For the table of `db` that has this schema.
+    pub fn new(db: &Database, schema: &Schema) -> Self {
+        let mut families = schema.families.clone();
+        families.sort_by(|a, b| a.name.cmp(&b.name));
+        let lead = db.embedded().map_or(Duration::ZERO, widerow::Database::clock_lead);
+        Self { rules: Rules::new(&families), lead }
+    }
+
+    /// How many of the cells that `mutation` dates are [too old](Self::is_too_old).
+    pub fn too_old_cells(&self, mutation: &Mutation) -> u64 {
+        if !self.rules.expires() {
+            return 0;
+        }
+        let too_old = mutation.operations(true).filter(|operation| match *operation {
+            Operation::Set { family, timestamp: Some(timestamp), .. }
+            | Operation::Accumulate { family, timestamp, .. } => self.is_too_old(family, timestamp),
+            _ => false,
+        });
+        too_old.count() as u64
+    }
+
+    /// Whether the family's maximum age removes such a cell, even as its column's newest.
+    pub fn is_too_old(&self, family: &str, timestamp: Timestamp) -> bool {
+        !self.keeps(family, 0, timestamp, Duration::ZERO)
+    }
+
+    /// Whether a cell's fate in this family can depend on its column's newer cells.
+    pub fn counts_versions(&self, family: &str) -> bool {
+        self.rules.of(family.as_bytes()).counts_versions()
+    }
+
+    /// Whether a cell with `position` newer ones is still kept `after` this long.
+    pub(crate) fn keeps(
+        &self,
+        family: &str,
+        position: u32,
+        timestamp: Timestamp,
+        after: Duration,
+    ) -> bool {
+        let then = Timestamp::from(SystemTime::now()).saturating_add(self.lead + after);
+        self.rules.of(family.as_bytes()).keeps(position, timestamp, Moment::exact(then))
+    }
+}
