@@ -105,3 +105,22 @@ fn a_copy_counts_the_cells_that_were_too_old_for_the_target_apart() -> widerow::
     }
     Ok(())
 }
+
+#[test]
+fn a_counter_that_arrives_as_eight_bytes_counts_on() {
+    let shell = Shell::with_table();
+    let server = Server::start(&shell);
+    // 41, as Bigtable holds it.
+    let counter = "AAAAAAAAACk=";
+    shell.run(&format!("set t k f:n={counter} --type base64"));
+    shell.run("copy db copied");
+    shell.run(&format!("copy db {}", server.address));
+    fs::write(shell.path("t.jsonl"), shell.run("export t")).unwrap();
+    shell.run("import t t.jsonl --db restored");
+    fs::write(shell.path("t.csv"), format!("id,n\nk,{counter}\n")).unwrap();
+    shell.run("create-table t f --db imported");
+    shell.run("import t t.csv --key id --family f --type n=base64 --db imported");
+    for db in ["copied", &server.address, "restored", "imported"] {
+        assert_eq!(shell.run(&format!("incr t k f:n --db {db}")), "42\n", "{db}");
+    }
+}
