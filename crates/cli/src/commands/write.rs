@@ -1,5 +1,6 @@
 //! Commands that change rows.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::Write;
 
@@ -86,6 +87,11 @@ struct Values {
 
 impl Values {
     fn parse(self) -> Result<impl Iterator<Item = (Column, ValueBuf)>> {
+        let mut seen = HashSet::new();
+        for (Column { family, qualifier }, _) in &self.cells {
+            // They would share a timestamp, so only the last value would be stored.
+            ensure!(seen.insert((family, qualifier)), "{family}:{qualifier} is given twice");
+        }
         let typed = |(column, text): (Column, String)| {
             Ok((column, self.kind.parse(&text).with_context(|| format!("the value is {text:?}"))?))
         };
@@ -246,6 +252,10 @@ impl DeleteRows {
         ensure!(
             self.all || range != KeyRange::ALL,
             "give a --prefix, --start or --end that is not empty, or --all to delete every row"
+        );
+        ensure!(
+            !range.is_empty(),
+            "no key can satisfy these options; --end must come after --start, and both must fit any --prefix"
         );
         Ok(table.delete_rows(range)?)
     }

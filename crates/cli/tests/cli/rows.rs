@@ -98,3 +98,12 @@ fn a_write_says_how_many_cells_were_too_old_to_keep() {
         assert!(warning.starts_with("warning: one:a was not kept"), "{warning}");
     }
 }
+
+#[test]
+fn arguments_that_would_be_passed_over_are_refused() {
+    let shell = Shell::with_table();
+    shell.fails("set t k f:a=1 f:b=1 f:a=2", "f:a is given twice");
+    shell.fails("replace t k f:a=1 f:a=2", "f:a is given twice");
+    shell.fails("delete-rows t --start c --end a", "no key can");
+    shell.fails("delete-rows t --prefix a --start b", "no key can");
+}
