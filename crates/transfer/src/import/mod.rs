@@ -199,11 +199,9 @@ impl Import {
 }
 
 fn error_of(cause: anyhow::Error) -> Error {
-    cause
-        .downcast_ref::<Error>()
-        .filter(|_| cause.chain().count() == 1)
-        .cloned()
-        .unwrap_or_else(|| Error::invalid(format!("{cause:#}")))
+    // Only the outermost: one beneath it has context that the message needs.
+    let outermost = cause.chain().next().and_then(|it| it.downcast_ref::<Error>());
+    outermost.cloned().unwrap_or_else(|| Error::invalid(format!("{cause:#}")))
 }
 
 impl Stopped {
@@ -233,3 +231,16 @@ impl fmt::Display for Stopped {
 }
 
 impl std::error::Error for Stopped {}
+
+#[cfg(test)]
+mod tests {
+    use widerow::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn an_error_with_a_source_keeps_its_kind() {
+        let error = Error::new(ErrorKind::NoSpace, "cannot write").with_source("the disk is full");
+        assert_eq!(error_of(error.into()).kind(), ErrorKind::NoSpace);
+    }
+}
