@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use widerow::ErrorKind;
 use widerow_tablestore::KeySchema;
 use widerow_transfer::{HashInKey, Imported, Quotes, Stopped, Type};
 
@@ -46,7 +47,7 @@ pub struct Import {
     /// Add 1 to this counter for each line
     #[arg(long, value_name = "NAME", requires = "key")]
     count: Option<String>,
-    /// Date each line's cells by this column, in RFC 3339 or microseconds
+    /// Date each line's cells, but not its counters, by this column, in RFC 3339 or microseconds
     #[arg(long, value_name = "COLUMN", requires = "key")]
     timestamp: Option<String>,
     /// How that column is written otherwise: s, ms, us, or a pattern such as '%d/%m/%Y %H:%M'
@@ -167,6 +168,10 @@ fn way_on(stopped: &Stopped, from_line: u64) -> String {
     match stopped.in_doubt_through {
         Some(_) => {
             format!("; look at those rows before you go on with --from-line, at {next} or later")
+        }
+        None if stopped.cause.kind() == ErrorKind::Conflict => {
+            "; if cells are dated in the future, delete them or date the lines with --timestamp"
+                .into()
         }
         None if next > 1 => {
             format!("; to go on without storing a line twice, add --from-line {next}")

@@ -364,3 +364,23 @@ fn an_import_says_how_many_cells_were_too_old_to_keep() {
         assert_eq!(shell.cells(&format!("scan t --end p --start k --db {db}")).len(), 4);
     }
 }
+
+#[test]
+#[ignore = "needs writes with no timestamp to outrank future cells"]
+fn a_plain_import_over_a_future_cell_is_the_latest_or_is_refused() {
+    let shell = with_file("id,v\nk,new\n");
+    let server = Server::start(&shell);
+    shell.run(&format!("create-table t f --db {}", server.address));
+    for (db, options) in [("db", ""), ("db", "--count n"), (&server.address, "")] {
+        shell.run(&format!("replace t k f:v=old --db {db}"));
+        shell.run(&format!("set t k f:v=future --timestamp 2999-01-01T00:00:00Z --db {db}"));
+        let output = shell.command(&format!("{PLAIN} {options} --db {db}")).output().unwrap();
+        let latest = shell.cells(&format!("get t k --columns f:v --versions 1 --db {db}"));
+        let message = String::from_utf8(output.stderr).unwrap();
+        if output.status.success() {
+            assert_eq!(latest, [r#"k f:v="new""#], "{db} {options}");
+        } else {
+            assert!(message.contains("nothing was stored; if cells are dated in"), "{message}");
+        }
+    }
+}
