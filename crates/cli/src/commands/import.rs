@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use widerow::ErrorKind;
 use widerow_tablestore::KeySchema;
-use widerow_transfer::{Imported, Stopped, Type};
+use widerow_transfer::{HashInKey, Imported, Quotes, Stopped, Type};
 
+use super::write::warn_too_old;
 use crate::session::{Access, Session};
 use crate::{suggest, terminal};
 
@@ -30,6 +32,9 @@ pub struct Import {
     /// The columns that make the row key, joined by '#'. An export needs none
     #[arg(long, value_name = "COLUMN", value_delimiter = ',', requires = "family")]
     key: Vec<String>,
+    /// What becomes of a '#' in a key column other than the last [default: stop]
+    #[arg(long, value_enum, value_name = "HOW", requires = "key")]
+    hash_in_key: Option<HashInKeyArg>,
     /// The family for every cell or, after COLUMN=, for that column; may be repeated
     #[arg(long, value_name = "[COLUMN=]FAMILY", requires = "key")]
     family: Vec<String>,
@@ -42,7 +47,7 @@ pub struct Import {
     /// Add 1 to this counter for each line
     #[arg(long, value_name = "NAME", requires = "key")]
     count: Option<String>,
-    /// Date each line's cells by this column, in RFC 3339 or microseconds
+    /// Date each line's cells, but not its counters, by this column, in RFC 3339 or microseconds
     #[arg(long, value_name = "COLUMN", requires = "key")]
     timestamp: Option<String>,
     /// How that column is written otherwise: s, ms, us, or a pattern such as '%d/%m/%Y %H:%M'
@@ -51,12 +56,31 @@ pub struct Import {
     /// The zone of times that name no offset, such as UTC or Europe/Paris
     #[arg(long, value_name = "ZONE", requires = "timestamp")]
     time_zone: Option<String>,
+    /// What a " means in CSV or TSV [default: csv, but stop where that may join rows]
+    #[arg(long, value_enum, value_name = "MEANING", requires = "key")]
+    quotes: Option<QuotesArg>,
     /// Pass over the data before this line, to go on after a stop
     #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true)]
     from_line: u64,
     /// Store nothing unless every line can be stored
     #[arg(long, conflicts_with_all = ["add", "count"])]
     atomic: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum QuotesArg {
+    /// It encloses a field, which may then hold delimiters and line breaks
+    Csv,
+    /// It is plain text
+    None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum HashInKeyArg {
+    /// Write it as %23
+    Escape,
+    /// Leave it, though x#y,z and x,y#z are then one row
+    Keep,
 }
 
 fn typed(text: &str) -> Result<(String, Type)> {
@@ -102,9 +126,9 @@ impl Import {
             file.map_or(Box::new(io::stdin()) as Box<dyn Read + Send>, |file| Box::new(file));
         let result = import.run(&db, &self.table, bar.wrap_read(input));
         bar.finish_and_clear();
+        remark(result.as_ref().unwrap_or_else(|stopped| &stopped.stored), self.timestamp.is_some());
         let imported = result
             .map_err(|stopped| anyhow!("{name}: {stopped}{}", way_on(&stopped, self.from_line)))?;
-        remark(&imported);
         Ok(writeln!(session.out, "{imported}")?)
     }
 
@@ -115,6 +139,11 @@ impl Import {
         let families = of_columns.iter().filter_map(|text| text.rsplit_once('='));
         Ok(widerow_transfer::Import {
             key: self.key.clone(),
+            hash_in_key: match self.hash_in_key {
+                None => HashInKey::Refuse,
+                Some(HashInKeyArg::Escape) => HashInKey::Escape,
+                Some(HashInKeyArg::Keep) => HashInKey::Keep,
+            },
             family: of_all.first().map(|family| family.to_string()),
             families: families.map(|(column, family)| (column.into(), family.into())).collect(),
             types: self.types.clone(),
@@ -123,6 +152,10 @@ impl Import {
             timestamp: self.timestamp.clone(),
             time_format: self.time_format.clone(),
             time_zone: self.time_zone.clone(),
+            quotes: self.quotes.map(|quotes| match quotes {
+                QuotesArg::Csv => Quotes::Csv,
+                QuotesArg::None => Quotes::None,
+            }),
             from_line: self.from_line,
             is_atomic: self.atomic,
             interrupt: Arc::default(),
@@ -136,6 +169,10 @@ fn way_on(stopped: &Stopped, from_line: u64) -> String {
         Some(_) => {
             format!("; look at those rows before you go on with --from-line, at {next} or later")
         }
+        None if stopped.cause.kind() == ErrorKind::Conflict => {
+            "; if cells are dated in the future, delete them or date the lines with --timestamp"
+                .into()
+        }
         None if next > 1 => {
             format!("; to go on without storing a line twice, add --from-line {next}")
         }
@@ -143,7 +180,20 @@ fn way_on(stopped: &Stopped, from_line: u64) -> String {
     }
 }
 
-fn remark(Imported { titles, bare_lines, absent_columns, .. }: &Imported) {
+fn remark(imported: &Imported, is_dated: bool) {
+    let Imported { titles, bare_lines, repeats, absent_columns, mixed_key_columns, .. } = imported;
+    if let Some((records, lines)) = &imported.multiline_records {
+        let (records, first, last) =
+            (terminal::count(*records, "record"), lines.start(), lines.end());
+        let fact =
+            format!("{records} had line breaks within quotes, first on lines {first} to {last}");
+        terminal::report(
+            "note",
+            format_args!(
+                "{fact}; if quotes are plain text in this file, import it with --quotes none"
+            ),
+        );
+    }
     if *titles > 0 {
         terminal::report("note", format_args!("lines of text skipped above the header: {titles}"));
     }
@@ -152,6 +202,22 @@ fn remark(Imported { titles, bare_lines, absent_columns, .. }: &Imported) {
             "note",
             format_args!("lines with nothing but a key, which make no row: {bare_lines}"),
         );
+    }
+    warn_too_old(imported.too_old_cells, Some(imported.too_old_lines));
+    if repeats.lines > 0 {
+        let bound = if repeats.is_lower_bound { "at least " } else { "" };
+        let (lines, first) = (terminal::count(repeats.lines, "line"), repeats.first_line);
+        let shared = if is_dated { "the key and the time" } else { "the key" };
+        let fact = format!("{bound}{lines} had {shared} of an earlier line, first at line {first}");
+        terminal::report(
+            "note",
+            format_args!("{fact}; such lines share a row, and the later values win"),
+        );
+    }
+    if !mixed_key_columns.is_empty() {
+        let fact =
+            format!("the key columns {mixed_key_columns:?} have both strings and other values");
+        terminal::report("warning", format_args!("{fact}; \"1\" and 1 make the same key"));
     }
     if !absent_columns.is_empty() {
         terminal::report("warning", format_args!("no line had the columns {absent_columns:?}"));

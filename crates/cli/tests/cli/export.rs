@@ -1,8 +1,14 @@
-//! Exports, and imports of JSON Lines.
+//! Exports, copies, and imports of JSON Lines.
 
 use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use widerow::vfs::sim::SimVfs;
+use widerow::{Family, Mutation, Options, Timestamp};
 
 use crate::Shell;
+use crate::remote::Server;
 
 #[test]
 fn an_export_makes_the_table_in_a_new_database_and_a_cut_one_says_so() {
@@ -77,4 +83,44 @@ fn other_json_is_refused_with_its_cause() {
     let [_, warning] =
         with_file("{\"id\":1,\"n\":2}").outputs(&format!("{IMPORT} --type m=text"), true);
     assert!(warning.contains(r#"no line had the columns ["m"]"#), "{warning}");
+}
+
+#[test]
+fn a_copy_counts_the_cells_that_were_too_old_for_the_target_apart() -> widerow::Result<()> {
+    // As in Bigtable, which shows expired cells until it has collected them.
+    let disk = Arc::new(SimVfs::new(1));
+    disk.set_time(Timestamp::from_secs(1_577_836_800));
+    let source = widerow::Database::open_with("/db", Options::default().vfs(disk))?;
+    let families = [Family::new("f").max_age(Duration::from_hours(1)), Family::new("g")];
+    let table = source.create_table("t", families)?;
+    table.apply(Mutation::row("a").set("f", "q", 1))?;
+    table.apply(Mutation::row("b").set("f", "q", 1).set("g", "q", 1))?;
+
+    let shell = Shell::new();
+    let server = Server::start(&shell);
+    for address in [shell.path("db"), server.address.clone().into()] {
+        let target = widerow_client::Database::open(address)?;
+        let copied = widerow_transfer::Copy::default().run(&table.clone().into(), &target)?;
+        assert_eq!((copied.rows, copied.cells, copied.expired_cells), (1, 1, 2));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_counter_that_arrives_as_eight_bytes_counts_on() {
+    let shell = Shell::with_table();
+    let server = Server::start(&shell);
+    // 41, as Bigtable holds it.
+    let counter = "AAAAAAAAACk=";
+    shell.run(&format!("set t k f:n={counter} --type base64"));
+    shell.run("copy db copied");
+    shell.run(&format!("copy db {}", server.address));
+    fs::write(shell.path("t.jsonl"), shell.run("export t")).unwrap();
+    shell.run("import t t.jsonl --db restored");
+    fs::write(shell.path("t.csv"), format!("id,n\nk,{counter}\n")).unwrap();
+    shell.run("create-table t f --db imported");
+    shell.run("import t t.csv --key id --family f --type n=base64 --db imported");
+    for db in ["copied", &server.address, "restored", "imported"] {
+        assert_eq!(shell.run(&format!("incr t k f:n --db {db}")), "42\n", "{db}");
+    }
 }

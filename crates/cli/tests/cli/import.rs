@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use crate::Shell;
+use crate::remote::Server;
 
 const IMPORT: &str = "import t in.csv --key id --family f --add n";
 
@@ -209,4 +210,177 @@ fn an_interrupted_import_says_exactly_what_it_stored() {
     let message = String::from_utf8(import.wait_with_output().unwrap().stderr).unwrap();
     let stored = shell.rows("scan t --versions 1")[0]["cells"][0]["value"].clone();
     assert!(message.contains(&format!("interrupted; stored {stored} lines")), "{message}");
+}
+
+const PLAIN: &str = "import t in.csv --key id --family f";
+
+/// What a command that succeeds says on standard error.
+#[track_caller]
+fn remarks(shell: &Shell, line: &str) -> String {
+    let [_, remarks] = shell.outputs(line, true);
+    remarks
+}
+
+#[test]
+fn quotes_that_could_swallow_lines_are_refused_until_an_option_settles_them() {
+    let tsv = "id\ttext\n1\t\"Go, he said\n2\tplain\n3\ta 12\"\n4\tlast\n";
+    let csv = tsv.replace(',', "").replace('\t', ",");
+    for contents in [tsv.into(), tsv.replace('\n', "\r\n"), csv.replace(',', ";"), csv] {
+        let shell = with_file(&contents);
+        shell.fails(PLAIN, "line 2: a quoted field runs on to line 4");
+        shell.fails(PLAIN, "--quotes none");
+        shell.fails(&format!("{PLAIN} --from-line 3"), "--quotes none");
+        assert_eq!(shell.run("count t"), "0\n");
+        assert_eq!(shell.outputs(&format!("{PLAIN} --quotes csv"), true), ["stored 2 lines\n", ""]);
+        assert_eq!(shell.run(&format!("{PLAIN} --quotes none")), "stored 4 lines\n");
+        assert_eq!(shell.cells("get t 3"), [r#"3 f:text="a 12\"""#]);
+    }
+    with_file("id\t\"text\n1\ta 12\"\n2\tlast\n").fails(PLAIN, "line 1: a quoted field runs on");
+}
+
+#[test]
+fn an_open_or_stray_quote_names_the_option_that_makes_it_text() {
+    for (text, cause) in
+        [("\"Blue\" Monday", "text follows a closing quote"), ("\"Blue", "a quote is never closed")]
+    {
+        for end in ["", "\n", "\n2,last\n"] {
+            let shell = with_file(format!("id,text\n1,{text}{end}"));
+            shell.fails(PLAIN, &format!("line 2: {cause}"));
+            shell.fails(PLAIN, "--quotes none");
+            shell.run(&format!("{PLAIN} --quotes none"));
+            assert_eq!(shell.cells("get t 1"), [format!("1 f:text={text:?}")]);
+        }
+    }
+}
+
+#[test]
+fn other_quoted_line_breaks_are_read_with_a_note() {
+    let address = "12 Main St\nApt 4, rear\nSpringfield, IL";
+    for delimiter in [',', '\t'] {
+        let shell = with_file(format!("id{delimiter}to\n1{delimiter}\"{address}\"\n"));
+        let note = remarks(&shell, PLAIN);
+        assert!(note.contains("lines 2 to 4") && note.contains("--quotes none"), "{note}");
+        assert_eq!(shell.cells("scan t"), [format!("1 f:to={address:?}")]);
+    }
+}
+
+#[test]
+fn quoted_line_breaks_of_our_own_export_need_no_option() {
+    for format in ["csv", "tsv"] {
+        let (shell, text) = (Shell::with_table(), "a\nb,\tc\nd,\te");
+        shell.run(&format!("set t k 'f:q={text}'"));
+        fs::write(shell.path("out"), shell.run(&format!("export t --format {format}"))).unwrap();
+        shell.run("create-table u f");
+        shell.run("import u out --key key --family f");
+        assert_eq!(shell.rows("scan u")[0]["cells"][0]["value"], text);
+    }
+}
+
+#[test]
+fn different_keys_never_become_one_row() {
+    let import = "import t in.csv --key a,b --family f";
+    let keys = |shell: &Shell| {
+        Vec::from_iter(shell.rows("scan t").iter().map(|row| row["key"].to_string())).join(" ")
+    };
+    let json = "{\"a\":\"x#y\",\"b\":\"z\",\"v\":1}\n{\"a\":\"x\",\"b\":\"y#z\",\"v\":2}\n";
+    for (contents, line) in [("a,b,v\nx#y,z,1\nx,y#z,2\n", 2), (json, 1)] {
+        let shell = with_file(contents);
+        shell.fails(import, &format!("line {line}: the key field \"x#y\" has a #"));
+        shell.fails(import, "--hash-in-key escape");
+        shell.run(&format!("{import} --hash-in-key escape"));
+        assert_eq!(keys(&shell), r#""x#y#z" "x%23y#z""#);
+    }
+
+    let shell = with_file("a,b,v\n#,z,1\n%23,z,1\n%2523,z,1\n5%,%23#,1\n");
+    shell.run(&format!("{import} --hash-in-key escape"));
+    assert_eq!(keys(&shell), r#""%23#z" "%2523#z" "%252523#z" "5%#%23#""#);
+
+    let shell = with_file("a,b,v\n%23,y#z,1\nuser#1,z,1\n");
+    shell.fails(import, "stored 1 line");
+    shell.run(&format!("{import} --hash-in-key keep --from-line 3"));
+    shell.run("import t in.csv --key a --family f --from-line 3");
+    assert_eq!(keys(&shell), r#""%23#y#z" "user#1" "user#1#z""#);
+}
+
+#[test]
+fn an_option_that_could_mean_two_things_is_refused() {
+    let shell = with_file("id,ab,AB\n1,2,3\n");
+    shell.run("alter-table t --add g");
+    shell.fails("import t in.csv --key Ab --family f", r#""Ab" could be "ab" or "AB""#);
+    shell.fails(&format!("{PLAIN} --type Ab=int"), r#""Ab" could be "ab" or "AB""#);
+    shell.fails(&format!("{PLAIN} --family ab=f --family ab=g"), "two families");
+    shell.fails(&format!("{PLAIN} --count n --family n=f --family n=g"), "two families");
+    shell.run(&format!("{PLAIN} --type AB=int"));
+    assert_eq!(shell.cells("scan t"), ["1 f:AB=3", r#"1 f:ab="2""#]);
+}
+
+#[test]
+fn lines_that_write_over_earlier_ones_are_counted() {
+    let shell = with_file(
+        "id,at,v\na,2027-01-01T00:00:00Z,1\nb,2027-01-01T00:00:00Z,2\n\
+         a,2027-01-02T00:00:00Z,3\na,2027-01-02T00:00:00.0000001Z,4\n",
+    );
+    let note = remarks(&shell, PLAIN);
+    assert!(note.contains("2 lines had the key of an earlier line, first at line 4"), "{note}");
+    let note = remarks(&shell, &format!("{PLAIN} --timestamp at"));
+    assert!(note.contains("1 line had the key and the time of an earlier line"), "{note}");
+    assert_eq!(remarks(&shell, &format!("{PLAIN} --count lines")), "");
+
+    let note = remarks(&with_file("{\"id\":1,\"v\":1}\n{\"id\":\"1\",\"v\":2}\n"), PLAIN);
+    assert!(note.contains("1 line had the key of an earlier line, first at line 2"), "{note}");
+}
+
+#[test]
+fn json_keys_that_differ_only_in_type_are_reported() {
+    let import = format!("{PLAIN} --count n");
+    let warning = remarks(&with_file("{\"id\":1}\n{\"id\":\"1\"}\n"), &import);
+    assert!(warning.contains(r#"the key columns ["id"] have both strings and"#), "{warning}");
+    assert_eq!(remarks(&with_file("{\"id\":1}\n{\"id\":2}\n"), &import), "");
+}
+
+#[test]
+fn an_import_says_how_many_cells_were_too_old_to_keep() {
+    let shell = Shell::new();
+    let server = Server::start(&shell);
+    let lines = "id,at,a,b,c\nold,2020-01-01T00:00:00Z,1,2,3\nnew,2999-01-01T00:00:00Z,1,2,3\n";
+    fs::write(shell.path("in.csv"), lines).unwrap();
+    fs::write(shell.path("cut.csv"), format!("{lines}cut\n")).unwrap();
+    let cell = r#"{"family":"f","qualifier":"q","timestamp":1577836800000000,"value":1}"#;
+    fs::write(shell.path("in.jsonl"), format!(r#"{{"key":"k","cells":[{cell}]}}"#)).unwrap();
+    for db in ["db", &server.address] {
+        // The newest cell of `g` stays at any age.
+        shell.run(&format!(
+            "create-table t f:maxage=30d 'g:maxage=30d and maxversions=1' --db {db}"
+        ));
+        let options = format!("--key id --family f --family c=g --timestamp at --db {db}");
+        for (line, succeeds, expected) in [
+            (format!("import t in.csv {options}"), true, "2 cells in 1 line were too old"),
+            (format!("import t cut.csv {options}"), false, "2 cells in 1 line were too old"),
+            (format!("import t in.jsonl --db {db}"), true, "1 cell in 1 line was too old"),
+        ] {
+            let [_, warning] = shell.outputs(&line, succeeds);
+            assert!(warning.contains(expected), "{line}: {warning}");
+        }
+        assert_eq!(shell.cells(&format!("scan t --end p --start k --db {db}")).len(), 4);
+    }
+}
+
+#[test]
+#[ignore = "needs writes with no timestamp to outrank future cells"]
+fn a_plain_import_over_a_future_cell_is_the_latest_or_is_refused() {
+    let shell = with_file("id,v\nk,new\n");
+    let server = Server::start(&shell);
+    shell.run(&format!("create-table t f --db {}", server.address));
+    for (db, options) in [("db", ""), ("db", "--count n"), (&server.address, "")] {
+        shell.run(&format!("replace t k f:v=old --db {db}"));
+        shell.run(&format!("set t k f:v=future --timestamp 2999-01-01T00:00:00Z --db {db}"));
+        let output = shell.command(&format!("{PLAIN} {options} --db {db}")).output().unwrap();
+        let latest = shell.cells(&format!("get t k --columns f:v --versions 1 --db {db}"));
+        let message = String::from_utf8(output.stderr).unwrap();
+        if output.status.success() {
+            assert_eq!(latest, [r#"k f:v="new""#], "{db} {options}");
+        } else {
+            assert!(message.contains("nothing was stored; if cells are dated in"), "{message}");
+        }
+    }
 }

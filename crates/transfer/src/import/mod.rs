@@ -6,12 +6,14 @@ mod delimited;
 mod fields;
 mod header;
 mod json_lines;
+mod keys;
 mod lines;
 mod mapping;
 mod store;
 
 use std::fmt;
 use std::io::{Cursor, Read};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -20,6 +22,7 @@ use widerow::{Error, Mutation, Schema};
 use widerow_client::{Database, Table};
 
 pub use self::fields::Type;
+pub use self::keys::{HashInKey, Repeats};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// The form of a file shows within this much of it.
@@ -33,6 +36,8 @@ const SNIFFED_BYTES: u64 = 4 << 10;
 pub struct Import {
     /// The columns that make the row key, joined by `#`.
     pub key: Vec<String>,
+    /// What becomes of a `#` within one of them but the last.
+    pub hash_in_key: HashInKey,
     /// The family of every other column, unless `families` names one.
     pub family: Option<String>,
     /// Columns, each with its family.
@@ -49,12 +54,24 @@ pub struct Import {
     pub time_format: Option<String>,
     /// For times that name no offset: `UTC`, or a name such as `Europe/Paris`.
     pub time_zone: Option<String>,
+    /// What a `"` means in CSV or TSV. If unset it is [`Quotes::Csv`], but the import stops at a
+    /// quoted field whose lines could each be a row.
+    pub quotes: Option<Quotes>,
     /// Lines before this one are passed over, so as to go on after a stop.
     pub from_line: u64,
     /// Whether a stop leaves nothing stored. It needs an embedded table, and no counters.
     pub is_atomic: bool,
     /// Setting this stops the import between two lines.
     pub interrupt: Arc<AtomicBool>,
+}
+
+/// What a `"` means in a CSV or TSV file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quotes {
+    /// It encloses a field, which may then hold delimiters, line breaks and doubled quotes.
+    Csv,
+    /// It is text, so every line is a record.
+    None,
 }
 
 /// What an import stored.
@@ -67,10 +84,21 @@ pub struct Imported {
     pub last_line: u64,
     /// How many of them had nothing but a key, and so made no row.
     pub bare_lines: u64,
+    /// How many of them had a cell that was too old for its family's maximum age to keep.
+    pub too_old_lines: u64,
+    /// How many such cells they had.
+    pub too_old_cells: u64,
+    /// The lines that wrote over an earlier line. Lines that feed counters count only if dated.
+    pub repeats: Repeats,
     /// How many lines of text were passed over above the header.
     pub titles: usize,
+    /// Unless [`Import::quotes`] is set: how many records of the file had a line break within
+    /// quotes, and the lines of the first.
+    pub multiline_records: Option<(u64, RangeInclusive<u64>)>,
     /// The columns that the settings name and no line had.
     pub absent_columns: Vec<String>,
+    /// The key columns that had both JSON strings and other values. `"1"` and `1` make one key.
+    pub mixed_key_columns: Vec<String>,
 }
 
 /// Why an import stopped, and how far it had come.
@@ -171,11 +199,9 @@ impl Import {
 }
 
 fn error_of(cause: anyhow::Error) -> Error {
-    cause
-        .downcast_ref::<Error>()
-        .filter(|_| cause.chain().count() == 1)
-        .cloned()
-        .unwrap_or_else(|| Error::invalid(format!("{cause:#}")))
+    // Only the outermost: one beneath it has context that the message needs.
+    let outermost = cause.chain().next().and_then(|it| it.downcast_ref::<Error>());
+    outermost.cloned().unwrap_or_else(|| Error::invalid(format!("{cause:#}")))
 }
 
 impl Stopped {
@@ -205,3 +231,16 @@ impl fmt::Display for Stopped {
 }
 
 impl std::error::Error for Stopped {}
+
+#[cfg(test)]
+mod tests {
+    use widerow::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn an_error_with_a_source_keeps_its_kind() {
+        let error = Error::new(ErrorKind::NoSpace, "cannot write").with_source("the disk is full");
+        assert_eq!(error_of(error.into()).kind(), ErrorKind::NoSpace);
+    }
+}
