@@ -45,7 +45,7 @@ impl Default for Tuning {
             block_bytes: 4 << 10,
             file_bytes: 64 << 20,
             merge_width: 10,
-            reserve_bytes: 256 << 10,
+            reserve_bytes: 64 << 10,
         }
     }
 }

@@ -78,3 +78,27 @@ pub use crate::write::{Loader, Provisional, Submitted, Transaction};
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
 struct Manual;
+
+/// Values whose loss would lose a write or an error draw a warning. Each example that must not
+/// compile differs from the first in one statement.
+#[cfg(doctest)]
+mod unused {
+    macro_rules! example {
+        ($name:ident, $mode:literal, $statement:literal) => {
+            #[doc = concat!("```", $mode, "\n#![deny(unused_must_use)]\nuse widerow::*;")]
+            #[doc = concat!("async fn f(db: Database, t: Table) -> Result<()> {", $statement, "; Ok(()) }")]
+            /// ```
+            struct $name;
+        };
+    }
+
+    example!(Used, "no_run", r#"t.apply(Mutation::row("k"))?"#);
+    example!(Each, "compile_fail", "t.apply_each(&[])");
+    example!(EachAsync, "compile_fail", "t.apply_each_async(&[]).await");
+    example!(Mutation, "compile_fail", r#"Mutation::row("k").delete_row()"#);
+    example!(Batch, "compile_fail", r#"Batch::new().with(&t, Mutation::row("k"))"#);
+    example!(Handle, "compile_fail", "t.with_durability(Durability::Buffered)");
+    example!(Scan, "compile_fail", "t.scan(Query::all())");
+    example!(Transaction, "compile_fail", "t.transaction()?");
+    example!(Loader, "compile_fail", "t.loader()?");
+}

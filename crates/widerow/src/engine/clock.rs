@@ -107,6 +107,13 @@ impl Clock {
         self.advance(1)
     }
 
+    /// Whether the trusted time has come so far.
+    #[inline]
+    pub fn has_reached(&self, time: Timestamp) -> bool {
+        let last = self.last.load(SeqCst);
+        time.as_micros() <= last.max(!last)
+    }
+
     /// Compares the system's clock with the uptime, as each tick of the timer does.
     pub fn verify(&self) -> Time {
         self.advance_slowly(0)

@@ -13,7 +13,7 @@ use super::Engine;
 use super::directory::{MANIFEST_RESERVE, RESERVE};
 use crate::{Error, ErrorKind, Result};
 
-/// The reserve also makes room to rewrite the largest file, once no more than this many would fit.
+/// The reserve also makes room to rewrite the largest file or the log, once no more than this many would fit.
 const LOW_SPACE_FILES: u64 = 8;
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -93,8 +93,10 @@ impl Engine {
         let Some(free) = self.vfs.free_bytes(&self.dir).filter(|_| self.keeps_reserve()) else {
             return;
         };
-        let sizes = self.state.load().files().map(|file| file.summary().size_bytes).max();
-        let (least, largest) = (self.options.tuning.reserve_bytes, sizes.unwrap_or(0));
+        let (state, least) = (self.state.load_full(), self.options.tuning.reserve_bytes);
+        let slices = state.tables.iter().flat_map(|table| table.tree.slices());
+        let sizes = slices.map(|slice| slice.file.summary().size_bytes);
+        let largest = sizes.fold(self.log.segment_bytes(), u64::max);
         let mut held = self.reserve.held_bytes.lock();
         let is_low = free.saturating_add((*held).min(largest)) < LOW_SPACE_FILES * largest;
         let wanted = if is_low { least + largest } else { least };

@@ -142,6 +142,8 @@ impl<'a> Reader<'a> {
         })?;
         if let Some(record) =
             record.as_ref().filter(|record| record.bytes().len() <= MAX_REMEMBERED_BYTES)
+            // What a leap in doubt hides could come back under a looser rule.
+            && self.engine.clock.has_reached(self.now)
         {
             let growth = self.tree.memtables[0].remember(
                 HashedKey::new(record.key()),

@@ -147,9 +147,11 @@ impl Iterator for Scan {
         self.end_unless_row(row)
     }
 
-    /// Gives an error that it meets on the way, so that `skip` loses none.
+    /// Gives an error that it meets on the way, and keeps it for the next call as well, since `skip`
+    /// throws this one's result away.
     fn nth(&mut self, n: usize) -> Option<Result<Row>> {
-        self.enumerate().find(|(index, row)| *index == n || row.is_err()).map(|(_, row)| row)
+        let (_, row) = self.enumerate().find(|(index, row)| *index == n || row.is_err())?;
+        Some(row.inspect_err(|error| self.error = Some(error.clone())))
     }
 }
 

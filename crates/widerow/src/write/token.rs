@@ -18,7 +18,7 @@ use widerow_model::{HashedKey, fingerprint};
 use super::staging::Staging;
 use super::{Change, Outcomes, resolve};
 use crate::engine::{TOKEN_FAMILY, TOKENS, TableId};
-use crate::{Error, ErrorKind, Mutation, Operation, Outcome, Result, Timestamp};
+use crate::{Error, ErrorKind, Mutation, Outcome, Result, Timestamp};
 
 /// A token, with the request that carries it.
 pub(super) struct Token<'a> {
@@ -90,12 +90,11 @@ impl<'a> Token<'a> {
         })
     }
 
+    /// It kept no outcome. Computed cells can be left out, but a branch could only be guessed.
     fn recall_format_1(&self, timestamp: Timestamp) -> Result<Outcomes> {
-        let computes = |it| matches!(it, Operation::Increment { .. } | Operation::Append { .. });
         match self.changes {
             [Change { mutation, .. }]
-                if mutation.is_required() >= mutation.condition().is_some()
-                    && !mutation.operations(true).any(computes) =>
+                if mutation.condition().is_none() || mutation.is_required() =>
             {
                 Ok(Outcomes::from([Outcome::new(true, true, timestamp, None)]))
             }

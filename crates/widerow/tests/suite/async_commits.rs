@@ -236,3 +236,62 @@ fn waking_a_task_may_drop_the_last_handle() -> Result<()> {
     assert_eq!(numbers(&Rig::open(vfs, stepped())?.table)?, [0, 1]);
     Ok(())
 }
+
+#[test]
+fn no_call_of_async_code_waits_for_a_change_of_the_catalog() -> Result<()> {
+    let _watchdog = watchdog();
+    let rig = Rig::new(Options::default(), plain())?;
+    fill(&rig.table, [0])?;
+    rig.vfs.hold_syncs("MANIFEST");
+    std::thread::scope(|scope| {
+        let creating = scope.spawn(|| rig.db.create_table("other", plain()).map(drop));
+        rig.vfs.wait_for_held_sync();
+
+        let batch = Batch::new().with(&rig.table, numbered(1)).with(&rig.table, numbered(2));
+        let batch = Task::waiting(rig.db.commit_async(batch));
+        let given = [rig.db.unique_timestamp(), rig.db.unique_timestamp()];
+        let mut transaction = rig.table.transaction()?;
+        transaction.apply(numbered(3))?;
+        let transaction = Task::waiting(transaction.commit_async());
+
+        rig.vfs.release_syncs();
+        creating.join().unwrap().and(batch.finish()).and(transaction.finish())?;
+        assert!(given[0] < given[1] && given[1] < rig.db.unique_timestamp());
+        assert_eq!(numbers(&rig.table)?, [0, 1, 2, 3]);
+        Ok(())
+    })
+}
+
+#[test]
+fn nor_for_the_sync_that_follows_a_failed_write() -> Result<()> {
+    let _watchdog = watchdog();
+    let rig = Rig::new(Options::default().durability(Durability::Buffered), plain())?;
+    fill(&rig.table, [0])?;
+    rig.vfs.hold_syncs(".log");
+    rig.vfs.inject(Fault::io().on(widerow::vfs::sim::Call::Write).path_containing(".log").nth(1));
+    assert_eq!(kind(rig.table.apply(numbered(1))), ErrorKind::Io);
+    let task = Task::waiting(rig.table.apply_async(numbered(2)));
+    rig.vfs.release_syncs();
+    task.finish()?;
+    assert_eq!(numbers(&rig.table)?, [0, 2]);
+    Ok(())
+}
+
+#[test]
+fn an_async_transaction_can_be_spawned_and_is_retried() -> Result<()> {
+    let rig = Rig::new(Options::default(), plain())?;
+    let (db, table, mut attempts) = (rig.db.clone(), rig.table.clone(), 0);
+    let task = Task::new(async move {
+        let body = |tx: &mut Transaction<Database>| {
+            attempts += 1;
+            let seen = ints(tx.get_row(&table, "k")?).len() as i64;
+            if attempts == 1 {
+                put(&table, -1, 0)?;
+            }
+            tx.apply(&table, Mutation::row("k").set("f", "q", seen)).map(|_| attempts)
+        };
+        db.transact_async(body).await
+    });
+    assert_eq!((task.finish()?, versions(&rig.table)?), (2, vec![1, 0]));
+    Ok(())
+}

@@ -52,7 +52,7 @@ fn other_columns_change_with_the_counter_and_the_call_returns_its_sum() -> Resul
 fn a_latest_version_that_is_no_integer_fails_that_call_alone() -> Result<()> {
     let others = [
         Value::Bytes(b"abc"),
-        Value::Bytes(&[0; 8]),
+        Value::Bytes(&[0; 9]),
         Value::Text("1"),
         Value::Float(1.0),
         Value::Bool(true),

@@ -28,7 +28,7 @@ fn taking_the_head_of_a_queue_passes_each_deleted_row_about_once() -> Result<()>
             }
             assert!(rows_seen < 5000, "{rows_seen} rows were looked at");
             fill(&rig.table, [500])?;
-            assert_eq!(rig.table.scan(query.clone()).count(), 1);
+            assert_eq!(rig.table.scan(query.clone()).count()?, 1);
             Ok(())
         })?;
     }
@@ -62,7 +62,7 @@ fn a_gap_hides_no_row_that_was_written_long_ago() -> Result<()> {
         }
         fill(&rig.table, [5])?;
         (0..10_000).try_for_each(|_| fill(&rig.table, [9]))?;
-        assert_eq!(snapshot.scan(Query::all()).count(), 1);
+        assert_eq!(snapshot.scan(Query::all()).count()?, 1);
         assert_eq!(numbers(&rig.table)?, [5, 9]);
     }
     Ok(())
@@ -176,7 +176,7 @@ fn a_long_scan_leaves_the_rows_that_are_read_often_in_the_cache() -> Result<()> 
         Ok::<_, Error>(rig.db.stats().cache_misses - before)
     };
     assert!(misses_of_hot_rows()? > 0);
-    assert_eq!(rig.table.scan(Query::all()).count(), 30_000);
+    assert_eq!(rig.table.scan(Query::all()).count()?, 30_000);
     assert_eq!(misses_of_hot_rows()?, 0);
     Ok(())
 }

@@ -39,7 +39,8 @@ fn writes_resume_after_the_disk_fills_in_a_commit_a_flush_or_a_compaction() -> R
         |rig| rig.db.compact(),
     ];
     for stage in stages {
-        let mut rig = Rig::new(Options::default(), plain())?;
+        let without_reserve = Tuning { reserve_bytes: 0, ..Tuning::default() };
+        let mut rig = Rig::new(Options::default().tuning(without_reserve), plain())?;
         for first in 0..2 {
             fill(&rig.table, (first..200).step_by(2))?;
             rig.db.flush()?;

@@ -39,7 +39,8 @@ fn write_sample() -> Result<Rig> {
             .delete_family("h")
             .set("h", key(round), 1);
         let renewed = Mutation::row("renewed").delete_row().set("g", key(round), 1);
-        table.apply_all(&[values, wide, deletes, renewed, once(round)])?;
+        table.apply_all(&[values, wide, deletes, renewed])?;
+        table.apply(once(round))?;
         sums.apply(Mutation::row("k").accumulate("f", "q", at(0), 5))?;
         settle(db)?;
     }
@@ -78,18 +79,6 @@ fn the_stored_sample_reads_as_it_was_written() -> Result<()> {
 }
 
 #[test]
-#[ignore = "rewrites the stored sample, which is right only for a format that was never released"]
-fn store_the_sample() -> Result<()> {
-    let vfs = write_sample()?.vfs.kill();
-    let _ = fs::remove_dir_all(STORED);
-    fs::create_dir(STORED).unwrap();
-    for path in vfs.files().into_iter().filter(|path| !path.ends_with("LOCK")) {
-        fs::write(Path::new(STORED).join(path.file_name().unwrap()), vfs.contents(&path)?).unwrap();
-    }
-    Ok(())
-}
-
-#[test]
 fn a_record_has_the_bytes_of_the_documented_example() -> Result<()> {
     let rig = Rig::new(stepped(), plain())?;
     let row = Mutation::row("k").delete_column("f", "q");
@@ -101,7 +90,7 @@ fn a_record_has_the_bytes_of_the_documented_example() -> Result<()> {
 #[test]
 fn a_manifest_of_a_later_format_is_refused_and_left_alone() -> Result<()> {
     let (vfs, path) = (write_sample()?.vfs.kill(), Path::new(DIR).join("MANIFEST"));
-    let mut later = b"widerowM\x02\0\0\0 and whatever follows".to_vec();
+    let mut later = b"widerowM\x03\0\0\0 and whatever follows".to_vec();
     later.extend(crc32fast::hash(&later).to_le_bytes());
     vfs.set_contents(&path, later.clone());
     let names = vfs.files();

@@ -11,7 +11,7 @@ use crate::support::*;
 fn check_commit(limit: usize, build: impl Fn(usize) -> Vec<Mutation>) -> Result<()> {
     let mut rig = Rig::new(stepped().durability(Durability::Buffered), plain())?;
     assert_eq!(kind(rig.table.apply_all(&build(limit + 1))), ErrorKind::InvalidInput);
-    assert_eq!((rig.db.stats().logged_bytes, rig.table.scan(Query::all()).count()), (0, 0));
+    assert_eq!((rig.db.stats().logged_bytes, rig.table.scan(Query::all()).count()?), (0, 0));
     let accepted = build(limit);
     rig.table.apply_all(&accepted)?;
     rig.kill()?;
@@ -98,7 +98,7 @@ fn lengths_at_the_edges_of_small_integers_are_recovered() -> Result<()> {
         assert_eq!(kind(rig.table.replace("k", "f", noise(0, bytes), 1)), ErrorKind::InvalidInput);
     }
     rig.kill()?;
-    assert_eq!(rig.table.scan(Query::all()).count(), mutations.len());
+    assert_eq!(rig.table.scan(Query::all()).count()?, mutations.len() as u64);
     mutations.iter().try_for_each(|mutation| assert_stored(&rig.table, mutation))
 }
 
@@ -164,7 +164,7 @@ fn token_lifetime() -> Result<()> {
     let rig = Rig::new(stepped(), plain())?;
     let send = || rig.table.apply(row().set("f", "q", 1).idempotency_token("a"));
     let end = send()?.timestamp.saturating_add(TOKEN_LIFETIME);
-    rig.vfs.set_time(end);
+    rig.vfs.advance(end.since(at(0)));
     assert!(send()?.repeated);
     rig.vfs.advance(Duration::from_micros(1));
     assert!(!send()?.repeated);

@@ -23,7 +23,7 @@ fn a_load_of_many_memtables_applies_in_order_on_top_of_the_table() -> Result<()>
         for number in order {
             loader.add(&Mutation::row(key(number)).replace("f", "q", value(number)))?;
         }
-        assert_eq!(rig.table.scan(Query::all()).count(), 1);
+        assert_eq!(rig.table.scan(Query::all()).count()?, 1);
         loader.finish()?;
         assert!(runs.contains(&rig.stats().runs), "{:?}", rig.stats());
         rig.cut_power()?;

@@ -79,6 +79,66 @@ fn check_survivors(db: &Database, acknowledged: i64) -> Result<()> {
     Ok(())
 }
 
+const ACCOUNTS: usize = 20;
+const BANKERS: usize = 16;
+
+#[test]
+fn money_that_sixteen_threads_move_adds_up_through_kills() -> Result<()> {
+    const TEST: &str = "processes::money_that_sixteen_threads_move_adds_up_through_kills";
+    let _watchdog = watchdog();
+    if let Some([dir, level]) = orders() {
+        let durability = if level == "synced" { Durability::Synced } else { Durability::Buffered };
+        return transfer_for_ever(&dir, durability);
+    }
+    let mut rng = fastrand::Rng::with_seed(1);
+    for level in ["synced", "buffered"] {
+        let (dir, mut acknowledged) = (tempfile::tempdir().unwrap(), 0);
+        for _ in 0..10 {
+            let reports =
+                kill_after(rng.usize(200..1500), TEST, &[dir.path().to_str().unwrap(), level]);
+            assert!(reports.iter().all(|report| report == "0"), "an audit found {reports:?}");
+            acknowledged += reports.len() as i64;
+            let db = Database::open(&dir)?;
+            assert_eq!(db.transact(|tx| total(tx, &ledgers(&db)?))?, 0);
+            assert!(db.table("counts")?.increment("k", "f", "q", 0)? >= acknowledged);
+        }
+    }
+    Ok(())
+}
+
+fn ledgers(db: &Database) -> Result<[Table; 2]> {
+    let table = |name| db.ensure_table(name, [Family::new("f").max_versions(1)]);
+    Ok([table("checking")?, table("savings")?])
+}
+
+fn total(tx: &Transaction<Database>, ledgers: &[Table]) -> Result<i64> {
+    let rows = ledgers.iter().flat_map(|table| tx.scan(table, Query::all()));
+    rows.map(|row| Ok(ints(Some(row?))[0])).sum()
+}
+
+/// Balances start at 0, and are read and then set. Some transfers also audit them all.
+fn transfer_for_ever(dir: &str, durability: Durability) -> Result<()> {
+    let db = Database::open_with(dir, Options::default().durability(durability).tuning(tiny()))?;
+    let (ledgers, counts) =
+        (ledgers(&db)?, db.ensure_table("counts", [Family::new("f").max_versions(1)])?);
+    let transfer = |tx: &mut Transaction<Database>| {
+        let amount = fastrand::i64(1..100);
+        for (table, change) in ledgers.iter().zip([-amount, amount]) {
+            let account = key(fastrand::usize(..ACCOUNTS));
+            let balance = ints(tx.get_row(table, &account)?).pop().unwrap_or(0);
+            tx.apply(table, Mutation::row(account).set("f", "q", balance + change))?;
+        }
+        tx.apply(&counts, Mutation::row("k").increment("f", "q", 1))?;
+        if amount % 20 == 0 { total(tx, &ledgers) } else { Ok(0) }
+    };
+    let work = |_| -> Result<()> {
+        loop {
+            println!("report: {}", db.transact(transfer).unwrap());
+        }
+    };
+    in_parallel(BANKERS, work).map(drop)
+}
+
 #[test]
 fn a_thousand_tables_work_with_256_descriptors() -> Result<()> {
     const TEST: &str = "processes::a_thousand_tables_work_with_256_descriptors";

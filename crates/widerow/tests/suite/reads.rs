@@ -191,7 +191,7 @@ fn split_points_cut_a_table_into_like_parts() -> Result<()> {
     let points = rig.table.split_points(3_000_000)?;
     assert!(matches!(&points[..], [_, _, _, (end, 12_000_000..13_000_000)] if end.is_empty()));
     for (key, bytes) in &points[..3] {
-        let rows = rig.table.scan(Query::range(..&key[..])).count() as u64;
+        let rows = rig.table.scan(Query::range(..&key[..])).count()?;
         assert!(bytes.abs_diff(rows * 1030) < 600_000, "{rows} rows in {bytes} bytes");
     }
     Ok(())

@@ -179,12 +179,14 @@ fn the_clock_does_not_run_back_across_a_restart() -> Result<()> {
 }
 
 #[test]
-fn lowering_the_clock_after_a_false_leap_brings_nothing_back() -> Result<()> {
+fn lowering_the_clock_after_a_false_leap_that_lasted_brings_nothing_back() -> Result<()> {
     four_ways([Family::new("f").max_age(secs(100))], |rig| {
         put(&rig.table, 0, 1)?;
         rig.stir()?;
         rig.vfs.set_time(at(1_000_000));
         assert_eq!(versions(&rig.table)?, []);
+        rig.vfs.advance(limits::LEAP_PROBATION);
+        assert_eq!(rig.db.clock_doubt(), None);
         rig.vfs.set_time(at(1));
         rig.db.lower_clock()?;
         rig.stir()?;

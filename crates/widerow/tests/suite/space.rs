@@ -1,16 +1,16 @@
 //! Dead data leaves the disk.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use widerow::vfs::sim::{START, WithClock};
+use widerow::vfs::sim::START;
 use widerow::*;
 
 use crate::support::*;
 
 /// Enough for the manifest and a file or two with a cell each.
 /// The manifest alone takes over 4 KiB, to keep its two copies in different pages.
-const NEXT_TO_NOTHING: u64 = 8 << 10;
+/// The manifest, and the reserve for a full disk.
+const NEXT_TO_NOTHING: u64 = 84 << 10;
 
 fn buffered() -> Options {
     stepped().durability(Durability::Buffered)
@@ -195,8 +195,8 @@ fn the_deadline_holds_under_steady_writes_and_hourly_restarts() -> Result<()> {
 
 #[test]
 fn real_threads_reclaim_space_and_meet_the_deadline_unasked() -> Result<()> {
-    let (dir, clock) = (tempfile::tempdir().unwrap(), WithClock::new(START));
-    let options = Options::default().durability(Durability::Buffered).vfs(Arc::new(clock.clone()));
+    let (dir, clock) = (tempfile::tempdir().unwrap(), ManualClock::new(START));
+    let options = Options::default().durability(Durability::Buffered).clock(&clock);
     let db = Database::open_with(&dir, options)?;
     let table = db.create_table("t", plain())?;
     fill(&table, 0..5000)?;
@@ -300,11 +300,13 @@ fn idle_despite_damage(rig: &Rig, tick: Duration, ticks: usize) {
 fn a_damaged_table_holds_up_the_space_of_no_other() -> Result<()> {
     for ages in [false, true] {
         let (rig, sound) = beside_a_damaged_table(ages)?;
+        let stored =
+            || rig.vfs.bytes_stored() - rig.vfs.contents("/db/RESERVE").unwrap().len() as u64;
         let free_a_share = |numbers| {
-            let before = rig.vfs.bytes_stored();
+            let before = stored();
             Death::DeleteRow.strike(&sound, numbers).unwrap();
             idle_despite_damage(&rig, secs(1), 60);
-            assert!(rig.vfs.bytes_stored() < before / 2, "{:?}", rig.db.stats());
+            assert!(stored() < before / 2, "{:?}", rig.db.stats());
         };
         rig.vfs.advance(secs(60));
         free_a_share(1000..3100);

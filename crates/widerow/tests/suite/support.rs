@@ -109,7 +109,13 @@ pub fn stepped() -> Options {
 
 /// Sizes at which a few hundred rows make many blocks and files.
 pub fn tiny() -> Tuning {
-    Tuning { memtable_bytes: 32 << 10, block_bytes: 256, file_bytes: 8 << 10, merge_width: 2 }
+    Tuning {
+        memtable_bytes: 32 << 10,
+        block_bytes: 256,
+        file_bytes: 8 << 10,
+        merge_width: 2,
+        ..Tuning::default()
+    }
 }
 
 /// One family, `f`, that keeps everything.

@@ -1,5 +1,7 @@
 //! Transactions, required conditions and timestamps that may not tie.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use widerow::*;
 
 use crate::support::*;
@@ -53,7 +55,7 @@ fn a_transaction_reads_like_a_table_that_took_its_mutations() -> Result<()> {
 }
 
 #[test]
-fn a_transaction_keeps_its_timestamps_and_outlives_a_refusal_and_a_flush() -> Result<()> {
+fn a_transaction_is_dated_at_its_commit_and_outlives_a_refusal_and_a_flush() -> Result<()> {
     let rig = Rig::new(stepped(), plain())?;
     put(&rig.table, -1, 10)?;
     let mut transaction = rig.table.transaction()?;
@@ -61,12 +63,12 @@ fn a_transaction_keeps_its_timestamps_and_outlives_a_refusal_and_a_flush() -> Re
     let other = Mutation::row("other").set("f", "q", 1);
     assert_eq!(kind(transaction.apply_all(vec![other, add(i64::MAX)])), ErrorKind::Overflow);
     rig.db.flush()?;
-    let last = transaction.apply(add(1))?;
+    assert_eq!(transaction.apply(add(1))?.counter("f", "q"), Some(12));
     assert_eq!(versions(&rig.table)?, [10]);
     rig.vfs.advance(secs(5));
     transaction.commit()?;
     assert_eq!(versions(&rig.table)?, [12, 11, 10]);
-    assert_eq!(rig.table.get_cell("k", "f", "q")?.unwrap().timestamp(), last.timestamp);
+    assert!(rig.table.get_cell("k", "f", "q")?.unwrap().timestamp() >= at(5));
     assert_eq!(rig.table.get_row("other")?, None);
     Ok(())
 }
@@ -77,14 +79,194 @@ fn an_overtaken_transaction_changes_nothing() -> Result<()> {
     for mutation in [add(1), unset()] {
         let rig = Rig::new(stepped(), plain())?;
         let mut transaction = rig.table.transaction()?;
-        transaction.apply_all(vec![Mutation::row("other").set("f", "q", 1), mutation])?;
+        // They may be looked at for as long as they are held.
+        let _outcomes =
+            transaction.apply_all(vec![Mutation::row("other").set("f", "q", 1), mutation])?;
         put(&rig.table, -1, 10)?;
         assert_eq!(kind(transaction.commit()), ErrorKind::Conflict);
         assert_eq!((versions(&rig.table)?, rig.table.get_row("other")?), (vec![10], None));
+    }
+    Ok(())
+}
 
+fn set(qualifier: &str, value: i64) -> Mutation {
+    Mutation::row("k").set("f", qualifier, value)
+}
+
+#[test]
+fn racing_transactions_lose_no_update() -> Result<()> {
+    let rig = Rig::new(Options::default(), [Family::new("f").max_versions(1)])?;
+    let committed = in_parallel(4, |_| {
+        let attempt = |_: &usize| {
+            let mut transaction = rig.table.transaction().unwrap();
+            let count = ints(transaction.get_row("k").unwrap()).pop().unwrap_or(0);
+            std::thread::yield_now();
+            transaction.apply(set("q", count + 1)).unwrap();
+            transaction
+                .commit()
+                .inspect_err(|it| assert_eq!(it.kind(), ErrorKind::Conflict))
+                .is_ok()
+        };
+        Ok((0..250).filter(attempt).count() as i64)
+    })?;
+    assert_eq!(versions(&rig.table)?, [committed.iter().sum::<i64>()]);
+    Ok(())
+}
+
+#[test]
+fn a_closure_is_retried_until_it_wins_even_against_plain_writers() -> Result<()> {
+    let dir = tempfile::tempdir().unwrap();
+    let db = Database::open(&dir)?;
+    let (table, is_done) =
+        (db.create_table("t", [Family::new("f").max_versions(1)])?, AtomicBool::new(false));
+    let transact = || {
+        db.transact(|tx| {
+            let count = ints(tx.get_row(&table, "k")?).pop().unwrap_or(0);
+            tx.apply(&table, set("q", count + 1)).map(drop)
+        })
+    };
+    let added = in_parallel(2, |group| match group {
+        0 => {
+            let results = in_parallel(16, |_| (0..60).try_for_each(|_| transact()));
+            is_done.store(true, Relaxed);
+            results.map(|_| 16 * 60)
+        }
+        _ => {
+            let increment = |_| table.apply(add(1)).map(|_| 1);
+            let counts = in_parallel(3, |_| {
+                (0..).take_while(|_| !is_done.load(Relaxed)).map(increment).sum()
+            });
+            counts.map(|counts: Vec<i64>| counts.iter().sum())
+        }
+    })?;
+    assert_eq!(versions(&table)?, [added[0] + added[1]]);
+    Ok(())
+}
+
+#[test]
+fn retries_are_bounded_and_a_failing_closure_leaves_nothing() -> Result<()> {
+    let (rig, mut attempts) = (Rig::new(stepped(), plain())?, 0);
+    let error = rig.db.transact(|tx| {
+        attempts += 1;
+        tx.get_row(&rig.table, "k")?;
+        rig.table.apply(add(1))?;
+        tx.apply(&rig.table, numbered(0))
+    });
+    assert_eq!(error.unwrap_err().row_key(), Some(&b"k"[..]));
+    assert_eq!(attempts, limits::MAX_TRANSACTION_ATTEMPTS);
+
+    let own = rig.db.try_transact(|tx| -> Result<(), Box<dyn std::error::Error>> {
+        tx.apply(&rig.table, numbered(0))?;
+        Err("no funds".into())
+    });
+    assert_eq!(
+        (own.unwrap_err().to_string(), rig.table.get_row(key(0))?),
+        ("no funds".into(), None)
+    );
+    Ok(())
+}
+
+#[test]
+fn blind_writes_take_the_order_of_the_commits() -> Result<()> {
+    let rig = Rig::new(stepped(), plain())?;
+    let (mut first, mut second) = (rig.table.transaction()?, rig.table.transaction()?);
+    second.apply(set("x", 2))?;
+    first.apply_all(vec![set("x", 1), set("y", 1)])?;
+    second.apply(set("y", 2))?;
+    rig.table.apply(set("x", 0))?;
+    second.commit()?;
+    first.commit()?;
+    assert_eq!(ints(rig.table.get_row_with("k", &Filter::latest(1))?), [1, 1]);
+    Ok(())
+}
+
+#[test]
+fn an_increment_conflicts_only_if_its_sum_was_read() -> Result<()> {
+    let rig = Rig::new(stepped(), [Family::new("f").max_versions(1)])?;
+    let mut transactions = [(); 3].map(|()| rig.table.transaction().unwrap());
+    assert!(transactions[0].apply(add(1))?.matched);
+    assert_eq!(transactions[1].apply(add(1))?.counter("f", "q"), Some(1));
+    transactions[2].apply(add(1))?;
+    assert_eq!(ints(transactions[2].get_row("k")?), [1]);
+    rig.table.apply(add(10))?;
+    assert_eq!(transactions.map(|it| it.commit().is_ok()), [true, false, false]);
+    assert_eq!(versions(&rig.table)?, [11]);
+    Ok(())
+}
+
+#[test]
+fn every_kind_of_change_to_what_was_read_is_a_conflict_and_no_other() -> Result<()> {
+    type Read = fn(&mut Transaction) -> Result<()>;
+    type Change = fn(&Rig) -> Result<()>;
+    let missing_row: Read = |tx| tx.get_row(key(5)).map(drop);
+    let cell: Read = |tx| tx.get_cell(key(4), "f", "q").map(drop);
+    let head: Read = |tx| tx.scan(Query::range(key(3)..), |rows| rows.next().unwrap().map(drop));
+    let tail: Read = |tx| tx.scan(Query::range(key(7)..), contents).map(drop);
+    let refusal: Read = |tx| {
+        assert!(tx.apply(numbered(5).require(Condition::row_exists())).is_err());
+        Ok(())
+    };
+    let expire: Change = |rig| {
+        rig.vfs.advance(secs(61));
+        Ok(())
+    };
+    let cases: [(Read, Change, bool); _] = [
+        (missing_row, |rig| fill(&rig.table, [5]), true),
+        (missing_row, |rig| fill(&rig.table, [4, 6]), false),
+        (refusal, |rig| fill(&rig.table, [5]), true),
+        (cell, |rig| rig.table.delete_rows(KeyRange::key(key(4))), true),
+        (cell, |rig| rig.table.replace(key(4), "f", "other", 1), false),
+        (cell, expire, true),
+        (head, |rig| fill(&rig.table, [3]), true),
+        (head, |rig| fill(&rig.table, [2, 5]), false),
+        (tail, |rig| fill(&rig.table, [99]), true),
+        (tail, |rig| rig.table.delete_rows(KeyRange::key(key(6))), false),
+    ];
+    for (index, (read, change, conflicts)) in cases.into_iter().enumerate() {
+        for is_flushed in [false, true] {
+            let rule = if index == 5 { Rule::MaxAge(secs(60)) } else { Rule::KeepAll };
+            let rig = Rig::new(stepped(), [Family::new("f").rule(rule)])?;
+            fill(&rig.table, [2, 4, 6, 8])?;
+            let mut transaction = rig.table.transaction()?;
+            read(&mut transaction)?;
+            transaction.apply(add(1))?;
+            change(&rig)?;
+            if is_flushed {
+                rig.db.compact()?;
+            }
+            let failure = transaction.commit().err().map(|error| error.kind());
+            assert_eq!(failure, conflicts.then_some(ErrorKind::Conflict), "case {index}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn settling_keeps_the_order_of_operations() -> Result<()> {
+    let rig = Rig::new(stepped(), plain())?;
+    let mut transaction = rig.table.transaction()?;
+    transaction.apply(add(1).untyped().delete_column("f", "q"))?;
+    transaction.settle();
+    transaction.commit()?;
+    assert_eq!(versions(&rig.table)?, []);
+    Ok(())
+}
+
+#[test]
+fn settling_overlooks_expiry_but_no_writer() -> Result<()> {
+    for is_overtaken in [false, true] {
+        let rig = Rig::new(stepped(), [Family::new("f").max_versions(1).max_age(secs(60))])?;
+        put(&rig.table, 0, 10)?;
         let mut transaction = rig.table.transaction()?;
-        rig.table.delete_rows(KeyRange::ALL)?;
-        assert_eq!(kind(transaction.apply(add(1))), ErrorKind::Conflict);
+        transaction.apply(add(1).require(Condition::row_exists()))?;
+        transaction.settle();
+        rig.vfs.advance(secs(61));
+        if is_overtaken {
+            put(&rig.table, 61, 20)?;
+        }
+        rig.db.compact()?;
+        assert_eq!(transaction.commit().is_err(), is_overtaken);
+        assert_eq!(versions(&rig.table)?, [if is_overtaken { 20 } else { 11 }]);
     }
     Ok(())
 }

@@ -1,0 +1,88 @@
+//! A full disk, cured from inside.
+
+use widerow::*;
+
+use crate::support::*;
+
+const CAPACITY: u64 = 3 << 20;
+
+/// A table of one hour's age that has filled the disk. Something else then takes what is left.
+fn filled(options: Options) -> Result<(Rig, usize)> {
+    let tuning = Tuning { memtable_bytes: 1 << 20, file_bytes: 256 << 10, ..Tuning::default() };
+    let options = options.tuning(tuning).durability(Durability::Buffered);
+    let rig = Rig::new(options, [Family::new("f").max_age(secs(3600))])?;
+    rig.db.create_table("other", plain())?;
+    rig.vfs.set_capacity(Some(CAPACITY));
+    let mut rows = 0;
+    while fill(&rig.table, [rows])
+        .inspect_err(|it| assert_eq!(it.kind(), ErrorKind::NoSpace))
+        .is_ok()
+    {
+        rows += 1;
+        let _ = rig.db.step(Worker::Flusher);
+    }
+    Ok((rig, rows))
+}
+
+fn take_the_rest(rig: &Rig) {
+    rig.vfs.set_capacity(Some(rig.vfs.bytes_stored()));
+}
+
+#[track_caller]
+fn assert_cured(rig: &Rig) -> Result<()> {
+    let other = rig.db.table("other")?;
+    eventually(|| {
+        rig.vfs.advance(secs(1));
+        rig.db.settle().is_ok() && rig.vfs.bytes_stored() < CAPACITY / 2
+    });
+    assert_eq!(rig.db.stats().pinned_bytes, 0);
+    fill(&other, 0..1000)
+}
+
+#[test]
+fn a_range_delete_a_drop_or_expiry_frees_a_disk_with_no_byte_left() -> Result<()> {
+    let cures: [fn(&Rig) -> Result<()>; _] = [
+        |rig| rig.table.delete_rows(KeyRange::ALL),
+        |rig| rig.db.drop_table("t"),
+        |rig| rig.table.alter([Alteration::DropFamily("f".into())]),
+        |rig| {
+            rig.vfs.advance(secs(3601));
+            Ok(())
+        },
+    ];
+    for (cure, options) in cures.iter().flat_map(|it| [(it, stepped()), (it, Options::default())]) {
+        let (rig, _) = filled(options)?;
+        let _ = rig.db.flush();
+        take_the_rest(&rig);
+        cure(&rig)?;
+        assert_cured(&rig)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn so_does_a_drop_after_a_restart_and_after_changes_that_free_nothing() -> Result<()> {
+    let (mut rig, _) = filled(stepped())?;
+    take_the_rest(&rig);
+    rig.kill()?;
+    for number in 0..20 {
+        take_the_rest(&rig);
+        rig.db.table("other")?.delete_rows(KeyRange::key(key(number)))?;
+    }
+    take_the_rest(&rig);
+    rig.db.drop_table("t")?;
+    assert_cured(&rig)
+}
+
+#[test]
+fn rows_can_be_deleted_one_by_one_while_other_writes_are_refused() -> Result<()> {
+    let (rig, rows) = filled(stepped())?;
+    assert_eq!(kind(fill(&rig.table, rows..2 * rows)), ErrorKind::NoSpace);
+    for number in 0..rows {
+        rig.table.apply(Mutation::row(key(number)).delete_row())?;
+        if number % 500 == 0 {
+            let _ = rig.db.compact();
+        }
+    }
+    assert_cured(&rig)
+}
