@@ -71,7 +71,7 @@ impl Args {
 
     pub fn selects_engine(&self, engine: &str) -> bool {
         self.engines.is_empty() && engine != engines::LMDB_WRITE_MAP
-            || self.engines.iter().any(|name| name == engine)
+            || self.engines.iter().any(|name| name == engines::base_name(engine))
     }
 }
 

@@ -70,7 +70,7 @@ impl<'a> Bench<'a> {
         if !self.is_selected(line) {
             return Ok(());
         }
-        eprintln!("  {line:20} {engine:14} {:>9}", figure(value));
+        eprintln!("  {line:20} {engine:23} {:>9}", figure(value));
         let latency = |fraction| run.map_or(0.0, |run| run.percentile_micros(fraction));
         let sample = Sample {
             scenario: self.scenario.name.into(),

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use widerow_peers::args::Args;
 use widerow_peers::bench::Bench;
-use widerow_peers::engines::{self, WIDEROW};
+use widerow_peers::engines::WIDEROW;
 use widerow_peers::report::Report;
 use widerow_peers::results;
 use widerow_peers::scenarios::{SCENARIOS, Scenario};
@@ -58,8 +58,8 @@ fn run_rounds(args: &Args, scenarios: &[&Scenario], results: &Path) -> Result<Ve
         // Made here, so that there is a report even if no worker gets as far as a figure.
         File::options().create(true).append(true).open(results)?;
         for scenario in scenarios {
-            let mut engines = Vec::from_iter(engines::names());
-            engines.retain(|engine| args.selects_engine(engine) && scenario.field.admits(engine));
+            let mut engines = scenario.field.engines();
+            engines.retain(|engine| args.selects_engine(engine));
             // Each round starts with another engine, so that none always has the same place.
             for engine in engines.iter().cycle().skip(round).take(engines.len()) {
                 let name = format!("{} on {engine}", scenario.name);

@@ -1,5 +1,6 @@
-//! The one interface that scenarios drive, and an adapter for each engine.
+//! The interface that scenarios drive, and an adapter for each engine. Transactions are in [`bank`].
 
+pub mod bank;
 pub mod kv;
 #[cfg(feature = "pigeonhole")]
 mod pigeonhole;
@@ -41,6 +42,11 @@ const ENGINES: &[(&str, Open)] = &[
 /// The engines that are compiled in.
 pub fn names() -> impl Iterator<Item = &'static str> {
     ENGINES.iter().map(|(name, _)| *name)
+}
+
+/// An engine's name without its kind of transaction.
+pub fn base_name(engine: &str) -> &str {
+    engine.split_once('/').map_or(engine, |(base, _)| base)
 }
 
 pub fn open(name: &str, dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<dyn Engine>> {

@@ -19,10 +19,13 @@ struct Widerow {
     columns: Vec<Column>,
 }
 
-pub fn open(dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<dyn Engine>> {
+pub fn options(setup: Setup) -> Options {
     let durability = if setup.synced { Durability::Synced } else { Durability::Buffered };
-    let options = Options::default().durability(durability).memory_budget_bytes(setup.memory_bytes);
-    let db = Database::open_with(dir, options)?;
+    Options::default().durability(durability).memory_budget_bytes(setup.memory_bytes)
+}
+
+pub fn open(dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<dyn Engine>> {
+    let db = Database::open_with(dir, options(setup))?;
     let family = |name| match setup.keep {
         Keep::Latest => Family::new(name).max_versions(1),
         Keep::All => Family::new(name),

@@ -1,13 +1,13 @@
 //! The report as a table for the docs.
 
 use super::{CUT_OFF_NOTE, Report, latencies, marked_figure};
-use crate::engines::WIDEROW;
+use crate::engines::{WIDEROW, base_name};
 use crate::scenarios::BARE_DISK;
 
 impl Report {
     pub fn markdown(&self) -> String {
         let samples = self.entries.iter().flat_map(|entry| &entry.medians);
-        let mut engines = Vec::from_iter(samples.map(|sample| sample.engine.as_str()));
+        let mut engines = Vec::from_iter(samples.map(|sample| base_name(&sample.engine)));
         engines.sort_by_key(|&engine| (engine != WIDEROW, engine == BARE_DISK, engine));
         engines.dedup();
 
@@ -15,7 +15,11 @@ impl Report {
         let header = [&["Line", "Size", "Unit"][..], &engines, &last].concat();
         let mut table = format!("| {} |\n|{}\n", header.join(" | "), "---|".repeat(header.len()));
         for entry in &self.entries {
-            let of = |engine| entry.medians.iter().find(|sample| sample.engine == engine);
+            // Of a peer's kinds of transaction, the faster is shown.
+            let of = |engine| {
+                let kinds = entry.medians.iter().filter(|s| base_name(&s.engine) == engine);
+                kinds.max_by(|a, b| a.figure.total_cmp(&b.figure))
+            };
             let verdict = entry.verdict.as_ref();
             let mut cells =
                 vec![entry.name.clone(), entry.medians[0].size.clone(), entry.line.unit.into()];

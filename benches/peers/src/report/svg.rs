@@ -1,6 +1,7 @@
 //! The report as a chart for the docs: a bar for each line's ratio, on a logarithmic scale.
 
 use super::Report;
+use crate::engines::base_name;
 
 const WIDTH: f64 = 860.0;
 const TOP: f64 = 56.0;
@@ -43,7 +44,7 @@ impl Report {
             svg += &text(x(0.25) - 8.0, y + 12.0, "end", &entry.name);
             svg += &rectangle(end.min(EVEN), y + 3.0, (end - EVEN).abs(), ROW - 6.0, fill);
             svg += &rectangle(x(verdict.needed) - 0.5, y + 1.0, 2.0, ROW - 2.0, "black");
-            let label = format!("{:.2}x {}", verdict.ratio, verdict.rival);
+            let label = format!("{:.2}x {}", verdict.ratio, base_name(&verdict.rival));
             svg += &text(x(16.0) + 8.0, y + 12.0, "start", &label);
         }
         svg + "</svg>\n"

@@ -13,7 +13,7 @@ impl Report {
         text += "\nwiderow against the best of the rest. Half a bar is the target.\n";
         for (entry, verdict) in verdicts {
             text += &format!(
-                "{:31} {} {:6.2}x {:13} {:6} {}\n",
+                "{:31} {} {:6.2}x {:23} {:6} {}\n",
                 entry.name,
                 bar(verdict.ratio / verdict.needed / 2.0),
                 verdict.ratio,
@@ -35,7 +35,7 @@ fn details(entry: &Entry) -> String {
     let highest = entry.medians.iter().map(|sample| sample.figure).fold(0.0, f64::max);
     for sample in &entry.medians {
         let (figure, bar) = (marked_figure(sample), bar(sample.figure / highest));
-        text += &format!("\n  {:13} {figure:>7} {bar}", sample.engine);
+        text += &format!("\n  {:23} {figure:>7} {bar}", sample.engine);
         if let Some([p50, p99, p999, max]) = latencies(sample) {
             text += &format!(" µs: p50 {p50:>5}  p99 {p99:>5}  p99.9 {p999:>5}  max {max:>5}");
         }

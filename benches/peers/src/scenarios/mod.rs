@@ -8,6 +8,7 @@ mod queue;
 mod shapes;
 mod sustained;
 mod synced;
+mod transfers;
 mod usual;
 mod wide;
 
@@ -18,7 +19,7 @@ use widerow_benches::{Keys, Shape};
 
 use crate::args::Args;
 use crate::bench::Bench;
-use crate::engines::{LMDB, WIDEROW, Width};
+use crate::engines::{self, LMDB, WIDEROW, Width, bank};
 
 /// The name under which the bare overwrite-and-sync loop is recorded.
 pub const BARE_DISK: &str = "bare-disk";
@@ -35,6 +36,8 @@ pub struct Scenario {
 pub enum Field {
     All,
     LogStructured,
+    /// Each kind of transaction runs as an engine of its own.
+    Transactional,
     /// widerow is compared with itself.
     Alone,
 }
@@ -69,11 +72,14 @@ impl Scenario {
 }
 
 impl Field {
-    pub fn admits(self, engine: &str) -> bool {
+    pub fn engines(self) -> Vec<&'static str> {
         match self {
-            Self::All => true,
-            Self::LogStructured => !engine.starts_with(LMDB),
-            Self::Alone => engine == WIDEROW,
+            Self::All => engines::names().collect(),
+            Self::LogStructured => {
+                engines::names().filter(|name| !name.starts_with(LMDB)).collect()
+            }
+            Self::Transactional => bank::names().collect(),
+            Self::Alone => vec![WIDEROW],
         }
     }
 }
@@ -141,6 +147,12 @@ const SYNCED: &[Line] = &[
     twice("64-threads"),
     line("one-counter", "ops/s", Target::Above(5.0)),
 ];
+const TRANSFERS: &[Line] = &[
+    twice("buffered-1-thread"),
+    twice("buffered-2-threads"),
+    twice("synced-1-thread"),
+    twice("synced-16-threads"),
+];
 const WIDE: &[Line] = &[twice("append"), twice("newest-100")];
 const TTL: &[Line] = &[twice("write-row"), line("disk", "times the live data", Target::Under(1.5))];
 const LARGE: &[Line] = &[
@@ -162,6 +174,7 @@ pub const SCENARIOS: &[Scenario] = &[
     all("main", MAIN, usual::run),
     all("counters", &[twice("increment")], counters::many),
     all("synced", SYNCED, synced::run),
+    Scenario { field: Field::Transactional, ..all("transfers", TRANSFERS, transfers::run) },
     all("wide-columns", WIDE, |b| wide::run(b, Width::Columns)),
     all("wide-versions", WIDE, |b| wide::run(b, Width::Versions)),
     all("ttl", TTL, sustained::time_series),

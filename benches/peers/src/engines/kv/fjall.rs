@@ -19,10 +19,10 @@ use crate::engines::{Keep, Scan, Setup};
 pub struct Fjall {
     tables: Vec<Keyspace>,
     db: Database,
-    persist: PersistMode,
+    pub persist: PersistMode,
 }
 
-fn options(data: &Dataset, setup: Setup) -> KeyspaceCreateOptions {
+pub fn options(data: &Dataset, setup: Setup) -> KeyspaceCreateOptions {
     let options = KeyspaceCreateOptions::default()
         .max_memtable_size((setup.write_buffer_bytes() / data.tables) as u64)
         .data_block_hash_ratio_policy(HashRatioPolicy::all(1.33))
@@ -40,6 +40,13 @@ fn options(data: &Dataset, setup: Setup) -> KeyspaceCreateOptions {
     }
 }
 
+impl Fjall {
+    pub fn new(db: Database, tables: Vec<Keyspace>, setup: Setup) -> Self {
+        let persist = if setup.synced { PersistMode::SyncData } else { PersistMode::Buffer };
+        Self { tables, db, persist }
+    }
+}
+
 impl Kv for Fjall {
     type Batch<'a> = (&'a Self, OwnedWriteBatch);
 
@@ -47,8 +54,8 @@ impl Kv for Fjall {
         let db = Database::builder(dir).cache_size(setup.cache_bytes() as u64).open()?;
         let tables =
             (0..data.tables).map(|n| db.keyspace(&format!("t{n}"), || options(data, setup)));
-        let persist = if setup.synced { PersistMode::SyncData } else { PersistMode::Buffer };
-        Ok(Self { tables: tables.collect::<Result<_, _>>()?, db, persist })
+        let tables = tables.collect::<Result<_, _>>()?;
+        Ok(Self::new(db, tables, setup))
     }
 
     fn batch(&self) -> Result<Self::Batch<'_>> {

@@ -15,8 +15,8 @@ use crate::engines::{Scan, Setup};
 /// LMDB's manual a power cut can then corrupt the database, where without it only the last commits
 /// are lost. The latter is what widerow promises.
 pub struct Lmdb<const WRITE_MAP: bool> {
-    env: Env,
-    tables: Vec<Database<Bytes, Bytes>>,
+    pub env: Env,
+    pub tables: Vec<Database<Bytes, Bytes>>,
 }
 
 impl<const WRITE_MAP: bool> Kv for Lmdb<WRITE_MAP> {

@@ -20,7 +20,7 @@ pub struct Rocks {
     write: WriteOptions,
 }
 
-fn options(data: &Dataset, setup: Setup, row_prefix_bytes: Option<usize>) -> Result<Options> {
+pub fn options(data: &Dataset, setup: Setup, row_prefix_bytes: Option<usize>) -> Result<Options> {
     let cache = Cache::new_hyper_clock_cache(setup.cache_bytes(), 0);
     let mut blocks = BlockBasedOptions::default();
     blocks.set_block_cache(&cache);
