@@ -56,7 +56,10 @@ fn main() -> ExitCode {
         if let Some(usage) = error.downcast_ref::<clap::Error>() {
             usage.exit();
         } else if !is_closed_pipe(&error) {
-            terminal::report("error", format_args!("{error:#}"));
+            terminal::report(
+                "error",
+                Vec::from_iter(causes(&error).map(ToString::to_string)).join(": "),
+            );
             status = ExitCode::FAILURE;
         }
     }
@@ -68,7 +71,14 @@ fn usage_error(message: &str) -> anyhow::Error {
     Cli::command().error(ErrorKind::MissingRequiredArgument, message).into()
 }
 
+/// An error's chain as far as the library's own, whose message says the rest.
+fn causes(error: &anyhow::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    let of_library = error.chain().position(|cause| cause.is::<widerow::Error>());
+    error.chain().take(of_library.map_or(usize::MAX, |position| position + 1))
+}
+
+/// A broken connection to a server is not one.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    let mut causes = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use widerow::{ErrorKind, Options};
 use widerow_client::{Database, Table, is_remote};
+use widerow_transfer::Expiry;
 
 use crate::suggest;
-use crate::terminal::report;
+use crate::terminal::{self, report};
 
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 const LOCK_POLL: Duration = Duration::from_millis(20);
@@ -116,8 +117,25 @@ fn warn_of_findings(db: &widerow::Database) {
     }
     let lead = db.clock_lead();
     if lead >= NOTABLE_CLOCK_LEAD {
-        let (seconds, effect) = (lead.as_secs(), "timestamps and expiry follow the database's");
+        let (seconds, effect) = (
+            lead.as_secs(),
+            "timestamps and expiry follow the database's until 'widerow clock --lower'",
+        );
         let fact = format_args!("the database's clock is {seconds}s ahead of the system's");
         report("warning", format_args!("{fact}; {effect}"));
     }
+}
+
+/// For a command whose result lasts, and could lack cells or keep them because of a doubtful clock.
+pub fn warn_of_hidden_cells(db: &Database, tables: &[Table]) -> Result<()> {
+    for table in tables {
+        if let Some(leap) = Expiry::new(db, &*table.schema()?).doubt() {
+            let (seconds, name) = (leap.as_secs(), terminal::name(table.name().as_bytes()));
+            let fact =
+                format_args!("the system's clock has leapt {seconds}s, which is not believed yet");
+            let effect = format_args!("what that expires in {name} is hidden but kept");
+            report("warning", format_args!("{fact}; {effect}; see 'widerow clock --help'"));
+        }
+    }
+    Ok(())
 }

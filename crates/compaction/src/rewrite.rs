@@ -22,7 +22,7 @@ pub struct Workshop<'a> {
     /// Where files go.
     pub store: &'a Arc<Store>,
     /// How they are cut.
-    pub tuning: &'a Tuning,
+    pub tuning: Tuning,
     /// The next unused number for a file or a run.
     pub next_number: &'a AtomicU64,
     /// Once set, work ends early with an error.
@@ -43,7 +43,7 @@ impl Workshop<'_> {
         compression: Compression,
         is_read: bool,
     ) -> Result<Option<Arc<SsTable>>> {
-        let Tuning { block_bytes, file_bytes, .. } = *self.tuning;
+        let Tuning { block_bytes, file_bytes, .. } = self.tuning;
         let whole_row_bytes = WHOLE_ROW_BLOCKS * block_bytes;
         let mut output = Output { workshop: self, compression, writer: None, scratch: Vec::new() };
         let (mut deltas, mut merge, mut builder) =

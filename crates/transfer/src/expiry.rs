@@ -10,8 +10,7 @@ use widerow_model::retention::{Moment, Rules};
 #[derive(Clone, Debug)]
 pub struct Expiry {
     rules: Rules,
-    /// How far the database's clock is ahead of the system's.
-    lead: Duration,
+    embedded: Option<widerow::Database>,
 }
 
 impl Expiry {
@@ -19,8 +18,12 @@ impl Expiry {
     pub fn new(db: &Database, schema: &Schema) -> Self {
         let mut families = schema.families.clone();
         families.sort_by(|a, b| a.name.cmp(&b.name));
-        let lead = db.embedded().map_or(Duration::ZERO, widerow::Database::clock_lead);
-        Self { rules: Rules::new(&families), lead }
+        Self { rules: Rules::new(&families), embedded: db.embedded().ok().cloned() }
+    }
+
+    /// The length of a leap of the clock that is in doubt, if that can hide cells of the table.
+    pub fn doubt(&self) -> Option<Duration> {
+        self.embedded.as_ref().filter(|_| self.rules.expires())?.clock_doubt()
     }
 
     /// How many of the cells that `mutation` dates are [too old](Self::is_too_old).
@@ -54,7 +57,8 @@ impl Expiry {
         timestamp: Timestamp,
         after: Duration,
     ) -> bool {
-        let then = Timestamp::from(SystemTime::now()).saturating_add(self.lead + after);
+        let now = self.embedded.as_ref().map_or_else(|| SystemTime::now().into(), |db| db.now());
+        let then = now.saturating_add(after);
         self.rules.of(family.as_bytes()).keeps(position, timestamp, Moment::exact(then))
     }
 }

@@ -49,6 +49,7 @@ impl Copy {
             self.table.clone().map_or_else(|| source.table_names(), |name| Ok(vec![name]))?;
         let tables =
             names.iter().map(|name| suggest::table(&source, name)).collect::<Result<Vec<_>>>()?;
+        session::warn_of_hidden_cells(&source, &tables)?;
         let dest = session::open(&self.dest, &session.options, Access::Create)?;
         for table in tables {
             let name = terminal::name(table.name().as_bytes());

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use widerow_transfer::Format;
 
-use crate::session::{Access, Session};
+use crate::session::{self, Access, Session};
 use crate::terminal;
 
 #[derive(Args)]
@@ -36,6 +36,10 @@ impl Export {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let (table, is_for_terminal) =
             (session.table(&self.table, Access::Read)?, io::stdout().is_terminal());
+        session::warn_of_hidden_cells(
+            &session.database(Access::Read)?,
+            std::slice::from_ref(&table),
+        )?;
         let format = match self.format {
             Form::Jsonl => Format::JsonLines,
             Form::Csv => Format::Delimited { delimiter: b',', is_for_terminal },

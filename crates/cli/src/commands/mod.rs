@@ -1,6 +1,7 @@
 //! The commands. Each is a struct of its arguments with a `run` method, which asks the
 //! [`Session`] for the database if it needs one.
 
+mod clock;
 mod completions;
 mod copy;
 mod export;
@@ -65,6 +66,8 @@ pub enum Command {
     Dump(maintain::Dump),
     /// Free the space of deleted, expired and surplus cells now
     Compact(tables::Compact),
+    /// Show the database's clock, accept a leap of the system's, or go back to it
+    Clock(clock::Clock),
     /// Serve the database over the network, making it if there is none
     Serve(serve::Serve),
     /// Print a script that completes commands and options in a shell
@@ -97,6 +100,7 @@ impl Command {
             Self::Salvage(command) => command.run(session),
             Self::Dump(command) => command.run(session),
             Self::Compact(command) => command.run(session),
+            Self::Clock(command) => command.run(session),
             Self::Serve(command) => command.run(session),
             Self::Completions(command) => command.run(session),
         }

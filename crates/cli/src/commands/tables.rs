@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args};
 use widerow::{Alteration, Family, Rule};
 
 use crate::args;
-use crate::session::{Access, Session};
+use crate::session::{self, Access, Session};
 use crate::{suggest, terminal};
 
 #[derive(Args)]
@@ -141,8 +141,14 @@ pub struct Compact {
 impl Compact {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let db = session.embedded(Access::Write)?;
+        let names = self.table.clone().map_or_else(|| db.table_names(), |name| vec![name]);
+        let tables = names
+            .iter()
+            .map(|name| session.table(name, Access::Write))
+            .collect::<Result<Vec<_>>>()?;
+        session::warn_of_hidden_cells(&session.database(Access::Write)?, &tables)?;
         match self.table {
-            Some(table) => Ok(session.table(&table, Access::Write)?.embedded()?.compact()?),
+            Some(_) => Ok(tables[0].embedded()?.compact()?),
             None => Ok(db.compact()?),
         }
     }

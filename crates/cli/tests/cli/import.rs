@@ -366,7 +366,6 @@ fn an_import_says_how_many_cells_were_too_old_to_keep() {
 }
 
 #[test]
-#[ignore = "needs writes with no timestamp to outrank future cells"]
 fn a_plain_import_over_a_future_cell_is_the_latest_or_is_refused() {
     let shell = with_file("id,v\nk,new\n");
     let server = Server::start(&shell);

@@ -1,6 +1,9 @@
 //! Looking after a database, also one that is in use.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
+
+use widerow::{Database, Family, ManualClock, Options};
 
 use crate::Shell;
 
@@ -48,4 +51,34 @@ fn damage_is_found_explained_and_salvaged_around() {
     assert!(shell.run("salvage saved").starts_with(&found));
     assert!(shell.run("check --db saved").starts_with("sound"));
     assert_eq!(shell.run("count t --db saved"), "2968\n");
+}
+
+#[test]
+fn a_leap_of_the_clock_is_shown_warned_of_and_settled() {
+    let (shell, day) = (Shell::new(), Duration::from_hours(24));
+    let clock = ManualClock::new(SystemTime::now() - day);
+    let open = || Database::open_with(shell.path("db"), Options::default().clock(&clock)).unwrap();
+    let family = Family::new("f").max_age(Duration::from_hours(1));
+    open().create_table("t", [family]).unwrap().increment("k", "f", "n", 5).unwrap();
+
+    assert!(shell.run("clock").contains("in doubt  a leap of 864"));
+    for command in ["export t", "copy db copy", "compact"] {
+        assert!(shell.outputs(command, true)[1].contains("hidden but kept"), "{command}");
+    }
+    shell.fails("incr t k f:n", "widerow clock --accept");
+    assert!(!shell.run("clock --accept").contains("in doubt"));
+    assert_eq!(shell.run("incr t k f:n"), "1\n");
+
+    clock.advance(2 * day);
+    open().accept_clock().unwrap();
+    assert!(shell.outputs("clock --lower", true)[1].contains("ahead of the system's"));
+    assert_eq!(shell.outputs("count t", true), ["0\n", ""]);
+}
+
+#[test]
+fn an_error_says_its_cause_once() {
+    let shell = Shell::new();
+    fs::write(shell.path("file"), "").unwrap();
+    let [_, error] = shell.outputs("create-table t f --db file/db", false);
+    assert_eq!(error.matches("os error").count(), 1, "{error}");
 }

@@ -17,7 +17,7 @@ use widerow_wal::Segment;
 
 use super::directory::log_path;
 use super::{Engine, TableId};
-use crate::{Result, Timestamp};
+use crate::{ErrorKind, Result, Timestamp};
 
 #[derive(Default)]
 pub(super) struct Flusher {
@@ -158,7 +158,20 @@ impl Engine {
     fn advance_flush(&self, flusher: &mut Flusher) -> Result<()> {
         let Some(sealed) = &flusher.sealed else { return Ok(()) };
         match flusher.written.take() {
-            None => flusher.written = Some(self.with_reserve(|| self.write_sealed(sealed))?),
+            None => match self.with_reserve(|| self.write_sealed(sealed)) {
+                Ok(written) => flusher.written = Some(written),
+                Err(error) => {
+                    // With the deletes since the seal, the next try may have less to write.
+                    let has_more = self.log.is_writable() && self.log.segment_bytes() > 0;
+                    if error.kind() == ErrorKind::NoSpace
+                        && has_more
+                        && self.memory.active_bytes() > 0
+                    {
+                        self.seal(flusher, true)?;
+                    }
+                    return Err(error);
+                }
+            },
             Some(written) => {
                 self.install_sealed(sealed, &written)?;
                 flusher.sealed = None;

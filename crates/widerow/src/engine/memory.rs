@@ -65,7 +65,7 @@ impl Engine {
             .active_bytes()
             .max(self.log.segment_bytes() as usize)
             .max(deltas * MIN_DELTA_BYTES)
-            >= self.options.tuning.memtable_bytes
+            >= self.tuning().memtable_bytes
         {
             self.request_flush();
         }

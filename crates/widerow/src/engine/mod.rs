@@ -218,7 +218,7 @@ impl Engine {
     fn workshop<'a>(&'a self, cancelled: &'a AtomicBool) -> Workshop<'a> {
         Workshop {
             store: &self.store,
-            tuning: &self.options.tuning,
+            tuning: self.tuning(),
             next_number: &self.next_number,
             cancelled,
         }

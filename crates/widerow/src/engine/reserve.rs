@@ -3,31 +3,56 @@
 //! Freeing space takes some: a manifest, a log record, or a file without its dead cells. When that
 //! fails, the files here are removed and it is tried again. Commits that add cells are then refused
 //! until there is room for the reserve again, so they never use it up.
+//!
+//! A file is freed only as a whole, once its live cells are in another. So on a disk that is low on
+//! space, flushes and files are kept small, and the reserve is made large enough for them.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use widerow_compaction::Tuning;
 
 use super::Engine;
 use super::directory::{MANIFEST_RESERVE, RESERVE};
 use crate::{Error, ErrorKind, Result};
 
-/// The reserve also makes room to rewrite the largest file or the log, once no more than this many would fit.
-const LOW_SPACE_FILES: u64 = 8;
+/// A disk is low on space if fewer than this many full memtables would fit.
+const LOW_SPACE_FLUSHES: u64 = 8;
+/// A flush or a file may then take this share of all the room that the database has.
+const LOW_SPACE_SHARES: u64 = 16;
 const CHUNK_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Reserve {
     /// The size of the main file. This lock is taken after any other.
     held_bytes: Mutex<u64>,
-    /// The size that it had, while it is spent.
+    /// What it lacks of the size that it had before it was spent. It is changed under that lock.
     owed_bytes: AtomicU64,
+    /// Held, shared, by work that may run in the room of the spent reserve.
+    in_use: RwLock<()>,
+    /// The size for flushes and files, or 0 while there is plenty of space.
+    step_bytes: AtomicUsize,
 }
 
 impl Engine {
+    /// The sizes that suit the space which is left.
+    #[inline]
+    pub fn tuning(&self) -> Tuning {
+        let usual = self.options.tuning;
+        match self.reserve.step_bytes.load(Relaxed) {
+            0 => usual,
+            step => Tuning {
+                memtable_bytes: usual.memtable_bytes.min(step),
+                file_bytes: usual.file_bytes.min(step),
+                ..usual
+            },
+        }
+    }
+
     /// Tries `work` once more, with the reserve spent, if it finds the disk full.
     pub fn with_reserve<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        let _in_use = self.reserve.in_use.read_recursive();
         work().or_else(|error| if self.spend_reserve(&error) { work() } else { Err(error) })
     }
 
@@ -40,8 +65,10 @@ impl Engine {
         if *held == 0 || self.vfs.remove(&self.dir.join(RESERVE)).is_err() {
             return false;
         }
-        tracing::warn!(dir = ?self.dir, "the disk is full; until there is room, only deletes are taken");
-        self.reserve.owed_bytes.store(std::mem::take(&mut *held), Relaxed);
+        if !self.is_reserve_spent() {
+            tracing::warn!(dir = ?self.dir, "the disk is full, so the reserve is in use");
+        }
+        self.reserve.owed_bytes.fetch_add(std::mem::take(&mut *held), Relaxed);
         true
     }
 
@@ -93,26 +120,44 @@ impl Engine {
         let Some(free) = self.vfs.free_bytes(&self.dir).filter(|_| self.keeps_reserve()) else {
             return;
         };
-        let (state, least) = (self.state.load_full(), self.options.tuning.reserve_bytes);
-        let slices = state.tables.iter().flat_map(|table| table.tree.slices());
-        let sizes = slices.map(|slice| slice.file.summary().size_bytes);
-        let largest = sizes.fold(self.log.segment_bytes(), u64::max);
         let mut held = self.reserve.held_bytes.lock();
-        let is_low = free.saturating_add((*held).min(largest)) < LOW_SPACE_FILES * largest;
-        let wanted = if is_low { least + largest } else { least };
-        let owed = self.reserve.owed_bytes.load(Relaxed).min(wanted);
-        self.reserve.owed_bytes.store(owed, Relaxed);
-        if *held == 0 && owed == 0 {
+        if *held == 0 && !self.is_reserve_spent() {
             *held = self.size_of(RESERVE);
         }
-        // It takes no more than half of the room, and is rewritten only for a large difference.
-        let target = if owed > 0 { owed } else { wanted.min(*held + free / 2) };
-        if (target > *held + *held / 4 || target < *held / 2) && self.check_room().is_ok() {
-            *held = self.fill(RESERVE, target);
-            if *held > 0 {
-                self.reserve.owed_bytes.store(0, Relaxed);
+        let room = free.saturating_add(*held);
+        let wanted = self.options.tuning.reserve_bytes + self.fit_steps_to(room);
+        let owed = self.reserve.owed_bytes.load(Relaxed);
+        if owed == 0 {
+            // It takes no more than half of the room, and is rewritten only for a large difference.
+            let target = wanted.min((room / 2).max(*held));
+            if target > *held + *held / 4 || target < *held / 2 {
+                *held = self.fill(RESERVE, target);
             }
+        } else if let Some(_unused) = self.reserve.in_use.try_write() {
+            // What it cannot take back yet, another program could.
+            let target = wanted.min(*held + owed);
+            if target.min(room) != *held {
+                *held = self.fill(RESERVE, target.min(room));
+            }
+            self.reserve.owed_bytes.store(target.saturating_sub(*held), Relaxed);
         }
+    }
+
+    /// Chooses the size of flushes and files, and gives the room that rewriting data may then need.
+    fn fit_steps_to(&self, room: u64) -> u64 {
+        let Tuning { memtable_bytes, reserve_bytes, .. } = self.options.tuning;
+        if room >= LOW_SPACE_FLUSHES * memtable_bytes as u64 {
+            self.reserve.step_bytes.store(0, Relaxed);
+            return 0;
+        }
+        let sizes = Vec::from_iter(self.state.load().files().map(|file| file.summary().size_bytes));
+        let logged = self.log.segment_bytes() + self.counters.sealed_log_bytes.load(Relaxed);
+        let stored = sizes.iter().sum::<u64>() + logged;
+        let step =
+            ((room + stored) / LOW_SPACE_SHARES).max(reserve_bytes).min(memtable_bytes as u64);
+        self.reserve.step_bytes.store(step as usize, Relaxed);
+        // One log may fill while the one before it is flushed.
+        sizes.into_iter().fold(2 * step, u64::max).min(stored)
     }
 
     fn keeps_reserve(&self) -> bool {

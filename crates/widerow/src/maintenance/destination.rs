@@ -61,7 +61,7 @@ impl Destination {
             (AtomicU64::new(manifest.next_number), AtomicBool::new(false));
         let workshop = Workshop {
             store: &self.store,
-            tuning,
+            tuning: *tuning,
             next_number: &next_number,
             cancelled: &cancelled,
         };

@@ -47,34 +47,21 @@ impl Throttle {
 }
 
 /// One commit's wait to be let in.
-pub(super) struct Admission {
-    pub size_bytes: usize,
-    /// Whether it may use a full disk's reserve, and pass the back-pressure that this brings.
-    is_for_room: bool,
-    timeout: Option<Duration>,
+pub(super) struct Admission<'a> {
+    commit: &'a Commit<'a>,
     waiting_since: Option<Instant>,
     turn: Option<Instant>,
     /// How often the flusher and the compactor had failed when the wait began.
     failures: Option<[u64; 2]>,
 }
 
-impl Admission {
+impl<'a> Admission<'a> {
     #[inline]
-    pub fn new(engine: &Engine, commit: &Commit<'_>) -> Result<Self> {
-        let (size_bytes, timeout) = (commit.size_bytes, commit.settings.timeout);
-        let is_full = engine.is_reserve_spent();
-        let is_for_room = is_full && commit.only_deletes();
-        if is_full && !is_for_room {
+    pub fn new(engine: &Engine, commit: &'a Commit<'a>) -> Result<Self> {
+        if engine.is_reserve_spent() && !commit.only_deletes() {
             engine.check_room()?;
         }
-        Ok(Self {
-            size_bytes,
-            is_for_room,
-            timeout,
-            waiting_since: None,
-            turn: None,
-            failures: None,
-        })
+        Ok(Self { commit, waiting_since: None, turn: None, failures: None })
     }
 
     /// How long to wait before asking again, or `None` to go ahead.
@@ -99,9 +86,17 @@ impl Admission {
     #[cold]
     fn hold_back(&mut self, engine: &Engine) -> Result<Option<Duration>> {
         engine.check_open()?;
-        if self.is_for_room && engine.is_writable() {
+        // Flushes that fail for lack of room must not hold back the deletes that would make it.
+        let commit = self.commit;
+        let may_pass =
+            || engine.is_reserve_spent() && engine.is_writable() && commit.only_deletes();
+        if may_pass() {
             return Ok(None);
         }
+        self.pace(engine).or_else(|error| if may_pass() { Ok(None) } else { Err(error) })
+    }
+
+    fn pace(&mut self, engine: &Engine) -> Result<Option<Duration>> {
         if !engine.options.threads {
             engine.make_writable()?;
             while engine.pressures()[0] >= 1.0 && engine.flush_step()? {}
@@ -116,8 +111,11 @@ impl Admission {
             return self.wait_for(workers, 0).map(Some);
         }
         let now = Instant::now();
-        let deadline =
-            self.timeout.and_then(|timeout| self.waiting_since.unwrap_or(now).checked_add(timeout));
+        let deadline = self
+            .commit
+            .settings
+            .timeout
+            .and_then(|timeout| self.waiting_since.unwrap_or(now).checked_add(timeout));
         let pause = if of_memory.max(of_runs) >= 1.0 {
             self.wait_for(workers, usize::from(of_memory < 1.0))?
         } else {
@@ -127,8 +125,9 @@ impl Admission {
                 *engine.throttle.paid_until.lock() = None;
                 return Ok(None);
             }
-            self.turn =
-                self.turn.or_else(|| engine.throttle.reserve(self.size_bytes, pressure, deadline));
+            self.turn = self
+                .turn
+                .or_else(|| engine.throttle.reserve(self.commit.size_bytes, pressure, deadline));
             match self.turn.filter(|turn| *turn > now) {
                 Some(turn) => turn - now,
                 None => return Ok(None),
@@ -163,7 +162,7 @@ impl Engine {
         let between = |value: usize, (low, high): (usize, usize)| {
             if value <= low { 0.0 } else { (value - low) as f64 / (high - low) as f64 }
         };
-        let tuning = &self.options.tuning;
+        let tuning = self.tuning();
         let (flush_bytes, width) = (tuning.memtable_bytes, tuning.merge_width.max(2));
         let log_bytes = self.log.segment_bytes() + self.counters.sealed_log_bytes.load(Relaxed);
         let unflushed = self.memory.unflushed_bytes().max(log_bytes as usize);

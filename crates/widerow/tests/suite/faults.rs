@@ -30,6 +30,11 @@ pub fn write_until_stalled(rig: &Rig) -> usize {
     }
 }
 
+/// As when the reserve for a full disk has been spent, and another program has taken its room.
+fn without_reserve() -> Options {
+    Options::default().tuning(Tuning { reserve_bytes: 0, ..Tuning::default() })
+}
+
 #[test]
 fn writes_resume_after_the_disk_fills_in_a_commit_a_flush_or_a_compaction() -> Result<()> {
     let _watchdog = watchdog();
@@ -39,8 +44,7 @@ fn writes_resume_after_the_disk_fills_in_a_commit_a_flush_or_a_compaction() -> R
         |rig| rig.db.compact(),
     ];
     for stage in stages {
-        let without_reserve = Tuning { reserve_bytes: 0, ..Tuning::default() };
-        let mut rig = Rig::new(Options::default().tuning(without_reserve), plain())?;
+        let mut rig = Rig::new(without_reserve(), plain())?;
         for first in 0..2 {
             fill(&rig.table, (first..200).step_by(2))?;
             rig.db.flush()?;
@@ -62,7 +66,7 @@ fn writes_resume_after_the_disk_fills_in_a_commit_a_flush_or_a_compaction() -> R
 #[test]
 fn a_database_on_a_full_disk_opens_and_reads() -> Result<()> {
     let _watchdog = watchdog();
-    let mut rig = Rig::new(Options::default(), plain())?;
+    let mut rig = Rig::new(without_reserve(), plain())?;
     fill(&rig.table, 0..100)?;
     rig.vfs.set_capacity(Some(rig.vfs.bytes_stored()));
     rig.kill()?;

@@ -8,11 +8,11 @@ const CAPACITY: u64 = 3 << 20;
 
 /// A table of one hour's age that has filled the disk. Something else then takes what is left.
 fn filled(options: Options) -> Result<(Rig, usize)> {
-    let tuning = Tuning { memtable_bytes: 1 << 20, file_bytes: 256 << 10, ..Tuning::default() };
-    let options = options.tuning(tuning).durability(Durability::Buffered);
+    let options = options.durability(Durability::Buffered);
     let rig = Rig::new(options, [Family::new("f").max_age(secs(3600))])?;
-    rig.db.create_table("other", plain())?;
     rig.vfs.set_capacity(Some(CAPACITY));
+    rig.db.step(Worker::Timer)?;
+    rig.db.create_table("other", plain())?;
     let mut rows = 0;
     while fill(&rig.table, [rows])
         .inspect_err(|it| assert_eq!(it.kind(), ErrorKind::NoSpace))
@@ -24,7 +24,9 @@ fn filled(options: Options) -> Result<(Rig, usize)> {
     Ok((rig, rows))
 }
 
+/// As another program would, a second later.
 fn take_the_rest(rig: &Rig) {
+    let _ = rig.db.step(Worker::Timer);
     rig.vfs.set_capacity(Some(rig.vfs.bytes_stored()));
 }
 
@@ -78,10 +80,12 @@ fn so_does_a_drop_after_a_restart_and_after_changes_that_free_nothing() -> Resul
 fn rows_can_be_deleted_one_by_one_while_other_writes_are_refused() -> Result<()> {
     let (rig, rows) = filled(stepped())?;
     assert_eq!(kind(fill(&rig.table, rows..2 * rows)), ErrorKind::NoSpace);
-    for number in 0..rows {
+    take_the_rest(&rig);
+    for number in 0..rows * 2 / 3 {
         rig.table.apply(Mutation::row(key(number)).delete_row())?;
         if number % 500 == 0 {
-            let _ = rig.db.compact();
+            rig.vfs.advance(secs(1));
+            let _ = rig.db.settle();
         }
     }
     assert_cured(&rig)
