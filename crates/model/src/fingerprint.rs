@@ -7,8 +7,13 @@ use crate::{Mutation, Operation, Timestamp, Value};
 
 /// A hash of all that a valid mutation asks for. `seed` is that of any mutations before it.
 pub fn of(mutation: &Mutation, seed: u64) -> u64 {
-    let mut out = vec![mutation.is_required().into(), mutation.is_untyped().into()];
-    put_bytes(&mut out, mutation.key());
+    let flags = [mutation.is_required(), mutation.is_untyped(), mutation.is_dated_by_clock()];
+    let mut out = Vec::from(flags.map(u8::from));
+    let (family, qualifier) = mutation.preceding_column().unwrap_or_default();
+    for name in [mutation.key(), mutation.token().unwrap_or_default(), family.as_bytes(), qualifier]
+    {
+        put_bytes(&mut out, name);
+    }
     if let Some(condition) = mutation.condition() {
         put_bytes(&mut out, format!("{condition:?}").as_bytes());
     }

@@ -159,7 +159,7 @@ impl Run<'_> {
             };
             match kind.filter(|_| is_excused) {
                 Some(kind) => Err(vec![kind]),
-                None if must_fail || !has_lost_table && !sees_the_same(now, &steps) => {
+                None if must_fail || !has_lost_table && !sees_the_same(now, &steps, &base) => {
                     Err(vec![ErrorKind::Conflict])
                 }
                 None => Ok(()),
@@ -173,12 +173,15 @@ impl Run<'_> {
 
 type Steps = [(Name, TransactionStep, Result<Answer, Refusal>)];
 
-/// Whether the reads, and the refusals, would be the same if the transaction began in `model`.
-fn sees_the_same(mut model: Model, steps: &Steps) -> bool {
-    steps.iter().all(|(name, step, first)| match (model.step(name, step), first) {
-        (_, Ok(Answer::Applied(..))) => true,
-        (Err(_), Err(_)) => true,
-        (again, first) => again == *first,
+/// Whether the reads, and the refusals, would be the same if the transaction began in `now`.
+fn sees_the_same(mut now: Model, steps: &Steps, base: &Model) -> bool {
+    let [then, shown] = [base, &now].map(|model| model.oracle.shown(model.leap));
+    steps.iter().all(|all @ (name, step, first)| match (now.step(name, step), first) {
+        (_, Ok(Answer::Applied(..))) | (Err(_), Err(_)) => true,
+        // Its own cells would be dated later too, and so would not have expired.
+        (again, first) => {
+            again == *first || !reads_differ(std::slice::from_ref(all), &then, &shown)
+        }
     })
 }
 
