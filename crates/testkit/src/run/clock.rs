@@ -61,7 +61,10 @@ impl Run<'_> {
         let by_uptime = ceiling.time.saturating_add(uptime - ceiling.uptime);
         let has_lasted =
             ceiling.earliest_leap.is_some_and(|since| system.since(since) > FALSE_LEAP);
-        if self.clock.since(by_uptime) > MAX_TRUSTED_LEAP + Duration::from_secs(1) && !has_lasted {
+        // Across a reboot, a second leap within the probation passes for time spent switched off.
+        let allowed =
+            if ceiling.earliest_leap.is_some() { LEAP_PROBATION } else { MAX_TRUSTED_LEAP };
+        if self.clock.since(by_uptime) > allowed + Duration::from_secs(1) && !has_lasted {
             return Err(format!("a leap from {by_uptime:?} to {:?} was believed", self.clock));
         }
         let is_far_behind = self.clock.since(system) > MAX_TRUSTED_LEAP;

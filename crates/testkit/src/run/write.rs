@@ -176,7 +176,16 @@ impl Run<'_> {
         };
         let is_undated = batch.iter().any(|(_, it)| sets(it, &|time| time.is_none()));
         batch.retain(|(_, it)| !(is_undated && sets(it, &|time| time >= Some(now))));
-        if self.has_too_many_worlds() || !self.review_clock()? {
+        let ahead = Query::keys(batch.iter().map(|(_, it)| it.key())).filter(Filter::times(now..));
+        // Nor is it refused for one at the end of time, which a later operation may delete.
+        let last = ahead.clone().filter(Filter::times(Timestamp::from_millis(i64::MAX / 1000)..));
+        let has_last = |it: &Oracle| {
+            it.table(name).and_then(|it| it.scan(&last)).is_ok_and(|it| !it.is_empty())
+        };
+        if self.timeline.present().any(has_last)
+            || self.has_too_many_worlds()
+            || !self.review_clock()?
+        {
             return Ok(());
         }
         let first_tick = self.clock.saturating_add(Duration::from_micros(1));
@@ -184,7 +193,6 @@ impl Run<'_> {
         let answer = added.and_then(|()| loader.finish());
         let clock_after = self.observe_clock(batch.len())?;
         let has_conflict = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict);
-        let ahead = Query::keys(batch.iter().map(|(_, it)| it.key())).filter(Filter::times(now..));
         let apply = |oracle: &mut Oracle| {
             if has_conflict && is_undated && !oracle.table(name)?.scan(&ahead)?.is_empty() {
                 return Err(vec![ErrorKind::Conflict]);
