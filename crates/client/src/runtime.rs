@@ -45,5 +45,7 @@ pub async fn unblock<T: Send + 'static>(
     call: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let ended = runtime()?.spawn_blocking(call).await;
-    ended.unwrap_or_else(|cause| Err(Error::new(ErrorKind::OutcomeUnknown, cause.to_string())))
+    ended.map_err(|cause| {
+        Error::new(ErrorKind::OutcomeUnknown, cause.to_string()).with_source(cause)
+    })?
 }

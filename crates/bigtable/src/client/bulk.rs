@@ -1,19 +1,19 @@
 //! Sending many mutations, of which each stands or falls alone.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::mem::take;
 
 use prost::Message;
 use tonic::{Code, Status};
 use widerow::limits::MAX_OPERATIONS;
-use widerow::{Mutation, Outcome, Result, Timestamp};
+use widerow::{Error, ErrorKind, Mutation, Outcome, Result, Timestamp};
 
 use super::Table;
-use super::retry::Effect;
+use super::retry::{Effect, Failures};
 use super::write::Plan;
 use crate::convert::mutation::decode_outcome;
-use crate::convert::{malformed, status};
-use crate::proto::data::{Entry, MutateRowsRequest, MutateRowsResponse};
+use crate::convert::status;
+use crate::proto::data::{Entry, EntryResult, MutateRowsRequest, MutateRowsResponse};
 
 /// What Google's clients put in one request.
 const MAX_REQUEST_BYTES: usize = 20 << 20;
@@ -64,68 +64,75 @@ impl Table {
             }
         }
         results.extend(self.send(bulk).await);
-        results
+        mutations
+            .iter()
+            .zip(results)
+            .map(|(mutation, result)| self.finish(mutation, result))
+            .collect()
     }
 
     async fn send(&self, Bulk { entries, .. }: Bulk) -> Vec<Result<Outcome>> {
-        let (mut attempts, mut results) =
-            (self.connection().attempts(Effect::Idempotent), BTreeMap::new());
-        let mut pending = Vec::from_iter(0..entries.len());
+        let mut attempts = self.connection().attempts(Effect::Idempotent);
+        let mut failures =
+            Vec::from_iter(entries.iter().map(|_| Failures::new(Effect::Idempotent)));
+        // Each entry's latest result, which stands if it is not sent again.
+        let mut results = BTreeMap::new();
+        let mut pending = VecDeque::from_iter(0..entries.len());
         // After a malformed entry has failed a whole request, they go one at a time.
         let mut request_size = entries.len();
         while !pending.is_empty() {
-            let sent = &pending[..request_size.min(pending.len())];
-            let request = MutateRowsRequest {
-                table_name: self.path().into(),
-                entries: sent.iter().map(|&position| entries[position].0.clone()).collect(),
-                authorized_view_name: String::new(),
-            };
-            let mut responses = Vec::<MutateRowsResponse>::new();
-            let mut failure = self
-                .connection()
-                .attempt(self.route("MutateRows"), request, &mut responses)
-                .await
-                .err();
-            for result in responses.into_iter().flat_map(|response| response.entries) {
-                let Some(&position) = sent.get(result.index as usize) else { continue };
-                let (code, message) = (Code::from(result.status.code), result.status.message);
-                let result = match code {
-                    Code::Ok => decode_outcome(true, result.outcome, entries[position].1),
-                    Code::Unavailable
-                    | Code::DeadlineExceeded
-                    | Code::Aborted
-                    | Code::ResourceExhausted => {
-                        failure.get_or_insert(Status::new(code, message));
-                        continue;
+            let sent = Vec::from_iter(pending.drain(..request_size.min(pending.len())));
+            let request = sent.iter().map(|&position| entries[position].0.clone());
+            let (mut answers, failure) = self.mutate_rows(request.collect()).await;
+            let mut again = Vec::new();
+            if answers.is_empty() && failure.code() == Code::InvalidArgument && sent.len() > 1 {
+                request_size = 1;
+                pending.extend(sent);
+                continue;
+            }
+            for (index, &position) in (0..).zip(&sent) {
+                let mut fail = |failure: &Status| {
+                    let (error, may_retry) = failures[position].note(failure);
+                    again.extend(may_retry.then_some(position));
+                    Err(error)
+                };
+                let result = match answers.remove(&index) {
+                    Some(answer) if answer.status.code == Code::Ok as i32 => {
+                        decode_outcome(true, answer.outcome, entries[position].1)
                     }
-                    _ => Err(status::decode(code, &message)),
+                    Some(answer) => fail(&status::decode_entry(&answer.status)),
+                    None => fail(&failure),
                 };
                 results.insert(position, result);
             }
-            let open = Vec::from_iter(sent.iter().copied().filter(|it| !results.contains_key(it)));
-            if open.len() < sent.len() {
+            if again.len() < sent.len() {
                 attempts.note_progress();
             }
-            let (error, given_up) = match failure {
-                _ if open.is_empty() => (None, open),
-                Some(failure) if failure.code() == Code::InvalidArgument && sent.len() > 1 => {
-                    request_size = 1;
-                    (None, open)
-                }
-                Some(failure) if failure.code() == Code::InvalidArgument => {
-                    (Some(status::decode(failure.code(), failure.message())), open)
-                }
-                Some(failure) => (attempts.after(&failure).await.err(), pending.clone()),
-                None => (
-                    Some(widerow::Error::outcome_unknown(&malformed("it leaves out an entry"))),
-                    open,
-                ),
-            };
-            for (position, error) in given_up.into_iter().zip(error.iter().cycle()) {
-                results.entry(position).or_insert_with(|| Err(error.clone()));
+            if !again.is_empty() && !attempts.wait().await {
+                break;
             }
-            pending.retain(|position| !results.contains_key(position));
+            pending.extend(again);
+        }
+        for position in pending {
+            let given_up =
+                || Err(Error::new(ErrorKind::Unavailable, "the time ran out before it was sent"));
+            results.entry(position).or_insert_with(given_up);
         }
         results.into_values().collect()
+    }
+
+    /// One attempt: the answers by their entries' indexes, and the failure of those that have none.
+    async fn mutate_rows(&self, entries: Vec<Entry>) -> (HashMap<i64, EntryResult>, Status) {
+        let request =
+            MutateRowsRequest { table_name: self.path().into(), entries, ..Default::default() };
+        let mut responses = Vec::<MutateRowsResponse>::new();
+        let ended =
+            self.connection().attempt(self.route("MutateRows"), request, &mut responses).await;
+        let answers = responses.into_iter().flat_map(|response| response.entries);
+        let left_out = || Status::unknown("the server's response leaves out an entry");
+        (
+            answers.map(|answer| (answer.index, answer)).collect(),
+            ended.err().unwrap_or_else(left_out),
+        )
     }
 }

@@ -108,7 +108,7 @@ impl Connection {
             }
             (None, Some(host)) => (vec![format!("http://{host}")], Credentials::None),
             (None, None) => {
-                let provider = gcp_auth::provider().await.map_err(|error| denied(&error))?;
+                let provider = gcp_auth::provider().await.map_err(denied)?;
                 let urls = match &options.bigtable_endpoint {
                     Some(host) => vec![format!("https://{host}")],
                     None => vec![CLOUD_DATA.into(), CLOUD_ADMIN.into()],
@@ -132,7 +132,7 @@ impl Connection {
             Credentials::None => None,
             Credentials::Token(token) => Some(token.clone()),
             Credentials::Google(provider) => {
-                Some(provider.token(SCOPES).await.map_err(|error| denied(&error))?.as_str().into())
+                Some(provider.token(SCOPES).await.map_err(denied)?.as_str().into())
             }
         })
     }
@@ -143,6 +143,7 @@ async fn channel(url: &str, options: &Options) -> Result<Channel> {
     let unusable = |error: tonic::transport::Error| {
         let cause = error.source().map_or(error.to_string(), with_causes);
         Error::new(ErrorKind::Unavailable, format!("cannot connect to {url}: {cause}"))
+            .with_source(error)
     };
     let mut endpoint = Endpoint::from_shared(url.to_string())
         .map_err(|_| Error::invalid(format!("{url:?} does not name a host and a port")))?
@@ -170,8 +171,9 @@ fn is_loopback(url: &str) -> bool {
     })
 }
 
-fn denied(error: &gcp_auth::Error) -> Error {
-    Error::new(ErrorKind::Denied, format!("no Google credentials: {}", with_causes(error)))
+fn denied(error: gcp_auth::Error) -> Error {
+    let message = format!("no Google credentials: {}", with_causes(&error));
+    Error::new(ErrorKind::Denied, message).with_source(error)
 }
 
 fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {

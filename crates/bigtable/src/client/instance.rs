@@ -139,6 +139,7 @@ impl Instance {
                 match error.kind() {
                     ErrorKind::NotFound => {
                         Error::new(error.kind(), format!("there is no table {name:?}"))
+                            .with_source(error)
                     }
                     _ => error,
                 }

@@ -38,7 +38,8 @@ impl Table {
     /// an increment or a condition, the error is [`OutcomeUnknown`](widerow::ErrorKind::OutcomeUnknown).
     pub async fn apply(&self, mutation: impl Borrow<Mutation>) -> Result<Outcome> {
         let mutation = mutation.borrow();
-        self.carry_out(mutation, self.plan(mutation).await?).await
+        let result = async { self.carry_out(mutation, self.plan(mutation).await?).await };
+        self.finish(mutation, result.await)
     }
 
     /// The protocol has no atomic batches, so this takes one mutation at most.
@@ -49,6 +50,11 @@ impl Table {
             ));
         }
         self.apply_each(mutations).await.into_iter().collect()
+    }
+
+    /// Completes a mutation's result with what only this side knows.
+    pub(super) fn finish(&self, mutation: &Mutation, result: Result<Outcome>) -> Result<Outcome> {
+        result.map_err(|error| error.with_row(self.name(), mutation.key()))
     }
 
     pub(super) async fn plan(&self, mutation: &Mutation) -> Result<Plan> {

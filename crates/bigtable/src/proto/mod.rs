@@ -20,6 +20,11 @@ pub const HEALTH: &str = "/grpc.health.v1.Health/";
 
 /// Asks for the native dialect in a request, and confirms it in the response.
 pub const NATIVE_HEADER: &str = "widerow-dialect";
+/// The value of that header. A server ignores fields that it does not know, so the client refuses
+/// one whose revision is lower than its own.
+pub const NATIVE_REVISION: u32 = 2;
+/// Names the kind of an error, beside its status.
+pub const KIND_HEADER: &str = "widerow-error-kind";
 
 /// What the two ends of a connection may assume of each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +32,8 @@ pub enum Dialect {
     /// The protocol as Google defines it.
     Bigtable,
     /// Between widerow's client and server. Values keep their types, counters follow widerow's
-    /// rules and go in any mutation, tables carry metadata, any range can be deleted, and a read can
-    /// start within a row.
+    /// rules and go in any mutation, as do tokens, errors keep their kinds, tables carry metadata,
+    /// any range can be deleted, and a read can start within a row.
     Native,
 }
 
@@ -59,6 +64,7 @@ messages! {
         code: i32 = (int32, tag = 1),
         message: String = (string, tag = 2),
         details: Vec<Any> = (message, repeated, tag = 3),
+        kind: String = (string, tag = 1000),
     }
     ErrorInfo {
         reason: String = (string, tag = 1),

@@ -6,14 +6,13 @@
 use std::time::Instant;
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::{StreamExt, stream};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tonic::{Code, Status};
 use widerow::limits::MAX_ROW_READ_BYTES;
-use widerow::{Filter, Query, Result, Row, Scan, Step};
+use widerow::{Error, ErrorKind, Filter, Query, Result, Row, Scan, Step};
 use widerow_service::{Reservation, offload, step_aside};
 
 use super::{Call, Reply, reserve};
@@ -23,7 +22,7 @@ use crate::proto::data::{
     FullReadStatsView, ReadIterationStats, ReadRowsRequest, ReadRowsResponse, RequestLatencyStats,
     RequestStats,
 };
-use crate::proto::{self, Any, Dialect, ErrorInfo, FeatureFlags};
+use crate::proto::{Dialect, FeatureFlags};
 
 const REQUEST_STATS_FULL: i32 = 2;
 /// A batch ends after looking at this many rows, so that a search for nothing can be cancelled.
@@ -33,7 +32,7 @@ const LIGHT_ROWS: usize = 256;
 /// What a long read holds besides its batch: a part of a row, and the connection's buffers.
 const STREAM_BYTES: usize = 4 * BATCH_BYTES;
 
-type Batch = Vec<Result<Vec<u8>, Status>>;
+type Batch = Vec<Result<Vec<u8>>>;
 
 struct Read {
     scan: Scan,
@@ -86,7 +85,9 @@ impl Call<'_> {
         // The end of the messages must not pass for the end of the rows.
         let ending = stream::once(task).filter_map(async |is_whole| {
             let is_whole = is_whole.unwrap_or(false);
-            (!is_whole).then(|| Err(Status::unavailable("the read stalled, and was given up")))
+            let stalled =
+                || Error::new(ErrorKind::Unavailable, "the read stalled, and was given up");
+            (!is_whole).then(stalled).map(Err)
         });
         Ok(Reply::stream(first.chain(rest).chain(ending)))
     }
@@ -143,7 +144,7 @@ impl Read {
     /// Says whether it came to an end.
     async fn produce(
         mut self,
-        sender: mpsc::Sender<Result<Vec<u8>, Status>>,
+        sender: mpsc::Sender<Result<Vec<u8>>>,
         patience: std::time::Duration,
     ) -> bool {
         while !self.is_done && !sender.is_closed() {
@@ -167,19 +168,19 @@ impl Read {
         if let Err(refusal) = reserve(&mut self.held, bytes) {
             // The batch goes unsent, and the client resumes after the last row that it got.
             self.is_done = true;
-            return vec![Err(status::encode(&refusal))];
+            return vec![Err(refusal)];
         }
         let last = last.map(|last| last.map(|response| response.encode_to_vec())).transpose();
         self.chunks.take().into_iter().map(Ok).chain(last).collect()
     }
 
     /// Writes a batch's chunks, and gives any message that is to follow them.
-    fn fill(&mut self, max_rows: usize) -> Result<Option<ReadRowsResponse>, Status> {
+    fn fill(&mut self, max_rows: usize) -> Result<Option<ReadRowsResponse>> {
         let end = self.scan.rows_seen() + max_rows as u64;
         self.batch_bytes = 0;
         while !self.chunks.is_full() && (self.scan.rows_seen() < end || self.chunks.is_within_row())
         {
-            match self.scan.step(max_rows).transpose().map_err(|error| status::encode(&error))? {
+            match self.scan.step(max_rows).transpose()? {
                 Some(Step::Row(part)) => self.write(&part)?,
                 Some(Step::Passed(key)) => {
                     let progress = || ReadRowsResponse {
@@ -197,17 +198,16 @@ impl Read {
         Ok(None)
     }
 
-    fn write(&mut self, part: &Row) -> Result<(), Status> {
+    fn write(&mut self, part: &Row) -> Result<()> {
         self.chunks.write(part, |bytes| {
             self.stats.cells_returned_count += 1;
             self.batch_bytes += bytes;
             self.row_bytes += bytes;
             if self.row_bytes > self.max_row_bytes {
-                return Err(row_too_large(part.key()));
+                return Err(status::large_row(part.key(), self.max_row_bytes));
             } else if self.row_bytes > BATCH_BYTES {
                 // The stored value and its chunks.
-                let held = reserve(&mut self.held, self.batch_bytes + bytes);
-                return held.map_err(|error| status::encode(&error));
+                return reserve(&mut self.held, self.batch_bytes + bytes);
             }
             Ok(())
         })?;
@@ -232,19 +232,6 @@ impl Read {
         let request_stats = Some(RequestStats { full_read_stats_view: Some(view) });
         ReadRowsResponse { request_stats, ..ReadRowsResponse::default() }
     }
-}
-
-/// With the details by which Java's client skips such a row.
-fn row_too_large(key: &[u8]) -> Status {
-    let message = format!("a row is larger than {MAX_ROW_READ_BYTES} bytes; read it with a filter");
-    let info = ErrorInfo {
-        reason: "LargeRowReadError".into(),
-        domain: "bigtable.googleapis.com".into(),
-        metadata: [("rowKeyBase64Encoded".into(), BASE64_STANDARD.encode(key))].into(),
-    };
-    let (code, details) = (Code::FailedPrecondition, vec![Any::new("google.rpc.ErrorInfo", &info)]);
-    let details = proto::Status { code: code as i32, message: message.clone(), details };
-    Status::with_details(code, message, details.encode_to_vec().into())
 }
 
 #[cfg(test)]
@@ -282,7 +269,9 @@ mod tests {
             let mut others = context.reservation();
             others.resize(others.max_bytes()).unwrap();
             let batch = start().next_batch(LIGHT_ROWS);
-            assert!(matches!(&batch[..], [Err(refusal)] if refusal.code() == Code::Unavailable));
+            assert!(
+                matches!(&batch[..], [Err(refusal)] if refusal.kind() == ErrorKind::Unavailable)
+            );
         }
         Ok(())
     }

@@ -6,21 +6,21 @@ use std::task::{Context, Poll, ready};
 use bytes::BufMut;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use hyper::Response;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::CONTENT_TYPE;
 use prost::Message;
 use tonic::codec::{BufferSettings, EncodeBody, EncodeBuf, Encoder};
 use tonic::{Code, Status};
-use widerow::Result;
+use widerow::{Error, Result};
 use widerow_service::{Call, Reservation};
 
 use crate::convert::status;
-use crate::proto::{Dialect, NATIVE_HEADER};
+use crate::proto::{Dialect, NATIVE_HEADER, NATIVE_REVISION};
 
 /// Encoded messages, which an error ends.
-pub struct Reply(BoxStream<'static, Result<Vec<u8>, Status>>);
+pub struct Reply(BoxStream<'static, Result<Vec<u8>>>);
 
 impl Reply {
-    pub fn stream(messages: impl Stream<Item = Result<Vec<u8>, Status>> + Send + 'static) -> Self {
+    pub fn stream(messages: impl Stream<Item = Result<Vec<u8>>> + Send + 'static) -> Self {
         Self(messages.boxed())
     }
 
@@ -46,51 +46,54 @@ pub type Body = tonic::body::Body;
 pub fn respond(reply: Result<Reply>, call: Call, dialect: Dialect) -> Response<Body> {
     let mut response = match reply {
         Ok(Reply(messages)) => {
-            let messages = Recorded { messages, call: Some(call) };
+            let messages = Recorded { messages, call: Some(call), dialect };
             let body = EncodeBody::new_server(Verbatim, messages, None, Default::default(), None);
             let mut response = Response::new(Body::new(body));
             response.headers_mut().insert(CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
             response
         }
-        Err(error) => {
-            let status = status::encode(&error);
-            record(call, &status);
-            status.into_http()
-        }
+        Err(error) => record(call, &error, dialect).into_http(),
     };
     if dialect == Dialect::Native {
-        response.headers_mut().insert(NATIVE_HEADER, HeaderValue::from_static("1"));
+        response.headers_mut().insert(NATIVE_HEADER, NATIVE_REVISION.into());
     }
     response
 }
 
-fn record(call: Call, status: &Status) {
+/// Ends a call that has failed, and gives its status.
+fn record(call: Call, error: &Error, dialect: Dialect) -> Status {
+    let status = status::encode(error, dialect);
     let name = status::name(status.code());
     match status.code() {
         Code::Unknown | Code::Internal | Code::DataLoss | Code::ResourceExhausted => {
-            call.fail(name, &status.message());
+            call.fail(name, error);
         }
-        _ => call.refuse(name, &status.message()),
+        _ => call.refuse(name, error),
     }
+    status
 }
 
 /// Ends the call when its messages do.
 struct Recorded {
-    messages: BoxStream<'static, Result<Vec<u8>, Status>>,
+    messages: BoxStream<'static, Result<Vec<u8>>>,
     call: Option<Call>,
+    dialect: Dialect,
 }
 
 impl Stream for Recorded {
     type Item = Result<Vec<u8>, Status>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let next = ready!(self.messages.poll_next_unpin(context));
-        match (&next, self.call.take_if(|_| !matches!(next, Some(Ok(_))))) {
-            (Some(Err(status)), Some(call)) => record(call, status),
-            (_, Some(call)) => call.succeed(),
-            (_, None) => {}
-        }
-        Poll::Ready(next)
+        Poll::Ready(match ready!(self.messages.poll_next_unpin(context)) {
+            Some(Ok(message)) => Some(Ok(message)),
+            Some(Err(error)) => {
+                self.call.take().map(|call| Err(record(call, &error, self.dialect)))
+            }
+            None => {
+                self.call.take().into_iter().for_each(Call::succeed);
+                None
+            }
+        })
     }
 }
 

@@ -1,11 +1,12 @@
 //! Table admin. What the library has no notion of is kept in a table's metadata.
 
 use prost::Message;
+use tonic::Code;
 use widerow::{Alteration, Error, ErrorKind, KeyRange, Result, Table};
 
 use super::instances::{CLUSTER, finished};
 use super::{Call, names};
-use crate::convert::{ensure, not_served, ranges, schema};
+use crate::convert::{ensure, not_served, ranges, schema, status};
 use crate::proto::admin::{self, *};
 use crate::proto::{Any, Dialect, Empty, Name, Operation, Seconds};
 
@@ -190,7 +191,8 @@ fn consistency_token(table: &Table) -> String {
 
 fn require_unprotected(table: &Table) -> Result<()> {
     if table.schema()?.metadata.contains_key(PROTECTION) {
-        return Err(Error::new(ErrorKind::ConditionFailed, "the table has deletion protection"));
+        let message = "the table has deletion protection";
+        return Err(status::with_code(ErrorKind::Unsupported, Code::FailedPrecondition, message));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! MutateRow, MutateRows, CheckAndMutateRow and ReadModifyWriteRow.
 
+use tonic::Code;
 use widerow::limits::{self, MAX_OPERATIONS, TOKEN_LIFETIME};
 use widerow::{Error, ErrorKind, Granularity, Mutation, Operation, Outcome, Result, Table};
 use widerow_model::check;
@@ -18,7 +19,6 @@ const MAX_MUTATION_BYTES: usize = 200 << 20;
 const MIN_TOKEN_BYTES: usize = 8;
 /// Even with an error for each, this many results make a small response.
 const RESULTS_PER_RESPONSE: usize = 1000;
-const MAX_MESSAGE_CHARS: usize = 500;
 
 impl Call<'_> {
     pub async fn mutate_row(&self, request: MutateRowRequest) -> Result<MutateRowResponse> {
@@ -54,9 +54,7 @@ impl Call<'_> {
                 EntryResult { index, status: Status::default(), outcome }
             }
             Err(error) => {
-                let refusal = status::encode(&reworded(&table, error));
-                let message = format!("{:.MAX_MESSAGE_CHARS$}", refusal.message());
-                let status = Status { code: refusal.code() as i32, message, details: Vec::new() };
+                let status = status::encode_entry(&reworded(&table, error), self.dialect);
                 EntryResult { index, status, outcome: None }
             }
         });
@@ -150,7 +148,11 @@ impl Call<'_> {
         let horizon = Seconds::now().seconds - TOKEN_LIFETIME.as_secs() as i64;
         if start_time.is_some_and(|start| start.seconds < horizon) {
             let message = "the first attempt is so old that its token may have been forgotten";
-            return Err(Error::new(ErrorKind::ConditionFailed, message));
+            return Err(status::with_code(
+                ErrorKind::InvalidInput,
+                Code::FailedPrecondition,
+                message,
+            ));
         }
         Ok(mutation.idempotency_token(token))
     }

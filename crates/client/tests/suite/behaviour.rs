@@ -50,6 +50,7 @@ everywhere! {
     scans_follow_their_queries,
     a_wide_row_comes_in_parts_and_resumes,
     bulk_writes_fail_one_by_one,
+    a_failed_write_names_its_row,
     what_cannot_be_done_is_refused,
     async_handles_work_on_any_runtime,
 }
@@ -334,6 +335,26 @@ fn bulk_writes_fail_one_by_one(db: &Database) -> Result<()> {
         table.get_rows(["a", "b", "c", "d"])?.into_iter().flat_map(ints).collect::<Vec<_>>(),
         [1, 3, 4]
     );
+    Ok(())
+}
+
+fn a_failed_write_names_its_row(db: &Database) -> Result<()> {
+    // Quoted in a message, this key would not fit in a header.
+    let (table, key) = (plain(db)?, [0xff; 4096]);
+    let row = || Mutation::row(key);
+    table.apply(row().set("f", "n", i64::MAX).set("f", "text", "x"))?;
+    for (mutation, expected) in [
+        (row().require(!Condition::row_exists()).delete_row(), ErrorKind::ConditionFailed),
+        (row().increment("f", "n", 1), ErrorKind::Overflow),
+        (row().increment("f", "text", 1), ErrorKind::WrongType),
+        (row().set("missing", "q", 1), ErrorKind::NotFound),
+    ] {
+        for result in [table.apply(&mutation), table.apply_each(&[mutation]).remove(0)] {
+            let error = result.unwrap_err();
+            assert_eq!((error.kind(), error.table()), (expected, Some("t")));
+            assert!(error.row_key() == Some(&key));
+        }
+    }
     Ok(())
 }
 

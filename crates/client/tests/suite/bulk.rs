@@ -66,13 +66,22 @@ fn only_the_entries_that_may_yet_succeed_are_sent_again() -> Result<()> {
     });
     let table =
         connect(&server.host, false, Options::default()).create_table("t", [Family::new("f")])?;
-    let scripts: [&[u8]; _] =
-        [&[OK], &[UNAVAILABLE, ABORTED, OK], &[NOT_FOUND], &[DEADLINE_EXCEEDED, OK]];
+    let scripts: [&[u8]; _] = [
+        &[OK],
+        &[UNAVAILABLE, ABORTED, OK],
+        &[NOT_FOUND],
+        &[DEADLINE_EXCEEDED, OK],
+        &[DEADLINE_EXCEEDED, NOT_FOUND],
+    ];
 
     let results = table.apply_each(&scripts.map(|key| Mutation::row(key).set("f", "q", "v")));
 
     let failures = Vec::from_iter(results.iter().map(|it| it.as_ref().err().map(Error::kind)));
-    assert_eq!(failures, [None, None, Some(ErrorKind::NotFound), None]);
-    assert_eq!(*received.lock().unwrap(), [0, 1, 2, 3, 1, 3, 1].map(|row| scripts[row]));
+    // The last one's refusal says nothing of its first attempt.
+    assert_eq!(
+        failures,
+        [None, None, Some(ErrorKind::NotFound), None, Some(ErrorKind::OutcomeUnknown)]
+    );
+    assert_eq!(*received.lock().unwrap(), [0, 1, 2, 3, 4, 1, 3, 4, 1].map(|row| scripts[row]));
     Ok(())
 }

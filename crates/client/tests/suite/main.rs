@@ -2,5 +2,6 @@
 
 mod behaviour;
 mod bulk;
+mod errors;
 mod network;
 mod places;

@@ -2,9 +2,11 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use tempfile::TempDir;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
+use widerow::vfs::sim::SimVfs;
 use widerow_bigtable::Bigtable;
 use widerow_client::{Database, Options};
 use widerow_service::{Context, Protocol};
@@ -12,11 +14,11 @@ use widerow_service::{Context, Protocol};
 /// Where Google's package puts it.
 const EMULATOR: &str = "/usr/lib/google-cloud-sdk/platform/bigtable-emulator/cbtemulator";
 
-/// A widerow server in this process.
+/// A widerow server in this process. It has one thread, which no call may hold up.
 pub struct Server {
     pub host: String,
     pub db: widerow::Database,
-    _running: (Runtime, TempDir),
+    _running: (Runtime, Option<TempDir>),
 }
 
 impl Server {
@@ -25,13 +27,33 @@ impl Server {
     }
 
     pub fn speaking<P: Protocol>(make: impl FnOnce(Context) -> P) -> Self {
-        let (dir, runtime) = (TempDir::new().unwrap(), Runtime::new().unwrap());
+        let dir = TempDir::new().unwrap();
         let db = widerow::Database::open(&dir).unwrap();
-        let mut server = widerow_service::Server::new(db.clone(), Default::default());
+        Self::run(db, Some(dir), Default::default(), make)
+    }
+
+    pub fn on(db: widerow::Database, options: widerow_service::Options) -> Self {
+        Self::run(db, None, options, Bigtable::new)
+    }
+
+    fn run<P: Protocol>(
+        db: widerow::Database,
+        dir: Option<TempDir>,
+        options: widerow_service::Options,
+        make: impl FnOnce(Context) -> P,
+    ) -> Self {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let mut server = widerow_service::Server::new(db.clone(), options);
         let host = server.listen("127.0.0.1:0", make).unwrap().to_string();
         runtime.spawn(server.run(std::future::pending()));
         Self { host, db, _running: (runtime, dir) }
     }
+}
+
+/// A database on a simulated disk.
+pub fn simulated(disk: &SimVfs) -> widerow::Database {
+    let options = widerow::Options::default().vfs(Arc::new(disk.clone()));
+    widerow::Database::open_with("/db", options).unwrap()
 }
 
 /// As a widerow server or, if not `is_native`, as if it were Bigtable.
