@@ -61,7 +61,7 @@ impl Instance {
         let request = CreateTableRequest {
             parent: connection.instance.clone(),
             table_id: name.into(),
-            table: schema::encode(&schema, connection.dialect),
+            table: schema::encode(&schema, connection.dialect)?,
             initial_splits: Vec::new(),
         };
         self.forget(table.path());

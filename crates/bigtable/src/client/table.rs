@@ -63,13 +63,13 @@ impl Table {
         let modification = |alteration| {
             Ok(match alteration {
                 Alteration::AddFamily(family) => {
-                    let create = Some(schema::encode_family(&family));
+                    let create = Some(schema::encode_family(&family)?);
                     Modification { id: family.name, create, ..Modification::default() }
                 }
                 Alteration::SetRule(id, rule) => {
                     rule.validate()?;
                     let update = ColumnFamily {
-                        gc_rule: Some(schema::encode_rule(&rule)),
+                        gc_rule: Some(schema::encode_rule(&rule)?),
                         value_type: None,
                     };
                     Modification { id, update: Some(update), ..Modification::default() }

@@ -81,7 +81,7 @@ impl Table {
         Ok(match (needs_reading, mutation.condition()) {
             (Some(schema), _) => Plan::Resolved(schema),
             (None, Some(_)) => Plan::Conditional(encoder),
-            (None, None) => plain(mutation, encoder),
+            (None, None) => plain(mutation, encoder)?,
         })
     }
 
@@ -127,8 +127,8 @@ impl Table {
         let request = CheckAndMutateRowRequest {
             table_name: self.path().into(),
             row_key: Bytes::copy_from_slice(mutation.key()),
-            true_mutations: list(!is_inverted),
-            false_mutations: list(is_inverted),
+            true_mutations: list(!is_inverted)?,
+            false_mutations: list(is_inverted)?,
             predicate_filter: self.encode_filter(predicate).await?,
             authorized_view_name: String::new(),
         };
@@ -167,7 +167,7 @@ fn predicate(condition: &Condition) -> (Filter, bool) {
     }
 }
 
-fn plain(mutation: &Mutation, encoder: Encoder) -> Plan {
+fn plain(mutation: &Mutation, encoder: Encoder) -> Result<Plan> {
     let any = |test: fn(Operation<'_>) -> bool| mutation.operations(true).any(test);
     let computes = any(|it| matches!(it, Operation::Increment { .. } | Operation::Append { .. }));
     let adds_again = folds_into_stored_cell(mutation)
@@ -182,10 +182,10 @@ fn plain(mutation: &Mutation, encoder: Encoder) -> Plan {
         if token.is_none() && (computes || adds_again) { Effect::Once } else { Effect::Idempotent };
     let entry = Entry {
         row_key: Bytes::copy_from_slice(mutation.key()),
-        mutations: encoder.encode(mutation.operations(true)),
+        mutations: encoder.encode(mutation.operations(true))?,
         idempotency: token.map(|token| Idempotency { token, start_time: None }),
     };
-    Plan::Plain(entry, effect, encoder.assigned)
+    Ok(Plan::Plain(entry, effect, encoder.assigned))
 }
 
 /// An input to a cell that has just been deleted, as in a copy, is as good as a set.

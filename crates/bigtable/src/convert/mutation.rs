@@ -112,15 +112,19 @@ pub struct Encoder {
 
 impl Encoder {
     /// Only the native dialect has increments and appends.
-    pub fn encode<'a>(self, list: impl Iterator<Item = Operation<'a>>) -> Vec<data::Mutation> {
-        let kinds = list.filter_map(|operation| self.encode_operation(operation));
-        kinds.map(|kind| data::Mutation { kind: Some(kind), timestamp_origin: 0 }).collect()
+    pub fn encode<'a>(
+        self,
+        list: impl Iterator<Item = Operation<'a>>,
+    ) -> Result<Vec<data::Mutation>> {
+        let kinds = list.filter_map(|operation| self.encode_operation(operation).transpose());
+        kinds.map(|kind| Ok(data::Mutation { kind: Some(kind?), timestamp_origin: 0 })).collect()
     }
 
-    fn encode_operation(self, operation: Operation<'_>) -> Option<Kind> {
+    /// `None` for one that changes nothing.
+    fn encode_operation(self, operation: Operation<'_>) -> Result<Option<Kind>> {
         let copy = Bytes::copy_from_slice;
         let family_name = copy(operation.family().unwrap_or_default().as_bytes());
-        Some(match operation {
+        Ok(Some(match operation {
             Operation::Set { qualifier, timestamp, value, .. } => Kind::SetCell(SetCell {
                 family_name,
                 column_qualifier: copy(qualifier),
@@ -131,7 +135,7 @@ impl Encoder {
                 value_type: value::encode_type(value, self.dialect),
             }),
             Operation::DeleteVersions { qualifier, times, .. } => {
-                let range = encode_times(times, self.step_micros)?;
+                let Some(range) = encode_times(times, self.step_micros) else { return Ok(None) };
                 Kind::DeleteFromColumn(DeleteFromColumn {
                     family_name,
                     column_qualifier: copy(qualifier),
@@ -160,8 +164,8 @@ impl Encoder {
                 increment_amount: None,
                 value_type: value::encode_type(suffix, self.dialect),
             }),
-            _ => unreachable!("{operation:?} has no encoding"),
-        })
+            _ => return Err(Error::unknown_variant(&operation)),
+        }))
     }
 }
 

@@ -27,15 +27,15 @@ pub fn decode(table: Table) -> Result<Schema> {
     Ok(schema)
 }
 
-pub fn encode(schema: &Schema, dialect: Dialect) -> Table {
-    let families = schema.families.iter().map(|it| (it.name.clone(), encode_family(it)));
+pub fn encode(schema: &Schema, dialect: Dialect) -> Result<Table> {
+    let families = schema.families.iter().map(|it| Ok((it.name.clone(), encode_family(it)?)));
     let metadata = (dialect == Dialect::Native).then(|| schema.metadata.clone());
-    Table {
-        column_families: families.collect(),
+    Ok(Table {
+        column_families: families.collect::<Result<_>>()?,
         granularity: if schema.granularity == Granularity::Millis { MILLIS } else { MICROS },
         metadata: metadata.unwrap_or_default(),
         ..Table::default()
-    }
+    })
 }
 
 pub fn decode_family(name: String, family: ColumnFamily) -> Result<Family> {
@@ -57,23 +57,26 @@ pub fn decode_family(name: String, family: ColumnFamily) -> Result<Family> {
     Ok(plain.aggregate(kind))
 }
 
-pub fn encode_family(family: &Family) -> ColumnFamily {
-    let value_type = family.aggregate.map(|kind| {
-        let encoding = Int64Encoding { big_endian_bytes: Some(Empty {}), ordered_code_bytes: None };
-        let int64 =
-            Type { int64_type: Some(Int64 { encoding: Some(encoding) }), aggregate_type: None };
-        let flag = |wanted| (kind == wanted).then_some(Empty {});
-        let aggregate = admin::Aggregate {
-            input_type: Some(int64.clone()),
-            state_type: Some(int64),
-            sum: flag(Aggregate::Sum),
-            min: flag(Aggregate::Min),
-            max: flag(Aggregate::Max),
-            hllpp_unique_count: None,
-        };
-        Type { int64_type: None, aggregate_type: Some(aggregate.into()) }
-    });
-    ColumnFamily { gc_rule: Some(encode_rule(&family.rule)), value_type }
+pub fn encode_family(family: &Family) -> Result<ColumnFamily> {
+    let value_type = family.aggregate.map(encode_aggregate).transpose()?;
+    Ok(ColumnFamily { gc_rule: Some(encode_rule(&family.rule)?), value_type })
+}
+
+fn encode_aggregate(kind: Aggregate) -> Result<Type> {
+    let encoding = Int64Encoding { big_endian_bytes: Some(Empty {}), ordered_code_bytes: None };
+    let int64 = Type { int64_type: Some(Int64 { encoding: Some(encoding) }), aggregate_type: None };
+    let mut aggregate = admin::Aggregate {
+        input_type: Some(int64.clone()),
+        state_type: Some(int64),
+        ..Default::default()
+    };
+    match kind {
+        Aggregate::Sum => aggregate.sum = Some(Empty {}),
+        Aggregate::Min => aggregate.min = Some(Empty {}),
+        Aggregate::Max => aggregate.max = Some(Empty {}),
+        _ => return Err(Error::unknown_variant(&kind)),
+    }
+    Ok(Type { int64_type: None, aggregate_type: Some(aggregate.into()) })
 }
 
 pub fn decode_rule(rule: Option<GcRule>) -> Result<Rule> {
@@ -94,17 +97,19 @@ pub fn decode_rule(rule: Option<GcRule>) -> Result<Rule> {
     })
 }
 
-pub fn encode_rule(rule: &Rule) -> GcRule {
-    let members = |rules: &[Rule]| GcRules { rules: rules.iter().map(encode_rule).collect() };
+pub fn encode_rule(rule: &Rule) -> Result<GcRule> {
+    let members = |rules: &[Rule]| {
+        rules.iter().map(encode_rule).collect::<Result<_>>().map(|rules| GcRules { rules })
+    };
     let kind = match rule {
-        Rule::KeepAll => return GcRule::default(),
+        Rule::KeepAll => return Ok(GcRule::default()),
         Rule::MaxVersions(count) => {
             RuleKind::MaxNumVersions((*count).try_into().unwrap_or(i32::MAX))
         }
         Rule::MaxAge(age) => RuleKind::MaxAge((*age).into()),
-        Rule::Intersection(rules) => RuleKind::Intersection(members(rules)),
-        Rule::Union(rules) => RuleKind::Union(members(rules)),
-        _ => unreachable!("{rule:?} has no encoding"),
+        Rule::Intersection(rules) => RuleKind::Intersection(members(rules)?),
+        Rule::Union(rules) => RuleKind::Union(members(rules)?),
+        _ => return Err(Error::unknown_variant(rule)),
     };
-    GcRule { kind: Some(kind) }
+    Ok(GcRule { kind: Some(kind) })
 }

@@ -172,7 +172,7 @@ impl Call<'_> {
         let mut table = match view {
             view::SCHEMA | view::FULL => admin::Table {
                 deletion_protection: schema.metadata.contains_key(PROTECTION),
-                ..schema::encode(&schema, self.dialect)
+                ..schema::encode(&schema, self.dialect)?
             },
             view::NAME_ONLY | view::REPLICATION | view::ENCRYPTION => admin::Table::default(),
             _ => return Err(Error::invalid(format!("the view {view} is unknown"))),
