@@ -6,11 +6,13 @@ use std::ops::Bound::{Excluded, Unbounded};
 use tonic::{Request, Status, Streaming};
 use widerow::limits::MAX_ROW_READ_BYTES;
 use widerow::{Bookmark, Error, ErrorKind, Filter, KeyRange, Query, Result, Row};
+use widerow_model::filter::is_random;
 
 use super::Table;
 use super::retry::{Attempts, Effect};
 use crate::convert::chunks::{Reader, encode_bookmark};
-use crate::convert::{malformed, ranges};
+use crate::convert::filter::counts_from_bookmark;
+use crate::convert::{malformed, ranges, unsupported};
 use crate::proto::data::{CellChunk, ReadRowsRequest, ReadRowsResponse};
 
 /// Bigtable takes up to 512 KiB of keys in one request.
@@ -24,6 +26,8 @@ pub struct Scan {
     /// What is still to be read, in the order of the scan, and the place in its first row.
     ranges: VecDeque<KeyRange>,
     after: Option<Bookmark>,
+    /// The query's own bookmark, from which [`Filter::FirstCells`] counts.
+    page_start: Option<Bookmark>,
     rows_left: u64,
     part_bytes: Option<usize>,
     /// Whether the last part given continues.
@@ -61,6 +65,7 @@ impl Scan {
             reverse,
             ranges: ranges.into(),
             after: None,
+            page_start: after.clone(),
             rows_left: limit.unwrap_or(u64::MAX),
             part_bytes: None,
             is_within_row: false,
@@ -85,6 +90,10 @@ impl Scan {
                 Err(Failure::Call(failure)) => failure,
             };
             self.stream = None;
+            if self.is_within_row && is_random(&self.filter) {
+                let message = "the scan broke within a sampled row, which cannot be drawn again";
+                break Error::new(ErrorKind::Unavailable, message).with_source(failure);
+            }
             let attempts =
                 self.attempts.get_or_insert_with(|| self.table.connection().attempts(Effect::Read));
             if let Err(error) = attempts.after(&failure).await {
@@ -134,6 +143,11 @@ impl Scan {
     }
 
     async fn start(&mut self) -> Result<Stream, Failure> {
+        let is_native = self.table.keeps_types();
+        if !is_native && self.page_start.is_some() && counts_from_bookmark(&self.filter) {
+            let message = "Bigtable cannot count cells from a bookmark; page by a range of columns";
+            return Err(Failure::Final(unsupported(message)));
+        }
         let mut bytes = 0;
         let fits = |keys: &&KeyRange| {
             let had_room = bytes < MAX_REQUEST_BYTES;
@@ -150,7 +164,8 @@ impl Scan {
             rows_limit: limit.try_into().unwrap_or(0),
             reversed: self.reverse,
             // Bigtable sends the whole row, and the reader skips.
-            after: self.after.as_ref().filter(|_| self.table.keeps_types()).map(encode_bookmark),
+            after: self.page_start.as_ref().filter(|_| is_native).map(encode_bookmark),
+            last_received: self.after.as_ref().filter(|_| self.is_within_row).map(encode_bookmark),
             ..ReadRowsRequest::default()
         };
         let call =
@@ -215,7 +230,7 @@ impl Scan {
         let rest =
             if self.reverse { (Unbounded, Excluded(key)) } else { (Excluded(key), Unbounded) };
         self.narrow(&KeyRange::new::<&[u8]>(rest));
-        self.after = None;
+        (self.after, self.page_start) = (None, None);
         Ok(())
     }
 

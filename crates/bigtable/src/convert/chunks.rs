@@ -240,16 +240,19 @@ impl Reader {
         // Bigtable sends families in any order.
         cells.sort_by_key(|cell| cell.family);
         if let Some(after) = after.filter(|after| after.key == self.key) {
-            cells.retain(|cell| {
-                (cell.family, cell.qualifier, after.timestamp)
-                    > (&*after.family, &after.qualifier, cell.timestamp)
-            });
+            cells.retain(|cell| lies_after(cell, after));
         }
         let row = Row::new(&self.key, cells, continues);
         self.cells.drain(..count);
         self.bytes = 0;
         Ok(row)
     }
+}
+
+/// Whether a cell of the bookmark's row comes later than it.
+pub fn lies_after(cell: &Cell<'_>, bookmark: &Bookmark) -> bool {
+    (cell.family, cell.qualifier, bookmark.timestamp)
+        > (&*bookmark.family, &bookmark.qualifier, cell.timestamp)
 }
 
 /// A place within a row, as the chunk of a cell without its value.

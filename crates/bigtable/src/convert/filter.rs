@@ -165,6 +165,18 @@ fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Ro
     Ok(RowFilter { kind: Some(kind), unknown_tag: None })
 }
 
+/// Whether a bookmark moves the filter's limit on cells, and does not just leave out some output.
+pub fn counts_from_bookmark(filter: &Filter) -> bool {
+    match filter {
+        Filter::FirstCells(_) => true,
+        Filter::Chain(all) | Filter::Interleave(all) => all.iter().any(counts_from_bookmark),
+        Filter::Condition { then, otherwise, .. } => {
+            counts_from_bookmark(then) || counts_from_bookmark(otherwise)
+        }
+        _ => false,
+    }
+}
+
 /// A typed comparison, for a server that sees bytes only.
 fn on_bytes(comparison: Comparison, value: Value<'_>) -> Result<Filter> {
     use Comparison::*;

@@ -22,6 +22,7 @@ messages! {
         authorized_view_name: String = (string, tag = 9),
         materialized_view_name: String = (string, tag = 11),
         after: Option<Box<CellChunk>> = (message, optional, boxed, tag = 1000),
+        last_received: Option<Box<CellChunk>> = (message, optional, boxed, tag = 1001),
     }
     RowSet {
         row_keys: Vec<Bytes> = (bytes = "bytes", repeated, tag = 1),

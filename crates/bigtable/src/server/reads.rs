@@ -12,7 +12,7 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use widerow::limits::MAX_ROW_READ_BYTES;
-use widerow::{Error, ErrorKind, Filter, Query, Result, Row, Scan, Step};
+use widerow::{Bookmark, Error, ErrorKind, Filter, Query, Result, Row, Scan, Step};
 use widerow_service::{Reservation, offload, step_aside};
 
 use super::{Call, Reply, reserve};
@@ -36,6 +36,8 @@ type Batch = Vec<Result<Vec<u8>>>;
 
 struct Read {
     scan: Scan,
+    /// The client has the scan's output up to here, from a stream that broke.
+    last_received: Option<Bookmark>,
     chunks: chunks::Writer,
     held: Reservation,
     /// The size so far of the batch, and of the row in hand.
@@ -60,16 +62,24 @@ impl Call<'_> {
         query.limit = (request.rows_limit > 0).then_some(request.rows_limit as u64);
         query.reverse = request.reversed;
         query.after = request.after.as_deref().map(chunks::decode_bookmark).transpose()?;
+        let mut last_received =
+            request.last_received.as_deref().map(chunks::decode_bookmark).transpose()?;
+        // A page must be counted from where it began. Any other read can seek.
+        if !filter::counts_from_bookmark(&query.filter) {
+            query.after = last_received.take().or(query.after);
+        }
 
         // Any other filter may go through much of a wide row before it gives anything.
         if !matches!(query.filter, Filter::PassAll | Filter::Latest(_)) {
             step_aside().await;
         }
-        let is_heavy = is_heavy(&query.filter) || query.ranges.len() > LIGHT_ROWS;
+        let is_heavy =
+            is_heavy(&query.filter) || query.ranges.len() > LIGHT_ROWS || last_received.is_some();
         let first_batch = async {
             let mut read = Read {
                 reports_progress: self.features().last_scanned_row_responses,
                 began,
+                last_received,
                 ..Read::new(table.scan(query), self.client(), self.context.reservation())
             };
             (read.next_batch(LIGHT_ROWS), read)
@@ -128,6 +138,7 @@ impl Read {
     fn new(scan: Scan, client: Client, held: Reservation) -> Self {
         Self {
             scan: scan.in_parts(BATCH_BYTES),
+            last_received: None,
             chunks: chunks::Writer::new(client),
             held,
             batch_bytes: 0,
@@ -181,7 +192,9 @@ impl Read {
         while !self.chunks.is_full() && (self.scan.rows_seen() < end || self.chunks.is_within_row())
         {
             match self.scan.step(max_rows).transpose()? {
-                Some(Step::Row(part)) => self.write(&part)?,
+                Some(Step::Row(part)) => {
+                    self.unreceived(part).map_or(Ok(()), |it| self.write(&it))?
+                }
                 Some(Step::Passed(key)) => {
                     let progress = || ReadRowsResponse {
                         last_scanned_row_key: key.into(),
@@ -196,6 +209,17 @@ impl Read {
             }
         }
         Ok(None)
+    }
+
+    /// What the client still lacks of a part.
+    fn unreceived(&self, part: Row) -> Option<Row> {
+        match self.last_received.as_ref().filter(|last| last.key == part.key()) {
+            Some(last) => {
+                let cells = part.cells().filter(|cell| chunks::lies_after(cell, last));
+                Row::new(part.key(), cells, part.continues())
+            }
+            None => Some(part),
+        }
     }
 
     fn write(&mut self, part: &Row) -> Result<()> {

@@ -49,6 +49,7 @@ everywhere! {
     conditions_choose_a_list,
     scans_follow_their_queries,
     a_wide_row_comes_in_parts_and_resumes,
+    a_bookmark_gives_the_next_page,
     bulk_writes_fail_one_by_one,
     a_failed_write_names_its_row,
     what_cannot_be_done_is_refused,
@@ -306,6 +307,23 @@ fn a_wide_row_comes_in_parts_and_resumes(db: &Database) -> Result<()> {
         let mut rest = table.scan(Query::all().after(after.bookmark().unwrap()).limit(1));
         assert_eq!(ints(rest.next().transpose()?), expected);
         assert!(rest.next().is_none());
+    }
+    Ok(())
+}
+
+fn a_bookmark_gives_the_next_page(db: &Database) -> Result<()> {
+    let table = plain(db)?;
+    table.apply((0..50).fold(Mutation::row("a"), |row, n| row.set("f", format!("{n:02}"), n)))?;
+    let query = Query::key("a").filter(Filter::FirstCells(20));
+    let mut page = table.scan(query.clone()).next().transpose()?;
+    for expected in [20..40, 40..50, 0..0] {
+        let next = table.scan(query.clone().after(page.unwrap().bookmark().unwrap())).next();
+        if !db.keeps_types() {
+            assert_eq!(kind(next.transpose()), ErrorKind::Unsupported);
+            break;
+        }
+        page = next.transpose()?;
+        assert_eq!(ints(page.clone()), Vec::from_iter(expected));
     }
     Ok(())
 }

@@ -114,6 +114,29 @@ fn a_broken_scan_loses_and_repeats_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_page_that_breaks_is_the_same_page() -> Result<()> {
+    let server = Server::start();
+    let proxy = Proxy::start(&server.host);
+    let (remote, local) = (proxy.table(true, 600_000)?, server.db.table("t")?);
+    for key in ["a", "b"] {
+        let set = |row: Mutation, n: u32| row.set("f", n.to_be_bytes(), [7; 500]);
+        local.apply((0..4000).fold(Mutation::row(key), set))?;
+    }
+    let bookmark = local.get_row_with("a", &Filter::FirstCells(300))?.unwrap().bookmark().unwrap();
+    let first = Query::all().filter(Filter::FirstCells(2000));
+    for query in [first.clone(), first.after(bookmark.clone()), Query::key("a").after(bookmark)] {
+        let cuts = proxy.cuts.load(SeqCst);
+        assert!(cells(remote.scan(query.clone()).in_parts(10_000))? == cells(local.scan(query))?);
+        assert!(proxy.cuts.load(SeqCst) > cuts);
+    }
+
+    let either = Filter::condition(Filter::Sample(0.5), Filter::PassAll, Filter::Label("b".into()));
+    let sampled = cells(remote.scan(Query::all().filter(either)).in_parts(10_000));
+    assert_eq!(sampled.err().map(|error| error.kind()), Some(ErrorKind::Unavailable));
+    Ok(())
+}
+
+#[test]
 fn no_increment_is_applied_twice() -> Result<()> {
     for is_native in [true, false] {
         let server = Server::start();
