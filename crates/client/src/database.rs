@@ -163,3 +163,9 @@ impl From<Database> for AsyncDatabase {
         Self(db)
     }
 }
+
+impl From<widerow::Database> for AsyncDatabase {
+    fn from(db: widerow::Database) -> Self {
+        Database::from(db).into()
+    }
+}

@@ -24,6 +24,29 @@
 //! ```
 //!
 //! [`nonblocking`] has the same handles for async code.
+//!
+//! A dropped scan or bulk result would hide its errors, so the compiler warns of it:
+//!
+//! ```compile_fail
+//! #![deny(unused_must_use)]
+//! fn write(table: &widerow_client::Table) {
+//!     table.apply_each(&[]);
+//! }
+//! ```
+//!
+//! ```compile_fail
+//! #![deny(unused_must_use)]
+//! async fn write(table: &widerow_client::nonblocking::Table) {
+//!     table.apply_each(&[]).await;
+//! }
+//! ```
+//!
+//! ```compile_fail
+//! #![deny(unused_must_use)]
+//! fn read(table: &widerow_client::Table) {
+//!     table.scan(widerow_client::Query::all());
+//! }
+//! ```
 
 mod database;
 mod runtime;

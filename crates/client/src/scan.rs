@@ -12,10 +12,12 @@ const ROWS_PER_POLL: usize = 1024;
 
 /// The rows of a [`Query`](crate::Query). It ends after its first error.
 #[derive(Debug)]
+#[must_use = "a scan reports even its errors only as it is read"]
 pub struct Scan(pub(crate) Place<widerow::Scan, Box<remote::Scan>>);
 
 /// A [`Scan`](crate::Scan) for async code.
 #[derive(Debug)]
+#[must_use = "a scan reports even its errors only as it is read"]
 pub struct AsyncScan(pub(crate) Scan);
 
 impl Scan {
@@ -25,6 +27,18 @@ impl Scan {
             Embedded(scan) => Embedded(scan.in_parts(max_bytes)),
             Remote(scan) => Remote(scan.in_parts(max_bytes).into()),
         })
+    }
+
+    /// The number of rows left, or the error that ends the scan, which [`Iterator::count`] would
+    /// count as a row. A row in parts counts once.
+    pub fn count(mut self) -> Result<u64> {
+        self.try_fold(0, |rows, row| Ok(rows + u64::from(!row?.continues())))
+    }
+
+    /// Leaves out the first `rows` rows but, unlike [`Iterator::skip`], not an error among them.
+    pub fn skip(self, rows: usize) -> impl Iterator<Item = Result<Row>> {
+        self.enumerate()
+            .filter_map(move |(index, row)| (index >= rows || row.is_err()).then_some(row))
     }
 }
 
@@ -37,6 +51,16 @@ impl Iterator for Scan {
             Embedded(scan) => scan.next(),
             Remote(scan) => block_on(scan.next()),
         }
+    }
+
+    /// An error among the skipped rows is returned.
+    fn nth(&mut self, skipped: usize) -> Option<Result<Row>> {
+        for _ in 0..skipped {
+            if let Err(error) = self.next()? {
+                return Some(Err(error));
+            }
+        }
+        self.next()
     }
 }
 
@@ -58,6 +82,16 @@ impl AsyncScan {
                 }
             },
         }
+    }
+
+    /// See [`Scan::count`](crate::Scan::count).
+    pub async fn count(mut self) -> Result<u64> {
+        let mut rows = 0;
+        while let Some(row) = self.next().await {
+            rows += u64::from(!row?.continues());
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(rows)
     }
 
     /// The rest of the rows as a stream.

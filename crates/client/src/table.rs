@@ -77,6 +77,7 @@ methods! {
         table.submit(mutations).await?.outcomes().await
     };
     /// Applies each mutation by itself, and gives each one's result. It is the way to write in bulk.
+    #[must_use = "any of the mutations may have failed"]
     fn apply_each(mutations: &[Mutation]) -> Vec<Result<Outcome>> => |table| table.apply_each_async(mutations);
     /// Deletes a range of rows at once. On Bigtable it must be a prefix.
     fn delete_rows(keys: KeyRange) -> Result<()> => |table| {
@@ -197,5 +198,11 @@ impl From<widerow::Table> for Table {
 impl From<Table> for AsyncTable {
     fn from(table: Table) -> Self {
         Self(table)
+    }
+}
+
+impl From<widerow::Table> for AsyncTable {
+    fn from(table: widerow::Table) -> Self {
+        Table::from(table).into()
     }
 }

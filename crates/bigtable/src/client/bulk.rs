@@ -45,6 +45,7 @@ impl Bulk {
 impl Table {
     /// Applies each mutation by itself, those of one row in order, and gives each one's result.
     /// Those that are safe to repeat share requests, and only the ones that fail are sent again.
+    #[must_use = "any of the mutations may have failed"]
     pub async fn apply_each(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
         let (mut bulk, mut results) = (Bulk::default(), Vec::with_capacity(mutations.len()));
         for mutation in mutations {

@@ -19,6 +19,7 @@ use crate::proto::data::{CellChunk, ReadRowsRequest, ReadRowsResponse};
 const MAX_REQUEST_BYTES: usize = 400 << 10;
 
 /// The rows of a [`Query`]. It ends after its first error.
+#[must_use = "a scan reports even its errors only as it is read"]
 pub struct Scan {
     table: Table,
     filter: Filter,

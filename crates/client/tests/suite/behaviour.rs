@@ -48,6 +48,7 @@ everywhere! {
     racing_increments_get_distinct_sums,
     conditions_choose_a_list,
     scans_follow_their_queries,
+    counting_and_skipping_lose_no_error,
     a_wide_row_comes_in_parts_and_resumes,
     a_bookmark_gives_the_next_page,
     bulk_writes_fail_one_by_one,
@@ -289,6 +290,25 @@ fn scans_follow_their_queries(db: &Database) -> Result<()> {
     assert!(labelled.cells().all(|cell| cell.label == Some("seen")));
     assert_eq!(kind(table.get_row_with("a", &Filter::latest(0))), ErrorKind::InvalidInput);
     assert_eq!(table.split_points(1)?.last().unwrap().0, b"");
+    Ok(())
+}
+
+fn counting_and_skipping_lose_no_error(db: &Database) -> Result<()> {
+    let table = plain(db)?;
+    for key in ["a", "b", "c"] {
+        table.apply(Mutation::row(key).set("f", "q", 1).set("g", "q", 2))?;
+    }
+    let handle = nonblocking::Table::from(table.clone());
+    let count = |query| pollster::block_on(handle.scan(query).in_parts(1).count());
+    assert_eq!((table.scan(Query::all()).in_parts(1).count()?, count(Query::all())?), (3, 3));
+    assert_eq!(table.scan(Query::all()).nth(2).unwrap()?.key(), b"c");
+    assert_eq!(table.scan(Query::all()).skip(1).collect::<Result<Vec<_>>>()?.len(), 2);
+
+    let bad = || Query::all().filter(Filter::KeyRegex("(".into()));
+    let skipped = table.scan(bad()).skip(2).collect::<Result<Vec<_>>>();
+    let third = table.scan(bad()).nth(2).transpose();
+    let kinds = [kind(table.scan(bad()).count()), kind(count(bad())), kind(skipped), kind(third)];
+    assert_eq!(kinds, [ErrorKind::InvalidInput; 4]);
     Ok(())
 }
 
