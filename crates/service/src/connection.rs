@@ -23,6 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
+use crate::guard::Guard;
 use crate::{Context, Corked, Protocol};
 
 /// Calls at once on an HTTP/2 connection.
@@ -39,6 +40,7 @@ type Ended = Result<(), Box<dyn Error + Send + Sync>>;
 pub(crate) async fn serve<P: Protocol>(
     listener: std::net::TcpListener,
     protocol: Arc<P>,
+    guard: Guard,
     context: Context,
 ) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
@@ -53,7 +55,7 @@ pub(crate) async fn serve<P: Protocol>(
             accepted = listener.accept(), if has_room => match accepted {
                 Ok((stream, peer)) => {
                     context.shared.connections.fetch_add(1, Relaxed);
-                    let connection = open(stream, protocol.clone(), context.clone());
+                    let connection = open(stream, protocol.clone(), guard.clone(), context.clone());
                     connections.spawn(async move {
                         if let Err(cause) = connection.await {
                             debug!(protocol = P::NAME, %peer, %cause, "connection broke");
@@ -72,17 +74,24 @@ pub(crate) async fn serve<P: Protocol>(
     Ok(())
 }
 
-async fn open(stream: TcpStream, protocol: Arc<impl Protocol>, context: Context) -> Ended {
+async fn open(
+    stream: TcpStream,
+    protocol: Arc<impl Protocol>,
+    guard: Guard,
+    context: Context,
+) -> Ended {
     let stall_timeout = context.options().stall_timeout;
     stream.set_nodelay(true)?;
     // Ends a connection whose peer takes none of a response.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(stall_timeout))?;
-    let Some(tls) = &context.options().tls else { return speak(stream, protocol, &context).await };
+    let Some(tls) = &context.options().tls else {
+        return speak(stream, protocol, guard, &context).await;
+    };
     select! {
         () = context.draining() => Ok(()),
         secured = timeout(stall_timeout, tls.acceptor().accept(stream)) => {
-            speak(secured??, protocol, &context).await
+            speak(secured??, protocol, guard, &context).await
         }
     }
 }
@@ -90,6 +99,7 @@ async fn open(stream: TcpStream, protocol: Arc<impl Protocol>, context: Context)
 async fn speak(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     protocol: Arc<impl Protocol>,
+    guard: Guard,
     context: &Context,
 ) -> Ended {
     let options = context.options();
@@ -98,10 +108,15 @@ async fn speak(
         let was_used = was_used.clone();
         move |request| {
             was_used.store(true, Relaxed);
-            let protocol = protocol.clone();
+            let (protocol, refusal) = (protocol.clone(), guard.refusal(&request));
             // It takes kilobytes, which hyper would move several times, and `Box::pin` once.
             let place = Box::new_uninit();
-            let call = async move { Ok::<_, Infallible>(protocol.call(request).await) };
+            let call = async move {
+                Ok::<_, Infallible>(match refusal {
+                    None => protocol.call(request).await,
+                    Some(cause) => protocol.forbid(&request, cause),
+                })
+            };
             Box::into_pin(Box::write(place, call))
         }
     });

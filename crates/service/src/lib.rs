@@ -47,6 +47,7 @@ mod call;
 mod connection;
 mod context;
 mod cork;
+mod guard;
 mod logs;
 mod metrics;
 mod offload;

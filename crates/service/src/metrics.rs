@@ -43,6 +43,12 @@ impl Protocol for Metrics {
         }
         response
     }
+
+    fn forbid(&self, _: &Request<Incoming>, cause: &'static str) -> Response<Self::Body> {
+        let mut response = Response::new(cause.into());
+        *response.status_mut() = StatusCode::FORBIDDEN;
+        response
+    }
 }
 
 fn write_server(page: &mut Page, shared: &Shared) {

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use hyper::body::{Body, Incoming};
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use socket2::SockRef;
 use tokio::runtime::Builder;
 use tokio::select;
@@ -19,6 +19,7 @@ use widerow::Database;
 
 use crate::budget::Budget;
 use crate::context::Shared;
+use crate::guard::Guard;
 use crate::metrics::Metrics;
 use crate::{Context, Options, connection};
 
@@ -31,14 +32,25 @@ pub trait Protocol: Send + Sync + 'static {
     const NAME: &'static str;
 
     /// The body of its responses.
-    type Body: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static;
+    type Body: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>>
+        + Default
+        + Send
+        + 'static;
 
-    /// Whether it refuses callers who lack a secret. If not, it is served on loopback only.
+    /// Whether it refuses callers who lack a secret. If not, it is served on loopback only, and
+    /// the server keeps web pages away from it: see [`Self::forbid`].
     fn authenticates(&self) -> bool;
 
     /// Answers a request. The future is dropped if the client goes away, and must not block.
     fn call(&self, request: Request<Incoming>)
     -> impl Future<Output = Response<Self::Body>> + Send;
+
+    /// Words the answer to a request that may come from a web page, in place of [`Self::call`].
+    fn forbid(&self, _request: &Request<Incoming>, _cause: &'static str) -> Response<Self::Body> {
+        let mut response = Response::default();
+        *response.status_mut() = StatusCode::FORBIDDEN;
+        response
+    }
 }
 
 /// Serves one database on any number of ports.
@@ -75,9 +87,10 @@ impl Server {
         let listener = self.bind(address, protocol.authenticates()).map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot serve {} on {address}: {cause}", P::NAME))
         })?;
+        let guard = Guard::new(protocol.authenticates(), address, listener.local_addr()?);
         let address = listener.local_addr()?;
         info!(protocol = P::NAME, %address, tls = self.shared.options.tls.is_some(), "listening");
-        self.ports.push(Box::pin(connection::serve(listener, protocol.into(), context)));
+        self.ports.push(Box::pin(connection::serve(listener, protocol.into(), guard, context)));
         Ok(address)
     }
 

@@ -14,11 +14,12 @@ use hyper::body::Incoming;
 use hyper::{HeaderMap, Request, Response};
 use parking_lot::Mutex;
 use prost::Message;
+use tonic::Code;
 use widerow::{Error, ErrorKind, Result};
 use widerow_service::{BodyError, Context, Protocol, Reservation, offload, protobuf, step_aside};
 
 use self::reply::Reply;
-use crate::convert::{ensure, not_served};
+use crate::convert::{ensure, not_served, status};
 use crate::proto::{self, Dialect, Empty, HealthCheckResponse, NATIVE_HEADER};
 
 /// A gRPC message comes after a byte that says whether it is compressed, and its length.
@@ -164,14 +165,22 @@ impl Protocol for Bigtable {
         let method =
             METHODS.iter().find(|(service, name)| path.strip_suffix(name) == Some(service));
         let call = self.context.begin(method.map_or("Other", |(_, name)| name));
-        let is_native = request.headers().contains_key(NATIVE_HEADER);
-        let dialect = if is_native { Dialect::Native } else { Dialect::Bigtable };
+        let dialect = dialect_of(request.headers());
         let reply = match method {
             Some(method) => self.answer(*method, request, dialect).await,
             None => Err(not_served(path)),
         };
         reply::respond(reply, call, dialect)
     }
+
+    fn forbid(&self, request: &Request<Incoming>, cause: &'static str) -> Response<Self::Body> {
+        let error = status::with_code(ErrorKind::Denied, Code::PermissionDenied, cause);
+        reply::respond(Err(error), self.context.begin("Other"), dialect_of(request.headers()))
+    }
+}
+
+fn dialect_of(headers: &HeaderMap) -> Dialect {
+    if headers.contains_key(NATIVE_HEADER) { Dialect::Native } else { Dialect::Bigtable }
 }
 
 /// Sets a call's share of the budget. One that can never be had is not to be asked for again.

@@ -26,6 +26,7 @@ const TOKEN_VARIABLE: &str = "WIDEROW_TOKEN";
 An ADDR is HOST:PORT, or a PORT of 127.0.0.1. Port 0 picks a free one.
 With WIDEROW_TOKEN set, Bigtable's and Prometheus's clients must send it as a bearer token.
 With WIDEROW_ACCESS_KEY_ID and WIDEROW_ACCESS_KEY_SECRET set, Tablestore's must sign with them.
+A port with no secret refuses browsers and, on loopback, any host name but localhost and its own.
 
 Examples:
   widerow --db data serve --bigtable 127.0.0.1:8086

@@ -1,6 +1,7 @@
 """The `widerow` program, serving on loopback."""
 
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -19,14 +20,24 @@ def widerow(*arguments, env=None, succeeds=True):
     return done.stdout if succeeds else done.stderr
 
 
+def loopback_hosts():
+    """The ways, besides 127.0.0.1, to name this machine."""
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return ["localhost"]
+    return ["localhost", "[::1]"]
+
+
 class Server:
-    def __init__(self, directory, protocol, *options, env=None):
+    def __init__(self, directory, protocol, *options, env=None, address="0"):
+        self.address = address
         self.db, self.log = directory / "db", directory / "log"
         self.protocol, self.options, self.env = protocol, options, os.environ | (env or {})
         self.start()
 
     def start(self):
-        ports = [f"--{self.protocol}", "0", "--metrics", "0"]
+        ports = [f"--{self.protocol}", self.address, "--metrics", "0"]
         command = [BUILD / "widerow", "--db", self.db, "serve", *ports, *self.options]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(

@@ -128,6 +128,19 @@ impl Protocol for Tablestore {
     fn call(&self, request: Request<Incoming>) -> impl Future<Output = Response<Self::Body>> {
         self.respond(request)
     }
+
+    fn forbid(&self, request: &Request<Incoming>, cause: &'static str) -> Response<Self::Body> {
+        let call = self.context.begin("Other");
+        let headers = Headers::of(request.headers());
+        let id = headers.get(&header::ACCESS_KEY_ID).unwrap_or_default();
+        let seal = Seal::new(Date::at(call.start()), &self.next_request_id, id);
+        let (status, digest, body) =
+            refuse(call, Error::new(Code::AuthFailed, format!("Forbidden: {cause}.")));
+        let mut response = Response::new(Full::new(Cursor::new(body)));
+        *response.status_mut() = status;
+        seal.apply(request.uri().path(), &self.keys.public(), &digest, response.headers_mut());
+        response
+    }
 }
 
 #[cold]

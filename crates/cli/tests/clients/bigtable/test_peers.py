@@ -11,8 +11,8 @@ import pytest
 from google.auth.credentials import AnonymousCredentials
 from google.cloud.bigtable import Client, data
 
-from api import Table, put
-from serving import BUILD, widerow
+from api import INSTANCE, Api, Table, put
+from serving import BUILD, Server, loopback_hosts, widerow
 
 EMULATOR = Path("/usr/lib/google-cloud-sdk/platform/bigtable-emulator/cbtemulator")
 
@@ -67,6 +67,21 @@ def test_rows_and_values_that_span_responses(server, table, monkeypatch):
 
 def test_node(server):
     run(server.host, "node", Path(__file__).with_name("node.js"))
+
+
+@pytest.mark.parametrize("host", loopback_hosts())
+def test_clients_may_name_loopback_in_any_way(tmp_path, host):
+    (tmp_path / "credentials").write_text("{}")
+    with Server(tmp_path, "bigtable", address=f"{host}:0") as server:
+        address = f"{host}:{server.host.rsplit(':', 1)[1]}"
+        Api(address).call("ListTables", parent=INSTANCE)
+        # Node's client splits the address at its first colon.
+        if host == "localhost":
+            run(address, "node", Path(__file__).with_name("node.js"))
+        widerow("--db", f"grpc://{address}", "tables")
+        if shutil.which("cbt"):
+            flags = ["-creds", tmp_path / "credentials", "-project", "p", "-instance", "i"]
+            run(address, "cbt", *flags, "ls")
 
 
 @pytest.mark.skipif(not shutil.which("cbt"), reason="cbt is not installed")

@@ -10,8 +10,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.parse import parse_qs
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import grpc
 import pytest
@@ -133,6 +134,18 @@ def test_beyond_loopback_it_refuses_to_start_unprotected(tmp_path):
     serve = ["--db", tmp_path, "serve", "--bigtable", "0.0.0.0:0"]
     assert "needs TLS and authentication" in widerow(*serve, succeeds=False)
     assert "needs TLS," in widerow(*serve, env={"WIDEROW_TOKEN": TOKEN}, succeeds=False)
+
+
+def test_without_a_token_a_web_page_is_refused(server, table):
+    rebound = Api(server.host, options=[("grpc.default_authority", "page.example:8086")])
+    with refused("PERMISSION_DENIED", "host name"):
+        rebound.call("DeleteTable", name=table.name)
+    with refused("PERMISSION_DENIED", "browser"):
+        table.api.call("DeleteTable", [("origin", "http://page.example")], name=table.name)
+    Api(server.host.replace("127.0.0.1", "localhost")).call("GetTable", name=table.name)
+    for headers in [{"Host": "page.example"}, {"Sec-Fetch-Site": "cross-site"}]:
+        with pytest.raises(HTTPError, match="403"):
+            urlopen(Request(f"http://{server.metrics}/metrics", headers=headers))
 
 
 @pytest.fixture(scope="module")

@@ -162,9 +162,10 @@ async function refusals() {
   await refused(large(9), 400, 'OTSOutOfTransactionDataSizeLimit');
 }
 
-// All but the first need a server that test_http.py has prepared.
+// All but the first two need a server that test_http.py has prepared.
 const scenes = {
   tour: () => tables().then(rows).then(counters).then(transactions).then(selections).then(refusals),
+  list: () => client.listTable({}),
   stalled: () => refused(altered(it => (it.headers['Content-Length'] = 10)), 408, 'OTSRequestTimeout'),
   busy: () => refused(get(1), 503, 'OTSServerBusy'),
   damaged: () => refused(get(1), 500, 'OTSInternalServerError'),

@@ -14,7 +14,7 @@ import pytest
 from tablestore.protobuf import table_store_pb2 as pb
 
 from sdk import Table, altered, connect, key, refused, send
-from serving import Server, widerow
+from serving import Server, loopback_hosts, widerow
 
 SECRET = "a-secret-for-this-test"
 ACCESS_KEY = {"WIDEROW_ACCESS_KEY_ID": "owner", "WIDEROW_ACCESS_KEY_SECRET": SECRET}
@@ -92,6 +92,22 @@ def test_bad_requests_get_the_services_errors(client, operation, body, options, 
         "x-ots-contenttype",
         "authorization",
     } <= {name.lower() for name in answer.headers}
+
+
+@pytest.mark.parametrize("headers", [{"Host": "page.example"}, {"Origin": "http://page.example"}])
+def test_with_no_key_a_web_page_is_refused(client, table, headers):
+    body = pb.DeleteTableRequest(table_name=table.name).SerializeToString()
+    answer = send(client, "DeleteTable", body, **headers)
+    assert (answer.status, pb.Error.FromString(answer.data).code) == (403, "OTSAuthFailed")
+    assert table.name in client.list_table()
+
+
+@pytest.mark.parametrize("host", loopback_hosts())
+def test_sdks_may_name_loopback_in_any_way(tmp_path, host):
+    with Server(tmp_path, "tablestore", address=f"{host}:0") as server:
+        server.host = f"{host}:{server.host.rsplit(':', 1)[1]}"
+        connect(server).list_table()
+        node(server, "list")
 
 
 def test_only_post_is_allowed(client):
