@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use widerow::{Result, Schema, is_remote};
+use widerow::{ErrorKind, Result, Schema, is_remote};
 use widerow_bigtable::client::Instance;
 
 use crate::Place::{self, Embedded, Remote};
+use crate::closer::{self, Closer};
 use crate::runtime::{self, block_on, drive, unblock};
 use crate::table::AsyncTable;
 use crate::{RemoteOptions, Table};
@@ -26,7 +27,7 @@ pub struct Database(Place<widerow::Database, Instance>);
 
 /// A [`Database`](crate::Database) for async code. Each method is as the one of its name there.
 #[derive(Clone, Debug)]
-pub struct AsyncDatabase(Database);
+pub struct AsyncDatabase(Database, Closer);
 
 impl Database {
     /// Opens a directory, making the database if need be, or connects to a server.
@@ -37,12 +38,22 @@ impl Database {
     /// As [`Self::open`], with other settings.
     pub fn open_with(address: impl AsRef<Path>, options: Options) -> Result<Self> {
         if !is_remote(&address) {
-            return widerow::Database::open_with(address, options.embedded).map(Self::from);
+            return Self::open_directory(address.as_ref(), options.embedded).map(Self::from);
         }
         runtime::start()?;
         block_on(Instance::connect(&address.as_ref().to_string_lossy(), options.remote))
             .map(Remote)
             .map(Self)
+    }
+
+    fn open_directory(dir: &Path, options: widerow::Options) -> Result<widerow::Database> {
+        match widerow::Database::open_with(dir, options.clone()) {
+            Err(error) if error.kind() == ErrorKind::Locked => {
+                closer::wait_for_dropped();
+                widerow::Database::open_with(dir, options)
+            }
+            opened => opened,
+        }
     }
 
     /// See [`widerow::Database::create_table`].
@@ -110,17 +121,17 @@ impl AsyncDatabase {
 
     pub async fn open_with(address: impl AsRef<Path>, options: Options) -> Result<Self> {
         let address = address.as_ref().to_owned();
-        unblock(move || Database::open_with(address, options)).await.map(Self)
+        unblock(move || Database::open_with(address, options).map(Self::from)).await
     }
 
     pub async fn create_table(&self, name: &str, schema: impl Into<Schema>) -> Result<AsyncTable> {
-        let (db, name, schema) = (self.0.clone(), name.to_owned(), schema.into());
-        unblock(move || db.create_table(&name, schema)).await.map(AsyncTable::from)
+        let (db, name, schema) = (self.clone(), name.to_owned(), schema.into());
+        unblock(move || db.0.create_table(&name, schema).map(|table| db.adopt(table))).await
     }
 
     pub async fn ensure_table(&self, name: &str, schema: impl Into<Schema>) -> Result<AsyncTable> {
-        let (db, name, schema) = (self.0.clone(), name.to_owned(), schema.into());
-        unblock(move || db.ensure_table(&name, schema)).await.map(AsyncTable::from)
+        let (db, name, schema) = (self.clone(), name.to_owned(), schema.into());
+        unblock(move || db.0.ensure_table(&name, schema).map(|table| db.adopt(table))).await
     }
 
     pub async fn table(&self, name: &str) -> Result<AsyncTable> {
@@ -128,7 +139,7 @@ impl AsyncDatabase {
             Embedded(db) => db.table(name).map(Table::from),
             Remote(db) => drive(db.table(name)).await.map(Table::remote),
         }
-        .map(AsyncTable::from)
+        .map(|table| self.adopt(table))
     }
 
     pub async fn table_names(&self) -> Result<Vec<String>> {
@@ -150,6 +161,10 @@ impl AsyncDatabase {
     pub fn blocking(&self) -> &Database {
         &self.0
     }
+
+    fn adopt(&self, table: Table) -> AsyncTable {
+        AsyncTable(table, self.1.clone())
+    }
 }
 
 impl From<widerow::Database> for Database {
@@ -160,7 +175,8 @@ impl From<widerow::Database> for Database {
 
 impl From<Database> for AsyncDatabase {
     fn from(db: Database) -> Self {
-        Self(db)
+        let closer = Closer::new(db.embedded().ok().cloned());
+        Self(db, closer)
     }
 }
 

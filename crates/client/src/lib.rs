@@ -48,6 +48,7 @@
 //! }
 //! ```
 
+mod closer;
 mod database;
 mod runtime;
 mod scan;
@@ -65,6 +66,9 @@ pub use crate::scan::Scan;
 pub use crate::table::Table;
 
 /// The same handles for async code, on any runtime.
+///
+/// No call holds its thread through a sync. Dropping the last handle on a directory closes it in the
+/// background; await `close` to wait for that and to learn of its errors.
 ///
 /// ```
 /// use widerow_client::nonblocking::Database;

@@ -49,3 +49,10 @@ pub async fn unblock<T: Send + 'static>(
         Error::new(ErrorKind::OutcomeUnknown, cause.to_string()).with_source(cause)
     })?
 }
+
+/// Drops a value whose drop may wait for the disk.
+pub fn drop_elsewhere(value: impl Send + 'static) {
+    if let Ok(runtime) = runtime() {
+        runtime.spawn_blocking(move || drop(value));
+    }
+}

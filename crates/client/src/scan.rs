@@ -5,6 +5,7 @@ use widerow::{Result, Row, Step};
 use widerow_bigtable::client as remote;
 
 use crate::Place::{self, Embedded, Remote};
+use crate::closer::Closer;
 use crate::runtime::{block_on, drive};
 
 /// An async scan lets other tasks run after looking at this many rows in vain.
@@ -18,7 +19,7 @@ pub struct Scan(pub(crate) Place<widerow::Scan, Box<remote::Scan>>);
 /// A [`Scan`](crate::Scan) for async code.
 #[derive(Debug)]
 #[must_use = "a scan reports even its errors only as it is read"]
-pub struct AsyncScan(pub(crate) Scan);
+pub struct AsyncScan(pub(crate) Scan, pub(crate) Closer);
 
 impl Scan {
     /// See [`widerow::Scan::in_parts`]. Bigtable gives rows only whole.
@@ -67,7 +68,7 @@ impl Iterator for Scan {
 impl AsyncScan {
     /// See [`Scan::in_parts`](crate::Scan::in_parts).
     pub fn in_parts(self, max_bytes: usize) -> Self {
-        Self(self.0.in_parts(max_bytes))
+        Self(self.0.in_parts(max_bytes), self.1)
     }
 
     /// The next row, or `None` at the end.

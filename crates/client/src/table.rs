@@ -11,6 +11,7 @@ use widerow_bigtable::client as remote;
 
 use crate::Place::{self, Embedded, Remote};
 use crate::Scan;
+use crate::closer::Closer;
 use crate::runtime::{block_on, drive, unblock};
 use crate::scan::AsyncScan;
 
@@ -20,11 +21,11 @@ pub struct Table(Place<widerow::Table, remote::Table>);
 
 /// A [`Table`](crate::Table) for async code. Each method is as the one of its name there.
 #[derive(Clone, Debug)]
-pub struct AsyncTable(Table);
+pub struct AsyncTable(pub(crate) Table, pub(crate) Closer);
 
 /// Declares methods on both handles. Each calls the method of its name, in the library or in the
 /// remote client. After `=>` comes what the async handle does in place of the library's method, if
-/// that would wait for a sync.
+/// that would wait for a sync or read many files.
 macro_rules! methods {
     ($(
         $(#[$doc:meta])*
@@ -93,7 +94,10 @@ methods! {
     /// Several rows, in the order of `keys`.
     fn get_rows(keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Option<Row>>>;
     /// Keys that cut the table into parts of like size.
-    fn split_points(part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>>;
+    fn split_points(part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>> => |table| {
+        let table = table.clone();
+        unblock(move || table.split_points(part_bytes))
+    };
 }
 
 impl Table {
@@ -174,7 +178,7 @@ impl AsyncTable {
     }
 
     pub fn scan(&self, query: Query) -> AsyncScan {
-        AsyncScan(self.0.scan(query))
+        AsyncScan(self.0.scan(query), self.1.clone())
     }
 
     /// The blocking handle, which also has the methods that never wait.
@@ -197,7 +201,8 @@ impl From<widerow::Table> for Table {
 
 impl From<Table> for AsyncTable {
     fn from(table: Table) -> Self {
-        Self(table)
+        let closer = Closer::new(table.embedded().ok().cloned());
+        Self(table, closer)
     }
 }
 

@@ -8,12 +8,16 @@ mod samples;
 mod tables;
 mod writes;
 
+use std::sync::Arc;
+
 use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Request, Response};
-use parking_lot::Mutex;
 use prost::Message;
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 use tonic::Code;
 use widerow::{Error, ErrorKind, Result};
 use widerow_service::{BodyError, Context, Protocol, Reservation, offload, protobuf, step_aside};
@@ -35,7 +39,7 @@ const LIGHT_REQUEST_BYTES: usize = 256 << 10;
 pub struct Bigtable {
     context: Context,
     /// Held through each admin call, so that none acts on a protection that another has changed.
-    admin: Mutex<()>,
+    admin: Arc<Mutex<()>>,
 }
 
 /// A call whose message has been read.
@@ -101,12 +105,12 @@ methods! {
 impl Bigtable {
     /// Serves the context's database.
     pub fn new(context: Context) -> Self {
-        Self { context, admin: Mutex::default() }
+        Self { context, admin: Arc::default() }
     }
 
     async fn answer(
         &self,
-        (service, method): (&str, &str),
+        (service, method): (&str, &'static str),
         request: Request<Incoming>,
         dialect: Dialect,
     ) -> Result<Reply> {
@@ -123,23 +127,35 @@ impl Bigtable {
                     if is_too_large { ErrorKind::InvalidInput } else { ErrorKind::Unavailable };
                 Error::new(kind, error.to_string())
             })?;
-        let (message, call) =
-            (unframe(body)?, Call { context: &self.context, headers: &head.headers, dialect });
+        let message = unframe(body)?;
+        if service != proto::DATA && service != proto::HEALTH {
+            return self.administer(method, message, dialect).await;
+        }
         // The others may read a wide row, or wait for the locks of many.
         if !matches!(method, "ReadRows" | "MutateRow") {
             step_aside().await;
         }
-        if service == proto::DATA || service == proto::HEALTH {
-            return offload(message.len() > LIGHT_REQUEST_BYTES, call.dispatch(method, message))
-                .await;
-        }
-        // Admin handlers block, and never wait in any other way.
-        let mut handler = std::pin::pin!(call.dispatch(method, message));
-        let locked = std::future::poll_fn(|context| {
-            let _admin = self.admin.lock();
-            handler.as_mut().poll(context)
+        let call = Call { context: &self.context, headers: &head.headers, dialect };
+        offload(message.len() > LIGHT_REQUEST_BYTES, call.dispatch(method, message)).await
+    }
+
+    /// Admin handlers block, so they run on a thread of their own. Those that wait their turn take
+    /// none, and a call that is cancelled keeps its turn until its handler has ended.
+    async fn administer(
+        &self,
+        method: &'static str,
+        message: Bytes,
+        dialect: Dialect,
+    ) -> Result<Reply> {
+        let (turn, context) = (self.admin.clone().lock_owned().await, self.context.clone());
+        let handler = spawn_blocking(move || {
+            let (_turn, headers) = (turn, &HeaderMap::new());
+            let call = Call { context: &context, headers, dialect };
+            Handle::current().block_on(call.dispatch(method, message))
         });
-        offload(true, locked).await
+        handler.await.map_err(|cause| {
+            Error::new(ErrorKind::OutcomeUnknown, cause.to_string()).with_source(cause)
+        })?
     }
 
     /// Answers an encoded request of the named method, without a connection. For fuzzing.

@@ -5,3 +5,4 @@ mod bulk;
 mod errors;
 mod network;
 mod places;
+mod waiting;

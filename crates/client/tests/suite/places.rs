@@ -14,6 +14,9 @@ use widerow_service::{Context, Protocol};
 /// Where Google's package puts it.
 const EMULATOR: &str = "/usr/lib/google-cloud-sdk/platform/bigtable-emulator/cbtemulator";
 
+/// How many threads a [`Server`] has for calls that block.
+pub const SPARE_THREADS: usize = 8;
+
 /// A widerow server in this process. It has one thread, which no call may hold up.
 pub struct Server {
     pub host: String,
@@ -42,7 +45,12 @@ impl Server {
         options: widerow_service::Options,
         make: impl FnOnce(Context) -> P,
     ) -> Self {
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .max_blocking_threads(SPARE_THREADS)
+            .enable_all()
+            .build()
+            .unwrap();
         let mut server = widerow_service::Server::new(db.clone(), options);
         let host = server.listen("127.0.0.1:0", make).unwrap().to_string();
         runtime.spawn(server.run(std::future::pending()));
