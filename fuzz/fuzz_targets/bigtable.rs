@@ -5,7 +5,7 @@
 use prost::Message;
 use widerow::{Aggregate, ErrorKind, Family, Mutation, Remedy};
 use widerow_bigtable::Bigtable;
-use widerow_bigtable::proto::Name;
+use widerow_bigtable::proto::{Dialect, Name};
 use widerow_fuzz::serving;
 
 const TABLE: &str = "projects/p/instances/default/tables/t";
@@ -22,7 +22,9 @@ libfuzzer_sys::fuzz_target!(|calls: Vec<(u8, &[u8])>| {
             let name =
                 if method & 0x80 == 0 { TABLE } else { &TABLE[..TABLE.len() - "/tables/t".len()] };
             let message = [&Name { name: name.into() }.encode_to_vec(), fields].concat();
-            if let Err(error) = server.exercise(usize::from(method & 0x7F), message.into()).await {
+            let dialect = if method & 0x40 == 0 { Dialect::Bigtable } else { Dialect::Native };
+            let method = usize::from(method & 0x3F);
+            if let Err(error) = server.exercise(method, message.into(), dialect).await {
                 assert_eq!(error.kind().remedy(), Remedy::FixCall, "{error}");
                 assert_ne!(error.kind(), ErrorKind::Closed);
             }

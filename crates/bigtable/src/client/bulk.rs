@@ -25,6 +25,7 @@ struct Bulk {
     keys: HashSet<bytes::Bytes>,
     operations: usize,
     bytes: usize,
+    is_dated_by_clock: bool,
 }
 
 impl Bulk {
@@ -53,9 +54,11 @@ impl Table {
                 Ok(Plan::Plain(entry, Effect::Idempotent, assigned))
                     if !entry.mutations.is_empty() =>
                 {
-                    if !bulk.has_room_for(&entry) {
+                    let is_dated_by_clock = self.asks_for_clock_dates(mutation);
+                    if !bulk.has_room_for(&entry) || bulk.is_dated_by_clock != is_dated_by_clock {
                         results.extend(self.send(take(&mut bulk)).await);
                     }
+                    bulk.is_dated_by_clock = is_dated_by_clock;
                     bulk.push(entry, assigned);
                 }
                 plan => {
@@ -72,7 +75,7 @@ impl Table {
             .collect()
     }
 
-    async fn send(&self, Bulk { entries, .. }: Bulk) -> Vec<Result<Outcome>> {
+    async fn send(&self, Bulk { entries, is_dated_by_clock, .. }: Bulk) -> Vec<Result<Outcome>> {
         let mut attempts = self.connection().attempts(Effect::Idempotent);
         let mut failures =
             Vec::from_iter(entries.iter().map(|_| Failures::new(Effect::Idempotent)));
@@ -84,7 +87,8 @@ impl Table {
         while !pending.is_empty() {
             let sent = Vec::from_iter(pending.drain(..request_size.min(pending.len())));
             let request = sent.iter().map(|&position| entries[position].0.clone());
-            let (mut answers, failure) = self.mutate_rows(request.collect()).await;
+            let (mut answers, failure) =
+                self.mutate_rows(request.collect(), is_dated_by_clock).await;
             let mut again = Vec::new();
             if answers.is_empty() && failure.code() == Code::InvalidArgument && sent.len() > 1 {
                 request_size = 1;
@@ -123,9 +127,17 @@ impl Table {
     }
 
     /// One attempt: the answers by their entries' indexes, and the failure of those that have none.
-    async fn mutate_rows(&self, entries: Vec<Entry>) -> (HashMap<i64, EntryResult>, Status) {
-        let request =
-            MutateRowsRequest { table_name: self.path().into(), entries, ..Default::default() };
+    async fn mutate_rows(
+        &self,
+        entries: Vec<Entry>,
+        is_dated_by_clock: bool,
+    ) -> (HashMap<i64, EntryResult>, Status) {
+        let request = MutateRowsRequest {
+            table_name: self.path().into(),
+            entries,
+            is_dated_by_clock,
+            ..Default::default()
+        };
         let mut responses = Vec::<MutateRowsResponse>::new();
         let ended =
             self.connection().attempt(self.route("MutateRows"), request, &mut responses).await;

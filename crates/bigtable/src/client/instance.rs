@@ -164,6 +164,11 @@ impl Instance {
         }
     }
 
+    /// The schema as it was last fetched, however long ago.
+    pub(super) fn last_schema(&self, path: &str) -> Option<Arc<Schema>> {
+        self.0.schemas.lock().get(path).map(|(_, schema)| schema.clone())
+    }
+
     pub(super) fn forget(&self, path: &str) {
         self.0.schemas.lock().remove(path);
     }

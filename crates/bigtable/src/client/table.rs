@@ -140,7 +140,12 @@ impl Table {
         let row = self.get_row_with(key, &latest).await?;
         match row.as_ref().and_then(|row| row.cells().next()) {
             Some(cell) => Ok(CellBuf::new(cell.timestamp, cell.value)),
-            None => self.schema_with([family]).await.map(|_| None),
+            None => {
+                let has_family = |schema: &Schema| {
+                    schema.family(family).map(drop).ok_or_else(|| Error::no_family(family))
+                };
+                self.schema_that(has_family).await.map(|_| None)
+            }
         }
     }
 
@@ -181,18 +186,17 @@ impl Table {
         Scan::new(self.clone(), query)
     }
 
-    /// A recent schema, or a fresh one if that lacks any of `families`.
-    pub(super) async fn schema_with<'a>(
+    /// A recent schema that passes `check`, or else a fresh one, which must.
+    pub(super) async fn schema_that(
         &self,
-        families: impl IntoIterator<Item = &'a str> + Clone,
+        check: impl Fn(&Schema) -> Result<()>,
     ) -> Result<Arc<Schema>> {
-        let missing =
-            |schema: &Schema| families.clone().into_iter().find(|it| schema.family(it).is_none());
-        let mut schema = self.instance.recent_schema(&self.path).await?;
-        if missing(&schema).is_some() {
-            schema = self.schema().await?;
+        let recent = self.instance.recent_schema(&self.path).await?;
+        if check(&recent).is_ok() {
+            return Ok(recent);
         }
-        missing(&schema).map_or(Ok(schema), |family| Err(Error::no_family(family)))
+        let fresh = self.schema().await?;
+        check(&fresh).map(|()| fresh)
     }
 
     /// A filter as it is sent. For Bigtable it first hides the cells that are still to be collected.

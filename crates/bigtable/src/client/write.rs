@@ -1,6 +1,7 @@
 //! Sending one mutation.
 
 use std::borrow::Borrow;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::SystemTime;
 
@@ -10,7 +11,7 @@ use widerow::{
     Timestamp,
 };
 use widerow_model::check;
-use widerow_model::retention::Retention;
+use widerow_model::retention::{Moment, Retention};
 
 use super::retry::Effect;
 use super::table::step_micros;
@@ -28,14 +29,14 @@ pub enum Plan {
     Plain(Entry, Effect, Option<Timestamp>),
     Conditional(Encoder),
     /// Only after reading: see [`resolve`].
-    Resolved(std::sync::Arc<Schema>),
+    Resolved(Arc<Schema>),
 }
 
 impl Table {
     /// Applies a mutation, whole or not at all.
     ///
     /// If the connection breaks, it is sent again only where that can do no harm. Otherwise, as for
-    /// an increment or a condition, the error is [`OutcomeUnknown`](widerow::ErrorKind::OutcomeUnknown).
+    /// a condition on Bigtable, the error is [`OutcomeUnknown`](widerow::ErrorKind::OutcomeUnknown).
     pub async fn apply(&self, mutation: impl Borrow<Mutation>) -> Result<Outcome> {
         let mutation = mutation.borrow();
         let result = async { self.carry_out(mutation, self.plan(mutation).await?).await };
@@ -54,7 +55,17 @@ impl Table {
 
     /// Completes a mutation's result with what only this side knows.
     pub(super) fn finish(&self, mutation: &Mutation, result: Result<Outcome>) -> Result<Outcome> {
-        result.map_err(|error| error.with_row(self.name(), mutation.key()))
+        let mut outcome = result.map_err(|error| error.with_row(self.name(), mutation.key()))?;
+        // The repeat of a token of our own is none of the caller's.
+        outcome.repeated &= mutation.token().is_some();
+        if !self.keeps_types()
+            && let Some(schema) = self.instance.last_schema(self.path())
+        {
+            let too_old =
+                mutation.operations(outcome.matched).filter(|it| is_too_old(&schema, *it));
+            outcome.too_old = too_old.count() as u32;
+        }
+        Ok(outcome)
     }
 
     pub(super) async fn plan(&self, mutation: &Mutation) -> Result<Plan> {
@@ -63,40 +74,40 @@ impl Table {
             return Err(unsupported("a remote table takes no `later_than` and no `untyped`"));
         }
         let mut encoder = Encoder { dialect: Dialect::Native, step_micros: 1, assigned: None };
-        let mut needs_reading = None;
         if !self.keeps_types() {
-            let families = Vec::from_iter(all_operations(mutation).filter_map(Operation::family));
-            let schema = self.schema_with(families).await?;
+            let has_families =
+                |schema: &Schema| check::families(mutation, |name| schema.family(name).is_some());
+            let schema = self.schema_that(has_families).await?;
             all_operations(mutation).try_for_each(|operation| check_write(&schema, operation))?;
+            check_token(mutation)?;
+            if all_operations(mutation).any(|it| resolve::reads(&schema, it)) {
+                return Ok(Plan::Resolved(schema));
+            }
             encoder = bigtable_encoder(schema.granularity);
-            needs_reading =
-                all_operations(mutation).any(|it| resolve::reads(&schema, it)).then_some(schema);
         }
-        if mutation.token().is_some() && (needs_reading.is_some() || mutation.condition().is_some())
-        {
-            return Err(unsupported(
-                "a remote table takes no idempotency token on such a mutation",
-            ));
+        if mutation.condition().is_some() {
+            return Ok(Plan::Conditional(encoder));
         }
-        Ok(match (needs_reading, mutation.condition()) {
-            (Some(schema), _) => Plan::Resolved(schema),
-            (None, Some(_)) => Plan::Conditional(encoder),
-            (None, None) => plain(mutation, encoder)?,
-        })
+        let (idempotency, effect) = idempotency(mutation, encoder.dialect);
+        let (row_key, mutations) =
+            (Bytes::copy_from_slice(mutation.key()), encoder.encode(mutation.operations(true))?);
+        Ok(Plan::Plain(Entry { row_key, mutations, idempotency }, effect, encoder.assigned))
     }
 
     pub(super) async fn carry_out(&self, mutation: &Mutation, plan: Plan) -> Result<Outcome> {
         let outcome = match plan {
-            Plan::Plain(entry, _, assigned) if entry.mutations.is_empty() => {
+            Plan::Plain(entry, _, assigned)
+                if entry.mutations.is_empty() && !self.keeps_types() =>
+            {
                 decode_outcome(true, None, assigned)?
             }
             Plan::Plain(Entry { row_key, mutations, idempotency }, effect, assigned) => {
-                let table_name = self.path().into();
                 let request = MutateRowRequest {
-                    table_name,
+                    table_name: self.path().into(),
                     row_key,
                     mutations,
                     idempotency,
+                    is_dated_by_clock: self.asks_for_clock_dates(mutation),
                     ..Default::default()
                 };
                 let response: MutateRowResponse =
@@ -112,6 +123,11 @@ impl Table {
         Ok(outcome)
     }
 
+    /// Bigtable dates by the clock without being asked.
+    pub(super) fn asks_for_clock_dates(&self, mutation: &Mutation) -> bool {
+        mutation.is_dated_by_clock() && self.keeps_types()
+    }
+
     pub(super) async fn check_and_mutate(
         &self,
         mutation: &Mutation,
@@ -119,27 +135,35 @@ impl Table {
     ) -> Result<Outcome> {
         let always = Condition::All(Vec::new());
         let condition = mutation.condition().unwrap_or(&always);
-        let list = |matched| {
-            encoder
-                .encode(mutation.operations(matched).filter(|_| matched || !mutation.is_required()))
-        };
         let (predicate, is_inverted) = predicate(condition);
+        // A widerow server inverts the condition itself. For Bigtable the lists change places.
+        let swaps_lists = is_inverted && !self.keeps_types();
+        let (idempotency, effect) = idempotency(mutation, encoder.dialect);
         let request = CheckAndMutateRowRequest {
             table_name: self.path().into(),
             row_key: Bytes::copy_from_slice(mutation.key()),
-            true_mutations: list(!is_inverted)?,
-            false_mutations: list(is_inverted)?,
+            true_mutations: encoder.encode(mutation.operations(!swaps_lists))?,
+            false_mutations: encoder.encode(mutation.operations(swaps_lists))?,
             predicate_filter: self.encode_filter(predicate).await?,
             authorized_view_name: String::new(),
+            is_dated_by_clock: self.asks_for_clock_dates(mutation),
+            idempotency,
+            // It must fail there, so as not to use up its token.
+            is_required: mutation.is_required() && self.keeps_types(),
+            is_inverted: is_inverted && self.keeps_types(),
         };
-        if request.true_mutations.is_empty() && request.false_mutations.is_empty() {
+        let is_empty = request.true_mutations.is_empty() && request.false_mutations.is_empty();
+        if is_empty && !self.keeps_types() {
             let matched = self.test(mutation.key(), condition).await?;
             return decode_outcome(matched, None, encoder.assigned);
         }
         let response: MutateRowResponse =
-            self.connection().call(self.route("CheckAndMutateRow"), Effect::Once, request).await?;
-        let matched = response.predicate_matched != is_inverted;
-        decode_outcome(matched, response.outcome, encoder.assigned)
+            self.connection().call(self.route("CheckAndMutateRow"), effect, request).await?;
+        decode_outcome(
+            response.predicate_matched != swaps_lists,
+            response.outcome,
+            encoder.assigned,
+        )
     }
 
     pub(super) async fn test(&self, key: &[u8], condition: &Condition) -> Result<bool> {
@@ -167,25 +191,37 @@ fn predicate(condition: &Condition) -> (Filter, bool) {
     }
 }
 
-fn plain(mutation: &Mutation, encoder: Encoder) -> Result<Plan> {
-    let any = |test: fn(Operation<'_>) -> bool| mutation.operations(true).any(test);
-    let computes = any(|it| matches!(it, Operation::Increment { .. } | Operation::Append { .. }));
-    let adds_again = folds_into_stored_cell(mutation)
-        || encoder.assigned.is_none()
-            && any(|it| matches!(it, Operation::Set { timestamp: None, .. }));
-    // A token of our own makes it safe to repeat, but a repeat would not tell what was computed.
+/// The token that a mutation goes with, and whether it may be sent again.
+fn idempotency(mutation: &Mutation, dialect: Dialect) -> (Option<Idempotency>, Effect) {
+    let is_native = dialect == Dialect::Native;
+    let differs_again = mutation.condition().is_some()
+        || folds_into_stored_cell(mutation)
+        || all_operations(mutation).any(|operation| match operation {
+            Operation::Increment { .. } | Operation::Append { .. } => true,
+            Operation::Set { timestamp: None, .. } => is_native,
+            _ => false,
+        });
+    // A token of our own makes it safe to repeat. An append gets none, since the server would keep
+    // the whole new value with each token.
+    let appends = all_operations(mutation).any(|it| matches!(it, Operation::Append { .. }));
     let token = mutation.token().map(Bytes::copy_from_slice).or_else(|| {
-        let is_wanted = adds_again && !computes && encoder.dialect == Dialect::Native;
+        let is_wanted = is_native && differs_again && !appends;
         is_wanted.then(|| fastrand::u128(..).to_le_bytes().to_vec().into())
     });
-    let effect =
-        if token.is_none() && (computes || adds_again) { Effect::Once } else { Effect::Idempotent };
-    let entry = Entry {
-        row_key: Bytes::copy_from_slice(mutation.key()),
-        mutations: encoder.encode(mutation.operations(true))?,
-        idempotency: token.map(|token| Idempotency { token, start_time: None }),
-    };
-    Ok(Plan::Plain(entry, effect, encoder.assigned))
+    let effect = if token.is_none() && differs_again { Effect::Once } else { Effect::Idempotent };
+    (token.map(|token| Idempotency { token, start_time: None }), effect)
+}
+
+/// Bigtable looks at a token only for inputs to aggregates. It would apply anything else again.
+fn check_token(mutation: &Mutation) -> Result<()> {
+    let only_accumulates = mutation.condition().is_none()
+        && all_operations(mutation).all(|it| matches!(it, Operation::Accumulate { .. }));
+    if mutation.token().is_some() && !only_accumulates {
+        return Err(unsupported(
+            "Bigtable honours an idempotency token only on a mutation that does nothing but accumulate",
+        ));
+    }
+    Ok(())
 }
 
 /// An input to a cell that has just been deleted, as in a copy, is as good as a set.
@@ -215,6 +251,17 @@ pub fn bigtable_encoder(granularity: Granularity) -> Encoder {
 
 fn all_operations(mutation: &Mutation) -> impl Iterator<Item = Operation<'_>> {
     mutation.operations(true).chain(mutation.operations(false))
+}
+
+/// Whether the operation writes a cell that its family's maximum age hides at once.
+fn is_too_old(schema: &Schema, operation: Operation<'_>) -> bool {
+    let (Operation::Set { family, timestamp: Some(timestamp), .. }
+    | Operation::Accumulate { family, timestamp, .. }) = operation
+    else {
+        return false;
+    };
+    let now = Moment::exact(SystemTime::now().into());
+    schema.family(family).is_some_and(|it| !Retention::new(&it.rule).keeps(0, timestamp, now))
 }
 
 /// What a widerow server would refuse, and Bigtable might not.

@@ -124,7 +124,10 @@ fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Ro
         Filter::FamilyRegex(pattern) => Kind::FamilyNameRegex(pattern.clone()),
         Filter::QualifierRegex(pattern) => Kind::ColumnQualifierRegex(pattern.clone()),
         Filter::ValueRegex(pattern) => Kind::ValueRegex(pattern.clone()),
-        Filter::Columns(_, qualifiers) if qualifiers.is_empty() => Kind::BlockAll(true),
+        // Bigtable may refuse an empty range. A widerow server checks a condition's family in it.
+        Filter::Columns(_, qualifiers) if qualifiers.is_empty() && dialect == Dialect::Bigtable => {
+            Kind::BlockAll(true)
+        }
         Filter::Columns(family, KeyRange { start, end }) => Kind::ColumnRange(ColumnRange {
             family_name: family.clone(),
             start_closed: Some(start.clone().into()),

@@ -9,7 +9,8 @@ use super::ensure;
 use super::ranges::{decode_times, encode_times};
 use super::value::{self, decode_name};
 use crate::proto::data::{
-    self, DeleteFromColumn, MutationKind as Kind, ReadModifyWriteRule, SetCell, ToCell,
+    self, DeleteFromColumn, MutationKind as Kind, ReadModifyWriteRule, SetCell, TimestampRange,
+    ToCell,
 };
 use crate::proto::{Blob, Dialect, Empty};
 
@@ -135,7 +136,14 @@ impl Encoder {
                 value_type: value::encode_type(value, self.dialect),
             }),
             Operation::DeleteVersions { qualifier, times, .. } => {
-                let Some(range) = encode_times(times, self.step_micros) else { return Ok(None) };
+                let range = match encode_times(times, self.step_micros) {
+                    Some(range) => range,
+                    // It deletes nothing, but the server must still check its family.
+                    None if self.dialect == Dialect::Native => {
+                        TimestampRange { start_micros: 1, end_micros: 1 }
+                    }
+                    None => return Ok(None),
+                };
                 Kind::DeleteFromColumn(DeleteFromColumn {
                     family_name,
                     column_qualifier: copy(qualifier),
@@ -173,6 +181,7 @@ pub fn encode_outcome(outcome: &Outcome, dialect: Dialect) -> Option<data::Outco
     (dialect == Dialect::Native).then(|| data::Outcome {
         timestamp_micros: outcome.timestamp.as_micros(),
         repeated: outcome.repeated,
+        too_old: outcome.too_old,
         computed: outcome.computed.as_ref().map(|row| value::encode_row(row, dialect)),
     })
 }
@@ -183,8 +192,11 @@ pub fn decode_outcome(
     outcome: Option<data::Outcome>,
     assigned: Option<Timestamp>,
 ) -> Result<Outcome> {
-    let data::Outcome { timestamp_micros, repeated, computed } = outcome.unwrap_or_default();
+    let data::Outcome { timestamp_micros, repeated, computed, too_old } =
+        outcome.unwrap_or_default();
     let timestamp = assigned.unwrap_or(Timestamp::from_micros(timestamp_micros));
     let computed = computed.as_ref().map_or(Ok(None), value::decode_row)?;
-    Ok(Outcome::new(matched, repeated, timestamp, computed))
+    let mut outcome = Outcome::new(matched, repeated, timestamp, computed);
+    outcome.too_old = too_old;
+    Ok(outcome)
 }

@@ -251,6 +251,7 @@ messages! {
         mutations: Vec<Mutation> = (message, repeated, tag = 3),
         authorized_view_name: String = (string, tag = 6),
         idempotency: Option<Idempotency> = (message, optional, tag = 8),
+        is_dated_by_clock: bool = (bool, tag = 1000),
     }
     /// The response of MutateRow and of CheckAndMutateRow.
     MutateRowResponse {
@@ -262,11 +263,13 @@ messages! {
         timestamp_micros: i64 = (int64, tag = 1),
         repeated: bool = (bool, tag = 2),
         computed: Option<Row> = (message, optional, tag = 3),
+        too_old: u32 = (uint32, tag = 4),
     }
     MutateRowsRequest {
         table_name: String = (string, tag = 1),
         entries: Vec<Entry> = (message, repeated, tag = 2),
         authorized_view_name: String = (string, tag = 5),
+        is_dated_by_clock: bool = (bool, tag = 1000),
     }
     Entry {
         row_key: Bytes = (bytes = "bytes", tag = 1),
@@ -281,6 +284,7 @@ messages! {
         status: Status = (message, required, tag = 2),
         outcome: Option<Outcome> = (message, optional, tag = 1000),
     }
+    /// If `is_inverted`, the condition is that the filter gives no cell.
     CheckAndMutateRowRequest {
         table_name: String = (string, tag = 1),
         row_key: Bytes = (bytes = "bytes", tag = 2),
@@ -288,6 +292,10 @@ messages! {
         false_mutations: Vec<Mutation> = (message, repeated, tag = 5),
         predicate_filter: Option<Bytes> = (bytes = "bytes", optional, tag = 6),
         authorized_view_name: String = (string, tag = 9),
+        is_dated_by_clock: bool = (bool, tag = 1000),
+        idempotency: Option<Idempotency> = (message, optional, tag = 1001),
+        is_required: bool = (bool, tag = 1002),
+        is_inverted: bool = (bool, tag = 1003),
     }
     ReadModifyWriteRowRequest {
         table_name: String = (string, tag = 1),

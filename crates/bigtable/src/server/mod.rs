@@ -160,9 +160,8 @@ impl Bigtable {
 
     /// Answers an encoded request of the named method, without a connection. For fuzzing.
     #[doc(hidden)]
-    pub async fn exercise(&self, method: usize, message: Bytes) -> Result<()> {
-        let call =
-            Call { context: &self.context, headers: &HeaderMap::new(), dialect: Dialect::Bigtable };
+    pub async fn exercise(&self, method: usize, message: Bytes, dialect: Dialect) -> Result<()> {
+        let call = Call { context: &self.context, headers: &HeaderMap::new(), dialect };
         let (_, name) = METHODS[method % METHODS.len()];
         call.dispatch(name, message).await.map(drop)
     }

@@ -2,7 +2,9 @@
 
 use tonic::Code;
 use widerow::limits::{self, MAX_OPERATIONS, TOKEN_LIFETIME};
-use widerow::{Error, ErrorKind, Granularity, Mutation, Operation, Outcome, Result, Table};
+use widerow::{
+    Condition, Error, ErrorKind, Granularity, Mutation, Operation, Outcome, Result, Table,
+};
 use widerow_model::check;
 use widerow_service::{Reservation, offload};
 
@@ -24,8 +26,8 @@ impl Call<'_> {
     pub async fn mutate_row(&self, request: MutateRowRequest) -> Result<MutateRowResponse> {
         let table = self.target(&request.table_name, &[&request.authorized_view_name])?;
         let granularity = table.schema()?.granularity;
-        let mutation =
-            self.entry(&request.row_key, &request.mutations, request.idempotency, granularity)?;
+        let row = self.row(&request.row_key, request.is_dated_by_clock)?;
+        let mutation = self.entry(row, &request.mutations, request.idempotency, granularity)?;
         let outcome = apply(&table, mutation).await?;
         Ok(MutateRowResponse {
             predicate_matched: false,
@@ -41,7 +43,8 @@ impl Call<'_> {
         limits::check("the number of mutations", operations, MAX_OPERATIONS)?;
         let mut mutations = Vec::with_capacity(request.entries.len());
         for data::Entry { row_key, mutations: list, idempotency } in request.entries {
-            let mutation = self.entry(&row_key, &list, idempotency, granularity)?;
+            let row = self.row(&row_key, request.is_dated_by_clock)?;
+            let mutation = self.entry(row, &list, idempotency, granularity)?;
             // One malformed entry fails them all.
             check::mutation(&mutation)?;
             mutations.push(mutation);
@@ -70,14 +73,23 @@ impl Call<'_> {
     ) -> Result<MutateRowResponse> {
         let CheckAndMutateRowRequest { true_mutations, false_mutations, .. } = &request;
         let table = self.target(&request.table_name, &[&request.authorized_view_name])?;
-        let (granularity, mut mutation) =
-            (table.schema()?.granularity, self.row(&request.row_key)?);
-        ensure!(!true_mutations.is_empty() || !false_mutations.is_empty(), "No mutations provided");
-        mutation::decode(true_mutations, granularity, &mut mutation)?;
+        let granularity = table.schema()?.granularity;
+        let mut mutation = self.row(&request.row_key, request.is_dated_by_clock)?;
+        self.require_operations(true_mutations.len() + false_mutations.len())?;
         let predicate = filter::decode(request.predicate_filter.clone())?;
-        let is_heavy = is_heavy(&predicate);
-        let mut mutation = mutation.when(predicate).otherwise();
-        mutation::decode(false_mutations, granularity, &mut mutation)?;
+        let (is_heavy, matches) = (is_heavy(&predicate), Condition::from(predicate));
+        let condition = if request.is_inverted { !matches } else { matches };
+        mutation = if request.is_required {
+            mutation.require(condition)
+        } else {
+            mutation.when(condition)
+        };
+        mutation::decode(true_mutations, granularity, &mut mutation)?;
+        if !false_mutations.is_empty() {
+            mutation = mutation.otherwise();
+            mutation::decode(false_mutations, granularity, &mut mutation)?;
+        }
+        let mutation = self.with_token(mutation, request.idempotency)?;
         let outcome = offload(is_heavy, apply(&table, mutation)).await?;
         let predicate_matched = outcome.matched;
         Ok(MutateRowResponse {
@@ -88,7 +100,7 @@ impl Call<'_> {
 
     pub async fn read_modify_write_row(&self, request: ReadModifyWriteRowRequest) -> Result<Reply> {
         let table = self.target(&request.table_name, &[&request.authorized_view_name])?;
-        let mut mutation = self.row(&request.row_key)?;
+        let mut mutation = self.row(&request.row_key, false)?;
         ensure!(!request.rules.is_empty(), "No rules provided");
         for rule in &request.rules {
             mutation.push(mutation::decode_rule(rule)?);
@@ -119,26 +131,35 @@ impl Call<'_> {
         Ok(held)
     }
 
-    fn row(&self, key: &[u8]) -> Result<Mutation> {
+    fn row(&self, key: &[u8], is_dated_by_clock: bool) -> Result<Mutation> {
         let mutation = Mutation::row(ranges::decode_key(key)?);
-        Ok(if self.dialect == Dialect::Native {
-            mutation
-        } else {
-            mutation.untyped().dated_by_clock()
+        Ok(match self.dialect {
+            Dialect::Bigtable => mutation.untyped().dated_by_clock(),
+            Dialect::Native if is_dated_by_clock => mutation.dated_by_clock(),
+            Dialect::Native => mutation,
         })
+    }
+
+    /// The library takes a mutation that only tests its condition, or does nothing.
+    fn require_operations(&self, count: usize) -> Result<()> {
+        ensure!(count > 0 || self.dialect == Dialect::Native, "No mutations provided");
+        Ok(())
     }
 
     fn entry(
         &self,
-        key: &[u8],
+        mut mutation: Mutation,
         list: &[data::Mutation],
         idempotency: Option<Idempotency>,
         granularity: Granularity,
     ) -> Result<Mutation> {
-        let mut mutation = self.row(key)?;
-        ensure!(!list.is_empty(), "No mutations provided");
+        self.require_operations(list.len())?;
         mutation::decode(list, granularity, &mut mutation)?;
         check_size(&mutation)?;
+        self.with_token(mutation, idempotency)
+    }
+
+    fn with_token(&self, mutation: Mutation, idempotency: Option<Idempotency>) -> Result<Mutation> {
         let Some(Idempotency { token, start_time }) = idempotency.filter(|it| !it.token.is_empty())
         else {
             return Ok(mutation);

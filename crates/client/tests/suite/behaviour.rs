@@ -47,6 +47,11 @@ everywhere! {
     counters_are_exact,
     racing_increments_get_distinct_sums,
     conditions_choose_a_list,
+    a_missing_family_is_an_error_wherever_it_is_named,
+    a_chain_that_misleads_is_refused,
+    a_repeat_gets_the_first_outcome,
+    a_write_with_no_timestamp_is_the_latest,
+    cells_too_old_to_keep_are_counted,
     scans_follow_their_queries,
     counting_and_skipping_lose_no_error,
     a_wide_row_comes_in_parts_and_resumes,
@@ -259,6 +264,113 @@ fn conditions_choose_a_list(db: &Database) -> Result<()> {
     assert_eq!(table.apply(&claim)?.counter("g", "n"), Some(1));
     assert_eq!(kind(table.apply(&claim)), ErrorKind::ConditionFailed);
     assert_eq!(ints(table.get_row("seat")?), [1, 1]);
+    Ok(())
+}
+
+fn a_missing_family_is_an_error_wherever_it_is_named(db: &Database) -> Result<()> {
+    let (table, row) = (plain(db)?, || Mutation::row("k"));
+    let (always, never) = (|| Condition::All(Vec::new()), Condition::row_exists);
+    for condition in [
+        !Condition::column_exists("ff", "owner"),
+        Condition::equals("ff", "q", 1),
+        Condition::Any(vec![always(), Condition::equals("ff", "q", 1)]),
+        Condition::All(vec![never(), Filter::family("ff").into()]),
+        !Condition::from(Filter::columns("ff", "b".."a")),
+    ] {
+        for tested in [row().when(condition.clone()), row().require(condition.clone())] {
+            for mutation in
+                [tested.clone().set("f", "q", 1), tested.clone().increment("f", "q", 1), tested]
+            {
+                assert_eq!(kind(table.apply(&mutation)), ErrorKind::NotFound, "{mutation:?}");
+            }
+        }
+    }
+    for mutation in [
+        row().when(always()).set("f", "q", 1).otherwise().set("ff", "q", 1),
+        row().when(never()).set("ff", "q", 1).otherwise().set("f", "q", 1),
+        row().set("f", "q", 1).delete_versions("ff", "q", ..Timestamp::ZERO),
+    ] {
+        assert_eq!(kind(table.apply(&mutation)), ErrorKind::NotFound, "{mutation:?}");
+    }
+    assert_eq!(table.get_row("k")?, None);
+    Ok(())
+}
+
+fn a_chain_that_misleads_is_refused(db: &Database) -> Result<()> {
+    let (table, row, exists) = (plain(db)?, || Mutation::row("k"), Condition::row_exists);
+    for mutation in [
+        row().when(exists()).set("f", "x", 1).otherwise().when(exists()).set("f", "y", 1),
+        row().require(!exists()).when(exists()).set("f", "x", 1),
+        row().require(exists()).otherwise().set("f", "y", 1),
+    ] {
+        assert_eq!(kind(table.apply(&mutation)), ErrorKind::InvalidInput, "{mutation:?}");
+    }
+    Ok(())
+}
+
+fn a_repeat_gets_the_first_outcome(db: &Database) -> Result<()> {
+    let (table, row) = (plain(db)?, |token| Mutation::row("k").idempotency_token(token));
+    let has = |amount| Condition::compare("f", "n", Comparison::GreaterOrEqual, amount);
+    table.replace("k", "f", "n", 5)?;
+    for mutation in [
+        row("declined").when(has(100)).increment("f", "n", -100),
+        row("only tested").when(has(100)),
+        row("credited").increment("f", "n", 100),
+        row("appended").append("g", "log", "x").set("g", "q", 1),
+        row("plain set").set("g", "q", 2),
+        row("claimed!").require(!Condition::column_exists("g", "owner")).set("g", "owner", 1),
+    ] {
+        if !db.keeps_types() {
+            assert_eq!(kind(table.apply(&mutation)), ErrorKind::Unsupported);
+            continue;
+        }
+        let (mut first, before) = (table.apply(&mutation)?, table.get_row("k")?);
+        assert!(!std::mem::replace(&mut first.repeated, true));
+        assert_eq!(table.apply(&mutation)?, first);
+        assert_eq!(table.apply_each(&[mutation]).remove(0)?, first);
+        assert_eq!(table.get_row("k")?, before);
+    }
+    if db.keeps_types() {
+        assert_eq!(
+            kind(table.apply(row("credited").increment("f", "n", 1))),
+            ErrorKind::InvalidInput
+        );
+        // A failure does not use up its token.
+        let debit = row("debited").require(has(200)).increment("f", "n", -200);
+        assert_eq!(kind(table.apply(&debit)), ErrorKind::ConditionFailed);
+        table.increment("k", "f", "n", 100)?;
+        assert_eq!(table.apply(&debit)?.counter("f", "n"), Some(5));
+    }
+    Ok(())
+}
+
+fn a_write_with_no_timestamp_is_the_latest(db: &Database) -> Result<()> {
+    let (table, future) = (plain(db)?, ago(0).saturating_add(Duration::from_hours(1)));
+    let set = |key| Mutation::row(key).set("f", "q", 2);
+    let by_clock = |key| set(key).dated_by_clock();
+    let keys = ["a", "b", "c", "d", "e", "f"];
+    for key in keys {
+        table.apply(Mutation::row(key).set_at("f", "q", future, 1))?;
+    }
+    for mutation in [set("a"), by_clock("b")] {
+        table.apply(mutation)?;
+    }
+    let exists = Condition::row_exists;
+    let rest = [set("c"), by_clock("d"), set("e").require(exists()), by_clock("f").when(exists())];
+    table.apply_each(&rest).into_iter().try_for_each(|result| result.map(drop))?;
+    let latest = Vec::from_iter(table.get_rows(keys)?.into_iter().map(|row| ints(row)[0]));
+    // On Bigtable the protocol's rule stands.
+    assert_eq!(latest, if db.keeps_types() { [2, 1, 2, 1, 2, 1] } else { [1; 6] });
+    Ok(())
+}
+
+fn cells_too_old_to_keep_are_counted(db: &Database) -> Result<()> {
+    let table = db.create_table("t", [Family::new("f").max_age(Duration::from_hours(1))])?;
+    let cells = Mutation::row("k").set_at("f", "old", ago(7200), 1).set_at("f", "new", ago(1), 1);
+    assert_eq!(table.apply(&cells)?.too_old, 1);
+    assert_eq!(table.apply(cells.clone().when(Condition::row_exists()))?.too_old, 1);
+    assert_eq!(table.apply(cells.clone().when(!Condition::row_exists()))?.too_old, 0);
+    assert_eq!(table.apply_each(&[cells]).remove(0)?.too_old, 1);
     Ok(())
 }
 

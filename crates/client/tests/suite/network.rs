@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+use widerow::vfs::sim::SimVfs;
 use widerow_client::*;
 
-use crate::places::{Emulator, Server, connect};
+use crate::places::{Emulator, Server, connect, simulated};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(1500);
 
@@ -144,7 +145,8 @@ fn no_increment_is_applied_twice() -> Result<()> {
         // Each has a counter of its own, so that one that is lost cannot hide one that is doubled.
         let results =
             Vec::from_iter((0..300).map(|n: u32| table.increment(n.to_be_bytes(), "f", "n", 1)));
-        assert!(results.iter().any(Result::is_err));
+        // To a widerow server it goes with a token, and is sent again.
+        assert_eq!(results.iter().all(Result::is_ok), is_native);
         for (n, result) in (0_u32..).zip(results) {
             let stored = server.db.table("t")?.get_cell(n.to_be_bytes(), "f", "n")?;
             match (result, stored.and_then(|cell| cell.value().to_int())) {
@@ -154,6 +156,39 @@ fn no_increment_is_applied_twice() -> Result<()> {
             }
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_condition_gets_its_first_answer_through_broken_connections() -> Result<()> {
+    let server = Server::start();
+    let proxy = Proxy::start(&server.host);
+    let table = proxy.table(true, 6000)?;
+    for n in 0..150_u32 {
+        let claim = Mutation::row(n.to_be_bytes()).require(!Condition::row_exists());
+        let outcome = table.apply(claim.increment("f", "n", 1))?;
+        assert_eq!((outcome.counter("f", "n"), outcome.repeated), (Some(1), false));
+    }
+    assert!(proxy.cuts.load(SeqCst) > 5);
+    Ok(())
+}
+
+#[test]
+fn a_token_outlasts_its_server() -> Result<()> {
+    let claim = Mutation::row("k")
+        .when(!Condition::row_exists())
+        .increment("f", "n", 7)
+        .idempotency_token("t");
+    let (mut disk, mut outcomes) = (SimVfs::new(1), Vec::new());
+    for _ in 0..2 {
+        let server = Server::on(simulated(&disk), Default::default());
+        let db = connect(&server.host, true, Options::default());
+        outcomes.push(db.ensure_table("t", [Family::new("f")])?.apply(&claim)?);
+        disk = disk.power_cut();
+    }
+    assert_eq!((outcomes[0].matched, outcomes[0].counter("f", "n")), (true, Some(7)));
+    outcomes[0].repeated = true;
+    assert_eq!(outcomes[0], outcomes[1]);
     Ok(())
 }
 
