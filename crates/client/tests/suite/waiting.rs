@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::task::{Context, Waker};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use widerow::vfs::sim::SimVfs;
@@ -25,6 +25,14 @@ fn without_waiting<T: Send>(disk: &SimVfs, work: impl FnOnce() -> T + Send) -> T
     })
 }
 
+/// Unlike the disk's own, this gives up, so that a test that has failed does not hang.
+fn wait_for_held_sync(disk: &SimVfs) {
+    let deadline = Instant::now() + Duration::from_secs(3);
+    while disk.held_syncs() == 0 && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 fn set(key: &str) -> Mutation {
     Mutation::row(key).set("f", "q", 1)
 }
@@ -40,20 +48,20 @@ fn embedded_calls_leave_the_thread_during_a_schema_change() -> Result<()> {
     disk.hold_syncs("");
     let mut calls: Vec<Call<'_>> = vec![
         async { db.create_table("u", families()).await.map(drop) }.boxed(),
-        async { db.ensure_table("v", families()).await.map(drop) }.boxed(),
-        db.drop_table("doomed").boxed(),
-        table.alter([Alteration::AddFamily(Family::new("g"))]).boxed(),
-        table.delete_rows(KeyRange::prefix("z")).boxed(),
         async { table.increment("n", "f", "q", 1).await.map(drop) }.boxed(),
         async { table.apply_all(&pair).await.map(drop) }.boxed(),
         async { table.apply_each(&pair).await.remove(0).map(drop) }.boxed(),
         async { db.table("t").await?.get_rows(["a", "b"]).await.map(drop) }.boxed(),
         async { table.scan(Query::all()).count().await.map(drop) }.boxed(),
+        async { db.ensure_table("v", families()).await.map(drop) }.boxed(),
+        db.drop_table("doomed").boxed(),
+        table.alter([Alteration::AddFamily(Family::new("g"))]).boxed(),
+        table.delete_rows(KeyRange::prefix("z")).boxed(),
     ];
     without_waiting(&disk, || {
         calls.retain_mut(|call| {
             let is_pending = call.poll_unpin(&mut Context::from_waker(Waker::noop())).is_pending();
-            disk.wait_for_held_sync();
+            wait_for_held_sync(&disk);
             is_pending
         });
     });
@@ -74,7 +82,7 @@ fn the_last_async_handle_closes_in_the_background() -> Result<()> {
         disk.hold_syncs("");
         without_waiting(&disk, || {
             drop(handles);
-            disk.wait_for_held_sync();
+            wait_for_held_sync(&disk);
         });
     }
     Ok(())
@@ -93,7 +101,7 @@ fn a_server_answers_reads_while_admin_calls_wait_for_a_sync() -> Result<()> {
         let mut calls = Vec::from_iter((0..2 * SPARE_THREADS).map(|number| {
             scope.spawn(move || db.create_table(&number.to_string(), [Family::new("f")]).map(drop))
         }));
-        disk.wait_for_held_sync();
+        wait_for_held_sync(&disk);
         calls.push(scope.spawn(|| table.apply_each(&[set("a"), set("b")]).remove(0).map(drop)));
         // The calls have no way to say that they have arrived.
         thread::sleep(Duration::from_millis(500));
