@@ -15,7 +15,7 @@ use crate::{RemoteOptions, Table};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// For a directory.
+    /// For a directory. A server has its own durability, and is not made read-only by this.
     pub embedded: widerow::Options,
     /// For a server.
     pub remote: RemoteOptions,
@@ -107,9 +107,14 @@ impl Database {
         self.0.embedded()
     }
 
-    /// See [`widerow::Database::close`]. A connection ends when its last handle is dropped.
+    /// See [`widerow::Database::close`]. A remote database refuses later calls too, and its
+    /// connection ends when the last handle is dropped.
     pub fn close(&self) -> Result<()> {
-        self.embedded().map_or(Ok(()), widerow::Database::close)
+        match &self.0 {
+            Embedded(db) => db.close()?,
+            Remote(db) => db.close(),
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
@@ -68,6 +69,7 @@ pub struct Connection {
     /// `projects/P/instances/I`.
     pub instance: String,
     pub options: Options,
+    pub is_closed: AtomicBool,
     credentials: Credentials,
 }
 
@@ -123,7 +125,7 @@ impl Connection {
         };
         let dialect = if host.is_some() { Dialect::Native } else { Dialect::Bigtable };
         let instance = format!("projects/{project}/instances/{instance}");
-        Ok(Self { data, admin, dialect, instance, options, credentials })
+        Ok(Self { data, admin, dialect, instance, options, is_closed: false.into(), credentials })
     }
 
     /// The bearer token for the next call, if it needs one.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -76,12 +77,24 @@ impl Instance {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => self.handle(name)?,
             created => return created,
         };
-        let found = table.schema().await?;
-        if !self.keeps_types() {
-            // The server had the last word on this when the table was made.
-            wanted.granularity = found.granularity;
+        let mut last_additions = Vec::new();
+        loop {
+            let found = table.schema().await?;
+            if !self.keeps_types() {
+                // The server had the last word on this when the table was made.
+                wanted.granularity = found.granularity;
+            }
+            let additions = found.additions(name, &wanted)?;
+            match table.alter(additions.clone()).await {
+                // Another client has added one of the families meanwhile.
+                Err(error)
+                    if error.kind() == ErrorKind::AlreadyExists && additions != last_additions =>
+                {
+                    last_additions = additions
+                }
+                altered => return altered.map(|()| table),
+            }
         }
-        table.alter(found.additions(name, &wanted)?).await.map(|()| table)
     }
 
     /// See [`widerow::Database::table`].
@@ -115,6 +128,11 @@ impl Instance {
             .call(route, Effect::Once, Name { name: name.clone() })
             .await
             .map(|Empty {}| ())
+    }
+
+    /// Makes later calls fail, through any handle. The connection ends with the last handle.
+    pub fn close(&self) {
+        self.connection().is_closed.store(true, Relaxed);
     }
 
     async fn list(&self, page_token: String, page_size: i32) -> Result<ListTablesResponse> {

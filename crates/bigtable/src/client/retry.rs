@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use base64::Engine;
@@ -192,6 +193,9 @@ impl Connection {
         Route(service, method, field, subject): Route<'_>,
         mut request: Request<impl Message + 'static>,
     ) -> Result<Streaming<R>, Status> {
+        if self.is_closed.load(Relaxed) {
+            return Err(unsent(Error::new(ErrorKind::Closed, "the database has been closed")));
+        }
         let features = FeatureFlags { reverse_scans: true, last_scanned_row_responses: true };
         let token = self.token().await.map_err(unsent)?;
         let routing =

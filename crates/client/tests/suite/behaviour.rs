@@ -41,6 +41,8 @@ macro_rules! everywhere {
 
 everywhere! {
     tables_come_and_go,
+    racing_clients_all_ensure_a_table,
+    a_closed_database_takes_no_calls,
     values_keep_their_bytes_and_where_possible_their_types,
     deletes_remove_what_they_name,
     rules_apply_at_once,
@@ -103,6 +105,28 @@ fn tables_come_and_go(db: &Database) -> Result<()> {
     assert_eq!(kind(table.get_cell("k", "g", "q")), ErrorKind::NotFound);
     db.drop_table("b")?;
     assert_eq!([kind(db.table("b")), kind(table.get_row("k"))], [ErrorKind::NotFound; 2]);
+    Ok(())
+}
+
+fn racing_clients_all_ensure_a_table(db: &Database) -> Result<()> {
+    for width in 1..6 {
+        let families = Vec::from_iter((0..width).map(|number| Family::new(format!("f{number}"))));
+        let ensure = || db.ensure_table("t", families.clone()).map(drop);
+        let results = thread::scope(|scope| {
+            [(); 4].map(|()| scope.spawn(ensure)).map(|it| it.join().unwrap())
+        });
+        results.into_iter().collect::<Result<()>>()?;
+    }
+    Ok(())
+}
+
+fn a_closed_database_takes_no_calls(db: &Database) -> Result<()> {
+    let table = plain(db)?;
+    db.close()?;
+    assert_eq!(
+        [kind(table.replace("k", "f", "q", 1)), kind(table.get_row("k"))],
+        [ErrorKind::Closed; 2]
+    );
     Ok(())
 }
 
