@@ -101,7 +101,7 @@ impl Database {
         !matches!(&self.0, Remote(db) if !db.keeps_types())
     }
 
-    /// The way to what only a directory has: batches across tables, snapshots, backups and the like.
+    /// The way to what only a directory has: transactions, batches, snapshots, backups and the like.
     /// For a remote database it is an [`Unsupported`](crate::ErrorKind::Unsupported) error.
     pub fn embedded(&self) -> Result<&widerow::Database> {
         self.0.embedded()

@@ -23,7 +23,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`nonblocking`] has the same handles for async code.
+//! [`nonblocking`] has the same handles for async code. Either kind can be made from the library's,
+//! so a test needs no directory:
+//!
+//! ```
+//! use widerow_client::{Database, Family, nonblocking, widerow};
+//!
+//! let db = Database::from(widerow::Database::in_memory()?);
+//! db.create_table("pages", [Family::new("f")])?;
+//! let db = nonblocking::Database::from(widerow::Database::in_memory()?);
+//! # Ok::<(), widerow::Error>(())
+//! ```
 //!
 //! A dropped scan or bulk result would hide its errors, so the compiler warns of it:
 //!

@@ -1,6 +1,7 @@
 //! Errors keep their kinds on the way from a server.
 
 use std::error::Error as _;
+use std::time::{Duration, Instant, SystemTime};
 
 use widerow::vfs::sim::{Fault, SimVfs};
 use widerow_client::*;
@@ -37,6 +38,24 @@ fn a_full_disk_is_reported_at_once() -> Result<()> {
     let table = connect(&server.host, true, Options::default()).table("t")?;
     disk.inject(Fault::no_space());
     assert_eq!(kinds_of_failed_writes(&table), [ErrorKind::NoSpace; 3]);
+    Ok(())
+}
+
+#[test]
+fn a_clock_in_doubt_is_reported_at_once_and_only_for_its_rows() -> Result<()> {
+    let (clock, hour) = (widerow::ManualClock::new(SystemTime::now()), Duration::from_hours(1));
+    let db = widerow::Database::in_memory_with(widerow::Options::default().clock(&clock))?;
+    db.create_table("t", [Family::new("f").max_age(hour)])?.increment("k", "f", "n", 1)?;
+    let server = Server::on(db, Default::default());
+    let table = connect(&server.host, true, Options::default()).table("t")?;
+    clock.step_to(clock.now().saturating_add(24 * hour));
+
+    let (add, began) = (|key| Mutation::row(key).increment("f", "n", 1), Instant::now());
+    let mut results = table.apply_each(&[add("k"), add("other")]);
+    results.push(table.apply(add("k")));
+    let kinds = Vec::from_iter(results.into_iter().map(|it| it.err().map(|error| error.kind())));
+    assert_eq!(kinds, [Some(ErrorKind::ClockInDoubt), None, Some(ErrorKind::ClockInDoubt)]);
+    assert!(began.elapsed() < RemoteOptions::default().timeout / 2);
     Ok(())
 }
 
