@@ -140,6 +140,19 @@ async function selections() {
   assert.deepEqual(await found({columnFilter: both}), []);
 }
 
+// A large batch runs beside other requests, though not for long, so this may take some tries.
+async function overlappingBatches() {
+  const attributeColumns = Array.from({length: 100}, (_, n) => ({[`c${n}`]: 'x'}));
+  const rows = Array.from({length: 200}, (_, id) => ({type: 'PUT', condition, primaryKey: key(id), attributeColumns}));
+  for (let tries = 0; tries < 50; tries++) {
+    const {transactionId} = await client.startLocalTransaction({tableName, primaryKey: [{user: 'a'}]});
+    const batches = [0, 1].map(() => client.batchWriteRow({tables: [{tableName, rows}], transactionId}));
+    await Promise.allSettled(batches);
+    await client.abortTransaction({transactionId});
+    await Promise.all(batches);
+  }
+}
+
 async function refusals() {
   await refused(put(7, [], {condition: expect('EXPECT_NOT_EXIST')}), 403, 'OTSConditionCheckFail');
   await invalid(put(7, [{a: 'too old', timestamp: 1000}]));
@@ -150,13 +163,8 @@ async function refusals() {
   await refused(new ots.Client({...settings, accessKeyId: 'unknown'}).listTable({}), 403, 'OTSAuthFailed');
   await refused(altered(it => (it.method = 'PUT')), 405, 'OTSMethodNotAllowed');
 
+  await refused(overlappingBatches(), 409, 'OTSSessionBusy');
   const {transactionId} = await client.startLocalTransaction({tableName, primaryKey: [{user: 'a'}]});
-  // Each version takes a millisecond, for which a batch waits.
-  const version = {type: 'PUT', condition, primaryKey: key(8), attributeColumns: [{n: long(1)}]};
-  const batch = () => client.batchWriteRow({tables: [{tableName, rows: Array(200).fill(version)}], transactionId});
-  const batches = [batch(), batch()];
-  await refused(Promise.all(batches), 409, 'OTSSessionBusy');
-  await Promise.any(batches);
   const large = id => put(id, [{x: 'a'.repeat(2 << 20)}], {transactionId});
   await large(8);
   await refused(large(9), 400, 'OTSOutOfTransactionDataSizeLimit');

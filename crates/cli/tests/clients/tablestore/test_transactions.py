@@ -84,15 +84,16 @@ def test_a_write_whose_client_has_left_does_not_land_under_a_lock(server, table,
 
 
 def test_a_transaction_serves_one_request_at_a_time(server, table, client):
-    within = {"transaction_id": client.start_local_transaction(table.name, PARTITION)}
-    # Each version takes a millisecond, for which the batch waits.
-    versions = [put_item(key(1), ("n", n)) for n in range(200)]
+    # A large batch runs beside other requests, though not for long, so this may take some tries.
+    rows = [put_item(key(n), *[(f"c{it}", it) for it in range(100)]) for n in range(200)]
     with ThreadPoolExecutor() as pool, refused("", "OTSSessionBusy", 409):
-        while True:
-            batch = pool.submit(table.batch, *versions, **within)
+        for _ in range(50):
+            within = {"transaction_id": client.start_local_transaction(table.name, PARTITION)}
+            batch = pool.submit(table.batch, *rows, **within)
             while not batch.done():
                 table.get(key(1), **within)
             batch.result()
+            client.abort_transaction(**within)
 
 
 def test_an_acknowledged_stamp_is_never_far_ahead(server, table):
