@@ -23,8 +23,42 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`nonblocking`] has the same handles for async code.
+//! [`nonblocking`] has the same handles for async code. Either kind can be made from the library's,
+//! so a test needs no directory:
+//!
+//! ```
+//! use widerow_client::{Database, Family, nonblocking, widerow};
+//!
+//! let db = Database::from(widerow::Database::in_memory()?);
+//! db.create_table("pages", [Family::new("f")])?;
+//! let db = nonblocking::Database::from(widerow::Database::in_memory()?);
+//! # Ok::<(), widerow::Error>(())
+//! ```
+//!
+//! A dropped scan or bulk result would hide its errors, so the compiler warns of it:
+//!
+//! ```compile_fail
+//! #![deny(unused_must_use)]
+//! fn write(table: &widerow_client::Table) {
+//!     table.apply_each(&[]);
+//! }
+//! ```
+//!
+//! ```compile_fail
+//! #![deny(unused_must_use)]
+//! async fn write(table: &widerow_client::nonblocking::Table) {
+//!     table.apply_each(&[]).await;
+//! }
+//! ```
+//!
+//! ```compile_fail
+//! #![deny(unused_must_use)]
+//! fn read(table: &widerow_client::Table) {
+//!     table.scan(widerow_client::Query::all());
+//! }
+//! ```
 
+mod closer;
 mod database;
 mod runtime;
 mod scan;
@@ -42,6 +76,9 @@ pub use crate::scan::Scan;
 pub use crate::table::Table;
 
 /// The same handles for async code, on any runtime.
+///
+/// No call holds its thread through a sync. Dropping the last handle on a directory closes it in the
+/// background; await `close` to wait for that and to learn of its errors.
 ///
 /// ```
 /// use widerow_client::nonblocking::Database;

@@ -45,5 +45,14 @@ pub async fn unblock<T: Send + 'static>(
     call: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let ended = runtime()?.spawn_blocking(call).await;
-    ended.unwrap_or_else(|cause| Err(Error::new(ErrorKind::OutcomeUnknown, cause.to_string())))
+    ended.map_err(|cause| {
+        Error::new(ErrorKind::OutcomeUnknown, cause.to_string()).with_source(cause)
+    })?
+}
+
+/// Drops a value whose drop may wait for the disk.
+pub fn drop_elsewhere(value: impl Send + 'static) {
+    if let Ok(runtime) = runtime() {
+        runtime.spawn_blocking(move || drop(value));
+    }
 }

@@ -11,6 +11,7 @@ use widerow_bigtable::client as remote;
 
 use crate::Place::{self, Embedded, Remote};
 use crate::Scan;
+use crate::closer::Closer;
 use crate::runtime::{block_on, drive, unblock};
 use crate::scan::AsyncScan;
 
@@ -20,11 +21,11 @@ pub struct Table(Place<widerow::Table, remote::Table>);
 
 /// A [`Table`](crate::Table) for async code. Each method is as the one of its name there.
 #[derive(Clone, Debug)]
-pub struct AsyncTable(Table);
+pub struct AsyncTable(pub(crate) Table, pub(crate) Closer);
 
 /// Declares methods on both handles. Each calls the method of its name, in the library or in the
 /// remote client. After `=>` comes what the async handle does in place of the library's method, if
-/// that would wait for a sync.
+/// that would wait for a sync or read many files.
 macro_rules! methods {
     ($(
         $(#[$doc:meta])*
@@ -77,6 +78,7 @@ methods! {
         table.submit(mutations).await?.outcomes().await
     };
     /// Applies each mutation by itself, and gives each one's result. It is the way to write in bulk.
+    #[must_use = "any of the mutations may have failed"]
     fn apply_each(mutations: &[Mutation]) -> Vec<Result<Outcome>> => |table| table.apply_each_async(mutations);
     /// Deletes a range of rows at once. On Bigtable it must be a prefix.
     fn delete_rows(keys: KeyRange) -> Result<()> => |table| {
@@ -92,7 +94,10 @@ methods! {
     /// Several rows, in the order of `keys`.
     fn get_rows(keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Option<Row>>>;
     /// Keys that cut the table into parts of like size.
-    fn split_points(part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>>;
+    fn split_points(part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>> => |table| {
+        let table = table.clone();
+        unblock(move || table.split_points(part_bytes))
+    };
 }
 
 impl Table {
@@ -173,7 +178,7 @@ impl AsyncTable {
     }
 
     pub fn scan(&self, query: Query) -> AsyncScan {
-        AsyncScan(self.0.scan(query))
+        AsyncScan(self.0.scan(query), self.1.clone())
     }
 
     /// The blocking handle, which also has the methods that never wait.
@@ -196,6 +201,13 @@ impl From<widerow::Table> for Table {
 
 impl From<Table> for AsyncTable {
     fn from(table: Table) -> Self {
-        Self(table)
+        let closer = Closer::new(table.embedded().ok().cloned());
+        Self(table, closer)
+    }
+}
+
+impl From<widerow::Table> for AsyncTable {
+    fn from(table: widerow::Table) -> Self {
+        Table::from(table).into()
     }
 }

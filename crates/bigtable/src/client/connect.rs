@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
@@ -68,6 +69,7 @@ pub struct Connection {
     /// `projects/P/instances/I`.
     pub instance: String,
     pub options: Options,
+    pub is_closed: AtomicBool,
     credentials: Credentials,
 }
 
@@ -108,7 +110,7 @@ impl Connection {
             }
             (None, Some(host)) => (vec![format!("http://{host}")], Credentials::None),
             (None, None) => {
-                let provider = gcp_auth::provider().await.map_err(|error| denied(&error))?;
+                let provider = gcp_auth::provider().await.map_err(denied)?;
                 let urls = match &options.bigtable_endpoint {
                     Some(host) => vec![format!("https://{host}")],
                     None => vec![CLOUD_DATA.into(), CLOUD_ADMIN.into()],
@@ -123,7 +125,7 @@ impl Connection {
         };
         let dialect = if host.is_some() { Dialect::Native } else { Dialect::Bigtable };
         let instance = format!("projects/{project}/instances/{instance}");
-        Ok(Self { data, admin, dialect, instance, options, credentials })
+        Ok(Self { data, admin, dialect, instance, options, is_closed: false.into(), credentials })
     }
 
     /// The bearer token for the next call, if it needs one.
@@ -132,7 +134,7 @@ impl Connection {
             Credentials::None => None,
             Credentials::Token(token) => Some(token.clone()),
             Credentials::Google(provider) => {
-                Some(provider.token(SCOPES).await.map_err(|error| denied(&error))?.as_str().into())
+                Some(provider.token(SCOPES).await.map_err(denied)?.as_str().into())
             }
         })
     }
@@ -143,6 +145,7 @@ async fn channel(url: &str, options: &Options) -> Result<Channel> {
     let unusable = |error: tonic::transport::Error| {
         let cause = error.source().map_or(error.to_string(), with_causes);
         Error::new(ErrorKind::Unavailable, format!("cannot connect to {url}: {cause}"))
+            .with_source(error)
     };
     let mut endpoint = Endpoint::from_shared(url.to_string())
         .map_err(|_| Error::invalid(format!("{url:?} does not name a host and a port")))?
@@ -170,8 +173,9 @@ fn is_loopback(url: &str) -> bool {
     })
 }
 
-fn denied(error: &gcp_auth::Error) -> Error {
-    Error::new(ErrorKind::Denied, format!("no Google credentials: {}", with_causes(error)))
+fn denied(error: gcp_auth::Error) -> Error {
+    let message = format!("no Google credentials: {}", with_causes(&error));
+    Error::new(ErrorKind::Denied, message).with_source(error)
 }
 
 fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -61,7 +62,7 @@ impl Instance {
         let request = CreateTableRequest {
             parent: connection.instance.clone(),
             table_id: name.into(),
-            table: schema::encode(&schema, connection.dialect),
+            table: schema::encode(&schema, connection.dialect)?,
             initial_splits: Vec::new(),
         };
         self.forget(table.path());
@@ -76,12 +77,24 @@ impl Instance {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => self.handle(name)?,
             created => return created,
         };
-        let found = table.schema().await?;
-        if !self.keeps_types() {
-            // The server had the last word on this when the table was made.
-            wanted.granularity = found.granularity;
+        let mut last_additions = Vec::new();
+        loop {
+            let found = table.schema().await?;
+            if !self.keeps_types() {
+                // The server had the last word on this when the table was made.
+                wanted.granularity = found.granularity;
+            }
+            let additions = found.additions(name, &wanted)?;
+            match table.alter(additions.clone()).await {
+                // Another client has added one of the families meanwhile.
+                Err(error)
+                    if error.kind() == ErrorKind::AlreadyExists && additions != last_additions =>
+                {
+                    last_additions = additions
+                }
+                altered => return altered.map(|()| table),
+            }
         }
-        table.alter(found.additions(name, &wanted)?).await.map(|()| table)
     }
 
     /// See [`widerow::Database::table`].
@@ -117,6 +130,11 @@ impl Instance {
             .map(|Empty {}| ())
     }
 
+    /// Makes later calls fail, through any handle. The connection ends with the last handle.
+    pub fn close(&self) {
+        self.connection().is_closed.store(true, Relaxed);
+    }
+
     async fn list(&self, page_token: String, page_size: i32) -> Result<ListTablesResponse> {
         let parent = &self.connection().instance;
         let request = ListTablesRequest { parent: parent.clone(), view: 0, page_token, page_size };
@@ -139,6 +157,7 @@ impl Instance {
                 match error.kind() {
                     ErrorKind::NotFound => {
                         Error::new(error.kind(), format!("there is no table {name:?}"))
+                            .with_source(error)
                     }
                     _ => error,
                 }
@@ -161,6 +180,11 @@ impl Instance {
             Some((_, schema)) => Ok(schema),
             None => self.fetch_schema(path).await,
         }
+    }
+
+    /// The schema as it was last fetched, however long ago.
+    pub(super) fn last_schema(&self, path: &str) -> Option<Arc<Schema>> {
+        self.0.schemas.lock().get(path).map(|(_, schema)| schema.clone())
     }
 
     pub(super) fn forget(&self, path: &str) {

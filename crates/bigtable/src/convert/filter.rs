@@ -124,7 +124,10 @@ fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Ro
         Filter::FamilyRegex(pattern) => Kind::FamilyNameRegex(pattern.clone()),
         Filter::QualifierRegex(pattern) => Kind::ColumnQualifierRegex(pattern.clone()),
         Filter::ValueRegex(pattern) => Kind::ValueRegex(pattern.clone()),
-        Filter::Columns(_, qualifiers) if qualifiers.is_empty() => Kind::BlockAll(true),
+        // Bigtable may refuse an empty range. A widerow server checks a condition's family in it.
+        Filter::Columns(_, qualifiers) if qualifiers.is_empty() && dialect == Dialect::Bigtable => {
+            Kind::BlockAll(true)
+        }
         Filter::Columns(family, KeyRange { start, end }) => Kind::ColumnRange(ColumnRange {
             family_name: family.clone(),
             start_closed: Some(start.clone().into()),
@@ -163,6 +166,18 @@ fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Ro
         _ => return Err(Error::unknown_variant(filter)),
     };
     Ok(RowFilter { kind: Some(kind), unknown_tag: None })
+}
+
+/// Whether a bookmark moves the filter's limit on cells, and does not just leave out some output.
+pub fn counts_from_bookmark(filter: &Filter) -> bool {
+    match filter {
+        Filter::FirstCells(_) => true,
+        Filter::Chain(all) | Filter::Interleave(all) => all.iter().any(counts_from_bookmark),
+        Filter::Condition { then, otherwise, .. } => {
+            counts_from_bookmark(then) || counts_from_bookmark(otherwise)
+        }
+        _ => false,
+    }
 }
 
 /// A typed comparison, for a server that sees bytes only.

@@ -9,7 +9,8 @@ use super::ensure;
 use super::ranges::{decode_times, encode_times};
 use super::value::{self, decode_name};
 use crate::proto::data::{
-    self, DeleteFromColumn, MutationKind as Kind, ReadModifyWriteRule, SetCell, ToCell,
+    self, DeleteFromColumn, MutationKind as Kind, ReadModifyWriteRule, SetCell, TimestampRange,
+    ToCell,
 };
 use crate::proto::{Blob, Dialect, Empty};
 
@@ -112,15 +113,19 @@ pub struct Encoder {
 
 impl Encoder {
     /// Only the native dialect has increments and appends.
-    pub fn encode<'a>(self, list: impl Iterator<Item = Operation<'a>>) -> Vec<data::Mutation> {
-        let kinds = list.filter_map(|operation| self.encode_operation(operation));
-        kinds.map(|kind| data::Mutation { kind: Some(kind), timestamp_origin: 0 }).collect()
+    pub fn encode<'a>(
+        self,
+        list: impl Iterator<Item = Operation<'a>>,
+    ) -> Result<Vec<data::Mutation>> {
+        let kinds = list.filter_map(|operation| self.encode_operation(operation).transpose());
+        kinds.map(|kind| Ok(data::Mutation { kind: Some(kind?), timestamp_origin: 0 })).collect()
     }
 
-    fn encode_operation(self, operation: Operation<'_>) -> Option<Kind> {
+    /// `None` for one that changes nothing.
+    fn encode_operation(self, operation: Operation<'_>) -> Result<Option<Kind>> {
         let copy = Bytes::copy_from_slice;
         let family_name = copy(operation.family().unwrap_or_default().as_bytes());
-        Some(match operation {
+        Ok(Some(match operation {
             Operation::Set { qualifier, timestamp, value, .. } => Kind::SetCell(SetCell {
                 family_name,
                 column_qualifier: copy(qualifier),
@@ -131,7 +136,14 @@ impl Encoder {
                 value_type: value::encode_type(value, self.dialect),
             }),
             Operation::DeleteVersions { qualifier, times, .. } => {
-                let range = encode_times(times, self.step_micros)?;
+                let range = match encode_times(times, self.step_micros) {
+                    Some(range) => range,
+                    // It deletes nothing, but the server must still check its family.
+                    None if self.dialect == Dialect::Native => {
+                        TimestampRange { start_micros: 1, end_micros: 1 }
+                    }
+                    None => return Ok(None),
+                };
                 Kind::DeleteFromColumn(DeleteFromColumn {
                     family_name,
                     column_qualifier: copy(qualifier),
@@ -160,8 +172,8 @@ impl Encoder {
                 increment_amount: None,
                 value_type: value::encode_type(suffix, self.dialect),
             }),
-            _ => unreachable!("{operation:?} has no encoding"),
-        })
+            _ => return Err(Error::unknown_variant(&operation)),
+        }))
     }
 }
 
@@ -169,6 +181,7 @@ pub fn encode_outcome(outcome: &Outcome, dialect: Dialect) -> Option<data::Outco
     (dialect == Dialect::Native).then(|| data::Outcome {
         timestamp_micros: outcome.timestamp.as_micros(),
         repeated: outcome.repeated,
+        too_old: outcome.too_old,
         computed: outcome.computed.as_ref().map(|row| value::encode_row(row, dialect)),
     })
 }
@@ -179,8 +192,11 @@ pub fn decode_outcome(
     outcome: Option<data::Outcome>,
     assigned: Option<Timestamp>,
 ) -> Result<Outcome> {
-    let data::Outcome { timestamp_micros, repeated, computed } = outcome.unwrap_or_default();
+    let data::Outcome { timestamp_micros, repeated, computed, too_old } =
+        outcome.unwrap_or_default();
     let timestamp = assigned.unwrap_or(Timestamp::from_micros(timestamp_micros));
     let computed = computed.as_ref().map_or(Ok(None), value::decode_row)?;
-    Ok(Outcome::new(matched, repeated, timestamp, computed))
+    let mut outcome = Outcome::new(matched, repeated, timestamp, computed);
+    outcome.too_old = too_old;
+    Ok(outcome)
 }

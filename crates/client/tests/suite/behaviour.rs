@@ -41,15 +41,25 @@ macro_rules! everywhere {
 
 everywhere! {
     tables_come_and_go,
+    racing_clients_all_ensure_a_table,
+    a_closed_database_takes_no_calls,
     values_keep_their_bytes_and_where_possible_their_types,
     deletes_remove_what_they_name,
     rules_apply_at_once,
     counters_are_exact,
     racing_increments_get_distinct_sums,
     conditions_choose_a_list,
+    a_missing_family_is_an_error_wherever_it_is_named,
+    a_chain_that_misleads_is_refused,
+    a_repeat_gets_the_first_outcome,
+    a_write_with_no_timestamp_is_the_latest,
+    cells_too_old_to_keep_are_counted,
     scans_follow_their_queries,
+    counting_and_skipping_lose_no_error,
     a_wide_row_comes_in_parts_and_resumes,
+    a_bookmark_gives_the_next_page,
     bulk_writes_fail_one_by_one,
+    a_failed_write_names_its_row,
     what_cannot_be_done_is_refused,
     async_handles_work_on_any_runtime,
 }
@@ -95,6 +105,28 @@ fn tables_come_and_go(db: &Database) -> Result<()> {
     assert_eq!(kind(table.get_cell("k", "g", "q")), ErrorKind::NotFound);
     db.drop_table("b")?;
     assert_eq!([kind(db.table("b")), kind(table.get_row("k"))], [ErrorKind::NotFound; 2]);
+    Ok(())
+}
+
+fn racing_clients_all_ensure_a_table(db: &Database) -> Result<()> {
+    for width in 1..6 {
+        let families = Vec::from_iter((0..width).map(|number| Family::new(format!("f{number}"))));
+        let ensure = || db.ensure_table("t", families.clone()).map(drop);
+        let results = thread::scope(|scope| {
+            [(); 4].map(|()| scope.spawn(ensure)).map(|it| it.join().unwrap())
+        });
+        results.into_iter().collect::<Result<()>>()?;
+    }
+    Ok(())
+}
+
+fn a_closed_database_takes_no_calls(db: &Database) -> Result<()> {
+    let table = plain(db)?;
+    db.close()?;
+    assert_eq!(
+        [kind(table.replace("k", "f", "q", 1)), kind(table.get_row("k"))],
+        [ErrorKind::Closed; 2]
+    );
     Ok(())
 }
 
@@ -259,6 +291,113 @@ fn conditions_choose_a_list(db: &Database) -> Result<()> {
     Ok(())
 }
 
+fn a_missing_family_is_an_error_wherever_it_is_named(db: &Database) -> Result<()> {
+    let (table, row) = (plain(db)?, || Mutation::row("k"));
+    let (always, never) = (|| Condition::All(Vec::new()), Condition::row_exists);
+    for condition in [
+        !Condition::column_exists("ff", "owner"),
+        Condition::equals("ff", "q", 1),
+        Condition::Any(vec![always(), Condition::equals("ff", "q", 1)]),
+        Condition::All(vec![never(), Filter::family("ff").into()]),
+        !Condition::from(Filter::columns("ff", "b".."a")),
+    ] {
+        for tested in [row().when(condition.clone()), row().require(condition.clone())] {
+            for mutation in
+                [tested.clone().set("f", "q", 1), tested.clone().increment("f", "q", 1), tested]
+            {
+                assert_eq!(kind(table.apply(&mutation)), ErrorKind::NotFound, "{mutation:?}");
+            }
+        }
+    }
+    for mutation in [
+        row().when(always()).set("f", "q", 1).otherwise().set("ff", "q", 1),
+        row().when(never()).set("ff", "q", 1).otherwise().set("f", "q", 1),
+        row().set("f", "q", 1).delete_versions("ff", "q", ..Timestamp::ZERO),
+    ] {
+        assert_eq!(kind(table.apply(&mutation)), ErrorKind::NotFound, "{mutation:?}");
+    }
+    assert_eq!(table.get_row("k")?, None);
+    Ok(())
+}
+
+fn a_chain_that_misleads_is_refused(db: &Database) -> Result<()> {
+    let (table, row, exists) = (plain(db)?, || Mutation::row("k"), Condition::row_exists);
+    for mutation in [
+        row().when(exists()).set("f", "x", 1).otherwise().when(exists()).set("f", "y", 1),
+        row().require(!exists()).when(exists()).set("f", "x", 1),
+        row().require(exists()).otherwise().set("f", "y", 1),
+    ] {
+        assert_eq!(kind(table.apply(&mutation)), ErrorKind::InvalidInput, "{mutation:?}");
+    }
+    Ok(())
+}
+
+fn a_repeat_gets_the_first_outcome(db: &Database) -> Result<()> {
+    let (table, row) = (plain(db)?, |token| Mutation::row("k").idempotency_token(token));
+    let has = |amount| Condition::compare("f", "n", Comparison::GreaterOrEqual, amount);
+    table.replace("k", "f", "n", 5)?;
+    for mutation in [
+        row("declined").when(has(100)).increment("f", "n", -100),
+        row("only tested").when(has(100)),
+        row("credited").increment("f", "n", 100),
+        row("appended").append("g", "log", "x").set("g", "q", 1),
+        row("plain set").set("g", "q", 2),
+        row("claimed!").require(!Condition::column_exists("g", "owner")).set("g", "owner", 1),
+    ] {
+        if !db.keeps_types() {
+            assert_eq!(kind(table.apply(&mutation)), ErrorKind::Unsupported);
+            continue;
+        }
+        let (mut first, before) = (table.apply(&mutation)?, table.get_row("k")?);
+        assert!(!std::mem::replace(&mut first.repeated, true));
+        assert_eq!(table.apply(&mutation)?, first);
+        assert_eq!(table.apply_each(&[mutation]).remove(0)?, first);
+        assert_eq!(table.get_row("k")?, before);
+    }
+    if db.keeps_types() {
+        assert_eq!(
+            kind(table.apply(row("credited").increment("f", "n", 1))),
+            ErrorKind::InvalidInput
+        );
+        // A failure does not use up its token.
+        let debit = row("debited").require(has(200)).increment("f", "n", -200);
+        assert_eq!(kind(table.apply(&debit)), ErrorKind::ConditionFailed);
+        table.increment("k", "f", "n", 100)?;
+        assert_eq!(table.apply(&debit)?.counter("f", "n"), Some(5));
+    }
+    Ok(())
+}
+
+fn a_write_with_no_timestamp_is_the_latest(db: &Database) -> Result<()> {
+    let (table, future) = (plain(db)?, ago(0).saturating_add(Duration::from_hours(1)));
+    let set = |key| Mutation::row(key).set("f", "q", 2);
+    let by_clock = |key| set(key).dated_by_clock();
+    let keys = ["a", "b", "c", "d", "e", "f"];
+    for key in keys {
+        table.apply(Mutation::row(key).set_at("f", "q", future, 1))?;
+    }
+    for mutation in [set("a"), by_clock("b")] {
+        table.apply(mutation)?;
+    }
+    let exists = Condition::row_exists;
+    let rest = [set("c"), by_clock("d"), set("e").require(exists()), by_clock("f").when(exists())];
+    table.apply_each(&rest).into_iter().try_for_each(|result| result.map(drop))?;
+    let latest = Vec::from_iter(table.get_rows(keys)?.into_iter().map(|row| ints(row)[0]));
+    // On Bigtable the protocol's rule stands.
+    assert_eq!(latest, if db.keeps_types() { [2, 1, 2, 1, 2, 1] } else { [1; 6] });
+    Ok(())
+}
+
+fn cells_too_old_to_keep_are_counted(db: &Database) -> Result<()> {
+    let table = db.create_table("t", [Family::new("f").max_age(Duration::from_hours(1))])?;
+    let cells = Mutation::row("k").set_at("f", "old", ago(7200), 1).set_at("f", "new", ago(1), 1);
+    assert_eq!(table.apply(&cells)?.too_old, 1);
+    assert_eq!(table.apply(cells.clone().when(Condition::row_exists()))?.too_old, 1);
+    assert_eq!(table.apply(cells.clone().when(!Condition::row_exists()))?.too_old, 0);
+    assert_eq!(table.apply_each(&[cells]).remove(0)?.too_old, 1);
+    Ok(())
+}
+
 fn scans_follow_their_queries(db: &Database) -> Result<()> {
     let table = plain(db)?;
     for (number, key) in (0..).zip(["a", "b", "c", "d", "e"]) {
@@ -290,6 +429,25 @@ fn scans_follow_their_queries(db: &Database) -> Result<()> {
     Ok(())
 }
 
+fn counting_and_skipping_lose_no_error(db: &Database) -> Result<()> {
+    let table = plain(db)?;
+    for key in ["a", "b", "c"] {
+        table.apply(Mutation::row(key).set("f", "q", 1).set("g", "q", 2))?;
+    }
+    let handle = nonblocking::Table::from(table.clone());
+    let count = |query| pollster::block_on(handle.scan(query).in_parts(1).count());
+    assert_eq!((table.scan(Query::all()).in_parts(1).count()?, count(Query::all())?), (3, 3));
+    assert_eq!(table.scan(Query::all()).nth(2).unwrap()?.key(), b"c");
+    assert_eq!(table.scan(Query::all()).skip(1).collect::<Result<Vec<_>>>()?.len(), 2);
+
+    let bad = || Query::all().filter(Filter::KeyRegex("(".into()));
+    let skipped = table.scan(bad()).skip(2).collect::<Result<Vec<_>>>();
+    let third = table.scan(bad()).nth(2).transpose();
+    let kinds = [kind(table.scan(bad()).count()), kind(count(bad())), kind(skipped), kind(third)];
+    assert_eq!(kinds, [ErrorKind::InvalidInput; 4]);
+    Ok(())
+}
+
 fn a_wide_row_comes_in_parts_and_resumes(db: &Database) -> Result<()> {
     let table = plain(db)?;
     table.apply((0..500).fold(Mutation::row("a"), |row, n| row.set("f", format!("{n:03}"), n)))?;
@@ -305,6 +463,23 @@ fn a_wide_row_comes_in_parts_and_resumes(db: &Database) -> Result<()> {
         let mut rest = table.scan(Query::all().after(after.bookmark().unwrap()).limit(1));
         assert_eq!(ints(rest.next().transpose()?), expected);
         assert!(rest.next().is_none());
+    }
+    Ok(())
+}
+
+fn a_bookmark_gives_the_next_page(db: &Database) -> Result<()> {
+    let table = plain(db)?;
+    table.apply((0..50).fold(Mutation::row("a"), |row, n| row.set("f", format!("{n:02}"), n)))?;
+    let query = Query::key("a").filter(Filter::FirstCells(20));
+    let mut page = table.scan(query.clone()).next().transpose()?;
+    for expected in [20..40, 40..50, 0..0] {
+        let next = table.scan(query.clone().after(page.unwrap().bookmark().unwrap())).next();
+        if !db.keeps_types() {
+            assert_eq!(kind(next.transpose()), ErrorKind::Unsupported);
+            break;
+        }
+        page = next.transpose()?;
+        assert_eq!(ints(page.clone()), Vec::from_iter(expected));
     }
     Ok(())
 }
@@ -334,6 +509,26 @@ fn bulk_writes_fail_one_by_one(db: &Database) -> Result<()> {
         table.get_rows(["a", "b", "c", "d"])?.into_iter().flat_map(ints).collect::<Vec<_>>(),
         [1, 3, 4]
     );
+    Ok(())
+}
+
+fn a_failed_write_names_its_row(db: &Database) -> Result<()> {
+    // Quoted in a message, this key would not fit in a header.
+    let (table, key) = (plain(db)?, [0xff; 4096]);
+    let row = || Mutation::row(key);
+    table.apply(row().set("f", "n", i64::MAX).set("f", "text", "x"))?;
+    for (mutation, expected) in [
+        (row().require(!Condition::row_exists()).delete_row(), ErrorKind::ConditionFailed),
+        (row().increment("f", "n", 1), ErrorKind::Overflow),
+        (row().increment("f", "text", 1), ErrorKind::WrongType),
+        (row().set("missing", "q", 1), ErrorKind::NotFound),
+    ] {
+        for result in [table.apply(&mutation), table.apply_each(&[mutation]).remove(0)] {
+            let error = result.unwrap_err();
+            assert_eq!((error.kind(), error.table()), (expected, Some("t")));
+            assert!(error.row_key() == Some(&key));
+        }
+    }
     Ok(())
 }
 

@@ -2,5 +2,7 @@
 
 mod behaviour;
 mod bulk;
+mod errors;
 mod network;
 mod places;
+mod waiting;
