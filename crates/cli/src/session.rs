@@ -127,7 +127,8 @@ fn warn_of_findings(db: &widerow::Database) {
 }
 
 /// For a command whose result lasts, and could lack cells or keep them because of a doubtful clock.
-pub fn warn_of_hidden_cells(db: &Database, tables: &[Table]) -> Result<()> {
+/// Gives whether it has warned.
+pub fn warn_of_hidden_cells(db: &Database, tables: &[Table]) -> Result<bool> {
     for table in tables {
         if let Some(leap) = Expiry::new(db, &*table.schema()?).doubt() {
             let (seconds, name) = (leap.as_secs(), terminal::name(table.name().as_bytes()));
@@ -135,7 +136,8 @@ pub fn warn_of_hidden_cells(db: &Database, tables: &[Table]) -> Result<()> {
                 format_args!("the system's clock has leapt {seconds}s, which is not believed yet");
             let effect = format_args!("what that expires in {name} is hidden but kept");
             report("warning", format_args!("{fact}; {effect}; see 'widerow clock --help'"));
+            return Ok(true);
         }
     }
-    Ok(())
+    Ok(false)
 }

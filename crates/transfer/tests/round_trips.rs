@@ -115,7 +115,7 @@ fn a_copy_writes_only_what_is_missing_and_overwrites_only_when_asked() -> Result
         copy.delete_rows(lost)?;
         assert_eq!(Copy::default().run(&table, &dest)?.written_cells, missing as u64);
 
-        copy.apply(Mutation::row("k").set("f", "", "foreign"))?;
+        copy.apply(Mutation::row("k").set("f", "", "foreign").dated_by_clock())?;
         let before = contents(&copy)?;
         if before != contents(&table)? {
             assert_eq!(

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use widerow_client::{Database, ErrorKind, Remedy, Table};
 use widerow_transfer::Copied;
@@ -49,7 +49,11 @@ impl Copy {
             self.table.clone().map_or_else(|| source.table_names(), |name| Ok(vec![name]))?;
         let tables =
             names.iter().map(|name| suggest::table(&source, name)).collect::<Result<Vec<_>>>()?;
-        session::warn_of_hidden_cells(&source, &tables)?;
+        let may_hide = session::warn_of_hidden_cells(&source, &tables)?;
+        ensure!(
+            !(may_hide && self.overwrite),
+            "--overwrite could delete cells that are only hidden"
+        );
         let dest = session::open(&self.dest, &session.options, Access::Create)?;
         for table in tables {
             let name = terminal::name(table.name().as_bytes());

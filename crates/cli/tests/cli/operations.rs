@@ -65,6 +65,7 @@ fn a_leap_of_the_clock_is_shown_warned_of_and_settled() {
     for command in ["export t", "copy db copy", "compact"] {
         assert!(shell.outputs(command, true)[1].contains("hidden but kept"), "{command}");
     }
+    assert!(shell.outputs("copy db copy --overwrite", false)[1].contains("only hidden"));
     shell.fails("incr t k f:n", "widerow clock --accept");
     assert!(!shell.run("clock --accept").contains("in doubt"));
     assert_eq!(shell.run("incr t k f:n"), "1\n");
