@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::{Range, RangeBounds};
 
+use smallvec::SmallVec;
+
 use crate::codec::equal;
 use crate::machine::append;
 use crate::{AsValue, Condition, Row, TimeRange, Timestamp, Value};
@@ -62,7 +64,7 @@ struct Parts {
     bytes: Vec<u8>,
     text: String,
     key_len: usize,
-    steps: Vec<Step>,
+    steps: SmallVec<[Step; 8]>,
     otherwise_from: Option<usize>,
     condition: Option<Box<Condition>>,
     /// How many steps came before the condition.
@@ -109,7 +111,7 @@ impl Mutation {
     pub fn row(key: impl AsRef<[u8]>) -> Self {
         let (key, mut parts) = (key.as_ref(), Box::<Parts>::default());
         parts.bytes = Vec::with_capacity(key.len() + 384);
-        (parts.text, parts.steps) = (String::with_capacity(96), Vec::with_capacity(8));
+        parts.text = String::with_capacity(96);
         append(&mut parts.bytes, key);
         parts.key_len = key.len();
         Self(parts)

@@ -117,7 +117,7 @@ impl From<widerow::Error> for Error {
             NotFound if error.path().is_none() => Self::no_table(),
             AlreadyExists => Self::new(Code::ObjectAlreadyExist, "Requested table already exists."),
             Conflict => Self::conflict(),
-            Busy => Self::new(Code::ServerBusy, error.to_string()),
+            Busy | ClockInDoubt => Self::new(Code::ServerBusy, error.to_string()),
             Closed => Self::new(Code::ServerUnavailable, error.to_string()),
             _ => Self::new(Code::InternalServerError, error.to_string()),
         }

@@ -5,7 +5,7 @@ use std::fs::{self, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
@@ -20,7 +20,8 @@ use crate::held_dir::HeldDir;
 use crate::map::Overwriter;
 use crate::{File, Vfs, already_locked, ends_early};
 
-/// Linux has a clock that counts a sleep too, so that waking is no leap.
+/// Linux has a clock that counts a sleep too, so that waking is no leap. It is read past the C
+/// library, where tools that fake the time would make it leap too.
 #[cfg(target_os = "linux")]
 const UPTIME: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
@@ -231,7 +232,7 @@ impl File for OsFile {
         // `fdatasync`, or `F_FULLFSYNC` on Apple's systems.
         match self.file.sync_data() {
             Err(cause) if !self.is_writable && has_nothing_to_sync(&cause) => Ok(()),
-            Ok(()) if self.is_writable && self.file.metadata().is_ok_and(|it| it.nlink() == 0) => {
+            Ok(()) if self.is_writable && has_no_name(&self.file) => {
                 Err(Error::io("sync", &self.path, io::Error::other("the file has been removed")))
             }
             outcome => outcome.map_err(failed("sync", &self.path)),
@@ -255,6 +256,20 @@ impl Drop for OsLock {
 fn open((dir, path): Place<'_>, flags: OFlags) -> io::Result<fs::File> {
     let open = || at::openat(dir, path, flags | OFlags::CLOEXEC, Mode::from_raw_mode(0o666));
     Ok(rustix::io::retry_on_intr(open)?.into())
+}
+
+/// It asks for nothing else. Once a file's times have been looked at, Linux dates the next write
+/// finely, and the next sync may then have to write the inode too, which halves the rate of commits.
+#[cfg(target_os = "linux")]
+fn has_no_name(file: &fs::File) -> bool {
+    let links = at::StatxFlags::NLINK;
+    at::statx(file, "", AtFlags::EMPTY_PATH, links)
+        .is_ok_and(|found| found.stx_mask & links.bits() != 0 && found.stx_nlink == 0)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn has_no_name(file: &fs::File) -> bool {
+    at::fstat(file).is_ok_and(|found| found.st_nlink == 0)
 }
 
 fn unlink((dir, path): Place<'_>) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::{Engine, Running};
+use crate::write::Outcomes;
 use crate::{
     Batch, Error, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, Timestamp,
     TornTail,
@@ -122,7 +123,9 @@ impl Database {
     /// Applies all of a batch or none of it, and gives each mutation's outcome.
     pub fn commit(&self, batch: Batch) -> Result<Vec<Outcome>> {
         let (changes, token) = (batch.changes(self)?, batch.token.as_deref());
-        self.engine().commit(&changes, batch.settings(&changes, self), token).map(Vec::from_iter)
+        let mut outcomes = Outcomes::new();
+        self.engine().commit(&changes, batch.settings(&changes, self), token, &mut outcomes)?;
+        Ok(outcomes.into_vec())
     }
 
     /// As [`Self::commit`], on any async runtime. See [`Table::apply_async`].

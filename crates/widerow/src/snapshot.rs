@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use widerow_tree::Tree;
 
@@ -29,6 +31,7 @@ pub struct TableSnapshot {
 struct Instant {
     db: Database,
     pin: Pin,
+    is_pinned: AtomicBool,
     time: Time,
 }
 
@@ -44,7 +47,7 @@ impl Instant {
             let (picked, expires) = pick(&state)?;
             let pin = engine.readers.pin(&engine.log, engine.vfs.uptime());
             let time = if expires { engine.clock.time() } else { Time::default() };
-            let instant = Self { db: db.clone(), pin, time };
+            let instant = Self { db: db.clone(), pin, is_pinned: true.into(), time };
             if engine.is_current(&state) {
                 return Ok((picked, Arc::new(instant)));
             }
@@ -63,7 +66,9 @@ impl Instant {
 
 impl Drop for Instant {
     fn drop(&mut self) {
-        self.db.engine().readers.unpin(self.pin);
+        if *self.is_pinned.get_mut() {
+            self.db.engine().readers.unpin(self.pin);
+        }
     }
 }
 
@@ -71,6 +76,13 @@ impl Snapshot {
     pub(crate) fn take(db: &Database) -> Result<Self> {
         let pick = |state: &Arc<State>| db.engine().check_open().map(|()| (state.clone(), true));
         Instant::take(db, pick).map(|(state, instant)| Self { state, instant })
+    }
+
+    /// Lets memtables fold across it, unless it is shared. The caller will read no more.
+    pub(crate) fn unpin(&self) {
+        if Arc::strong_count(&self.instant) == 1 && self.instant.is_pinned.swap(false, Relaxed) {
+            self.db().engine().readers.unpin(self.instant.pin);
+        }
     }
 
     pub(crate) fn db(&self) -> &Database {

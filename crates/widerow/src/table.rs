@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::TableId;
-use crate::write::{Change, Settings};
+use crate::write::{Change, Outcomes, Settings};
 use crate::{
     Alteration, AsValue, CellBuf, Database, Durability, Error, Filter, KeyRange, Mutation, Outcome,
     Query, Result, Row, Scan, Schema, TableSnapshot,
@@ -82,7 +82,9 @@ impl Table {
     /// ```
     pub fn apply(&self, mutation: impl Borrow<Mutation>) -> Result<Outcome> {
         let change = Change { table: self, mutation: mutation.borrow() };
-        Ok(self.db.engine().commit(&[change], self.settings, None)?.swap_remove(0))
+        let mut outcomes = Outcomes::new();
+        self.db.engine().commit(&[change], self.settings, None, &mut outcomes)?;
+        outcomes.pop().ok_or_else(|| Error::invalid("the mutation gave no outcome"))
     }
 
     /// As [`Self::apply`], on any async runtime. No thread is held through the sync or through
@@ -104,7 +106,9 @@ impl Table {
     pub fn apply_all(&self, mutations: &[Mutation]) -> Result<Vec<Outcome>> {
         let changes =
             Vec::from_iter(mutations.iter().map(|mutation| Change { table: self, mutation }));
-        self.db.engine().commit(&changes, self.settings, None).map(Vec::from_iter)
+        let mut outcomes = Outcomes::new();
+        self.db.engine().commit(&changes, self.settings, None, &mut outcomes)?;
+        Ok(outcomes.into_vec())
     }
 
     /// Adds to a counter and gives its new value. See [`Mutation::increment`].

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use widerow_model::HashedKey;
 use widerow_model::machine::prefetch;
 
 const STRIPES: usize = 256;
 
-pub(crate) type Held<'a> = SmallVec<[MutexGuard<'a, ()>; 2]>;
+pub(crate) type Held<'a> = SmallVec<[MutexGuard<'a, ()>; 1]>;
 
 /// Stripes are always taken in rising order, so that batches cannot deadlock.
 pub(crate) struct RowLocks(Box<[CachePadded<Mutex<()>>]>);
@@ -40,21 +40,30 @@ impl RowLocks {
         prefetch(&self.0[stripe(key)], 1);
     }
 
-    /// Takes all of the locks or, if there is a limit and the waits come to more, none.
+    /// Takes the locks of `keys` and any `more`: all of them or, if there is a limit and the waits
+    /// come to more, none.
     #[inline]
-    pub fn lock(&self, wanted: Stripes, patience: Option<Duration>) -> Option<Held<'_>> {
-        let (mut held, mut deadline) = (Held::new(), None);
-        for (locks, mut bits) in self.0.chunks(64).zip(wanted.0) {
+    pub fn lock(
+        &self,
+        keys: &[HashedKey<'_>],
+        more: Option<Stripes>,
+        patience: Option<Duration>,
+    ) -> Option<Held<'_>> {
+        let mut deadline = None;
+        let mut lock = |stripe: usize| match (&self.0[stripe], patience) {
+            (lock, None) => Some(lock.lock()),
+            (lock, Some(patience)) => lock.try_lock().or_else(|| {
+                lock.try_lock_until(*deadline.get_or_insert_with(|| Instant::now() + patience))
+            }),
+        };
+        if let ([key], None) = (keys, &more) {
+            return Some(smallvec![lock(stripe(key))?]);
+        }
+        let (mut wanted, mut held) = (more.unwrap_or_default(), Held::new());
+        keys.iter().for_each(|key| wanted.add(key));
+        for (first, mut bits) in (0..).step_by(64).zip(wanted.0) {
             while bits != 0 {
-                let lock = &locks[bits.trailing_zeros() as usize];
-                held.push(match patience {
-                    None => lock.lock(),
-                    Some(patience) => lock.try_lock().or_else(|| {
-                        lock.try_lock_until(
-                            *deadline.get_or_insert_with(|| Instant::now() + patience),
-                        )
-                    })?,
-                });
+                held.push(lock(first + bits.trailing_zeros() as usize)?);
                 bits &= bits - 1;
             }
         }

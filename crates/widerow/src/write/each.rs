@@ -1,6 +1,6 @@
 //! Many mutations, of which each stands or falls alone.
 
-use super::{Commit, changes_of};
+use super::{Commit, Outcomes, changes_of};
 use crate::{Mutation, Outcome, Remedy, Result, Table};
 
 impl Table {
@@ -11,14 +11,15 @@ impl Table {
         spread(self.apply_all(mutations), mutations.len()).unwrap_or_else(|| {
             let engine = self.db.engine();
             let submit = |one| {
-                engine.submit_blocking(Commit::checked(
-                    &changes_of(self, one),
-                    self.settings,
-                    None,
-                )?)
+                let (changes, mut outcomes) = (changes_of(self, one), Outcomes::new());
+                let commit = Commit::checked(&changes, self.settings, None)?;
+                engine.submit_blocking(commit, &mut outcomes).map(|pending| (pending, outcomes))
             };
-            let pending = Vec::from_iter(mutations.chunks(1).map(submit));
-            pending.into_iter().map(|pending| Ok(engine.wait(pending?)?.swap_remove(0))).collect()
+            let wait = |(pending, mut outcomes): (_, Outcomes)| {
+                engine.wait(pending).map(|()| outcomes.swap_remove(0))
+            };
+            let submitted = Vec::from_iter(mutations.chunks(1).map(submit));
+            submitted.into_iter().map(|one| one.and_then(wait)).collect()
         })
     }
 

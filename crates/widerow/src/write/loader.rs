@@ -12,12 +12,11 @@ use widerow_model::arithmetic::Name;
 use widerow_tree::Tree;
 
 use super::staging::Staging;
-use super::{Change, check, resolve, with_frame};
+use super::{Change, Outcomes, check, resolve, with_frame};
 use crate::engine::{State, TableState, insert_privately};
 use crate::read::Reader;
 use crate::{
-    Cell, Error, ErrorKind, Filter, KeyRange, Mutation, Operation, Outcome, Query, Result, Table,
-    TimeRange,
+    Cell, Error, ErrorKind, Filter, KeyRange, Mutation, Operation, Query, Result, Table, TimeRange,
 };
 
 /// Builds a table's files directly, from mutations in any order and of any total size. They appear
@@ -98,12 +97,13 @@ impl Loader {
         }
         let (engine, key) = (self.table.db.engine(), HashedKey::new(mutation.key()));
         let state = engine.state.load();
-        let Outcome { timestamp, .. } = with_frame(|frame| {
-            let mut staging = Staging::new(engine, &state, frame, size_bytes);
+        let timestamp = with_frame(|frame| {
+            let (mut staging, mut outcomes) =
+                (Staging::new(engine, &state, frame, size_bytes), Outcomes::new());
             staging.tick();
-            let outcome = resolve::mutation(&mut staging, &self.private, key, mutation)?;
+            resolve::mutation(&mut staging, &self.private, key, mutation, &mut outcomes)?;
             staging.records().for_each(|record| insert_privately(&self.private.tree, record));
-            Ok::<_, Error>(outcome)
+            Ok::<_, Error>(outcomes[0].timestamp)
         })?;
         let is_undated = |operation| matches!(operation, Operation::Set { timestamp: None, .. });
         if !mutation.is_dated_by_clock() && mutation.operations(true).any(is_undated) {

@@ -38,7 +38,7 @@ pub(crate) use self::throttle::Throttle;
 use self::token::Token;
 use self::transaction::Attempt;
 pub use self::transaction::{Provisional, Transaction};
-use crate::engine::{Engine, State, Stripes};
+use crate::engine::{Engine, State};
 use crate::{Durability, Error, Mutation, Operation, Outcome, Result, Table};
 
 /// A thread keeps a frame for its next commit unless it has grown beyond this.
@@ -87,10 +87,11 @@ impl Settings {
 pub(crate) type Outcomes = SmallVec<[Outcome; 1]>;
 
 /// An answer that may be given once its ticket is visible. A refusal waits too, for it may rest on
-/// commits that are not durable yet.
+/// commits that are not durable yet. The outcomes stay in the caller's list, since moving them up
+/// through each call shows in the time of a commit.
 struct Pending {
     ticket: Ticket,
-    answer: Result<Outcomes>,
+    answer: Result<()>,
 }
 
 /// Changes that have passed the checks that need no database.
@@ -132,8 +133,9 @@ impl Engine {
         changes: &[Change<'_>],
         settings: Settings,
         token: Option<&[u8]>,
-    ) -> Result<Outcomes> {
-        self.complete(Commit::checked(changes, settings, token)?)
+        outcomes: &mut Outcomes,
+    ) -> Result<()> {
+        self.complete(Commit::checked(changes, settings, token)?, outcomes)
     }
 
     pub(crate) async fn commit_async(
@@ -164,17 +166,17 @@ impl Engine {
     }
 
     #[inline]
-    fn complete(&self, commit: Commit<'_>) -> Result<Outcomes> {
-        self.wait(self.submit_blocking(commit)?)
+    fn complete(&self, commit: Commit<'_>, outcomes: &mut Outcomes) -> Result<()> {
+        self.wait(self.submit_blocking(commit, outcomes)?)
     }
 
     #[inline]
-    fn wait(&self, Pending { ticket, answer }: Pending) -> Result<Outcomes> {
+    fn wait(&self, Pending { ticket, answer }: Pending) -> Result<()> {
         self.log.wait(ticket).and(answer)
     }
 
     #[inline]
-    fn submit_blocking(&self, commit: Commit<'_>) -> Result<Pending> {
+    fn submit_blocking(&self, commit: Commit<'_>, outcomes: &mut Outcomes) -> Result<Pending> {
         let mut admission = Admission::new(self, &commit)?;
         let mut rank = commit.attempt.and_then(Attempt::rank);
         loop {
@@ -183,9 +185,10 @@ impl Engine {
             }
             if self.claims.hold_back(commit.changes, &mut rank) {
                 std::thread::sleep(CLAIM_PAUSE);
-            } else if let Some(pending) = self.submit(&commit, None)? {
+            } else if let Some(pending) = self.submit(&commit, None, outcomes)? {
                 return Ok(pending);
             }
+            outcomes.clear();
         }
     }
 
@@ -197,8 +200,9 @@ impl Engine {
                 && !self.is_changing.load(Relaxed)
                 && !self.claims.hold_back(commit.changes, &mut rank)
             {
-                if let Some(pending) = self.submit(&commit, Some(ROW_PATIENCE))? {
-                    return Poll::Ready(Ok(Submitted::new(&self.log, pending)));
+                let mut outcomes = Outcomes::new();
+                if let Some(pending) = self.submit(&commit, Some(ROW_PATIENCE), &mut outcomes)? {
+                    return Poll::Ready(Ok(Submitted::new(&self.log, pending, outcomes)));
                 } else if self.is_writable() && self.options.threads {
                     // A row is busy. With no threads there would be nobody to wake the task.
                     break;
@@ -213,8 +217,13 @@ impl Engine {
     /// `None` if the engine has stopped taking writes since the commit was admitted, or its rows
     /// stay locked for longer than `patience`.
     #[inline]
-    fn submit(&self, commit: &Commit<'_>, patience: Option<Duration>) -> Result<Option<Pending>> {
-        match with_frame(|frame| self.submit_in(frame, commit, patience)) {
+    fn submit(
+        &self,
+        commit: &Commit<'_>,
+        patience: Option<Duration>,
+        outcomes: &mut Outcomes,
+    ) -> Result<Option<Pending>> {
+        match with_frame(|frame| self.submit_in(frame, commit, patience, outcomes)) {
             Err(error) if commit.only_deletes() && self.spend_reserve(&error) => Ok(None),
             pending => pending,
         }
@@ -226,13 +235,14 @@ impl Engine {
         frame: &mut Frame,
         commit: &Commit<'_>,
         patience: Option<Duration>,
+        outcomes: &mut Outcomes,
     ) -> Result<Option<Pending>> {
-        let keys = hashed_keys(commit.changes);
+        let mut keys = SmallVec::<[_; 2]>::new();
+        commit.changes.iter().for_each(|change| keys.push(HashedKey::new(change.mutation.key())));
         let token = commit.token.map(|token| Token::of_batch(token, commit.changes));
-        let mut stripes = commit.attempt.map_or_else(Stripes::default, Attempt::stripes_read);
-        keys.iter().for_each(|key| stripes.add(key));
-        token.iter().for_each(|token| stripes.add(&token.key()));
-        let Some(_rows) = self.row_locks.lock(stripes, patience) else { return Ok(None) };
+        let mut read = commit.attempt.map(Attempt::stripes_read);
+        token.iter().for_each(|token| read.get_or_insert_default().add(&token.key()));
+        let Some(_rows) = self.row_locks.lock(&keys, read, patience) else { return Ok(None) };
         self.check_open()?;
         if !self.is_writable() {
             return Ok(None);
@@ -240,13 +250,18 @@ impl Engine {
         let state = self.state.load();
         let mut staging = Staging::new(self, &state, frame, commit.size_bytes);
         let answer = match &token {
-            Some(token) => token.once(&mut staging, |it| self.resolve(it, &state, commit, &keys)),
-            None => self.resolve(&mut staging, &state, commit, &keys),
+            Some(token) => token.once(&mut staging, outcomes, |staging, outcomes| {
+                self.resolve(staging, &state, commit, &keys, outcomes)
+            }),
+            None => self.resolve(&mut staging, &state, commit, &keys, outcomes),
         };
         let ticket = match answer {
             // This commit may have been the first to meet a leap.
             _ if self.clock.needs_review() => None,
-            Ok(_) if !staging.is_empty() => staging.log(commit.settings.durability)?,
+            Ok(()) if !staging.is_empty() => {
+                let on_logged = || commit.attempt.into_iter().for_each(Attempt::end);
+                staging.log(commit.settings.durability, on_logged)?
+            }
             _ => Some(self.log.tail()),
         };
         Ok(ticket.map(|ticket| Pending { ticket, answer }))
@@ -259,25 +274,26 @@ impl Engine {
         state: &'a State,
         commit: &Commit<'_>,
         keys: &[HashedKey<'_>],
-    ) -> Result<Outcomes> {
+        outcomes: &mut Outcomes,
+    ) -> Result<()> {
         if let Some(attempt) = commit.attempt {
             attempt.check_reads(state)?;
         }
-        let mut outcomes = Outcomes::new();
-        for (change, &key) in commit.changes.iter().zip(keys) {
+        for (index, (change, &key)) in commit.changes.iter().zip(keys).enumerate() {
             let table = self.find(state, change.table)?;
             table.tree.memtables[0].prefetch_row(key);
             staging.tick();
-            let resolve = |staging: &mut _| resolve::mutation(staging, table, key, change.mutation);
-            let mut outcome = match Token::of_mutation(change) {
-                None => resolve(staging),
-                Some(token) => (token.once(staging, |it| Ok(Outcomes::from([resolve(it)?]))))
-                    .map(|mut one| one.swap_remove(0)),
+            let resolve = |staging: &mut _, outcomes: &mut _| {
+                resolve::mutation(staging, table, key, change.mutation, outcomes)
+            };
+            let mut result = match Token::of_mutation(change) {
+                None => resolve(staging, outcomes),
+                Some(token) => token.once(staging, outcomes, resolve),
             };
             if let Some(attempt) = commit.attempt {
-                outcome = attempt.check_outcome(outcomes.len(), outcome);
+                result = attempt.check_outcome(index, result.map(|()| &outcomes[index]));
             }
-            outcomes.push(outcome.map_err(|error| change.blame(error))?);
+            result.map_err(|error| change.blame(error))?;
         }
         if outcomes.windows(2).any(|pair| pair[0].repeated != pair[1].repeated) {
             return Err(Error::invalid(
@@ -285,7 +301,7 @@ impl Engine {
                  can be neither applied whole nor taken for a repeat",
             ));
         }
-        Ok(outcomes)
+        Ok(())
     }
 }
 
@@ -299,13 +315,6 @@ fn with_frame<T>(work: impl FnOnce(&mut Frame) -> T) -> T {
         let _ = FRAME.try_with(|kept| kept.set(Some(frame)));
     }
     result
-}
-
-#[inline]
-fn hashed_keys<'a>(changes: &[Change<'a>]) -> SmallVec<[HashedKey<'a>; 2]> {
-    let mut keys = SmallVec::new();
-    changes.iter().for_each(|change| keys.push(HashedKey::new(change.mutation.key())));
-    keys
 }
 
 fn changes_of<'a>(table: &'a Table, mutations: &'a [Mutation]) -> SmallVec<[Change<'a>; 1]> {

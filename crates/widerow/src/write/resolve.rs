@@ -12,6 +12,7 @@ use widerow_model::delta::{Builder, Deletes, Deltas, Entry, Merge};
 use widerow_model::retention::{Moment, Retention};
 use widerow_sstable::Access;
 
+use super::Outcomes;
 use super::draft::{Column, Computed, Draft, Effect};
 use super::staging::Staging;
 use crate::engine::TableState;
@@ -21,13 +22,15 @@ use crate::{
     Result, Row, TimeRange, Timestamp, Value, ValueBuf,
 };
 
-/// Stages the deltas of one mutation, at the time that `staging` has last read.
+/// Stages the deltas of one mutation, at the time that `staging` has last read, and adds its
+/// outcome to `outcomes`.
 pub(super) fn mutation<'a>(
     staging: &mut Staging<'a>,
     table: &'a TableState,
     key: HashedKey<'_>,
     mutation: &Mutation,
-) -> Result<Outcome> {
+    outcomes: &mut Outcomes,
+) -> Result<()> {
     let granularity = table.schema.granularity;
     let mut timestamp = granularity.floor(staging.write_time());
     if let Some((family, qualifier)) = mutation.preceding_column()
@@ -37,24 +40,26 @@ pub(super) fn mutation<'a>(
         timestamp = granularity.floor(cell.timestamp().saturating_add(granularity.step()));
         table.raise_horizon(timestamp);
     }
-    let mut outcome = Outcome::new(true, false, timestamp, None);
+    let mut matched = true;
     if let Some(condition) = mutation.condition() {
         // To Bigtable, a family that the table lacks matches nothing.
         if !mutation.is_untyped() {
             check::families(mutation, |name| table.tree.rules.find(name.as_bytes()).is_some())?;
         }
-        outcome.matched = test(staging, table, key, condition)?;
-        if !outcome.matched && mutation.is_required() {
+        matched = test(staging, table, key, condition)?;
+        if !matched && mutation.is_required() {
             return Err(Error::condition_failed(key.bytes));
         }
     }
     let mut resolver = Resolver::new(staging, table, key, mutation, timestamp);
-    for operation in mutation.operations(outcome.matched) {
+    for operation in mutation.operations(matched) {
         resolver.apply(operation)?;
     }
     resolver.stage()?;
-    (outcome.computed, outcome.too_old) = (resolver.returned_cells(), resolver.too_old);
-    Ok(outcome)
+    let mut outcome = Outcome::new(matched, false, timestamp, resolver.returned_cells());
+    outcome.too_old = resolver.too_old;
+    outcomes.push(outcome);
+    Ok(())
 }
 
 fn test<'a>(

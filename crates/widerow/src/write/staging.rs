@@ -177,8 +177,13 @@ impl<'a> Staging<'a> {
         self.deltas.iter().map(|delta| &self.frame.payload()[delta.record.clone()])
     }
 
-    /// `None` if the log takes no records just now.
-    pub fn log(&mut self, durability: Durability) -> Result<Option<Ticket>> {
+    /// `None` if the log takes no records just now. `on_logged` is called before any row is folded.
+    #[inline]
+    pub fn log(
+        &mut self,
+        durability: Durability,
+        on_logged: impl FnOnce(),
+    ) -> Result<Option<Ticket>> {
         let engine = self.engine;
         engine.check_directory(self.time.trusted)?;
         payload::finish(self.frame, self.time.trusted);
@@ -191,6 +196,7 @@ impl<'a> Staging<'a> {
         // A batch folds as it goes, or one row could get a long chain. The last fold, which is the
         // only one of most commits, waits until the log is free again.
         let apply = |sequence, payload: &[u8]| {
+            on_logged();
             for delta in &self.deltas {
                 growth += fold(unfolded.take());
                 let (bytes, foldable) = delta.insert(&delta.table.tree, payload, sequence);

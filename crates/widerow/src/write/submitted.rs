@@ -15,6 +15,7 @@ use crate::{Mutation, Outcome, Result, Table};
 pub struct Submitted<'a> {
     log: &'a Log,
     pending: Pending,
+    outcomes: Outcomes,
     is_awaited: bool,
 }
 
@@ -39,8 +40,8 @@ impl Table {
 }
 
 impl<'a> Submitted<'a> {
-    pub(super) fn new(log: &'a Log, pending: Pending) -> Self {
-        Self { log, pending, is_awaited: false }
+    pub(super) fn new(log: &'a Log, pending: Pending, outcomes: Outcomes) -> Self {
+        Self { log, pending, outcomes, is_awaited: false }
     }
 
     /// Waits until this commit and all before it are visible, and gives each mutation's outcome.
@@ -51,7 +52,7 @@ impl<'a> Submitted<'a> {
     pub(super) async fn answer(mut self) -> Result<Outcomes> {
         self.is_awaited = true;
         poll_fn(|context| self.log.poll(self.pending.ticket, context)).await?;
-        mem::replace(&mut self.pending.answer, Ok(Outcomes::new()))
+        self.pending.answer.clone().map(|()| mem::take(&mut self.outcomes))
     }
 }
 

@@ -50,29 +50,32 @@ impl<'a> Token<'a> {
         HashedKey::new(&self.key)
     }
 
-    /// The first outcomes if the token is known, or else those of `apply`, which it then keeps.
+    /// Adds the first outcomes if the token is known. Otherwise it keeps those that `apply` adds.
     pub fn once<'s>(
         &self,
         staging: &mut Staging<'s>,
-        apply: impl FnOnce(&mut Staging<'s>) -> Result<Outcomes>,
-    ) -> Result<Outcomes> {
+        outcomes: &mut Outcomes,
+        apply: impl FnOnce(&mut Staging<'s>, &mut Outcomes) -> Result<()>,
+    ) -> Result<()> {
         let tokens = staging.tokens();
         staging.read_clock();
         // A leap of the clock must not let a request through twice.
         let first =
             staging.trusted_reader(tokens, self.key()).latest(self.key(), TOKEN_FAMILY, &[])?;
         if let Some(first) = first {
-            return match first.value().as_bytes() {
+            let first = match first.value().as_bytes() {
                 Some(bytes) => self.recall(bytes),
                 None => self.recall_format_1(first.timestamp()),
             };
+            return first.map(|first| outcomes.extend(first));
         }
-        let outcomes = apply(staging)?;
+        let earlier = outcomes.len();
+        apply(staging, outcomes)?;
         let mut value = self.fingerprint.to_le_bytes().to_vec();
-        put_list(&mut value, &outcomes, put_outcome);
+        put_list(&mut value, &outcomes[earlier..], put_outcome);
         staging.charge(value.len())?;
         let record = Mutation::row(&self.key).set(TOKEN_FAMILY, [], value).dated_by_clock();
-        resolve::mutation(staging, tokens, self.key(), &record).map(|_| outcomes)
+        resolve::mutation(staging, tokens, self.key(), &record, &mut Outcomes::new())
     }
 
     fn recall(&self, bytes: &[u8]) -> Result<Outcomes> {

@@ -1,5 +1,7 @@
 //! One run of a transaction: its snapshot, its reads and its mutations.
 
+use std::borrow::Cow;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,7 +17,7 @@ use super::read_set::{Bytes, Read, Seen};
 use crate::engine::{Engine, State, Stripes, TableId, TableState};
 use crate::write::claims::{Keys, Rank};
 use crate::write::staging::Staging;
-use crate::write::{Change, Commit, Settings, changes_of, check, hashed_keys, resolve, with_frame};
+use crate::write::{Change, Commit, Outcomes, Settings, changes_of, check, resolve, with_frame};
 use crate::{
     CellBuf, Database, Error, ErrorKind, Filter, KeyRange, Mutation, Operation, Outcome, Query,
     Remedy, Result, Row, Scan, Snapshot, Table, Timestamp,
@@ -70,6 +72,8 @@ pub(in crate::write) struct Attempt {
     pub(super) rank: Option<Rank>,
 }
 
+type View<'a> = Cow<'a, Arc<TableState>>;
+
 struct Write {
     table: Table,
     mutation: Mutation,
@@ -83,7 +87,7 @@ struct Notes {
     reads: Vec<Read>,
     overlay: Overlay,
     /// Empty stand-ins for tables that were made after the snapshot.
-    new_tables: Vec<Arc<TableState>>,
+    new_tables: BTreeMap<TableId, Arc<TableState>>,
 }
 
 impl Attempt {
@@ -96,27 +100,24 @@ impl Attempt {
         self.snapshot.db().engine()
     }
 
-    fn base<'a>(&'a self, notes: &'a Notes, id: TableId) -> Option<&'a Arc<TableState>> {
-        self.snapshot.state.get(id).or_else(|| notes.new_tables.iter().find(|table| table.id == id))
-    }
-
     /// The table as of the snapshot, and with the transaction's writes if it `is_written`.
-    fn view(&self, notes: &mut Notes, table: &Table, is_written: bool) -> Result<Arc<TableState>> {
+    fn view(&self, notes: &mut Notes, table: &Table, is_written: bool) -> Result<View<'_>> {
         let engine = self.engine();
         engine.check_open().and_then(|()| table.check_belongs_to(self.snapshot.db()))?;
-        let base = match self.base(notes, table.id) {
-            Some(base) => base.clone(),
-            None => {
-                let empty = Arc::new(engine.find(&engine.state.load(), table)?.emptied());
-                notes.new_tables.push(empty.clone());
-                empty
-            }
+        let base = match self.snapshot.state.get(table.id) {
+            Some(base) => Cow::Borrowed(base),
+            None => Cow::Owned(match notes.new_tables.entry(table.id) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(place) => {
+                    place.insert(engine.find(&engine.state.load(), table)?.emptied().into()).clone()
+                }
+            }),
         };
-        Ok(if is_written { notes.overlay.on(&base) } else { base })
+        Ok(if is_written { Cow::Owned(notes.overlay.on(&base)) } else { base })
     }
 
     /// Notes a read of one row. The transaction's own deletes can uncover any cell of it.
-    fn view_row(&self, table: &Table, key: &[u8], seen: Seen) -> Result<Arc<TableState>> {
+    fn view_row(&self, table: &Table, key: &[u8], seen: Seen) -> Result<View<'_>> {
         let notes = &mut *self.seen.lock();
         let is_written = notes.overlay.has_row(table.id, &HashedKey::new(key));
         let view = self.view(notes, table, is_written)?;
@@ -131,9 +132,16 @@ impl Attempt {
         family: &str,
         qualifier: &[u8],
     ) -> Result<Option<CellBuf>> {
-        let [row, of, name] = [key, family.as_bytes(), qualifier].map(Bytes::from_slice);
-        let view =
-            self.view_row(table, key, Seen::Cell { key: row, family: of, qualifier: name })?;
+        let copy = Bytes::from_slice;
+        let view = self.view_row(
+            table,
+            key,
+            Seen::Cell {
+                key: copy(key),
+                family: copy(family.as_bytes()),
+                qualifier: copy(qualifier),
+            },
+        )?;
         self.snapshot.reader(&view.tree).cell(key, family, qualifier)
     }
 
@@ -163,7 +171,7 @@ impl Attempt {
                 query.after.iter_mut().for_each(|bookmark| bookmark.family.clear());
             }
             notes.add(table.id, Seen::Scan { query, reach: Arc::clone(&reach) });
-            Ok(self.snapshot.of(view))
+            Ok(self.snapshot.of(view.into_owned()))
         });
         Scan::new(view, query).reporting_to(reach)
     }
@@ -204,24 +212,24 @@ impl Attempt {
         table: &Table,
         changes: &[Change<'_>],
         size_bytes: usize,
-    ) -> Result<SmallVec<[Outcome; 1]>> {
-        let (notes, keys) = (&mut *self.seen.lock(), hashed_keys(changes));
+    ) -> Result<Outcomes> {
+        let keys: SmallVec<[_; 1]> =
+            changes.iter().map(|it| HashedKey::new(it.mutation.key())).collect();
+        let notes = &mut *self.seen.lock();
         let is_written = keys.iter().any(|key| notes.overlay.has_row(table.id, key));
         let view = self.view(notes, table, is_written)?;
         with_frame(|frame| {
             let mut staging = Staging::new(self.engine(), &self.snapshot.state, frame, size_bytes);
-            let mut outcomes = SmallVec::new();
+            let mut outcomes = Outcomes::new();
             for (change, &key) in changes.iter().zip(&keys) {
                 staging.rehearse(&self.snapshot, (self.writes.len() + outcomes.len() + 1) as u64);
-                outcomes.push(
-                    resolve::mutation(&mut staging, &view, key, change.mutation).map_err(
-                        |error| {
-                            // A refusal tells the caller about the row, who may go on from that.
-                            notes.add(table.id, whole_row(key.bytes));
-                            change.blame(error)
-                        },
-                    )?,
-                );
+                let result =
+                    resolve::mutation(&mut staging, &view, key, change.mutation, &mut outcomes);
+                result.map_err(|error| {
+                    // A refusal tells the caller about the row, who may go on from that.
+                    notes.add(table.id, whole_row(key.bytes));
+                    change.blame(error)
+                })?;
             }
             notes.overlay.add(table.id, &keys, staging.records());
             Ok(outcomes)
@@ -244,7 +252,7 @@ impl Attempt {
     pub(super) fn commit(&self) -> Result<()> {
         match &self.changes()[..] {
             [] => self.engine().check_open(),
-            changes => self.engine().complete(self.as_commit(changes)).map(drop),
+            changes => self.engine().complete(self.as_commit(changes), &mut Outcomes::new()),
         }
     }
 
@@ -285,6 +293,11 @@ impl Attempt {
         self.rank
     }
 
+    /// Its snapshot would keep the deltas that its own writes replace.
+    pub fn end(&self) {
+        self.snapshot.unpin();
+    }
+
     pub fn stripes_read(&self) -> Stripes {
         let mut stripes = Stripes::default();
         self.seen.lock().reads.iter().for_each(|read| read.add_to(&mut stripes));
@@ -296,7 +309,9 @@ impl Attempt {
         let notes = &*self.seen.lock();
         let time = self.engine().clock.time();
         for read in &notes.reads {
-            let Some(base) = self.base(notes, read.table) else { continue };
+            let base =
+                self.snapshot.state.get(read.table).or_else(|| notes.new_tables.get(&read.table));
+            let Some(base) = base else { continue };
             let has_same_families = |table: &&Arc<TableState>| {
                 Arc::ptr_eq(&table.schema, &base.schema)
                     || table.schema.families == base.schema.families
@@ -317,11 +332,11 @@ impl Attempt {
         Ok(())
     }
 
-    /// Passes on what the mutation at `index` has done in the commit, if the caller was told the same.
-    pub fn check_outcome(&self, index: usize, outcome: Result<Outcome>) -> Result<Outcome> {
+    /// Fails unless the mutation at `index` has done in the commit what the caller was told.
+    pub fn check_outcome(&self, index: usize, outcome: Result<&Outcome>) -> Result<()> {
         let Write { mutation, outcome: told, .. } = &self.writes[index];
         match outcome {
-            Ok(outcome) if told.agrees_with(&outcome) => Ok(outcome),
+            Ok(outcome) if told.agrees_with(outcome) => Ok(()),
             Ok(_) => Err(conflict(mutation.key())),
             Err(error) if error.kind().remedy() == Remedy::FixCall => {
                 Err(conflict(mutation.key()).with_source(error))

@@ -4,9 +4,11 @@
 //! Most transactions never read a row that they have written.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use smallvec::SmallVec;
 use widerow_memtable::Memtable;
 use widerow_model::HashedKey;
 
@@ -16,8 +18,9 @@ use crate::engine::{TableId, TableState, insert_privately};
 pub(super) struct Overlay {
     /// The rows written, by table and key hash.
     rows: HashSet<(TableId, u64)>,
-    /// The records that are in no memtable yet.
-    waiting: Vec<(TableId, Vec<u8>)>,
+    /// The records that are in no memtable yet, and their bytes.
+    waiting: SmallVec<[(TableId, Range<usize>); 2]>,
+    bytes: Vec<u8>,
     /// The tables that have private memtables.
     tables: BTreeMap<TableId, TableState>,
 }
@@ -30,7 +33,11 @@ impl Overlay {
         records: impl Iterator<Item = &'a [u8]>,
     ) {
         self.rows.extend(keys.iter().map(|key| (table, key.hash)));
-        self.waiting.extend(records.map(|record| (table, record.into())));
+        for record in records {
+            self.waiting.push((table, self.bytes.len()..self.bytes.len() + record.len()));
+            self.bytes.reserve(record.len().max(256));
+            self.bytes.extend_from_slice(record);
+        }
     }
 
     pub fn has_row(&self, table: TableId, key: &HashedKey<'_>) -> bool {
@@ -47,13 +54,14 @@ impl Overlay {
             table.tree.memtables.insert(0, Memtable::new(table.tree.epoch).into());
         };
         let table = self.tables.entry(base.id).or_insert_with(|| base.clone());
-        for (_, record) in self.waiting.extract_if(.., |(id, _)| *id == base.id) {
+        for (_, record) in self.waiting.iter().filter(|(id, _)| *id == base.id) {
             // It is the snapshot's, or a running scan has it.
             if Arc::strong_count(&table.tree.memtables[0]) > 1 {
                 cover(table);
             }
-            insert_privately(&table.tree, &record);
+            insert_privately(&table.tree, &self.bytes[record.clone()]);
         }
+        self.waiting.retain(|(id, _)| *id != base.id);
         // Readers leave merged rows and gaps in the first memtable, and tell by sequence numbers
         // when those are stale. Private deltas have none, so each read gets one to throw away.
         let mut view = table.clone();
