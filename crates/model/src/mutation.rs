@@ -109,12 +109,10 @@ enum Held {
 impl Mutation {
     /// Starts a mutation of the row with this key.
     pub fn row(key: impl AsRef<[u8]>) -> Self {
-        let (key, mut parts) = (key.as_ref(), Box::<Parts>::default());
-        parts.bytes = Vec::with_capacity(key.len() + 384);
-        parts.text = String::with_capacity(96);
-        append(&mut parts.bytes, key);
-        parts.key_len = key.len();
-        Self(parts)
+        let key = key.as_ref();
+        let (mut bytes, text) = (Vec::with_capacity(key.len() + 384), String::with_capacity(96));
+        append(&mut bytes, key);
+        Self(Box::new(Parts { bytes, text, key_len: key.len(), ..Parts::default() }))
     }
 
     /// Starts afresh on another row, keeping the memory.

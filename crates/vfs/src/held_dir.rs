@@ -3,11 +3,10 @@
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use rustix::fs::{AtFlags, statat};
+use rustix::fs::{AtFlags, fstat, statat};
 use widerow_model::{Error, ErrorKind, Result};
 
 #[derive(Debug)]
@@ -15,9 +14,8 @@ pub(crate) struct HeldDir {
     /// The name that it had when it was opened.
     pub path: PathBuf,
     dir: fs::File,
-    /// The name and the inode of the file that is locked in it. While that file is open, no other
-    /// can have its inode.
-    lock: OnceLock<(PathBuf, u64)>,
+    /// The file that is locked in it, by its name and open.
+    lock: OnceLock<(PathBuf, fs::File)>,
 }
 
 impl HeldDir {
@@ -27,26 +25,36 @@ impl HeldDir {
 
     /// The descriptor and the name by which to reach `path`, if that is this directory or is in it.
     pub fn locate<'a>(&'a self, path: &'a Path) -> Option<(BorrowedFd<'a>, &'a Path)> {
-        let name = match path.parent() {
-            _ if path == self.path => ".".as_ref(),
-            Some(parent) if parent == self.path => path.file_name()?,
-            _ => return None,
+        let name = match path == self.path {
+            true => ".".as_ref(),
+            false => path.file_name().filter(|_| path.parent() == Some(&self.path))?,
         };
         Some((self.dir.as_fd(), name.as_ref()))
     }
 
     pub fn note_lock(&self, name: &Path, file: &fs::File) -> io::Result<()> {
-        let inode = file.metadata()?.ino();
-        self.lock.get_or_init(|| (name.into(), inode));
+        let file = file.try_clone()?;
+        self.lock.get_or_init(|| (name.into(), file));
         Ok(())
     }
 
-    /// See [`Vfs::check_held`](crate::Vfs::check_held).
+    /// Fails if the locked file has been removed. It is quick enough for commits.
     pub fn check_lock(&self) -> Result<()> {
-        let Some((name, inode)) = self.lock.get() else { return Ok(()) };
-        match statat(&self.dir, name, AtFlags::empty()) {
-            Ok(found) if found.st_ino == *inode => Ok(()),
-            Ok(_) | Err(rustix::io::Errno::NOENT) => {
+        let Some((name, file)) = self.lock.get() else { return Ok(()) };
+        self.judge(name, fstat(file).map(|locked| locked.st_nlink > 0))
+    }
+
+    /// As [`Self::check_lock`], and also if that file has been moved away.
+    pub fn check_lock_is_in_place(&self) -> Result<()> {
+        let Some((name, file)) = self.lock.get() else { return Ok(()) };
+        let found = statat(&self.dir, name, AtFlags::empty());
+        self.judge(name, found.and_then(|found| Ok(found.st_ino == fstat(file)?.st_ino)))
+    }
+
+    fn judge(&self, name: &Path, is_ours: rustix::io::Result<bool>) -> Result<()> {
+        match is_ours {
+            Ok(true) => Ok(()),
+            Ok(false) | Err(rustix::io::Errno::NOENT) => {
                 let problem = "the directory, or its lock, was removed while the database was \
                                open, so nothing more can be written to it";
                 Err(Error::in_file(ErrorKind::Corrupt, &self.path, problem))

@@ -46,7 +46,7 @@ impl OsVfs {
     }
 
     fn place_to_change<'a>(&'a self, path: &'a Path) -> Result<Place<'a>> {
-        self.check_held(path).map(|()| self.place(path))
+        self.holder(path).map_or(Ok(()), HeldDir::check_lock_is_in_place).map(|()| self.place(path))
     }
 }
 

@@ -12,7 +12,7 @@
 //! - The atomics are copies of `state`, stored under its lock. Storing `visible` releases, and
 //!   loading it acquires, all that the `apply` closures of those commits did.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::task::{Context, Poll};
 
 use widerow_model::{Error, Result};
@@ -109,10 +109,10 @@ impl Log {
         Writer { log: self, active: lock(&self.active) }
     }
 
-    /// The highest sequence number that readers may see.
+    /// The highest sequence number that readers may see. The load is sequentially consistent.
     #[inline]
     pub fn visible(&self) -> u64 {
-        self.visible.load(Acquire)
+        self.visible.load(SeqCst)
     }
 
     /// Whether there is an active segment, and no failure awaits [`Self::retire`].

@@ -56,7 +56,10 @@ impl Engine {
     #[inline]
     pub fn note_growth(&self, bytes: isize, deltas: usize) {
         let memory = &self.memory;
-        memory.active_bytes.fetch_add(bytes, Relaxed);
+        // A counter's new delta is often just as large as the one that it drops.
+        if bytes != 0 {
+            memory.active_bytes.fetch_add(bytes, Relaxed);
+        }
         let deltas = memory.active_deltas.fetch_add(deltas, Relaxed) + deltas;
         if memory.memtable_bytes() > memory.reserved_bytes.load(Relaxed) {
             self.resize_cache();
