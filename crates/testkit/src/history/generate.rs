@@ -204,7 +204,7 @@ impl Generator<'_, '_> {
         for _ in 0..self.choices.within(2..=9) {
             let (which, table) = (self.choices.pick(&[0, 0, 0, 1]), self.table());
             let action = match self.choices.below(16) {
-                0..5 => Action::Within(which, table, TransactionStep::Read(self.read())),
+                0..5 => Action::Within(which, table, TransactionStep::Read(self.read().into())),
                 5..10 => {
                     let step =
                         TransactionStep::Apply(self.mutation(table, false), self.choices.one_in(2));

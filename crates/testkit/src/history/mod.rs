@@ -110,7 +110,7 @@ pub struct Commit {
 
 #[derive(Clone, Debug)]
 pub enum TransactionStep {
-    Read(Read),
+    Read(Box<Read>),
     /// With whether the caller looks at what it computes.
     Apply(Mutation, bool),
 }

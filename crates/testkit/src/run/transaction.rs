@@ -191,13 +191,11 @@ fn reads_differ(steps: &Steps, then: &Oracle, now: &Oracle) -> bool {
         let ranges = match step {
             TransactionStep::Apply(..) if answer.is_ok() => return false,
             TransactionStep::Apply(mutation, _) => vec![KeyRange::key(mutation.key())],
-            TransactionStep::Read(Read::Cell(key, ..) | Read::Row(key, _)) => {
-                vec![KeyRange::key(key)]
-            }
-            TransactionStep::Read(Read::Rows(keys)) => keys.iter().map(KeyRange::key).collect(),
-            TransactionStep::Read(Read::Scan(query, _) | Read::Pages(query, _)) => {
-                query.ranges.clone()
-            }
+            TransactionStep::Read(read) => match &**read {
+                Read::Cell(key, ..) | Read::Row(key, _) => vec![KeyRange::key(key)],
+                Read::Rows(keys) => keys.iter().map(KeyRange::key).collect(),
+                Read::Scan(query, _) | Read::Pages(query, _) => query.ranges.clone(),
+            },
         };
         let query = Query::ranges(ranges);
         let contents = |oracle: &Oracle| {
