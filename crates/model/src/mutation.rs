@@ -266,6 +266,9 @@ impl Mutation {
     /// Makes the assigned timestamp later than that of this column's latest cell, even if that
     /// puts it ahead of the clock. Mutations that also set the column thus never share a timestamp.
     pub fn later_than(mut self, family: &str, qualifier: impl AsRef<[u8]>) -> Self {
+        if self.0.later_than.is_some() {
+            self.0.misuse = Some("has a second `later_than`");
+        }
         self.0.later_than = Some(Box::new((family.into(), qualifier.as_ref().into())));
         self
     }

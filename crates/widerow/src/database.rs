@@ -165,8 +165,17 @@ impl Database {
         self.engine().compact(None)
     }
 
-    /// Returns when no flush or compaction is due, helping with them meanwhile.
+    /// Returns when no flush, compaction or undoing of a false leap of the clock is due, helping with
+    /// them meanwhile.
     pub fn wait_for_background(&self) -> Result<()> {
+        let engine = self.engine();
+        engine.check_open()?;
+        engine.clock.time();
+        while !engine.options.read_only && engine.review_clock()? {}
+        self.flush_and_compact_as_due()
+    }
+
+    pub(crate) fn flush_and_compact_as_due(&self) -> Result<()> {
         let engine = self.engine();
         while engine.check_open().and_then(|()| engine.flush_step())? || engine.compaction_step()? {
         }

@@ -63,7 +63,7 @@ impl Database {
     pub fn settle(&self) -> Result<()> {
         self.step(Worker::Syncer)?;
         self.step(Worker::Timer)?;
-        self.wait_for_background()
+        self.flush_and_compact_as_due()
     }
 
     /// The start and the length of the leap that is in doubt, by the manifest and by the clock.

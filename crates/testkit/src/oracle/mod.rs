@@ -137,7 +137,7 @@ impl Oracle {
             Some(Err(kind)) => refusal.push(kind),
             None => {}
         }
-        let outcomes = self.apply_in_turn(batch, first_tick, &mut refusal);
+        let outcomes = self.apply_in_turn(batch, first_tick, &[], &mut refusal);
         if outcomes.iter().any(|it| it.repeated) && !outcomes.iter().all(|it| it.repeated) {
             refusal.push(ErrorKind::InvalidInput);
         }
@@ -147,18 +147,21 @@ impl Oracle {
         if refusal.is_empty() { Ok(outcomes) } else { Err(refusal) }
     }
 
-    /// As [`Self::commit`], with no rule that ties the mutations together.
+    /// As [`Self::commit`], with no rule that ties the mutations together. Those with one of `dates`
+    /// write at that time instead of their tick's.
     pub fn apply_in_turn(
         &mut self,
         batch: &Batch,
         first_tick: Timestamp,
+        dates: &[Option<Timestamp>],
         refusal: &mut Refusal,
     ) -> Vec<Outcome> {
         let mut outcomes = Vec::new();
         for (tick, (name, mutation)) in (first_tick.as_micros()..).zip(batch) {
             let (clock, leap) = (Timestamp::from_micros(tick), self.leap);
             self.set_clock(clock);
-            let when = When { clock, leap, dated: apparent(clock, leap) };
+            let date = dates.get((tick - first_tick.as_micros()) as usize).copied().flatten();
+            let when = When { clock, leap, dated: date.unwrap_or(apparent(clock, leap)) };
             match self.table_mut(name) {
                 Ok(table) => outcomes.push(table.mutate(mutation, when, refusal)),
                 Err(kinds) => refusal.extend(kinds),

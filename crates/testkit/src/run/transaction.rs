@@ -3,7 +3,12 @@
 //! One may commit only if it would have seen the same had it run whole at its commit. It may conflict
 //! only if a row that it read has changed, or a mutation comes out differently.
 
-use widerow::{Database, Durability, ErrorKind, KeyRange, Query, Table, Transaction, ValueBuf};
+use std::collections::BTreeSet;
+
+use widerow::{
+    Database, Durability, ErrorKind, KeyRange, Operation, Query, Table, TimeRange, Timestamp,
+    Transaction, ValueBuf,
+};
 
 use super::observe::{ask_oracle, ask_transaction, copy_cells};
 use super::read::{agrees, disagreement};
@@ -40,7 +45,7 @@ struct Model {
     oracle: Oracle,
     leap: Option<Leap>,
     /// The timestamp that stood in for the last mutation's.
-    dated: widerow::Timestamp,
+    dated: Timestamp,
 }
 
 impl Model {
@@ -51,7 +56,7 @@ impl Model {
             }
             TransactionStep::Apply(mutation, looks) => (mutation, looks),
         };
-        let dated = widerow::Timestamp::from_micros(self.dated.as_micros() + 1);
+        let dated = Timestamp::from_micros(self.dated.as_micros() + 1);
         let (mut next, mut refusal) = (self.oracle.clone(), Refusal::new());
         let when = When { clock: next.clock, leap: self.leap, dated };
         let outcome = next.table_mut(table)?.mutate(mutation, when, &mut refusal);
@@ -130,6 +135,16 @@ impl Run<'_> {
         if batch.is_empty() {
             return transaction.commit().map_err(|error| format!("a reader fails: {error:?}"));
         }
+        let early = early_dates(&batch, &told, base.dated);
+        let early_rows = batch.iter().zip(&early).filter(|(_, date)| date.is_some());
+        let early_rows = early_rows.map(|((name, mutation), _)| {
+            let read = Read::Rows(vec![mutation.key().to_vec()]);
+            (*name, TransactionStep::Read(read.into()), Ok(Answer::Rows(Vec::new())))
+        });
+        let early_rows = Vec::from_iter(early_rows);
+        let differ = |then: &Oracle, now: &Oracle| {
+            reads_differ(&steps, then, now) || reads_differ(&early_rows, then, now)
+        };
         let is_used = |table: &&Table| steps.iter().any(|(name, ..)| *name == table.name());
         let has_lost_table = tables.iter().filter(is_used).any(|table| table.schema().is_err());
         let (sent, answer) = self.send(batch.len(), |_| transaction.commit())?;
@@ -137,22 +152,21 @@ impl Run<'_> {
         let judge = |oracle: &mut Oracle| {
             let now = Model { oracle: oracle.clone(), leap, dated: base.dated };
             let mut refusal = Refusal::new();
-            let outcomes = oracle.apply_in_turn(&batch, sent.first_tick(), &mut refusal);
+            let outcomes = oracle.apply_in_turn(&batch, sent.first_tick(), &early, &mut refusal);
             let is_as_told = outcomes.into_iter().zip(&told).all(|(outcome, told)| {
                 let looked = matches!(told, Answer::Applied(_, Some(_)));
                 Answer::applied(outcome.matched, looked.then_some(outcome.computed)) == **told
             });
-            let must_fail = !refusal.is_empty() || !is_as_told;
+            let has_gone_back = base.dated > apparent(sent.first_tick(), leap);
+            let must_fail =
+                !refusal.is_empty() || !is_as_told || has_gone_back && !early_rows.is_empty();
             let shown = now.oracle.shown(leap);
             let is_excused = match kind {
                 Some(ErrorKind::Conflict) => {
-                    must_fail
-                        || has_lost_table
-                        || reads_differ(&steps, &base.oracle.shown(base.leap), &shown)
+                    must_fail || has_lost_table || differ(&base.oracle.shown(base.leap), &shown)
                 }
                 Some(ErrorKind::ClockInDoubt) => {
-                    refusal.contains(&ErrorKind::ClockInDoubt)
-                        || reads_differ(&steps, &now.oracle, &shown)
+                    refusal.contains(&ErrorKind::ClockInDoubt) || differ(&now.oracle, &shown)
                 }
                 Some(ErrorKind::NotFound) => has_lost_table,
                 _ => false,
@@ -169,6 +183,41 @@ impl Run<'_> {
         self.tally.conflicts += u64::from(kind == Some(ErrorKind::Conflict));
         self.judge_logged(&sent, self.setup.durability == Durability::Synced, &answer, judge)
     }
+}
+
+/// For each mutation, its provisional timestamp if the commit is to keep that: in a row with a column
+/// that gets an undated write, and in which a time from the millisecond of `start` on is named.
+fn early_dates(batch: &Batch, told: &[&Answer], start: Timestamp) -> Vec<Option<Timestamp>> {
+    let is_late =
+        |time: Timestamp| time.as_millis() >= start.as_millis() && time != TimeRange::ALL.newest;
+    let (mut undated, mut named) = (BTreeSet::new(), BTreeSet::new());
+    for ((name, mutation), told) in batch.iter().zip(told) {
+        for operation in mutation.operations(matches!(told, Answer::Applied(true, _))) {
+            let row = (*name, mutation.key());
+            match operation {
+                Operation::Set { family, qualifier, timestamp: None, .. }
+                | Operation::Increment { family, qualifier, .. }
+                | Operation::Append { family, qualifier, .. } => {
+                    undated.insert((row, family, qualifier))
+                }
+                Operation::Set { family, qualifier, timestamp: Some(time), .. } => {
+                    is_late(time) && named.insert((row, family, qualifier))
+                }
+                Operation::DeleteVersions { family, qualifier, times } => {
+                    [times.oldest, times.newest].into_iter().any(is_late)
+                        && named.insert((row, family, qualifier))
+                }
+                _ => false,
+            };
+        }
+    }
+    let is_mixed = |row| undated.intersection(&named).any(|column| column.0 == row);
+    let dates = (start.as_micros() + 1..).map(Timestamp::from_micros);
+    batch
+        .iter()
+        .zip(dates)
+        .map(|((name, it), date)| is_mixed((*name, it.key())).then_some(date))
+        .collect()
 }
 
 type Steps = [(Name, TransactionStep, Result<Answer, Refusal>)];

@@ -283,6 +283,7 @@ impl Engine {
             let table = self.find(state, change.table)?;
             table.tree.memtables[0].prefetch_row(key);
             staging.tick();
+            commit.attempt.map_or(Ok(()), |attempt| attempt.date(index, staging))?;
             let resolve = |staging: &mut _, outcomes: &mut _| {
                 resolve::mutation(staging, table, key, change.mutation, outcomes)
             };
@@ -297,8 +298,8 @@ impl Engine {
         }
         if outcomes.windows(2).any(|pair| pair[0].repeated != pair[1].repeated) {
             return Err(Error::invalid(
-                "some idempotency tokens of the batch have been used and others have not, so it \
-                 can be neither applied whole nor taken for a repeat",
+                "some idempotency tokens of the batch have been used, before it or in it, and others \
+                 have not, so it can be neither applied whole nor taken for a repeat",
             ));
         }
         Ok(())

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -91,11 +90,14 @@ impl<'a> Staging<'a> {
         }
     }
 
-    /// In place of a tick: the next mutation reads as `snapshot` does, and writes `step`
-    /// microseconds after it.
-    pub fn rehearse(&mut self, snapshot: &Snapshot, step: u64) {
+    /// In place of a tick: the next mutation reads as `snapshot` does.
+    pub fn rehearse(&mut self, snapshot: &Snapshot) {
         (self.time, self.sequence) = (snapshot.time(), snapshot.sequence());
-        self.write_time = self.time.apparent().saturating_add(Duration::from_micros(step));
+    }
+
+    /// Has the mutation in hand write at another time than its tick's.
+    pub fn date(&mut self, time: Timestamp) {
+        self.write_time = time;
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Transactions, required conditions and timestamps that may not tie.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use widerow::*;
 
@@ -301,5 +302,52 @@ fn unique_timestamps_rise_across_a_crash_while_the_clock_stands() -> Result<()> 
     rig.table.apply(add(1))?;
     rig.cut_power()?;
     assert!(rig.db.unique_timestamp() > given[99]);
+    Ok(())
+}
+
+#[test]
+fn a_transaction_commits_the_order_of_versions_that_it_read_back() -> Result<()> {
+    let clock = ManualClock::new(at(0));
+    let db = Database::in_memory_with(Options::default().clock(&clock))?;
+    let table = db.create_table("t", [Family::new("f")])?;
+    let values = |row: Option<Row>| {
+        Vec::from_iter(row.iter().flat_map(Row::cells).map(|cell| cell.value.as_int()))
+    };
+    for trims in [false, true] {
+        let key = format!("{trims}");
+        let mut transaction = table.transaction()?;
+        transaction.apply(Mutation::row(&key).set("f", "q", 1))?;
+        clock.advance(Duration::from_secs(1));
+        transaction.apply(match trims {
+            false => Mutation::row(&key).set_at("f", "q", db.now(), 2),
+            true => Mutation::row(&key).delete_versions("f", "q", ..=db.now()),
+        })?;
+        let expected = if trims { vec![] } else { vec![Some(2), Some(1)] };
+        assert_eq!(values(transaction.get_row(&key)?), expected);
+        clock.advance(Duration::from_secs(1));
+        transaction.commit()?;
+        assert_eq!(values(table.get_row(&key)?), expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn settling_does_not_build_on_cells_that_a_leap_hides() -> Result<()> {
+    let clock = ManualClock::new(at(0));
+    let db = Database::in_memory_with(Options::default().clock(&clock))?;
+    let table = db.create_table("t", [Family::new("f").max_age(Duration::from_hours(1))])?;
+    table.apply(&add(5))?;
+    clock.step_to(at(0).saturating_add(Duration::from_hours(365 * 24)));
+    let mut transaction = table.transaction()?;
+    assert!(transaction.get_row("k")?.is_none());
+    transaction.apply(Mutation::row("other").set("f", "q", 1))?;
+    transaction.settle();
+    assert_eq!(transaction.commit().unwrap_err().kind(), ErrorKind::ClockInDoubt);
+
+    table.apply(&Mutation::row("leapt").set("f", "q", 1))?;
+    clock.step_to(at(0));
+    db.wait_for_background()?;
+    let moved = table.get_cell("leapt", "f", "q")?.expect("written");
+    assert!(moved.timestamp() <= db.now());
     Ok(())
 }

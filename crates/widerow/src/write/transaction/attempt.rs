@@ -5,6 +5,7 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -12,6 +13,7 @@ use widerow_model::HashedKey;
 use widerow_model::filter::is_random;
 use widerow_model::limits::{self, MAX_COMMIT_BYTES, MAX_OPERATIONS};
 
+use super::dating::rows_that_keep_dates;
 use super::overlay::Overlay;
 use super::read_set::{Bytes, Read, Seen};
 use crate::engine::{Engine, State, Stripes, TableId, TableState};
@@ -80,6 +82,8 @@ struct Write {
     outcome: Provisional,
     /// The timestamp that stands in for the commit's until then.
     timestamp: Timestamp,
+    /// Whether the commit keeps that one.
+    keeps_date: bool,
 }
 
 #[derive(Default)]
@@ -201,6 +205,7 @@ impl Attempt {
                 mutation,
                 outcome: outcome.clone(),
                 timestamp,
+                keeps_date: false,
             });
             outcome
         };
@@ -222,7 +227,8 @@ impl Attempt {
             let mut staging = Staging::new(self.engine(), &self.snapshot.state, frame, size_bytes);
             let mut outcomes = Outcomes::new();
             for (change, &key) in changes.iter().zip(&keys) {
-                staging.rehearse(&self.snapshot, (self.writes.len() + outcomes.len() + 1) as u64);
+                staging.rehearse(&self.snapshot);
+                staging.date(self.provisional_time(self.writes.len() + outcomes.len()));
                 let result =
                     resolve::mutation(&mut staging, &view, key, change.mutation, &mut outcomes);
                 result.map_err(|error| {
@@ -234,6 +240,23 @@ impl Attempt {
             notes.overlay.add(table.id, &keys, staging.records());
             Ok(outcomes)
         })
+    }
+
+    fn provisional_time(&self, index: usize) -> Timestamp {
+        self.snapshot.time().apparent().saturating_add(Duration::from_micros(index as u64 + 1))
+    }
+
+    /// Such an early date is sound only in a row that nobody has written since.
+    fn keep_dates(&mut self) {
+        let writes = self.writes.iter().map(|it| (it.table.id, &it.mutation, it.outcome.matched));
+        let rows = rows_that_keep_dates(writes, self.snapshot.time().apparent());
+        if rows.is_empty() {
+            return;
+        }
+        rows.iter().for_each(|(table, key)| self.seen.get_mut().add(*table, whole_row(key)));
+        for write in &mut self.writes {
+            write.keeps_date = rows.contains(&(write.table.id, write.mutation.key().to_vec()));
+        }
     }
 
     pub(super) fn settle(&mut self) {
@@ -249,14 +272,16 @@ impl Attempt {
     }
 
     /// One that only reads has its place in the order at its snapshot, and needs no check.
-    pub(super) fn commit(&self) -> Result<()> {
+    pub(super) fn commit(&mut self) -> Result<()> {
+        self.keep_dates();
         match &self.changes()[..] {
             [] => self.engine().check_open(),
             changes => self.engine().complete(self.as_commit(changes), &mut Outcomes::new()),
         }
     }
 
-    pub(super) async fn commit_async(&self) -> Result<()> {
+    pub(super) async fn commit_async(&mut self) -> Result<()> {
+        self.keep_dates();
         match &self.changes()[..] {
             [] => self.engine().check_open(),
             changes => {
@@ -323,11 +348,27 @@ impl Attempt {
                 );
                 return Err(Error::new(ErrorKind::Conflict, message));
             };
+            if read.is_settled {
+                let then = self.snapshot.reader(&base.tree);
+                then.check_nothing_hidden(self.snapshot.time(), || read.query())?;
+            }
             if let Some(key) =
                 read.changed_row(self.snapshot.reader(&base.tree), &table.tree, time)?
             {
                 return Err(conflict(&key).with_row(&table.name, &key));
             }
+        }
+        Ok(())
+    }
+
+    /// Gives the mutation at `index` its provisional time, if it is to keep that.
+    pub fn date(&self, index: usize, staging: &mut Staging<'_>) -> Result<()> {
+        if self.writes[index].keeps_date {
+            if self.snapshot.time().apparent() > staging.write_time() {
+                let message = "the clock went back during the transaction";
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+            staging.date(self.provisional_time(index));
         }
         Ok(())
     }
@@ -392,6 +433,9 @@ fn repeatable(filter: &Filter) -> Result<Filter> {
 }
 
 fn conflict(key: &[u8]) -> Error {
-    let message = format!("the row \"{}\" changed during the transaction", key.escape_ascii());
+    let message = format!(
+        "the row \"{}\" was written, or a cell of it expired, during the transaction",
+        key.escape_ascii()
+    );
     Error::new(ErrorKind::Conflict, message)
 }

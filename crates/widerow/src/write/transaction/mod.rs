@@ -5,6 +5,7 @@
 //! resolves its mutations as a batch's are. So it takes effect as if it had run at that moment.
 
 mod attempt;
+mod dating;
 mod overlay;
 mod read_set;
 mod retry;
@@ -167,12 +168,12 @@ impl<Of> Transaction<Of> {
     }
 
     /// Applies all the mutations or none, with the strongest durability of their tables' handles.
-    pub fn commit(self) -> Result<()> {
+    pub fn commit(mut self) -> Result<()> {
         self.attempt.commit()
     }
 
     /// As [`Self::commit`], on any async runtime. See [`Table::apply_async`].
-    pub async fn commit_async(self) -> Result<()> {
+    pub async fn commit_async(mut self) -> Result<()> {
         self.attempt.commit_async().await
     }
 }

@@ -50,7 +50,8 @@ impl Database {
         loop {
             let mut transaction = retry.begin()?;
             let value = body(&mut transaction)?;
-            if retry.is_done(&transaction.attempt, transaction.attempt.commit())? {
+            let committed = transaction.attempt.commit();
+            if retry.is_done(&transaction.attempt, committed)? {
                 return Ok(value);
             }
         }
