@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::flusher::Flusher;
 use super::{Engine, State, TableState};
-use crate::{Result, Timestamp};
+use crate::{ErrorKind, Result, Timestamp};
 
 impl Engine {
     /// Leaves the directory with no log to replay, and unlocks it. The threads have stopped.
@@ -16,6 +16,10 @@ impl Engine {
         *flusher = Default::default();
         *self.compactor.lock() = Default::default();
         self.free_discarded();
+        if self.is_reserve_spent() {
+            // The next process would take what is left of its room for free space.
+            self.keep_reserve();
+        }
         let edits = self.edits.lock();
         self.state.store(Arc::new(State::new(Timestamp::ZERO)));
         self.store.remove_leftovers();
@@ -27,9 +31,15 @@ impl Engine {
     fn finish_writing(&self, flusher: &mut Flusher) -> Result<()> {
         let had_log = !self.state.load().logs.is_empty();
         let mut result = self.flush_all(flusher, false);
-        if result.is_err() {
+        if let Err(error) = &result {
             // The commits are safe all the same if the log can be sealed, and waiters are answered.
-            let _ = self.log.seal();
+            // A full disk is then no failure: the caller might repeat what has been done.
+            if self.log.seal().and_then(|()| self.log.sync()).is_ok()
+                && error.kind() == ErrorKind::NoSpace
+            {
+                tracing::warn!(%error, "the log is kept, since there is no room to flush it");
+                result = self.rewrite_manifest();
+            }
         } else if had_log {
             if let Err(error) = self.compact_before_closing() {
                 tracing::warn!(%error, "a compaction at close failed");

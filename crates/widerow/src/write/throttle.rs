@@ -58,10 +58,14 @@ pub(super) struct Admission<'a> {
 impl<'a> Admission<'a> {
     #[inline]
     pub fn new(engine: &Engine, commit: &'a Commit<'a>) -> Result<Self> {
-        if engine.is_reserve_spent() && !commit.only_deletes() {
-            engine.check_room()?;
-        }
-        Ok(Self { commit, waiting_since: None, turn: None, failures: None })
+        let admission = Self { commit, waiting_since: None, turn: None, failures: None };
+        admission.check_room(engine).map(|()| admission)
+    }
+
+    #[inline]
+    fn check_room(&self, engine: &Engine) -> Result<()> {
+        let needs_room = engine.is_reserve_spent() && !self.commit.only_deletes();
+        if needs_room { engine.check_room() } else { Ok(()) }
     }
 
     /// How long to wait before asking again, or `None` to go ahead.
@@ -93,7 +97,10 @@ impl<'a> Admission<'a> {
         if may_pass() {
             return Ok(None);
         }
-        self.pace(engine).or_else(|error| if may_pass() { Ok(None) } else { Err(error) })
+        let pause =
+            self.pace(engine).or_else(|error| if may_pass() { Ok(None) } else { Err(error) })?;
+        // The log that it has waited for may have taken the reserve.
+        self.check_room(engine).map(|()| pause)
     }
 
     fn pace(&mut self, engine: &Engine) -> Result<Option<Duration>> {

@@ -90,3 +90,24 @@ fn rows_can_be_deleted_one_by_one_while_other_writes_are_refused() -> Result<()>
     }
     assert_cured(&rig)
 }
+
+/// As with one command for each.
+#[test]
+fn short_lives_on_a_full_disk_refuse_sets_take_deletes_and_close_well() -> Result<()> {
+    let mut rig = Rig::new(stepped(), plain())?;
+    rig.vfs.set_capacity(Some(CAPACITY));
+    fill(&rig.table, 0..1000)?;
+    rig.reopen()?;
+    for row in 0..300 {
+        take_the_rest(&rig);
+        rig.reopen()?;
+        let set = rig.table.apply(&Mutation::row("new").set("f", "q", 1));
+        assert_eq!(set.unwrap_err().kind(), ErrorKind::NoSpace);
+        // Each takes a log of its own, out of the reserve.
+        let is_deleted = rig.table.apply(&Mutation::row(key(row)).delete_row()).is_ok();
+        assert!(is_deleted || row >= 10, "{row}");
+        rig.reopen()?;
+        assert_eq!(rig.table.get_row(key(row))?.is_none(), is_deleted);
+    }
+    Ok(())
+}
