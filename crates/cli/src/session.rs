@@ -130,7 +130,9 @@ fn warn_of_findings(db: &widerow::Database) {
 /// Gives whether it has warned.
 pub fn warn_of_hidden_cells(db: &Database, tables: &[Table]) -> Result<bool> {
     for table in tables {
-        if let Some(leap) = Expiry::new(db, &*table.schema()?).doubt() {
+        if Expiry::new(db, &*table.schema()?).is_possible()
+            && let Some(leap) = table.clock_doubt()?
+        {
             let (seconds, name) = (leap.as_secs(), terminal::name(table.name().as_bytes()));
             let fact =
                 format_args!("the system's clock has leapt {seconds}s, which is not believed yet");

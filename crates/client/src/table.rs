@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use widerow::{
     Alteration, AsValue, CellBuf, Error, Filter, KeyRange, Mutation, Outcome, Query, Result, Row,
@@ -63,6 +64,8 @@ macro_rules! methods {
 methods! {
     /// The table's families and settings.
     fn schema() -> Result<Arc<Schema>>;
+    /// The length of a leap of its database's clock that is in doubt, and may be hiding cells.
+    fn clock_doubt() -> Result<Option<Duration>>;
     /// Changes the schema, wholly or not at all.
     fn alter(alterations: impl IntoIterator<Item = Alteration>) -> Result<()> => |table| {
         let (table, alterations) = (table.clone(), Vec::from_iter(alterations));

@@ -21,9 +21,9 @@ impl Expiry {
         Self { rules: Rules::new(&families), embedded: db.embedded().ok().cloned() }
     }
 
-    /// The length of a leap of the clock that is in doubt, if that can hide cells of the table.
-    pub fn doubt(&self) -> Option<Duration> {
-        self.embedded.as_ref().filter(|_| self.rules.expires())?.clock_doubt()
+    /// Whether any family has a maximum age.
+    pub fn is_possible(&self) -> bool {
+        self.rules.expires()
     }
 
     /// How many of the cells that `mutation` dates are [too old](Self::is_too_old).

@@ -42,6 +42,11 @@ impl Table {
         &self.name
     }
 
+    /// See [`Database::clock_doubt`].
+    pub fn clock_doubt(&self) -> Result<Option<std::time::Duration>> {
+        self.schema().map(|_| self.db.clock_doubt())
+    }
+
     /// The table's families and settings.
     pub fn schema(&self) -> Result<Arc<Schema>> {
         let engine = self.db.engine();

@@ -148,20 +148,24 @@ impl Instance {
         Ok(Table::new(self.clone(), format!("{}/tables/{name}", self.connection().instance)))
     }
 
-    pub(super) async fn fetch_schema(&self, path: &str) -> Result<Arc<Schema>> {
-        let (route, began) = (Route(TABLE_ADMIN, "GetTable", "name", path), Instant::now());
+    pub(super) async fn describe(&self, path: &str) -> Result<admin::Table> {
+        let route = Route(TABLE_ADMIN, "GetTable", "name", path);
         let request = GetTableRequest { name: path.into(), view: 0 };
-        let mut table: admin::Table =
-            self.connection().call(route, Effect::Read, request).await.map_err(|error| {
-                let name = path.rsplit('/').next().unwrap_or_default();
-                match error.kind() {
-                    ErrorKind::NotFound => {
-                        Error::new(error.kind(), format!("there is no table {name:?}"))
-                            .with_source(error)
-                    }
-                    _ => error,
+        self.connection().call(route, Effect::Read, request).await.map_err(|error| {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            match error.kind() {
+                ErrorKind::NotFound => {
+                    Error::new(error.kind(), format!("there is no table {name:?}"))
+                        .with_source(error)
                 }
-            })?;
+                _ => error,
+            }
+        })
+    }
+
+    pub(super) async fn fetch_schema(&self, path: &str) -> Result<Arc<Schema>> {
+        let began = Instant::now();
+        let mut table = self.describe(path).await?;
         // A family of a type that widerow lacks, such as HLL, can still be read as bytes.
         for family in table.column_families.values_mut() {
             if schema::decode_family(String::new(), family.clone()).is_err() {

@@ -61,6 +61,11 @@ impl Failures {
         let is_safe = !self.may_have_arrived
             || self.effect == Effect::Idempotent && self.began.elapsed() < MAX_RESEND_AGE;
         let error = match error.kind() {
+            ErrorKind::OutcomeUnknown
+                if status::stated_kind(failure).is_some() && self.may_have_arrived =>
+            {
+                error
+            }
             _ if self.may_have_arrived => Error::outcome_unknown(&error),
             ErrorKind::OutcomeUnknown => {
                 Error::new(ErrorKind::Unavailable, error.to_string()).with_source(failure.clone())

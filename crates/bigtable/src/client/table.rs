@@ -1,6 +1,7 @@
 //! The handle on a remote table.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use widerow::{
@@ -56,6 +57,12 @@ impl Table {
     /// The families and settings, fetched afresh.
     pub async fn schema(&self) -> Result<Arc<Schema>> {
         self.instance.fetch_schema(&self.path).await
+    }
+
+    /// The length of a leap of a widerow server's clock, while that is in doubt.
+    pub async fn clock_doubt(&self) -> Result<Option<Duration>> {
+        let millis = self.instance.describe(&self.path).await?.clock_doubt_millis;
+        Ok((millis > 0).then(|| Duration::from_millis(millis)))
     }
 
     /// Changes families. Metadata cannot be changed from afar.

@@ -21,6 +21,7 @@ messages! {
         tiered_storage_config: Option<Empty> = (message, optional, tag = 14),
         row_key_schema: Option<Empty> = (message, optional, tag = 15),
         metadata: BTreeMap<String, Vec<u8>> = (btree_map = "string, bytes", tag = 1000),
+        clock_doubt_millis: u64 = (uint64, tag = 1001),
     }
     ClusterState {
         replication_state: i32 = (int32, tag = 1),

@@ -177,6 +177,9 @@ impl Call<'_> {
             view::NAME_ONLY | view::REPLICATION | view::ENCRYPTION => admin::Table::default(),
             _ => return Err(Error::invalid(format!("the view {view} is unknown"))),
         };
+        if let (Dialect::Native, Some(leap)) = (self.dialect, self.context.db().clock_doubt()) {
+            table.clock_doubt_millis = leap.as_millis() as u64;
+        }
         if view > view::SCHEMA {
             table.cluster_states.insert(CLUSTER.into(), ClusterState { replication_state: READY });
         }

@@ -67,3 +67,21 @@ fn commands_work_on_a_server_or_say_that_they_cannot() {
         shell.fails(&at_server(line), "works on a directory");
     }
 }
+
+#[test]
+fn a_copy_is_not_overwritten_from_a_server_whose_clock_hides_cells() {
+    use std::time::{Duration, SystemTime};
+    use widerow::{Database, Family, ManualClock, Options};
+
+    let shell = Shell::new();
+    let clock = ManualClock::new(SystemTime::now() - Duration::from_hours(24));
+    let db = Database::open_with(shell.path("served"), Options::default().clock(&clock)).unwrap();
+    let family = Family::new("f").max_age(Duration::from_hours(1));
+    db.create_table("t", [family]).unwrap().increment("k", "f", "n", 5).unwrap();
+    db.close().unwrap();
+
+    let server = Server::start(&shell);
+    let copy = format!("copy {} copy", server.address);
+    assert!(shell.outputs(&copy, true)[1].contains("hidden but kept"));
+    assert!(shell.outputs(&format!("{copy} --overwrite"), false)[1].contains("only hidden"));
+}
