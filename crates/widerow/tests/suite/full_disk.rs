@@ -101,10 +101,10 @@ fn short_lives_on_a_full_disk_refuse_sets_take_deletes_and_close_well() -> Resul
     for row in 0..300 {
         take_the_rest(&rig);
         rig.reopen()?;
-        let set = rig.table.apply(&Mutation::row("new").set("f", "q", 1));
+        let set = rig.table.apply(Mutation::row("new").set("f", "q", 1));
         assert_eq!(set.unwrap_err().kind(), ErrorKind::NoSpace);
         // Each takes a log of its own, out of the reserve.
-        let is_deleted = rig.table.apply(&Mutation::row(key(row)).delete_row()).is_ok();
+        let is_deleted = rig.table.apply(Mutation::row(key(row)).delete_row()).is_ok();
         assert!(is_deleted || row >= 10, "{row}");
         rig.reopen()?;
         assert_eq!(rig.table.get_row(key(row))?.is_none(), is_deleted);

@@ -336,7 +336,7 @@ fn settling_does_not_build_on_cells_that_a_leap_hides() -> Result<()> {
     let clock = ManualClock::new(at(0));
     let db = Database::in_memory_with(Options::default().clock(&clock))?;
     let table = db.create_table("t", [Family::new("f").max_age(Duration::from_hours(1))])?;
-    table.apply(&add(5))?;
+    table.apply(add(5))?;
     clock.step_to(at(0).saturating_add(Duration::from_hours(365 * 24)));
     let mut transaction = table.transaction()?;
     assert!(transaction.get_row("k")?.is_none());
@@ -344,7 +344,7 @@ fn settling_does_not_build_on_cells_that_a_leap_hides() -> Result<()> {
     transaction.settle();
     assert_eq!(transaction.commit().unwrap_err().kind(), ErrorKind::ClockInDoubt);
 
-    table.apply(&Mutation::row("leapt").set("f", "q", 1))?;
+    table.apply(Mutation::row("leapt").set("f", "q", 1))?;
     clock.step_to(at(0));
     db.wait_for_background()?;
     let moved = table.get_cell("leapt", "f", "q")?.expect("written");
