@@ -4,7 +4,7 @@
 #![no_main]
 
 use widerow::{Cell, ErrorKind, Filter, Timestamp, Value};
-use widerow_model::filter::Program;
+use widerow_filter::Program;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&kind, text)) = input.split_first() else { return };

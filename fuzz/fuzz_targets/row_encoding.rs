@@ -4,7 +4,7 @@
 
 use widerow::Row;
 use widerow_fuzz::{delta_of, merge};
-use widerow_model::delta::{Deletes, Record};
+use widerow_row::{Deletes, Record};
 
 libfuzzer_sys::fuzz_target!(|deltas: Vec<Vec<Vec<u8>>>| {
     let deltas = deltas.into_iter().take(4).filter_map(|records| {

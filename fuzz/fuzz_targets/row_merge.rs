@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use widerow::{Row, Timestamp};
 use widerow_fuzz::{FAMILIES, delta_of, merge};
-use widerow_model::delta::{Body, Builder, Deletes, Delta, Entry};
+use widerow_row::{Body, Builder, Deletes, Delta, Entry};
 use widerow_testkit::Choices;
 
 type Cells = BTreeMap<(&'static str, &'static [u8], Reverse<Timestamp>), i64>;

@@ -9,10 +9,10 @@ use widerow::vfs::sim::SimVfs;
 use widerow::{Remedy, Result, TimeRange, Timestamp};
 use widerow_fuzz::{FAMILIES, merge, patch};
 use widerow_model::HashedKey;
-use widerow_model::delta::{Body, Builder, Deletes, Delta, Entry};
+use widerow_row::{Body, Builder, Deletes, Delta, Entry};
 use widerow_sstable::{
-    Access, Compression, Cursor, Lead, Reading, Search, SsTable, Store, StoreOptions, Summary,
-    Writer,
+    Compression, Cursor, FileMetadata, FileStore, FileStoreOptions, Lead, ReadOptions, Reading,
+    Search, SsTable, Writer,
 };
 use widerow_testkit::Choices;
 
@@ -22,7 +22,7 @@ const CHECKSUM_BYTES: usize = 4;
 /// A sound file.
 struct Template {
     bytes: Vec<u8>,
-    summary: Summary,
+    metadata: FileMetadata,
     /// Without their checksums, the last first.
     pages: Vec<Range<usize>>,
     rows: u8,
@@ -31,7 +31,7 @@ struct Template {
 /// Many rows in a block, under each codec; and more blocks than one partition holds. Patches reach
 /// the payloads through the pages too small to shrink, and through LZ4's literal bytes.
 static TEMPLATES: LazyLock<[Template; 3]> = LazyLock::new(|| {
-    let (quick, tight) = (Compression::Quick, Compression::Tight);
+    let (quick, tight) = (Compression::Lz4, Compression::Zstd);
     [template(12, 200, quick), template(12, 400, tight), template(90, 1, quick)]
 });
 
@@ -39,8 +39,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let choices = &mut Choices::Bytes(input);
     let template = &TEMPLATES[choices.below(TEMPLATES.len())];
     let memory_map = choices.one_in(2);
-    let access =
-        Access { times: TimeRange::new(time(choices.below(4))..), cache: choices.one_in(2) };
+    let read_options =
+        ReadOptions { times: TimeRange::new(time(choices.below(4))..), cache: choices.one_in(2) };
     let (key, random) = (key(choices.below(template.rows.into()) as u8), choices.below(1 << 32));
 
     let page = choices.pick(&template.pages);
@@ -55,12 +55,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let store = store(&vfs, memory_map);
     let is_sound = bytes == template.bytes;
     vfs.set_contents(store.path(NUMBER), bytes);
-    let file = SsTable::new(store.clone(), template.summary.clone());
+    let file = SsTable::new(store.clone(), template.metadata.clone());
     let results = [
-        file.get(HashedKey::new(&key), None, 0, access).and_then(read_row),
-        file.get(HashedKey::new(&key), lead(&file, &key), 0, access).and_then(read_row),
-        scan(&file, &key, false, access),
-        scan(&file, &key, true, access),
+        file.get(HashedKey::new(&key), None, 0, read_options).and_then(read_row),
+        file.get(HashedKey::new(&key), lead(&file, &key), 0, read_options).and_then(read_row),
+        scan(&file, &key, false, read_options),
+        scan(&file, &key, true, read_options),
         file.sample(random as u64).map(drop),
     ];
     for error in results.into_iter().filter_map(Result::err) {
@@ -70,8 +70,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-fn scan(file: &Arc<SsTable>, key: &[u8], reverse: bool, access: Access) -> Result<()> {
-    let mut cursor = Cursor::new(file.clone(), key, reverse, access)?;
+fn scan(file: &Arc<SsTable>, key: &[u8], reverse: bool, read_options: ReadOptions) -> Result<()> {
+    let mut cursor = Cursor::new(file.clone(), key, reverse, read_options)?;
     while cursor.key().is_some() {
         read_row(Some(cursor.delta(0)?))?;
         cursor.advance()?;
@@ -103,9 +103,9 @@ fn template(rows: u8, block_bytes: usize, compression: Compression) -> Template 
         }
         writer.add(&builder.finish(&key(row), false)).unwrap();
     }
-    let summary = writer.finish().unwrap().summary().clone();
+    let metadata = writer.finish().unwrap().metadata().clone();
     let bytes = vfs.contents(store.path(NUMBER)).unwrap();
-    Template { pages: find_pages(&bytes), bytes, summary, rows }
+    Template { pages: find_pages(&bytes), bytes, metadata, rows }
 }
 
 /// A page ends where its checksum first comes out right.
@@ -127,9 +127,9 @@ fn checksum(offset: usize, contents: &[u8]) -> [u8; CHECKSUM_BYTES] {
     hasher.finalize().to_le_bytes()
 }
 
-fn store(vfs: &SimVfs, memory_map: bool) -> Arc<Store> {
-    let options = StoreOptions { cache_bytes: 1 << 20, memory_map, max_open_files: 4 };
-    Store::new(Arc::new(vfs.clone()), "/".into(), options).unwrap()
+fn store(vfs: &SimVfs, memory_map: bool) -> Arc<FileStore> {
+    let options = FileStoreOptions { cache_bytes: 1 << 20, memory_map, max_open_files: 4 };
+    FileStore::new(Arc::new(vfs.clone()), "/".into(), options).unwrap()
 }
 
 fn key(row: u8) -> [u8; 2] {

@@ -6,8 +6,8 @@ pub mod log;
 use std::sync::{Arc, LazyLock};
 
 use widerow::{Family, Result, Timestamp};
-use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
 use widerow_model::retention::{Moment, Policy, Rules};
+use widerow_row::{Builder, Deletes, Delta, Deltas, Merge, Record};
 use widerow_service::{Context, Server};
 use widerow_testkit::Choices;
 

@@ -1,7 +1,8 @@
 //! "Did you mean" for the names of tables and families.
 
 use anyhow::{Result, anyhow};
-use widerow_client::{Database, Error, ErrorKind, Table};
+use widerow_client::{Database, ErrorKind, Table};
+use widerow_model::errors;
 
 /// The share of two names that must agree for one to pass as a slip for the other.
 const MIN_LIKENESS: f64 = 0.5;
@@ -21,7 +22,7 @@ pub fn table(db: &Database, name: &str) -> Result<Table> {
 pub fn families<'a>(table: &Table, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
     let known = Vec::from_iter(table.schema()?.families.iter().map(|family| family.name.clone()));
     match names.into_iter().find(|name| !known.iter().any(|known| known == name)) {
-        Some(name) => Err(anyhow!("{}{}", Error::no_family(name), hint(name, &known))),
+        Some(name) => Err(anyhow!("{}{}", errors::no_family(name), hint(name, &known))),
         None => Ok(()),
     }
 }

@@ -8,7 +8,7 @@ use widerow_tree::Tree;
 use crate::survey::Probe;
 
 /// Estimates the dead bytes in the files of `tree`, from `samples` evenly spread places.
-pub fn dead_bytes(
+pub fn estimate_garbage_bytes(
     tree: &Tree,
     now: Timestamp,
     samples: u64,
@@ -17,14 +17,14 @@ pub fn dead_bytes(
     let mut files = BTreeMap::new();
     for (position, run) in tree.runs.iter().enumerate() {
         let of_run = run.slices().iter().map(|slice| &slice.file);
-        files.extend(of_run.map(|file| (file.summary().number, (position, file))));
+        files.extend(of_run.map(|file| (file.metadata().number, (position, file))));
     }
-    let total: u64 = files.values().map(|(_, file)| file.summary().size_bytes).sum();
+    let total: u64 = files.values().map(|(_, file)| file.metadata().size_bytes).sum();
     let stride = total.div_ceil(samples.max(1)).max(1);
     let (mut next, mut passed, mut taken, mut dead) = (random() % stride, 0, 0, 0);
     for (position, file) in files.into_values() {
         let probe = Probe::new(tree, position, now).with_memtables();
-        passed += file.summary().size_bytes;
+        passed += file.metadata().size_bytes;
         while next < passed {
             dead += u128::from(!probe.is_alive(file, random())?);
             (next, taken) = (next + stride, taken + 1);

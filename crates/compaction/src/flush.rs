@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use widerow_memtable::Memtable;
-use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
-use widerow_sstable::{Access, Compression, SsTable};
-use widerow_tree::{Rows, Run, Slice, Tree, Viewpoint};
+use widerow_row::Deletes;
+use widerow_sstable::{Compression, ReadOptions, SsTable};
+use widerow_tree::{MergingCursor, ReadView, Run, Slice, Tree};
 
-use crate::Workshop;
+use crate::CompactionContext;
 
 /// The files made of one table's sealed memtables, ready to be installed.
 #[derive(Default)]
-pub struct Flushed {
+pub struct FlushOutput {
     memtables: usize,
     /// The table's epoch when they were written. Range deletes up to it have been applied.
     epoch: u64,
@@ -20,15 +20,15 @@ pub struct Flushed {
     runs: Vec<(u64, Vec<Arc<Slice>>)>,
 }
 
-impl Flushed {
+impl FlushOutput {
     /// Writes what `view` sees of the `count` oldest memtables of `tree`, as it is at `now`. Later
     /// ones were started at `sealed_at`. After an error, [`Self::files`] lists what was finished.
     pub fn write(
         &mut self,
         (tree, count): (&Tree, usize),
-        view: &impl Viewpoint,
+        view: &impl ReadView,
         (sealed_at, now): (Timestamp, Timestamp),
-        workshop: Workshop<'_>,
+        context: CompactionContext<'_>,
     ) -> Result<()> {
         let sealed = &tree.memtables[tree.memtables.len() - count..];
         (self.memtables, self.epoch) = (sealed.len(), tree.epoch);
@@ -41,18 +41,18 @@ impl Flushed {
             let deletes = if is_bottom { Deletes::Drop } else { Deletes::Keep };
             let input = Tree {
                 memtables: group.into(),
-                erasures: tree.erasures.clone(),
+                range_tombstones: tree.range_tombstones.clone(),
                 ..Tree::default()
             };
-            let mut rows = Rows::new(&input, view, false, Access::SWEEP);
+            let mut rows = MergingCursor::new(&input, view, false, ReadOptions::BACKGROUND);
             rows.seek(KeyRange::ALL)?;
-            self.runs.push((workshop.take_number(), Vec::new()));
+            self.runs.push((context.take_number(), Vec::new()));
             while rows.peek()?.is_some() {
-                let file = workshop.write_file(
+                let file = context.write_file(
                     &mut rows,
                     &policy,
                     deletes,
-                    Compression::Quick,
+                    Compression::Lz4,
                     tree.is_read(),
                 )?;
                 if let Some((_, slices)) = self.runs.last_mut() {

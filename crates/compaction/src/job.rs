@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Timestamp};
+use widerow_row::Deletes;
 use widerow_sstable::Compression;
 use widerow_tree::{Run, Slice, Tree};
 
@@ -54,10 +54,10 @@ impl Job {
 
         let is_sound = |cluster: &Cluster<'_>| {
             let [slice] = cluster.slices[..] else { return false };
-            let summary = slice.file.summary();
+            let metadata = slice.file.metadata();
             let is_clean = || {
-                let mut families = summary.families.iter();
-                (step.deletes == Deletes::Keep || !summary.bounds.deletes)
+                let mut families = metadata.families.iter();
+                (step.deletes == Deletes::Keep || !metadata.bounds.deletes)
                     && families.all(|(name, bounds)| policy.keeps_all(slice.epoch, name, bounds))
             };
             slice.is_whole()
@@ -66,13 +66,13 @@ impl Job {
                     Purpose::Merge => {
                         tree.layer(slice.epoch) == tree.layer(step.epoch) || is_clean()
                     }
-                    Purpose::Sweep => summary.compression == Compression::Tight && is_clean(),
+                    Purpose::Sweep => metadata.compression == Compression::Zstd && is_clean(),
                     Purpose::Collect => false,
                 }
         };
         // A small file is joined to its neighbours, if any of them is small or is rewritten anyway.
         let is_large = |cluster: &Cluster<'_>| {
-            cluster.slices[0].file.summary().data_bytes >= tuning.file_bytes as u64 / 8
+            cluster.slices[0].file.metadata().data_bytes >= tuning.file_bytes as u64 / 8
         };
         let can_stay = |cluster: &&Cluster<'_>| is_large(cluster) && is_sound(cluster);
         let to_rewrite = clusters.iter().take_while(|cluster| !can_stay(cluster)).count();
@@ -128,7 +128,7 @@ impl Job {
 
         let versions_deleted_above =
             tree.memtables.iter().any(|memtable| memtable.deletes_versions())
-                || above.iter().any(|slice| slice.file.summary().bounds.deletes_versions);
+                || above.iter().any(|slice| slice.file.metadata().bounds.deletes_versions);
         let settled = match self.flushed_at {
             _ if !versions_deleted_above => Timestamp::MAX,
             Some((epoch, time)) if epoch == tree.epoch => time,
@@ -148,8 +148,8 @@ impl Job {
             settled,
             deletes: if is_bottom { Deletes::Drop } else { Deletes::Keep },
             compression: match (self.purpose, is_bottom) {
-                (Purpose::Sweep, _) | (Purpose::Merge, true) => Compression::Tight,
-                _ => Compression::Quick,
+                (Purpose::Sweep, _) | (Purpose::Merge, true) => Compression::Zstd,
+                _ => Compression::Lz4,
             },
             output: Vec::new(),
         })

@@ -15,11 +15,11 @@ mod rewrite;
 mod step;
 mod survey;
 
-pub use estimate::dead_bytes;
-pub use flush::Flushed;
-pub use load::Loaded;
+pub use estimate::estimate_garbage_bytes;
+pub use flush::FlushOutput;
+pub use load::BulkLoad;
 pub use planner::Planner;
-pub use rewrite::Workshop;
+pub use rewrite::CompactionContext;
 pub use step::Step;
 
 /// Sizes that trade write cost against read cost. No answer depends on them.

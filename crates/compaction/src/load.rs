@@ -2,34 +2,34 @@
 
 use std::sync::Arc;
 
-use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
-use widerow_sstable::{Access, Compression, SsTable};
-use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
+use widerow_row::Deletes;
+use widerow_sstable::{Compression, ReadOptions, SsTable};
+use widerow_tree::{AllCommits, MergingCursor, Run, Slice, Tree};
 
-use crate::Workshop;
+use crate::CompactionContext;
 
 /// Sorted runs in the making. Dropping them deletes the files.
 #[derive(Default)]
-pub struct Loaded {
+pub struct BulkLoad {
     /// Newest first.
     runs: Vec<Arc<Run>>,
 }
 
-impl Loaded {
+impl BulkLoad {
     /// Adds the rows of `input`, which are newer than those so far, under its rules at `now`.
-    pub fn add(&mut self, input: &Tree, now: Timestamp, workshop: Workshop<'_>) -> Result<()> {
-        let mut rows = Rows::new(input, &Sealed, false, Access::SWEEP);
+    pub fn add(
+        &mut self,
+        input: &Tree,
+        now: Timestamp,
+        context: CompactionContext<'_>,
+    ) -> Result<()> {
+        let mut rows = MergingCursor::new(input, &AllCommits, false, ReadOptions::BACKGROUND);
         rows.seek(KeyRange::ALL)?;
         let policy = input.policy(now);
         while rows.peek()?.is_some() {
-            let file = workshop.write_file(
-                &mut rows,
-                &policy,
-                Deletes::Keep,
-                Compression::Quick,
-                false,
-            )?;
+            let file =
+                context.write_file(&mut rows, &policy, Deletes::Keep, Compression::Lz4, false)?;
             file.into_iter().for_each(|file| self.push(Slice::whole(file, input.epoch)));
         }
         Ok(())
@@ -46,10 +46,15 @@ impl Loaded {
     }
 
     /// Merges the runs into one, if they are so many that writers would be paced.
-    pub fn settle(&mut self, rules: &Tree, now: Timestamp, workshop: Workshop<'_>) -> Result<()> {
-        if self.runs.len() > 2 * workshop.tuning.merge_width {
+    pub fn reduce_runs(
+        &mut self,
+        rules: &Tree,
+        now: Timestamp,
+        context: CompactionContext<'_>,
+    ) -> Result<()> {
+        if self.runs.len() > 2 * context.tuning.merge_width {
             let input = std::mem::take(self);
-            self.add(&input.as_tree(rules), now, workshop)?;
+            self.add(&input.as_tree(rules), now, context)?;
         }
         Ok(())
     }
@@ -66,11 +71,11 @@ impl Loaded {
     }
 
     /// Makes the runs the newest of a tree whose memtables are empty. The files are then the caller's.
-    pub fn install(mut self, tree: &mut Tree, workshop: Workshop<'_>) {
+    pub fn install(mut self, tree: &mut Tree, context: CompactionContext<'_>) {
         // What readers have noted in the memtable is out of date.
         tree.start_epoch();
         for run in self.runs.drain(..).rev() {
-            tree.runs.insert(0, in_epoch(&run, workshop.take_number(), tree.epoch));
+            tree.runs.insert(0, in_epoch(&run, context.take_number(), tree.epoch));
         }
     }
 }
@@ -79,7 +84,7 @@ fn in_epoch(run: &Run, id: u64, epoch: u64) -> Arc<Run> {
     Run::new(id, run.slices().iter().map(|it| Slice::whole(it.file.clone(), epoch)).collect())
 }
 
-impl Drop for Loaded {
+impl Drop for BulkLoad {
     fn drop(&mut self) {
         self.files().for_each(|file| file.mark_obsolete());
     }

@@ -10,7 +10,7 @@ use widerow_model::{KeyRange, Result, Timestamp};
 use widerow_tree::{Run, Tree};
 
 use crate::job::{Job, Purpose};
-use crate::survey::Survey;
+use crate::survey::GarbageSampler;
 use crate::{Step, Tuning};
 
 /// A lookup in one more run takes about as long as merging this many bytes.
@@ -24,7 +24,7 @@ const MERGE_OVERHEAD_BYTES: u64 = 256 << 10;
 pub struct Planner {
     /// Each job is over newer runs than the one before, and goes first.
     jobs: Vec<Job>,
-    survey: Survey,
+    survey: GarbageSampler,
     /// For each run, the table's count of reads when it appeared.
     reads_before: BTreeMap<u64, u64>,
 }
@@ -118,7 +118,7 @@ impl Planner {
 
     /// Samples a few files, if that is due at `uptime`, and starts a job on any that is largely
     /// dead. `random` gives the places to sample. False if nothing was due.
-    pub fn survey(
+    pub fn sample_garbage(
         &mut self,
         tree: &Tree,
         now: Timestamp,

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Merge, Record};
 use widerow_model::retention::Policy;
 use widerow_model::{Error, ErrorKind, Result};
-use widerow_sstable::{Compression, SsTable, Store, Writer};
-use widerow_tree::Rows;
+use widerow_row::{Builder, Deletes, Delta, Deltas, Merge, Record};
+use widerow_sstable::{Compression, FileStore, SsTable, Writer};
+use widerow_tree::MergingCursor;
 
 use crate::Tuning;
 
@@ -18,9 +18,9 @@ const MAX_INPUT_FILES: usize = 8;
 
 /// What flushes and merges need of the database.
 #[derive(Clone, Copy)]
-pub struct Workshop<'a> {
+pub struct CompactionContext<'a> {
     /// Where files go.
-    pub store: &'a Arc<Store>,
+    pub store: &'a Arc<FileStore>,
     /// How they are cut.
     pub tuning: Tuning,
     /// The next unused number for a file or a run.
@@ -29,7 +29,7 @@ pub struct Workshop<'a> {
     pub cancelled: &'a AtomicBool,
 }
 
-impl Workshop<'_> {
+impl CompactionContext<'_> {
     pub(crate) fn take_number(&self) -> u64 {
         self.next_number.fetch_add(1, Ordering::Relaxed)
     }
@@ -37,7 +37,7 @@ impl Workshop<'_> {
     /// Writes rows until they end or a file is full. Gives no file if nothing was kept.
     pub(crate) fn write_file(
         &self,
-        rows: &mut Rows,
+        rows: &mut MergingCursor,
         policy: &Policy<'_>,
         deletes: Deletes,
         compression: Compression,
@@ -45,7 +45,7 @@ impl Workshop<'_> {
     ) -> Result<Option<Arc<SsTable>>> {
         let Tuning { block_bytes, file_bytes, .. } = self.tuning;
         let whole_row_bytes = WHOLE_ROW_BLOCKS * block_bytes;
-        let mut output = Output { workshop: self, compression, writer: None, scratch: Vec::new() };
+        let mut output = Output { context: self, compression, writer: None, scratch: Vec::new() };
         let (mut deltas, mut merge, mut builder) =
             (Deltas::default(), Merge::default(), Builder::default());
         let mut input_bytes = 0;
@@ -89,7 +89,7 @@ impl Workshop<'_> {
 
 /// A file that is created when its first record comes.
 struct Output<'a> {
-    workshop: &'a Workshop<'a>,
+    context: &'a CompactionContext<'a>,
     compression: Compression,
     writer: Option<Writer>,
     scratch: Vec<u8>,
@@ -101,17 +101,17 @@ impl Output<'_> {
     }
 
     fn add(&mut self, record: &Record<impl AsRef<[u8]>>) -> Result<()> {
-        if self.workshop.cancelled.load(Ordering::Relaxed) {
+        if self.context.cancelled.load(Ordering::Relaxed) {
             return Err(Error::new(ErrorKind::Closed, "the database is closing"));
         }
         let writer = match &mut self.writer {
             Some(writer) => writer,
             none => {
-                let (store, number) = (self.workshop.store.clone(), self.workshop.take_number());
+                let (store, number) = (self.context.store.clone(), self.context.take_number());
                 none.insert(Writer::create(
                     store,
                     number,
-                    self.workshop.tuning.block_bytes,
+                    self.context.tuning.block_bytes,
                     self.compression,
                 )?)
             }

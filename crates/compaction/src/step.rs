@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use widerow_model::delta::Deletes;
 use widerow_model::{KeyRange, Result, Timestamp};
-use widerow_sstable::{Access, Compression, SsTable};
-use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
+use widerow_row::Deletes;
+use widerow_sstable::{Compression, ReadOptions, SsTable};
+use widerow_tree::{AllCommits, MergingCursor, Run, Slice, Tree};
 
-use crate::Workshop;
+use crate::CompactionContext;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
@@ -40,10 +40,10 @@ impl Step {
         let policy = tree.policy(now);
         tree.runs.iter().enumerate().rev().find_map(|(position, run)| {
             let is_dead = |slice: &&Arc<Slice>| {
-                let (summary, older) = (slice.file.summary(), &tree.runs[position + 1..]);
-                let mut families = summary.families.iter();
+                let (metadata, older) = (slice.file.metadata(), &tree.runs[position + 1..]);
+                let mut families = metadata.families.iter();
                 families.all(|(name, bounds)| policy.keeps_none(slice.epoch, name, bounds))
-                    && (!summary.bounds.deletes
+                    && (!metadata.bounds.deletes
                         || older.iter().all(|run| run.within(&slice.keys).is_empty()))
             };
             let dead = run.slices().iter().skip_while(|slice| !is_dead(slice)).take_while(is_dead);
@@ -58,7 +58,7 @@ impl Step {
                 now,
                 settled: now,
                 deletes: Deletes::Drop,
-                compression: Compression::Quick,
+                compression: Compression::Lz4,
                 output: Vec::new(),
             })
         })
@@ -74,19 +74,19 @@ impl Step {
         let slices = self.input.runs.iter().flat_map(|run| run.within(&self.keys));
         slices
             .filter(|_| self.work == Work::Rewrite)
-            .map(|slice| slice.file.summary().data_bytes)
+            .map(|slice| slice.file.metadata().data_bytes)
             .sum()
     }
 
     /// Writes at most one file, and narrows the step to the keys that this covered.
-    pub fn write(&mut self, workshop: Workshop<'_>) -> Result<()> {
+    pub fn write(&mut self, context: CompactionContext<'_>) -> Result<()> {
         if self.work == Work::Move {
             return Ok(());
         }
-        let mut rows = Rows::new(&self.input, &Sealed, false, Access::SWEEP);
+        let mut rows = MergingCursor::new(&self.input, &AllCommits, false, ReadOptions::BACKGROUND);
         rows.seek(self.keys.clone())?;
         let policy = self.input.policy_at(self.epoch, self.now, self.settled);
-        let file = workshop.write_file(
+        let file = context.write_file(
             &mut rows,
             &policy,
             self.deletes,

@@ -7,11 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use widerow_model::delta::{Deletes, Deltas, Entry, Merge};
 use widerow_model::retention::Policy;
 use widerow_model::{HashedKey, Result, TimeRange, Timestamp};
-use widerow_sstable::{Access, SsTable};
-use widerow_tree::{Sealed, Slice, Tree};
+use widerow_row::{Deletes, Deltas, Entry, Merge};
+use widerow_sstable::{ReadOptions, SsTable};
+use widerow_tree::{AllCommits, Slice, Tree};
 
 use crate::job::{Job, Purpose};
 
@@ -26,7 +26,7 @@ const MAX_VERSIONS_WALKED: usize = 10_000;
 
 /// A round over all of a table's files, oldest run first.
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct GarbageSampler {
     /// The numbers of the files still to be sampled, the next one last.
     pending: Vec<u64>,
     /// The table's epoch and files when the round began. With no change, only the clock can kill.
@@ -35,11 +35,11 @@ pub(crate) struct Survey {
     next_round: Duration,
 }
 
-impl Survey {
+impl GarbageSampler {
     /// Whether files are waiting. Starts a round if it is time for one.
     pub fn is_due(&mut self, tree: &Tree, uptime: Duration) -> bool {
         if self.pending.is_empty() && uptime >= self.next_round {
-            let files: Vec<_> = tree.slices().map(|slice| slice.file.summary().number).collect();
+            let files: Vec<_> = tree.slices().map(|slice| slice.file.metadata().number).collect();
             self.next_round =
                 uptime + PAUSE_PER_FILE * files.len() as u32 + Duration::from_millis(500);
             self.changed = (tree.epoch, &files) != (self.seen.0, &self.seen.1);
@@ -60,21 +60,21 @@ impl Survey {
     ) -> Result<Option<Job>> {
         let number = self.pending.pop();
         let place = tree.runs.iter().enumerate().find_map(|(position, run)| {
-            let is_wanted = |slice: &Arc<Slice>| Some(slice.file.summary().number) == number;
+            let is_wanted = |slice: &Arc<Slice>| Some(slice.file.metadata().number) == number;
             Some((position, run.slices().iter().position(is_wanted)?))
         });
         let Some((position, index)) = place else { return Ok(None) };
         let probe = Probe::new(tree, position, now);
         let slices = tree.runs[position].slices();
         let slice = &slices[index];
-        let mut families = slice.file.summary().families.iter();
+        let mut families = slice.file.metadata().families.iter();
         if !self.changed
             && families.all(|(name, bounds)| probe.policy.keeps_all(slice.epoch, name, bounds))
             || !probe.is_dead_beyond(&slice.file, DEAD_SHARE, random)?
         {
             return Ok(None);
         }
-        let mut keys = slice.file.summary().keys.clone();
+        let mut keys = slice.file.metadata().keys.clone();
         for side in [slices[..index].iter().rev().collect(), Vec::from_iter(&slices[index + 1..])] {
             for neighbour in side {
                 if !probe.is_dead_beyond(&neighbour.file, DEAD_SHARE / 2.0, random)? {
@@ -106,7 +106,7 @@ impl<'a> Probe<'a> {
     /// Judges as a job would after a flush.
     pub fn with_memtables(mut self) -> Self {
         self.newer.memtables.clone_from(&self.tree.memtables);
-        self.newer.erasures.clone_from(&self.tree.erasures);
+        self.newer.range_tombstones.clone_from(&self.tree.range_tombstones);
         self
     }
 
@@ -146,7 +146,7 @@ impl<'a> Probe<'a> {
             // A delete is needed for as long as anything may lie below it.
             None => {
                 let older = &self.tree.runs[self.position + 1..];
-                Ok(older.iter().any(|run| !run.within(&file.summary().keys).is_empty()))
+                Ok(older.iter().any(|run| !run.within(&file.metadata().keys).is_empty()))
             }
         }
     }
@@ -155,16 +155,17 @@ impl<'a> Probe<'a> {
         let (policy, timestamp) = (&self.policy, cell.timestamp);
         let retention = policy.rules.of(cell.family);
         let newest = if retention.counts_versions() { Timestamp::MAX } else { timestamp };
-        let access = Access { times: TimeRange { oldest: timestamp, newest }, cache: false };
+        let read_options =
+            ReadOptions { times: TimeRange { oldest: timestamp, newest }, cache: false };
         let (mut deltas, mut merge) = (Deltas::default(), Merge::default());
-        self.newer.gather(key, &Sealed, access, &mut deltas)?;
+        self.newer.collect_deltas(key, &AllCommits, read_options, &mut deltas)?;
         if deltas.row_deleted() || !retention.keeps(0, timestamp, policy.at) {
             return Ok(false);
         }
         let source = deltas.len();
         slice
             .file
-            .get(key, None, slice.epoch, access)?
+            .get(key, None, slice.epoch, read_options)?
             .into_iter()
             .for_each(|delta| deltas.push(delta));
         merge.start(&deltas, Deletes::Drop)?;

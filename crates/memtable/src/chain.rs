@@ -7,13 +7,13 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Fragments, Merge, Record};
-use widerow_model::machine::Shared;
+use widerow_bytes::SharedBytes;
 use widerow_model::retention::{Policy, Rules};
 use widerow_model::{Result, Timestamp};
+use widerow_row::{Builder, Deletes, Delta, Deltas, Fragments, Merge, Record};
 
 /// What a record takes besides its bytes, with the slack of its chain.
-const LINK_BYTES: usize = 2 * size_of::<Link>() + Shared::OVERHEAD_BYTES;
+const LINK_BYTES: usize = 2 * size_of::<Link>() + SharedBytes::OVERHEAD_BYTES;
 /// The fewest deltas in a fold. Most of a small fold's cost is in starting it.
 const FOLD_WIDTH: usize = 6;
 /// The most. A merge looks at every delta for each cell.
@@ -29,7 +29,7 @@ const FRAGMENT_BYTES: usize = 2 << 10;
 const MAX_CANDIDATES: usize = 4;
 
 /// What a fold must know of those who read the memtable.
-pub trait Readers {
+pub trait Snapshots {
     /// No reader that starts from now on will stop short of this sequence number.
     fn visible(&self) -> u64;
     /// Whether a running reader sees the sequence numbers up to one in `range`, and no further.
@@ -183,7 +183,7 @@ impl Chain {
 
     /// Drops the deltas that the newest visible one hides, if no reader can see them. That needs no
     /// merge. Gives the change in size.
-    pub fn drop_hidden(&mut self, readers: &impl Readers, rules: &Rules) -> isize {
+    pub fn drop_hidden(&mut self, readers: &impl Snapshots, rules: &Rules) -> isize {
         let [earlier @ .., newest] = self.up_to(readers.visible()) else { return 0 };
         let (record, end) = (&newest.contents.first, earlier.len());
         let start = match earlier {
@@ -207,7 +207,7 @@ impl Chain {
     }
 
     /// Gives the change in size.
-    pub fn remember(&mut self, record: Record, visible: u64, now: Timestamp) -> isize {
+    pub fn cache_merged_row(&mut self, record: Record, visible: u64, now: Timestamp) -> isize {
         let newest = self.links.last().map(|link| link.sequence);
         let Some(sequence) = newest.filter(|newest| *newest <= visible) else { return 0 };
         let merged = Merged { record, sequence, now };
@@ -249,7 +249,7 @@ impl Chain {
         }
     }
 
-    pub fn plan_fold(&self, readers: &impl Readers, epoch: u64) -> Option<Fold> {
+    pub fn plan_fold(&self, readers: &impl Snapshots, epoch: u64) -> Option<Fold> {
         self.may_merge().then_some(())?;
         // No reader can come between the deltas of one commit, whether it is visible yet or not.
         let newest = self.links.last()?.sequence;
@@ -278,7 +278,7 @@ impl Chain {
 }
 
 /// The newest span of links that is worth folding and that no reader splits.
-fn foldable_span(links: &[Link], readers: &impl Readers) -> Option<Range<usize>> {
+fn foldable_span(links: &[Link], readers: &impl Snapshots) -> Option<Range<usize>> {
     (1..=links.len()).rev().take(MAX_CANDIDATES).find_map(|end| {
         let (mut start, mut bytes) = (end - 1, links[end - 1].size_bytes());
         while let Some(older) = links[..start].last()

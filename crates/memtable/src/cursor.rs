@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::RwLock;
 use smallvec::SmallVec;
-use widerow_model::codec::compare;
-use widerow_model::delta::Delta;
+use widerow_bytes::compare;
 use widerow_model::{KeyRange, Timestamp};
+use widerow_row::Delta;
 
 use crate::{Memtable, RowId};
 

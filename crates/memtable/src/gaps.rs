@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use widerow_model::codec::equal;
+use widerow_bytes::equal;
 use widerow_model::{KeyRange, Timestamp};
 
 use crate::Memtable;

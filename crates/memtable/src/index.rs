@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crossbeam::utils::CachePadded;
-use widerow_model::machine::prefetch;
 
 use crate::RowId;
 
@@ -42,11 +41,6 @@ impl Index {
     #[inline]
     fn table(&self) -> Option<&Table> {
         self.tables.get(self.made.load(Acquire).wrapping_sub(1))?.get()
-    }
-
-    #[inline]
-    pub fn prefetch(&self, hash: u32) {
-        self.table().inspect(|table| prefetch(&table[hash as usize & (table.len() - 1)], 1));
     }
 
     /// The first answer that `test` gives for a row that may have this hash.

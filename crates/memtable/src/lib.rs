@@ -18,17 +18,18 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
 
 use crossbeam::utils::CachePadded;
-use widerow_model::delta::{Delta, Record};
 use widerow_model::retention::Policy;
 use widerow_model::{HashedKey, Timestamp};
+use widerow_row::{Delta, Record};
 
-pub use crate::chain::Readers;
-pub use crate::cursor::Cursor;
 use crate::cursor::Order;
-pub use crate::gaps::Gap;
 use crate::gaps::Gaps;
-pub use crate::rows::RowId;
 use crate::rows::Rows;
+
+pub use crate::chain::Snapshots;
+pub use crate::cursor::Cursor;
+pub use crate::gaps::Gap;
+pub use crate::rows::RowId;
 
 /// The deltas that one table gained in one epoch since the last flush.
 pub struct Memtable {
@@ -102,26 +103,6 @@ impl Memtable {
         self.rows.read(key).is_some_and(|chain| chain.last_write() > sequence)
     }
 
-    /// Starts loading the hash slot of `key`. An insert needs that, then the row, and then the
-    /// row's newest delta. Each names the next, so it pays to do other work between the three.
-    #[inline]
-    pub fn prefetch_slot(&self, key: HashedKey<'_>) {
-        self.rows.index.prefetch(key.hash as u32);
-    }
-
-    /// The same for the row that `key` probably has.
-    #[inline]
-    pub fn prefetch_row(&self, key: HashedKey<'_>) {
-        self.rows.index.find(key.hash as u32, Some).inspect(|row| self.rows.prefetch(*row));
-    }
-
-    /// The same for its newest delta.
-    #[inline]
-    pub fn prefetch_delta(&self, key: HashedKey<'_>) {
-        let row = self.rows.index.find(key.hash as u32, Some);
-        row.inspect(|row| self.rows.chain(*row).read().prefetch_newest());
-    }
-
     /// Adds a copy of `record`, whose key is `key`, as its row's newest delta.
     pub fn insert(&self, key: HashedKey<'_>, sequence: u64, record: &Record<&[u8]>) -> Inserted {
         let bounds = record.bounds();
@@ -137,7 +118,7 @@ impl Memtable {
 
     /// Merges some of the row's deltas that no reader can tell apart, to keep its chain short.
     /// Gives the change in size.
-    pub fn fold(&self, row: RowId, readers: &impl Readers, policy: &Policy<'_>) -> isize {
+    pub fn fold(&self, row: RowId, readers: &impl Snapshots, policy: &Policy<'_>) -> isize {
         let mut chain = self.rows.chain(row).write();
         let dropped = chain.drop_hidden(readers, policy.rules);
         let plan = chain.plan_fold(readers, self.epoch);
@@ -149,7 +130,7 @@ impl Memtable {
     /// Keeps `record`, a row as merged from this memtable and all older sources at `now`, for later
     /// readers. It must delete the row, and `visible` must have been read before its deltas were.
     /// Gives the change in size.
-    pub fn remember(
+    pub fn cache_merged_row(
         &self,
         key: HashedKey<'_>,
         record: &Record,
@@ -157,7 +138,9 @@ impl Memtable {
         now: Timestamp,
     ) -> isize {
         let found = self.rows.find(key, |row| self.rows.chain(row).write());
-        found.map_or(0, |(_, mut chain)| self.resize(chain.remember(record.clone(), visible, now)))
+        found.map_or(0, |(_, mut chain)| {
+            self.resize(chain.cache_merged_row(record.clone(), visible, now))
+        })
     }
 
     #[inline]
@@ -169,8 +152,8 @@ impl Memtable {
     /// Visits the row's deltas, newest first, each with a bound on the timestamps of those left.
     ///
     /// `visible` gives the highest sequence number to show. It is called under the lock that folds
-    /// take, so a reader of one row needs no entry among the [`Readers`]. A reader of the whole
-    /// table gives its clock as `now`, and may then be shown a [remembered](Self::remember) row.
+    /// take, so a reader of one row needs no entry among the [`Snapshots`]. A reader of the whole
+    /// table gives its clock as `now`, and may then be shown a [remembered](Self::cache_merged_row) row.
     #[inline]
     pub fn visit<B>(
         &self,

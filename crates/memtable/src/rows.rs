@@ -4,10 +4,9 @@ use std::ops::RangeInclusive;
 
 use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use widerow_model::HashedKey;
-use widerow_model::codec::equal;
-use widerow_model::delta::{Bounds, Record};
-use widerow_model::machine::{Arena, Shared, prefetch};
+use widerow_bytes::{Arena, SharedBytes, equal, prefetch};
+use widerow_model::{Bounds, HashedKey};
+use widerow_row::Record;
 
 use crate::Inserted;
 use crate::chain::Chain;
@@ -142,7 +141,7 @@ impl Intake {
             let records = self.hashes.len() / 2;
             (records > 1 && len <= MAX_PACKED_BYTES).then_some(())?;
             let size = MAX_ARENA_BYTES.min(len.saturating_mul(records));
-            *bytes += size + Shared::OVERHEAD_BYTES;
+            *bytes += size + SharedBytes::OVERHEAD_BYTES;
             record.copy_to(self.arena.insert(Arena::new(size)))
         })
     }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::check;
+use crate::errors::check_limit;
+use crate::limits::MAX_VALUE_BYTES;
 use crate::{Aggregate, AsValue, Error, ErrorKind, Result, Value, ValueBuf};
 
 /// A column's family and qualifier, for messages.
@@ -20,7 +21,7 @@ impl fmt::Display for Name<'_> {
 pub struct Arithmetic<'a> {
     /// For messages.
     pub name: Name<'a>,
-    /// See [`Mutation::untyped`](crate::Mutation::untyped).
+    /// See `Mutation::untyped`.
     pub is_untyped: bool,
 }
 
@@ -63,7 +64,7 @@ impl Arithmetic<'_> {
             .as_bytes()
             .ok_or_else(|| wrong_type(name, value.as_value(), "appended to"))?;
         let tail = suffix.as_bytes().unwrap_or_default();
-        check::value_size(head.len() + tail.len())?;
+        check_limit("the value's length in bytes", head.len() + tail.len(), MAX_VALUE_BYTES)?;
         match (&mut *value, suffix) {
             (ValueBuf::Text(text), Value::Text(tail)) => text.push_str(tail),
             (ValueBuf::Text(text), _) => *value = ValueBuf::Bytes([text.as_bytes(), tail].concat()),

@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use crate::codec::compare;
+use widerow_bytes::compare;
 
 /// The row keys from `start` up to, but not including, `end`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -74,14 +74,7 @@ impl KeyRange {
     /// The keys that lie in both ranges.
     pub fn intersect(&self, other: &Self) -> Self {
         let end = [&self.end, &other.end].into_iter().flatten().min().cloned();
-        Self { start: self.later_start(other).into(), end }
-    }
-
-    /// The start of their intersection.
-    #[inline]
-    #[doc(hidden)]
-    pub fn later_start<'a>(&'a self, other: &'a Self) -> &'a [u8] {
-        std::cmp::max_by(&self.start[..], &other.start, |a, b| compare(a, b))
+        Self { start: (&self.start).max(&other.start).clone(), end }
     }
 
     /// The smallest range that holds both.

@@ -1,40 +1,23 @@
-//! widerow's data model. Nothing here does I/O.
+//! widerow's data model: what a table holds, and which of its cells are kept. Nothing here does I/O.
 //!
-//! The types at the root are plain data that users see through the `widerow` crate. The public
-//! modules, [`limits`] apart, serve the other crates of the engine.
+//! Users see the plain types, and [`limits`], through the `widerow` crate.
 
 pub mod arithmetic;
-mod cell_buf;
-pub mod check;
-pub mod codec;
-mod condition;
-pub mod delta;
-mod error;
-pub mod filter;
-pub mod fingerprint;
+mod bounds;
+mod cell;
 mod keys;
 pub mod limits;
-pub mod machine;
-mod mutation;
-mod query;
 pub mod retention;
-mod row;
 mod rule;
 pub mod rule_codec;
 mod rule_syntax;
 mod schema;
-mod time;
 mod value;
 
-pub use cell_buf::CellBuf;
-pub use condition::{Comparison, Condition};
-pub use error::{Error, ErrorKind, Remedy, Result};
-pub use filter::Filter;
+pub use bounds::Bounds;
+pub use cell::{Bookmark, Cell};
 pub use keys::{HashedKey, KeyRange};
-pub use mutation::{Mutation, Operation, Outcome};
-pub use query::{Bookmark, Query};
-pub use row::{Cell, Cells, Row};
 pub use rule::Rule;
 pub use schema::{Aggregate, Alteration, Family, Granularity, Schema};
-pub use time::{TimeRange, Timestamp};
-pub use value::{AsValue, Value, ValueBuf};
+pub use value::{AsValue, Comparison, Value, ValueBuf};
+pub use widerow_base::{Error, ErrorKind, Remedy, Result, TimeRange, Timestamp, errors};

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result};
-
 /// The longest row key. A key may not be empty.
 pub const MAX_KEY_BYTES: usize = 4 << 10;
 /// The longest qualifier. A qualifier may be empty.
@@ -51,13 +49,3 @@ pub const MAX_TRUSTED_LEAP: Duration = Duration::from_mins(5);
 pub const LEAP_PROBATION: Duration = Duration::from_mins(11);
 /// The shortest maximum age.
 pub const MIN_MAX_AGE: Duration = Duration::from_millis(1);
-
-/// Refuses a `size` above `limit`. `what` names the quantity, with its unit.
-#[doc(hidden)]
-#[inline]
-pub fn check(what: &str, size: usize, limit: usize) -> Result<()> {
-    if size > limit {
-        return Err(Error::invalid(format!("{what} is {size}; the limit is {limit}")));
-    }
-    Ok(())
-}

@@ -7,10 +7,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::codec::compare;
-use crate::delta::Bounds;
-use crate::time::micros;
-use crate::{Family, Rule, Timestamp};
+use widerow_base::micros;
+use widerow_bytes::compare;
+
+use crate::{Bounds, Family, Rule, Timestamp};
 
 const FOREVER: i64 = i64::MAX;
 const NEVER: i64 = -1;
@@ -135,7 +135,7 @@ impl Moment {
     /// For a merge that sees only the deletes of versions made up to `settled`. A later one can
     /// have made an old cell its column's newest, so ages that depend on the position stop there.
     #[inline]
-    pub fn settled(now: Timestamp, settled: Timestamp) -> Self {
+    pub fn with_unseen_deletes(now: Timestamp, settled: Timestamp) -> Self {
         Self { now, for_older: settled.min(now) }
     }
 }

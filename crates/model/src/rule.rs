@@ -3,7 +3,8 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
-use crate::limits::{self, MAX_DEPTH, MAX_RULE_NODES, MIN_MAX_AGE};
+use crate::errors::check_limit;
+use crate::limits::{MAX_DEPTH, MAX_RULE_NODES, MIN_MAX_AGE};
 use crate::{Error, Result};
 
 /// Says which of a column's cells are removed. A removed cell is never seen again.
@@ -61,8 +62,8 @@ impl Rule {
 
     fn validate_node(&self, depth: usize, nodes: &mut usize) -> Result<()> {
         *nodes += 1;
-        limits::check("the rule's nesting", depth, MAX_DEPTH)?;
-        limits::check("the number of nodes in the rule", *nodes, MAX_RULE_NODES)?;
+        check_limit("the rule's nesting", depth, MAX_DEPTH)?;
+        check_limit("the number of nodes in the rule", *nodes, MAX_RULE_NODES)?;
         match self {
             Rule::MaxVersions(0) => Err(Error::invalid("a rule must keep at least 1 version")),
             Rule::MaxAge(age) if *age < MIN_MAX_AGE => {

@@ -6,8 +6,9 @@
 
 use std::time::Duration;
 
+use widerow_bytes::codec::{Decoder, put_list, put_varint};
+
 use crate::Rule;
-use crate::codec::{Decoder, put_list, put_varint};
 use crate::limits::MAX_DEPTH;
 
 /// Appends a rule.

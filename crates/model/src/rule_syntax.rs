@@ -12,7 +12,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::limits::{self, MAX_DEPTH};
+use crate::errors::check_limit;
+use crate::limits::MAX_DEPTH;
 use crate::{Error, Result, Rule};
 
 /// Each unit with its microseconds, smallest first.
@@ -92,7 +93,7 @@ impl<'a> Parser<'a> {
 
     /// Reads up to the end or, inside `depth` parentheses, through the one that closes the last.
     fn rule(&mut self, depth: usize) -> Result<Rule> {
-        limits::check("the nesting", depth, MAX_DEPTH)?;
+        check_limit("the nesting", depth, MAX_DEPTH)?;
         let mut members = vec![self.term(depth)?];
         let mut is_union = None;
         loop {

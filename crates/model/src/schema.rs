@@ -5,7 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::limits::{self, MAX_FAMILIES, MAX_FAMILY_NAME_BYTES, MAX_METADATA_BYTES};
+use crate::errors::{self, check_limit};
+use crate::limits::{MAX_FAMILIES, MAX_FAMILY_NAME_BYTES, MAX_METADATA_BYTES};
 use crate::retention::Retention;
 use crate::{Error, ErrorKind, Result, Rule, Timestamp};
 
@@ -85,7 +86,7 @@ impl Family {
 
     fn validate(&self) -> Result<()> {
         let name = &self.name;
-        limits::check("the family name's length in bytes", name.len(), MAX_FAMILY_NAME_BYTES)?;
+        check_limit("the family name's length in bytes", name.len(), MAX_FAMILY_NAME_BYTES)?;
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         {
             return Err(Error::invalid(format!(
@@ -176,9 +177,9 @@ impl Schema {
 
     /// This schema with its families sorted, if names, rules and sizes are all allowed.
     pub fn validated(mut self) -> Result<Self> {
-        limits::check("the number of families", self.families.len(), MAX_FAMILIES)?;
+        check_limit("the number of families", self.families.len(), MAX_FAMILIES)?;
         let metadata = self.metadata.iter().map(|(name, value)| name.len() + value.len()).sum();
-        limits::check("the metadata's size in bytes", metadata, MAX_METADATA_BYTES)?;
+        check_limit("the metadata's size in bytes", metadata, MAX_METADATA_BYTES)?;
         self.families.iter().try_for_each(Family::validate)?;
         self.families.sort_by(|a, b| a.name.cmp(&b.name));
         if let Some(pair) = self.families.windows(2).find(|pair| pair[0].name == pair[1].name) {
@@ -256,7 +257,7 @@ impl Schema {
 
     fn position(&self, name: &str) -> Result<usize> {
         let position = self.families.iter().position(|family| family.name == name);
-        position.ok_or_else(|| Error::no_family(name))
+        position.ok_or_else(|| errors::no_family(name))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Typed cell values.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 /// What a cell holds. A value keeps the type that it was written with.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -162,6 +163,45 @@ impl AsValue for ValueBuf {
             Self::Int(number) => Value::Int(*number),
             Self::Float(number) => Value::Float(*number),
             Self::Bool(truth) => Value::Bool(*truth),
+        }
+    }
+}
+
+/// A relation between two values. Values of different types are unequal and have no order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    /// `==`
+    Equal,
+    /// `!=`
+    NotEqual,
+    /// `<`
+    Less,
+    /// `<=`
+    LessOrEqual,
+    /// `>`
+    Greater,
+    /// `>=`
+    GreaterOrEqual,
+}
+
+impl Comparison {
+    /// Whether `left` stands in this relation to `right`.
+    pub fn holds(self, left: Value<'_>, right: Value<'_>) -> bool {
+        let order = match (left, right) {
+            (Value::Bytes(left), Value::Bytes(right)) => left.partial_cmp(right),
+            (Value::Text(left), Value::Text(right)) => left.partial_cmp(right),
+            (Value::Int(left), Value::Int(right)) => left.partial_cmp(&right),
+            (Value::Float(left), Value::Float(right)) => left.partial_cmp(&right),
+            (Value::Bool(left), Value::Bool(right)) => left.partial_cmp(&right),
+            _ => None,
+        };
+        match self {
+            Self::Equal => order.is_some_and(Ordering::is_eq),
+            Self::NotEqual => order.is_none_or(Ordering::is_ne),
+            Self::Less => order.is_some_and(Ordering::is_lt),
+            Self::LessOrEqual => order.is_some_and(Ordering::is_le),
+            Self::Greater => order.is_some_and(Ordering::is_gt),
+            Self::GreaterOrEqual => order.is_some_and(Ordering::is_ge),
         }
     }
 }

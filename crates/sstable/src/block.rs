@@ -9,11 +9,11 @@
 
 use std::ops::Range;
 
-use widerow_model::codec::Decoder;
-use widerow_model::machine::Shared;
+use widerow_bytes::SharedBytes;
+use widerow_bytes::codec::Decoder;
 
 /// A verified, uncompressed block.
-pub(crate) type Block = Shared;
+pub(crate) type Block = SharedBytes;
 
 /// No record starts later than this, so that the row table can point at it.
 pub(crate) const MAX_BLOCK_BYTES: usize = 8 << 10;

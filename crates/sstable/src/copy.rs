@@ -4,53 +4,54 @@ use std::sync::Arc;
 
 use widerow_model::{KeyRange, Result};
 
-use crate::{Flaw, Part, SsTable, Store, Writer};
+use crate::{Corruption, FileStore, SsTable, WalkItem, Writer};
 
 const BUFFER_BYTES: u64 = 1 << 20;
 
 impl SsTable {
     /// Gives the file a second name in `to`. False if that cannot be done, as on another file system.
-    pub fn link(&self, to: &Store) -> Result<bool> {
+    pub fn link(&self, to: &FileStore) -> Result<bool> {
         // A file that is missing or cut short must not go unnoticed.
         self.index()?;
-        let number = self.summary().number;
+        let number = self.metadata().number;
         Ok(to.vfs.link(&self.store.path(number), &to.path(number)).is_ok())
     }
 
     /// Copies the file to `to` as it is, and syncs the copy.
-    pub fn copy(&self, to: &Arc<Store>) -> Result<Arc<Self>> {
-        let (number, size_bytes) = (self.summary().number, self.summary().size_bytes);
+    pub fn copy(&self, to: &Arc<FileStore>) -> Result<Arc<Self>> {
+        let (number, size_bytes) = (self.metadata().number, self.metadata().size_bytes);
         let source = self.store.handle(number, size_bytes)?;
         let copy = to.vfs.create(&to.path(number))?;
         for offset in (0..size_bytes).step_by(BUFFER_BYTES as usize) {
             let range = offset..size_bytes.min(offset + BUFFER_BYTES);
             source.read(range, |bytes| copy.write_at(offset, bytes))?;
         }
-        copy.sync().map(|()| Self::new(to.clone(), self.summary().clone()))
+        copy.sync().map(|()| Self::new(to.clone(), self.metadata().clone()))
     }
 
-    /// Writes the rows that `flaws` do not touch to a file of the same number in `to`, if there
+    /// Writes the rows that `corruptions` do not touch to a file of the same number in `to`, if there
     /// are any. Damage beyond those is an error.
     pub fn copy_sound_rows(
         &self,
-        flaws: &[Flaw],
-        to: &Arc<Store>,
+        corruptions: &[Corruption],
+        to: &Arc<FileStore>,
         block_bytes: usize,
     ) -> Result<Option<Arc<Self>>> {
-        let lost = KeyRange::union(flaws.iter().map(|flaw| flaw.keys.clone()).collect());
+        let lost =
+            KeyRange::union(corruptions.iter().map(|corruption| corruption.keys.clone()).collect());
         let lost_at = |key: &[u8]| {
             let next = lost.get(lost.partition_point(|keys| !keys.ends_after(key)));
             next.filter(|keys| keys.contains(key))
         };
-        let summary = self.summary();
+        let metadata = self.metadata();
         let mut writer =
-            Writer::create(to.clone(), summary.number, block_bytes, summary.compression)?;
+            Writer::create(to.clone(), metadata.number, block_bytes, metadata.compression)?;
         self.walk(|part| match part {
-            Part::Block { records, .. } => records
+            WalkItem::Block { records, .. } => records
                 .iter()
                 .filter(|record| lost_at(record.key()).is_none())
                 .try_for_each(|record| writer.add(record)),
-            Part::Flaw(Flaw { cause, keys, .. }) => {
+            WalkItem::Corruption(Corruption { cause, keys, .. }) => {
                 let is_known = lost_at(&keys.start).is_some_and(|it| it.intersect(&keys) == keys);
                 if is_known || keys.is_empty() { Ok(()) } else { Err(cause) }
             }

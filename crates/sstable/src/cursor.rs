@@ -4,24 +4,23 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use widerow_bytes::{Slicer, compare, prefetch};
 use widerow_model::Result;
-use widerow_model::codec::compare;
-use widerow_model::delta::{Delta, Record};
-use widerow_model::machine::{Lender, prefetch};
+use widerow_row::{Delta, Record};
 
 use crate::block::{self, Block, MAX_BLOCK_BYTES};
 use crate::partition::{BLOCKS_PER_PARTITION, Partition};
-use crate::{Access, SsTable};
+use crate::{ReadOptions, SsTable};
 
 /// A place at one row of a file, or past its end.
 pub struct Cursor {
     file: Arc<SsTable>,
-    access: Access,
+    read_options: ReadOptions,
     reverse: bool,
     /// The partition that holds block `number`.
     partition: Arc<Partition>,
     number: u32,
-    block: Lender,
+    block: Slicer,
     /// Where the record in hand lies. Empty at the end.
     record: Range<usize>,
     /// In reverse, the ends of the block's records before the one in hand.
@@ -32,14 +31,19 @@ pub struct Cursor {
 
 impl Cursor {
     /// At the first row not below `key` or, in reverse, the last row below it.
-    pub fn new(file: Arc<SsTable>, key: &[u8], reverse: bool, access: Access) -> Result<Self> {
+    pub fn new(
+        file: Arc<SsTable>,
+        key: &[u8],
+        reverse: bool,
+        read_options: ReadOptions,
+    ) -> Result<Self> {
         let at = file.index()?.separators.find(key).unwrap_or(0) as u32;
         let partition = file.partition(at)?;
         let number = at * BLOCKS_PER_PARTITION + partition.separators.find(key).unwrap_or(0) as u32;
         let (block, earlier_ends) = (Block::from(&[][..]).into(), SmallVec::new());
         let mut cursor = Self {
             file,
-            access,
+            read_options,
             reverse,
             partition,
             number,
@@ -71,7 +75,7 @@ impl Cursor {
     /// The row in hand, labelled with `epoch`.
     #[inline(always)]
     pub fn delta(&mut self, epoch: u64) -> Result<Delta> {
-        self.file.delta(self.number, self.block.part(self.record.clone()), epoch, self.access)
+        self.file.delta(self.number, self.block.part(self.record.clone()), epoch, self.read_options)
     }
 
     /// Moves to the next row.
@@ -112,7 +116,7 @@ impl Cursor {
             next = match self.partition.row_start(number) {
                 Some(start) if self.reverse => Some(start),
                 Some(start) => Some(self.file.gallop(start, number, |_, _| true)? + 1),
-                None if self.partition.matters(number, self.access.times) => {
+                None if self.partition.matters(number, self.read_options.times) => {
                     return self.open_block(is_seek);
                 }
                 None => number.checked_add_signed(self.direction()),
@@ -124,7 +128,7 @@ impl Cursor {
     fn open_block(&mut self, is_seek: bool) -> Result<()> {
         let was_prefetched = !is_seek && self.ahead != 0;
         let (block, ahead) =
-            self.file.block(self.number, &self.partition, self.access, self.direction())?;
+            self.file.block(self.number, &self.partition, self.read_options, self.direction())?;
         (self.block, self.ahead) = (block.into(), ahead);
         if !was_prefetched {
             prefetch(self.block.as_ptr(), self.block.len().min(MAX_BLOCK_BYTES));

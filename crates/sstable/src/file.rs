@@ -4,23 +4,23 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use widerow_model::codec::Decoder;
-use widerow_model::delta::{Bounds, Delta, Record};
-use widerow_model::machine::Shared;
-use widerow_model::{Error, ErrorKind, KeyRange, Result, TimeRange};
+use widerow_bytes::SharedBytes;
+use widerow_bytes::codec::Decoder;
+use widerow_model::{Bounds, Error, ErrorKind, KeyRange, Result, TimeRange, errors};
+use widerow_row::{Delta, Record};
 
 use crate::block::{self, Block};
 use crate::index::{FOOTER_BYTES, Footer, Index, VERSION};
 use crate::partition::{BLOCKS_PER_PARTITION, Partition};
 use crate::row_table::RowTable;
 use crate::shelf::Loaded;
-use crate::store::Store;
+use crate::store::FileStore;
 use crate::wide_row::WideRow;
 use crate::{Compression, Reading};
 
 /// What the manifest records of a file, so that most questions need not open it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Summary {
+pub struct FileMetadata {
     /// Names the file.
     pub number: u64,
     /// Its exact size.
@@ -39,59 +39,62 @@ pub struct Summary {
 
 /// What a reader needs of a file.
 #[derive(Clone, Copy, Debug)]
-pub struct Access {
+pub struct ReadOptions {
     /// Cells outside this range may be left out. Deletes never are.
     pub times: TimeRange,
     /// Whether the blocks read are worth a place in the cache.
     pub cache: bool,
 }
 
-impl Access {
+impl ReadOptions {
     /// Everything, for a user.
-    pub const READ: Self = Self { times: TimeRange::ALL, cache: true };
+    pub const FOREGROUND: Self = Self { times: TimeRange::ALL, cache: true };
     /// Everything, once, for background work.
-    pub const SWEEP: Self = Self { times: TimeRange::ALL, cache: false };
+    pub const BACKGROUND: Self = Self { times: TimeRange::ALL, cache: false };
 }
 
 /// A sorted file. It is opened on first use, and every byte read from it is verified.
 pub struct SsTable {
-    pub(crate) store: Arc<Store>,
-    summary: Summary,
+    pub(crate) store: Arc<FileStore>,
+    metadata: FileMetadata,
     index: OnceLock<Index>,
     obsolete: AtomicBool,
 }
 
 impl SsTable {
-    /// A handle on the file that `summary` describes.
-    pub fn new(store: Arc<Store>, summary: Summary) -> Arc<Self> {
-        Arc::new(Self { store, summary, index: OnceLock::new(), obsolete: AtomicBool::new(false) })
+    /// A handle on the file that `metadata` describes.
+    pub fn new(store: Arc<FileStore>, metadata: FileMetadata) -> Arc<Self> {
+        Arc::new(Self { store, metadata, index: OnceLock::new(), obsolete: AtomicBool::new(false) })
     }
 
     /// What the manifest records.
     #[inline]
-    pub fn summary(&self) -> &Summary {
-        &self.summary
+    pub fn metadata(&self) -> &FileMetadata {
+        &self.metadata
     }
 
     /// Has the file deleted when its last reader lets go. No durable manifest may name it.
     pub fn mark_obsolete(&self) {
         if !self.obsolete.swap(true, Ordering::Relaxed) {
-            self.store.pinned_bytes.fetch_add(self.summary.size_bytes, Ordering::Relaxed);
+            self.store.pinned_bytes.fetch_add(self.metadata.size_bytes, Ordering::Relaxed);
         }
     }
 
-    /// Whether a reader with this `access` needs the file at all.
+    /// Whether a reader with this `read_options` needs the file at all.
     #[inline]
-    pub fn matters(&self, access: Access) -> bool {
-        let bounds = &self.summary.bounds;
-        bounds.deletes || !bounds.times.intersect(access.times).is_empty()
+    pub fn matters(&self, read_options: ReadOptions) -> bool {
+        let bounds = &self.metadata.bounds;
+        bounds.deletes || !bounds.times.intersect(read_options.times).is_empty()
     }
 
     /// Reads the file into the cache for as long as that has room to spare.
     pub fn warm(&self) -> Result<()> {
         for number in (0..self.index()?.block_count).take_while(|_| self.store.cache.has_room()) {
             let partition = self.partition(number / BLOCKS_PER_PARTITION)?;
-            self.cache_block(number, &self.read_block(number, &partition, Access::SWEEP)?)?;
+            self.cache_block(
+                number,
+                &self.read_block(number, &partition, ReadOptions::BACKGROUND)?,
+            )?;
         }
         Ok(())
     }
@@ -99,14 +102,14 @@ impl SsTable {
     /// The record at a place chosen by `random`, with each stored byte about as likely as any
     /// other, and how far into the record that place is.
     pub fn sample(&self, random: u64) -> Result<(Record, usize)> {
-        let offset = (random >> 16) % self.summary.size_bytes.max(1);
+        let offset = (random >> 16) % self.metadata.size_bytes.max(1);
         let pages = &self.index()?.pages;
         let at = pages.partition_point(|page| page.end <= offset).min(pages.len() - 1);
         let partition = self.partition(at as u32)?;
         let blocks = &partition.blocks;
         let within = blocks.partition_point(|info| info.page.end <= offset).min(blocks.len() - 1);
         let number = at as u32 * BLOCKS_PER_PARTITION + within as u32;
-        let (block, _) = self.block(number, &partition, Access::SWEEP, 0)?;
+        let (block, _) = self.block(number, &partition, ReadOptions::BACKGROUND, 0)?;
         let byte = (block.len() * usize::from(random as u16)) >> 16;
         let record = block::records(&block).find(|record| byte < record.end).unwrap_or_default();
         let depth = byte.saturating_sub(record.start);
@@ -133,14 +136,14 @@ impl SsTable {
 
     #[cold]
     fn load_index(&self) -> Result<&Index> {
-        let size_bytes = self.summary.size_bytes;
+        let size_bytes = self.metadata.size_bytes;
         let footer_offset = size_bytes.saturating_sub(FOOTER_BYTES);
         let footer = Footer::decode(&self.page(footer_offset..size_bytes)?);
         let footer = footer.ok_or_else(|| self.malformed(footer_offset, "footer"))?;
         if footer.version != VERSION {
             let problem = format!("format version {} is not known to this release", footer.version);
-            let path = self.store.path(self.summary.number);
-            return Err(Error::in_file(ErrorKind::UnsupportedFormat, &path, problem));
+            let path = self.store.path(self.metadata.number);
+            return Err(errors::in_file(ErrorKind::UnsupportedFormat, &path, problem));
         }
         let index = Index::decode(&self.page(footer.index_offset..footer_offset)?);
         let index = index.ok_or_else(|| self.malformed(footer.index_offset, "index"))?;
@@ -186,7 +189,7 @@ impl SsTable {
         &self,
         number: u32,
         partition: &Partition,
-        access: Access,
+        read_options: ReadOptions,
         direction: i32,
     ) -> Result<(Block, usize)> {
         let (at, slot) = (number / BLOCKS_PER_PARTITION, (number % BLOCKS_PER_PARTITION) as usize);
@@ -196,24 +199,29 @@ impl SsTable {
             (shelf.block(slot, reading).cloned(), ahead.map_or(0, |block| block.as_ptr().addr()))
         });
         let Some(block) = cached else {
-            return Ok((self.read_block(number, partition, access)?, ahead));
+            return Ok((self.read_block(number, partition, read_options)?, ahead));
         };
-        self.note_hit(number, access);
+        self.note_hit(number, read_options);
         Ok((block, ahead))
     }
 
     #[inline(always)]
-    pub(crate) fn note_hit(&self, number: u32, access: Access) {
-        if let Some(index) = self.loaded_index().filter(|_| access.cache) {
+    pub(crate) fn note_hit(&self, number: u32, read_options: ReadOptions) {
+        if let Some(index) = self.loaded_index().filter(|_| read_options.cache) {
             let shelf = &index.shelves[(number / BLOCKS_PER_PARTITION) as usize];
             shelf.note_use((number % BLOCKS_PER_PARTITION) as usize);
             self.store.hits.add_one();
         }
     }
 
-    fn read_block(&self, number: u32, partition: &Partition, access: Access) -> Result<Block> {
+    fn read_block(
+        &self,
+        number: u32,
+        partition: &Partition,
+        read_options: ReadOptions,
+    ) -> Result<Block> {
         let block = self.page(partition.info(number).page.clone())?;
-        if access.cache {
+        if read_options.cache {
             self.store.misses.add_one();
             self.cache_block(number, &block)?;
         }
@@ -227,7 +235,7 @@ impl SsTable {
     }
 
     #[inline(always)]
-    pub(crate) fn record(&self, number: u32, bytes: Shared) -> Result<Record> {
+    pub(crate) fn record(&self, number: u32, bytes: SharedBytes) -> Result<Record> {
         Record::new(bytes).ok_or_else(|| self.malformed_block(number))
     }
 
@@ -236,18 +244,19 @@ impl SsTable {
     pub(crate) fn delta(
         self: &Arc<Self>,
         number: u32,
-        bytes: Shared,
+        bytes: SharedBytes,
         epoch: u64,
-        access: Access,
+        read_options: ReadOptions,
     ) -> Result<Delta> {
         let first = self.record(number, bytes)?;
-        let wide_row = || Arc::new(WideRow { file: self.clone(), start: number, access }) as _;
+        let wide_row =
+            || Arc::new(WideRow { file: self.clone(), start: number, read_options }) as _;
         Ok(Delta { rest: first.continues().then(wide_row), first, epoch })
     }
 
     #[inline]
-    pub(crate) fn page(&self, range: Range<u64>) -> Result<Shared> {
-        self.store.page(self.summary.number, self.summary.size_bytes, range)
+    pub(crate) fn page(&self, range: Range<u64>) -> Result<SharedBytes> {
+        self.store.page(self.metadata.number, self.metadata.size_bytes, range)
     }
 
     #[cold]
@@ -258,14 +267,14 @@ impl SsTable {
 
     #[cold]
     pub(crate) fn malformed(&self, offset: u64, part: &str) -> Error {
-        let path = self.store.path(self.summary.number);
-        Error::corrupt(&path, offset, format!("the {part} is malformed"))
+        let path = self.store.path(self.metadata.number);
+        errors::corrupt(&path, offset, format!("the {part} is malformed"))
     }
 }
 
 impl Drop for SsTable {
     fn drop(&mut self) {
-        let (store, Summary { number, size_bytes, .. }) = (&self.store, &self.summary);
+        let (store, FileMetadata { number, size_bytes, .. }) = (&self.store, &self.metadata);
         store.close_handle(*number);
         if let Some(index) = self.index.get() {
             store.resident_bytes.fetch_sub(index.size_bytes(), Ordering::Relaxed);

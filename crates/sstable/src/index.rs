@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use widerow_model::codec::{Decoder, put_varint};
+use widerow_bytes::codec::{Decoder, put_varint};
 
 use crate::Separators;
 use crate::cache::Shelves;

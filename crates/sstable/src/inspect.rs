@@ -4,15 +4,15 @@ use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
 
-use widerow_model::delta::{Bounds, Record};
-use widerow_model::{Error, HashedKey, KeyRange, Result};
+use widerow_model::{Bounds, Error, HashedKey, KeyRange, Result};
+use widerow_row::Record;
 
 use crate::partition::BLOCKS_PER_PARTITION;
 use crate::row_table::{Place, RowTable};
-use crate::{Compression, SsTable, Store, Summary, block, page};
+use crate::{Compression, FileMetadata, FileStore, SsTable, block, page};
 
 /// What [`SsTable::walk`] comes upon.
-pub enum Part<'a> {
+pub enum WalkItem<'a> {
     /// A sound block.
     Block {
         /// Where it lies in the file.
@@ -21,12 +21,12 @@ pub enum Part<'a> {
         records: &'a [Record<&'a [u8]>],
     },
     /// A part that cannot be read.
-    Flaw(Flaw),
+    Corruption(Corruption),
 }
 
 /// Damage, and the rows that it touches.
 #[derive(Clone, Debug)]
-pub struct Flaw {
+pub struct Corruption {
     /// Names the file and the place.
     pub cause: Error,
     /// Holds every row that cannot be read whole. Empty if only an index is lost.
@@ -38,27 +38,27 @@ pub struct Flaw {
 impl SsTable {
     /// A handle, good only for [`Self::walk`] and what is built on it, on a file that no manifest
     /// describes.
-    pub fn unlisted(store: &Arc<Store>, number: u64) -> Result<Arc<Self>> {
-        let summary = Summary {
+    pub fn unlisted(store: &Arc<FileStore>, number: u64) -> Result<Arc<Self>> {
+        let metadata = FileMetadata {
             number,
             size_bytes: store.vfs.open(&store.path(number))?.size()?,
             data_bytes: 0,
-            compression: Compression::Tight,
+            compression: Compression::Zstd,
             keys: KeyRange::ALL,
             bounds: Bounds::EMPTY,
             families: Vec::new(),
         };
-        Ok(Self::new(store.clone(), summary))
+        Ok(Self::new(store.clone(), metadata))
     }
 
     /// Reads and verifies every page, in order and past the cache.
-    pub fn walk<E>(&self, visit: impl FnMut(Part<'_>) -> Result<(), E>) -> Result<(), E> {
+    pub fn walk<E>(&self, visit: impl FnMut(WalkItem<'_>) -> Result<(), E>) -> Result<(), E> {
         let mut walk = Walk { file: self, visit, order: Order::default() };
         let index = match self.index() {
             Ok(index) => index,
             Err(cause) => {
                 walk.carve(0..u64::MAX)?;
-                return walk.flaw(cause, KeyRange::ALL, false);
+                return walk.corruption(cause, KeyRange::ALL, false);
             }
         };
         for (at, page) in index.pages.iter().enumerate() {
@@ -68,7 +68,7 @@ impl SsTable {
                 Err(cause) => {
                     let start = at.checked_sub(1).map_or(0, |before| index.pages[before].end);
                     let keys = if walk.carve(start..page.start)? { KeyRange::NONE } else { keys };
-                    walk.flaw(cause, keys, false)?;
+                    walk.corruption(cause, keys, false)?;
                     continue;
                 }
             };
@@ -80,7 +80,7 @@ impl SsTable {
                     Ok(_) => self.malformed(info.page.start, "block"),
                     Err(cause) => cause,
                 };
-                walk.flaw(
+                walk.corruption(
                     cause,
                     loaded.partition().separators.range(slot, keys.end.clone()),
                     true,
@@ -91,15 +91,15 @@ impl SsTable {
     }
 
     /// All the damage in the file, in key order.
-    pub fn flaws(&self) -> Vec<Flaw> {
-        let mut flaws = Vec::new();
+    pub fn corruptions(&self) -> Vec<Corruption> {
+        let mut corruptions = Vec::new();
         let Ok(()) = self.walk(|part| {
-            if let Part::Flaw(flaw) = part {
-                flaws.push(flaw);
+            if let WalkItem::Corruption(corruption) = part {
+                corruptions.push(corruption);
             }
             Ok::<_, Infallible>(())
         });
-        flaws
+        corruptions
     }
 }
 
@@ -109,7 +109,7 @@ struct Walk<'a, V> {
     order: Order,
 }
 
-impl<V: FnMut(Part<'_>) -> Result<(), E>, E> Walk<'_, V> {
+impl<V: FnMut(WalkItem<'_>) -> Result<(), E>, E> Walk<'_, V> {
     /// False if the block is malformed. `listing` is its partition's row table, and its place there.
     fn block(
         &mut self,
@@ -118,24 +118,24 @@ impl<V: FnMut(Part<'_>) -> Result<(), E>, E> Walk<'_, V> {
         listing: Option<(&RowTable, usize)>,
     ) -> Result<bool, E> {
         let Some(records) = self.order.admit(block, listing) else { return Ok(false) };
-        (self.visit)(Part::Block { page: page.clone(), records: &records }).map(|()| true)
+        (self.visit)(WalkItem::Block { page: page.clone(), records: &records }).map(|()| true)
     }
 
     /// `keys` is what an index says of the blocks concerned.
-    fn flaw(&mut self, cause: Error, mut keys: KeyRange, is_indexed: bool) -> Result<(), E> {
+    fn corruption(&mut self, cause: Error, mut keys: KeyRange, is_indexed: bool) -> Result<(), E> {
         let Order { last_key, continues, follows_flaw } = &mut self.order;
         if !keys.is_empty() || is_indexed {
             let after_last = KeyRange::key(&last_key).end.unwrap_or_default();
             keys.start = if *continues { last_key.clone() } else { keys.start.max(after_last) };
             *follows_flaw = true;
         }
-        (self.visit)(Part::Flaw(Flaw { cause, keys, is_indexed }))
+        (self.visit)(WalkItem::Corruption(Corruption { cause, keys, is_indexed }))
     }
 
     /// Reads the blocks in `range` with no index, by trying checksums, as far as they are sound.
     /// Says whether they fill it.
     fn carve(&mut self, range: Range<u64>) -> Result<bool, E> {
-        let number = self.file.summary().number;
+        let number = self.file.metadata().number;
         let bytes = self.file.store.readable_part(number, range.clone());
         let (mut rest, mut offset) = (&bytes[..], range.start);
         for is_index in (0..=BLOCKS_PER_PARTITION).map(|n| n == BLOCKS_PER_PARTITION).cycle() {

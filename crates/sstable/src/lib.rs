@@ -27,13 +27,13 @@ mod wide_row;
 mod writer;
 
 pub use cursor::Cursor;
-pub use file::{Access, SsTable, Summary};
-pub use inspect::{Flaw, Part};
+pub use file::{FileMetadata, ReadOptions, SsTable};
+pub use inspect::{Corruption, WalkItem};
 pub use lookup::{Lead, Search};
 pub use page::Compression;
 pub use per_thread::Reading;
 pub use separators::Separators;
-pub use store::{Store, StoreOptions};
+pub use store::{FileStore, FileStoreOptions};
 pub use writer::Writer;
 
 /// The ending of these files' names.

@@ -6,15 +6,15 @@
 
 use std::sync::Arc;
 
-use widerow_model::codec::equal;
-use widerow_model::delta::{Delta, Record};
+use widerow_bytes::equal;
 use widerow_model::{HashedKey, Result};
+use widerow_row::{Delta, Record};
 
 use crate::block::{self, Block};
 use crate::partition::BLOCKS_PER_PARTITION;
 use crate::row_table::{Place, RowTable};
 use crate::shelf::Shelf;
-use crate::{Access, Reading, SsTable};
+use crate::{ReadOptions, Reading, SsTable};
 
 /// How much of a row a search asks memory for before it knows the row's length.
 const ROW_PREFETCH_BYTES: usize = 448;
@@ -73,22 +73,22 @@ impl SsTable {
         key: HashedKey<'_>,
         lead: Option<Lead>,
         epoch: u64,
-        access: Access,
+        read_options: ReadOptions,
     ) -> Result<Option<Delta>> {
         if let Some(lead @ Lead(_, number, _)) = lead
-            && let Some(delta) = self.follow(lead, key, epoch, access)?
+            && let Some(delta) = self.follow(lead, key, epoch, read_options)?
         {
-            self.note_hit(number, access);
+            self.note_hit(number, read_options);
             return Ok(Some(delta));
         }
-        self.try_each_candidate(key, epoch, access)
+        self.try_each_candidate(key, epoch, read_options)
     }
 
     fn try_each_candidate(
         self: &Arc<Self>,
         key: HashedKey<'_>,
         epoch: u64,
-        access: Access,
+        read_options: ReadOptions,
     ) -> Result<Option<Delta>> {
         let index = self.index()?;
         let Some(at) = index.separators.find(key.bytes) else { return Ok(None) };
@@ -100,10 +100,10 @@ impl SsTable {
             let number = at as u32 * BLOCKS_PER_PARTITION + place.block as u32;
             if number >= index.block_count {
                 return Err(self.malformed(index.pages[at].start, "index"));
-            } else if partition.matters(number, access.times) {
-                let (block, _) = self.block(number, &partition, access, 0)?;
+            } else if partition.matters(number, read_options.times) {
+                let (block, _) = self.block(number, &partition, read_options, 0)?;
                 let lead = Lead(block, number, place.offset as u32);
-                if let delta @ Some(_) = self.follow(lead, key, epoch, access)? {
+                if let delta @ Some(_) = self.follow(lead, key, epoch, read_options)? {
                     return Ok(delta);
                 }
             }
@@ -117,11 +117,11 @@ impl SsTable {
         Lead(block, number, offset): Lead,
         key: HashedKey<'_>,
         epoch: u64,
-        access: Access,
+        read_options: ReadOptions,
     ) -> Result<Option<Delta>> {
         let place = block::record_at(&block, offset as usize);
         let bytes = block.part(place.ok_or_else(|| self.malformed_block(number))?);
         let is_it = equal(Record::key_of(&bytes), key.bytes);
-        is_it.then(|| self.delta(number, bytes, epoch, access)).transpose()
+        is_it.then(|| self.delta(number, bytes, epoch, read_options)).transpose()
     }
 }

@@ -9,8 +9,8 @@
 
 use std::cell::RefCell;
 
-use widerow_model::codec::{Decoder, put_varint};
-use widerow_model::machine::{Shared, prefetch};
+use widerow_bytes::codec::{Decoder, put_varint};
+use widerow_bytes::{SharedBytes, prefetch};
 use zstd::bulk::{Compressor, Decompressor};
 
 const PLAIN: u8 = 0;
@@ -37,9 +37,9 @@ fn checksum(file: u64, offset: u64, bytes: &[u8]) -> [u8; 4] {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     /// LZ4, for data that will soon be written again. It is about three times as fast.
-    Quick,
+    Lz4,
     /// zstd, for data that has settled.
-    Tight,
+    Zstd,
 }
 
 /// Turns payloads into pages.
@@ -55,7 +55,7 @@ pub(crate) struct Packer {
 
 impl Packer {
     pub fn new(file: u64, compression: Option<Compression>) -> Self {
-        let zstd = (compression == Some(Compression::Tight))
+        let zstd = (compression == Some(Compression::Zstd))
             .then(|| Compressor::new(ZSTD_LEVEL).ok())
             .flatten();
         Self { file, compression, zstd, scratch: Vec::new(), misses: 0, untried: 0 }
@@ -82,7 +82,7 @@ impl Packer {
 
     /// The codec and the length of what is now in `scratch`, if it is worth the work of reading.
     fn compress(&mut self, payload: &[u8]) -> Option<(u8, usize)> {
-        if self.compression? == Compression::Quick && payload.len() > MAX_QUICK_BYTES {
+        if self.compression? == Compression::Lz4 && payload.len() > MAX_QUICK_BYTES {
             return None;
         }
         if self.untried > 0 {
@@ -121,7 +121,7 @@ pub(crate) fn find(file: u64, offset: u64, bytes: &[u8]) -> Option<&[u8]> {
 
 /// Verifies a page and gives its payload. The error says what is wrong with it.
 #[inline]
-pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Shared, &'static str> {
+pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<SharedBytes, &'static str> {
     // Its lines are wanted all at once, not one after the other as the checksum would ask.
     prefetch(page.as_ptr(), page.len().min(4 << 10));
     let (covered, stored) = page.split_last_chunk().ok_or("the page is too short")?;
@@ -129,7 +129,7 @@ pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Shared, &'st
         return Err("the checksum does not match");
     }
     match covered.split_last() {
-        _ if covered.len() > Shared::MAX_BYTES => Err("the page is too long"),
+        _ if covered.len() > SharedBytes::MAX_BYTES => Err("the page is too long"),
         Some((&PLAIN, payload)) => Ok(payload.into()),
         Some((&ZSTD, frame)) => unpack_zstd(frame).ok_or("the page does not decompress"),
         Some((&LZ4, block)) => unpack_lz4(block).ok_or("the page does not decompress"),
@@ -137,7 +137,7 @@ pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<Shared, &'st
     }
 }
 
-fn unpack_zstd(frame: &[u8]) -> Option<Shared> {
+fn unpack_zstd(frame: &[u8]) -> Option<SharedBytes> {
     thread_local!(static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default());
     fill(zstd::zstd_safe::get_frame_content_size(frame).ok()??, |out| {
         let mut run = |context: &mut Decompressor<'_>| context.decompress_to_buffer(frame, out);
@@ -147,13 +147,13 @@ fn unpack_zstd(frame: &[u8]) -> Option<Shared> {
     })
 }
 
-fn unpack_lz4(bytes: &[u8]) -> Option<Shared> {
+fn unpack_lz4(bytes: &[u8]) -> Option<SharedBytes> {
     let mut decoder = Decoder::new(bytes);
     fill(decoder.varint()?, |out| lz4_flex::block::decompress_into(decoder.rest(), out).ok())
 }
 
 /// A buffer of `len` bytes, if `write` says that it wrote them all.
-fn fill(len: u64, write: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<Shared> {
+fn fill(len: u64, write: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<SharedBytes> {
     let len = (len <= MAX_PAYLOAD_BYTES).then_some(len as usize)?;
-    Shared::filled(len, |payload| write(payload) == Some(len))
+    SharedBytes::filled(len, |payload| write(payload) == Some(len))
 }

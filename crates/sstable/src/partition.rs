@@ -13,7 +13,7 @@
 
 use std::ops::Range;
 
-use widerow_model::codec::{Decoder, put_bytes, put_signed, put_varint};
+use widerow_bytes::codec::{Decoder, put_bytes, put_signed, put_varint};
 use widerow_model::{TimeRange, Timestamp};
 
 use crate::Separators;

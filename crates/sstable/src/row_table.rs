@@ -10,7 +10,7 @@
 //! the fingerprint. An entry that finds its bucket full goes to the next, or from the last to the
 //! first. About one absent key in 250 meets its fingerprint.
 
-use widerow_model::machine::prefetch;
+use widerow_bytes::prefetch;
 
 const ENTRIES: usize = 16;
 /// Leaves most buckets with room, so that a search for an absent key ends at the first.

@@ -4,10 +4,9 @@
 //! separators = prefix:bytes  count:varint  suffix:bytes * count
 //! ```
 
+use widerow_bytes::codec::{Decoder, put_bytes, put_varint};
+use widerow_bytes::{abbreviate, compare, equal, shared_prefix};
 use widerow_model::KeyRange;
-use widerow_model::codec::{
-    Decoder, abbreviate, compare, equal, put_bytes, put_varint, shared_prefix,
-};
 
 /// Sorted byte strings. A search compares one word of each, taken from behind their shared prefix.
 #[derive(Debug, Default)]

@@ -10,22 +10,22 @@ use bytes::Bytes;
 use foldhash::fast::FixedState;
 use parking_lot::RwLock;
 use quick_cache::{OptionsBuilder, UnitWeighter};
-use widerow_model::machine::Shared;
-use widerow_model::{Error, ErrorKind, Result};
+use widerow_bytes::SharedBytes;
+use widerow_model::{Error, ErrorKind, Result, errors};
 use widerow_vfs::{File, Vfs};
 
 use crate::cache::Cache;
 use crate::per_thread::Hits;
-use crate::{Summary, page};
+use crate::{FileMetadata, page};
 
 /// A quarter of the mappings that Linux allows a process by default.
 const MAX_MAPPINGS: usize = 16_000;
 
 type Handles = quick_cache::sync::Cache<u64, Handle, UnitWeighter, FixedState>;
 
-/// How a [`Store`] reads.
+/// How a [`FileStore`] reads.
 #[derive(Clone, Copy, Debug)]
-pub struct StoreOptions {
+pub struct FileStoreOptions {
     /// The memory for indexes, filters and blocks.
     pub cache_bytes: usize,
     /// Whether files are mapped rather than read with system calls.
@@ -35,7 +35,7 @@ pub struct StoreOptions {
 }
 
 /// The home of a database's sorted files.
-pub struct Store {
+pub struct FileStore {
     pub(crate) vfs: Arc<dyn Vfs>,
     dir: PathBuf,
     memory_map: bool,
@@ -84,10 +84,10 @@ impl Handle {
     }
 }
 
-impl Store {
+impl FileStore {
     /// A store for the files in `dir`.
-    pub fn new(vfs: Arc<dyn Vfs>, dir: PathBuf, options: StoreOptions) -> Result<Arc<Self>> {
-        let StoreOptions { cache_bytes, memory_map, max_open_files } = options;
+    pub fn new(vfs: Arc<dyn Vfs>, dir: PathBuf, options: FileStoreOptions) -> Result<Arc<Self>> {
+        let FileStoreOptions { cache_bytes, memory_map, max_open_files } = options;
         let capacity = if memory_map { MAX_MAPPINGS } else { max_open_files };
         // One shard keeps the cap exact, and a fixed hasher lets a simulated run replay.
         let mut limits = OptionsBuilder::new();
@@ -144,7 +144,7 @@ impl Store {
 
     /// Keeps these files, and no others, readable even if another process deletes them. One that
     /// is missing or has the wrong size is left for its reader to report.
-    pub fn hold<'a>(&self, files: impl Iterator<Item = &'a Summary>) -> Result<()> {
+    pub fn hold<'a>(&self, files: impl Iterator<Item = &'a FileMetadata>) -> Result<()> {
         let sizes = BTreeMap::from_iter(files.map(|file| (file.number, file.size_bytes)));
         let mut held = self.held.write();
         held.retain(|number, _| sizes.contains_key(number));
@@ -197,8 +197,13 @@ impl Store {
 
     /// The verified payload of the page in `range` of a file that must have `size_bytes`.
     #[inline]
-    pub(crate) fn page(&self, number: u64, size_bytes: u64, range: Range<u64>) -> Result<Shared> {
-        let damaged = |problem| Error::corrupt(&self.path(number), range.start, problem);
+    pub(crate) fn page(
+        &self,
+        number: u64,
+        size_bytes: u64,
+        range: Range<u64>,
+    ) -> Result<SharedBytes> {
+        let damaged = |problem| errors::corrupt(&self.path(number), range.start, problem);
         if range.start > range.end || range.end > size_bytes {
             return Err(damaged("a page is out of bounds"));
         }
@@ -235,7 +240,7 @@ impl Store {
     }
 
     fn open(&self, number: u64, size_bytes: u64) -> Result<Handle> {
-        let file = self.vfs.open(&self.path(number)).map_err(Error::missing_is_damage)?;
+        let file = self.vfs.open(&self.path(number)).map_err(errors::missing_is_damage)?;
         let mapping = self.memory_map.then(|| file.map()).transpose()?;
         let found = mapping.as_ref().map_or_else(|| file.size(), |bytes| Ok(bytes.len() as u64))?;
         check_size(file.as_ref(), found, size_bytes)?;
@@ -248,7 +253,7 @@ impl Store {
 fn check_size(file: &dyn File, found: u64, expected: u64) -> Result<()> {
     if found != expected {
         let problem = format!("the file has {found} bytes instead of {expected}");
-        return Err(Error::corrupt(file.path(), found.min(expected), problem));
+        return Err(errors::corrupt(file.path(), found.min(expected), problem));
     }
     Ok(())
 }

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use widerow_model::codec::compare;
-use widerow_model::delta::{Fragments, Record};
+use widerow_bytes::compare;
 use widerow_model::{Error, Result};
+use widerow_row::{Fragments, Record};
 
 use crate::partition::{BLOCKS_PER_PARTITION, MAX_INDEXED_QUALIFIER_BYTES, Partition};
-use crate::{Access, SsTable, block};
+use crate::{ReadOptions, SsTable, block};
 
 /// A row that has blocks of its own, one record in each.
 pub(crate) struct WideRow {
     pub file: Arc<SsTable>,
     pub start: u32,
-    pub access: Access,
+    pub read_options: ReadOptions,
 }
 
 impl Fragments for WideRow {
@@ -21,8 +21,8 @@ impl Fragments for WideRow {
         let mut blocks = RowBlocks::new(&self.file, self.start)?;
         let mut number = self.start + from;
         while let Some(partition) = blocks.partition_of(number)? {
-            if partition.matters(number, self.access.times) {
-                let (block, _) = self.file.block(number, partition, self.access, 0)?;
+            if partition.matters(number, self.read_options.times) {
+                let (block, _) = self.file.block(number, partition, self.read_options, 0)?;
                 let place = block::record_at(&block, 0).unwrap_or_default();
                 return Ok(Some((
                     number - self.start,

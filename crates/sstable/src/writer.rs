@@ -4,9 +4,10 @@ use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
-use widerow_model::codec::{compare, equal, put_bytes, shared_prefix};
-use widerow_model::delta::{Bounds, Record};
-use widerow_model::{HashedKey, KeyRange, Result};
+use widerow_bytes::codec::put_bytes;
+use widerow_bytes::{compare, equal, shared_prefix};
+use widerow_model::{Bounds, HashedKey, KeyRange, Result};
+use widerow_row::Record;
 use widerow_vfs::File;
 
 use crate::block::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
@@ -16,7 +17,7 @@ use crate::partition::{
     BLOCKS_PER_PARTITION, BlockInfo, Continuation, MAX_INDEXED_QUALIFIER_BYTES, Partition,
 };
 use crate::row_table::{Place, RowTable};
-use crate::{Compression, Separators, SsTable, Store, Summary};
+use crate::{Compression, FileMetadata, FileStore, Separators, SsTable};
 
 const WRITE_BUFFER_BYTES: usize = 512 << 10;
 /// The disk writes each such piece while the next is made.
@@ -26,7 +27,7 @@ const WRITEBACK_BYTES: u64 = 2 << 20;
 pub struct Writer {
     output: Output,
     block_bytes: usize,
-    summary: Summary,
+    metadata: FileMetadata,
     last_key: Vec<u8>,
     /// The block in hand, and what the index will say of it.
     block: Vec<u8>,
@@ -46,7 +47,7 @@ pub struct Writer {
 impl Writer {
     /// Creates the file with this number. A block passes `block_bytes` only if one record does.
     pub fn create(
-        store: Arc<Store>,
+        store: Arc<FileStore>,
         number: u64,
         block_bytes: usize,
         compression: Compression,
@@ -56,7 +57,7 @@ impl Writer {
         Ok(Self {
             output: Output { store, file, packer, buffer: Vec::new(), written: 0, finished: false },
             block_bytes: block_bytes.min(MAX_BLOCK_BYTES),
-            summary: Summary {
+            metadata: FileMetadata {
                 number,
                 size_bytes: 0,
                 data_bytes: 0,
@@ -80,7 +81,7 @@ impl Writer {
 
     /// The size of the records added so far, before compression.
     pub fn data_bytes(&self) -> u64 {
-        self.summary.data_bytes
+        self.metadata.data_bytes
     }
 
     /// Adds the first record of a row above the last, or the next record of the last row.
@@ -125,16 +126,16 @@ impl Writer {
     }
 
     fn summarize(&mut self, record: &Record<impl AsRef<[u8]>>, bounds: &Bounds) {
-        let summary = &mut self.summary;
-        if summary.data_bytes == 0 {
-            summary.keys.start = record.key().into();
+        let metadata = &mut self.metadata;
+        if metadata.data_bytes == 0 {
+            metadata.keys.start = record.key().into();
         }
-        summary.data_bytes += record.bytes().len() as u64;
-        summary.bounds.include(bounds);
+        metadata.data_bytes += record.bytes().len() as u64;
+        metadata.bounds.include(bounds);
         // Both lists are sorted, and rows tend to have the same families.
         let mut index = 0;
         record.all_families(|family| {
-            let known = &mut summary.families;
+            let known = &mut metadata.families;
             if known.get(index).is_none_or(|(name, _)| !equal(name, family)) {
                 index = known.binary_search_by(|(name, _)| compare(name, family)).unwrap_or_else(
                     |index| {
@@ -199,22 +200,22 @@ impl Writer {
         let separators = Separators::new(&self.partition_separators);
         let index = Index::new(block_count, separators, self.partition_pages);
         let index_offset = self.output.encoded_page(|out| index.encode(out))?.start;
-        self.output.packer = Packer::new(self.summary.number, None);
+        self.output.packer = Packer::new(self.metadata.number, None);
         let footer = self
             .output
             .encoded_page(|out| Footer { index_offset, version: VERSION }.encode(out))?;
         self.output.drain()?;
         self.output.file.sync()?;
         self.output.finished = true;
-        self.summary.size_bytes = footer.end;
-        self.summary.keys.end = KeyRange::key(self.last_key).end;
-        Ok(SsTable::new(self.output.store.clone(), self.summary))
+        self.metadata.size_bytes = footer.end;
+        self.metadata.keys.end = KeyRange::key(self.last_key).end;
+        Ok(SsTable::new(self.output.store.clone(), self.metadata))
     }
 }
 
 /// Pages on their way to the file.
 struct Output {
-    store: Arc<Store>,
+    store: Arc<FileStore>,
     file: Box<dyn File>,
     packer: Packer,
     buffer: Vec<u8>,

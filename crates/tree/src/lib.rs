@@ -12,14 +12,16 @@ mod rows;
 mod run;
 mod splits;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use widerow_memtable::{Memtable, Readers, RowId};
+use widerow_memtable::{Memtable, RowId, Snapshots};
 use widerow_model::retention::{Barrier, Moment, Policy, Rules};
-use widerow_model::{Family, KeyRange, Timestamp};
+use widerow_model::{Family, HashedKey, KeyRange, Timestamp};
+use widerow_row::Record;
 
-pub use crate::rows::Rows;
+pub use crate::rows::MergingCursor;
 pub use crate::run::{Run, Slice};
 
 /// A table's memtables and files, and what says which of their cells count.
@@ -33,7 +35,7 @@ pub struct Tree {
     pub barriers: Vec<Barrier>,
     /// Deleted row ranges. Runs are trimmed at once, so these apply to memtables, and to files
     /// that were being written at the time.
-    pub erasures: Vec<Erasure>,
+    pub range_tombstones: Vec<RangeTombstone>,
     /// Newest first. In a table's own tree the first takes the writes.
     pub memtables: Vec<Arc<Memtable>>,
     /// Newest first.
@@ -43,7 +45,7 @@ pub struct Tree {
 }
 
 /// Where a reader stands in time.
-pub trait Viewpoint {
+pub trait ReadView {
     /// The highest sequence number to show. A lookup asks while it holds a memtable's lock.
     fn visible(&self) -> u64;
     /// The clock, for a reader of a table's whole tree.
@@ -51,9 +53,9 @@ pub trait Viewpoint {
 }
 
 /// The viewpoint of background work on sources that no longer change.
-pub struct Sealed;
+pub struct AllCommits;
 
-impl Viewpoint for Sealed {
+impl ReadView for AllCommits {
     fn visible(&self) -> u64 {
         u64::MAX
     }
@@ -65,7 +67,7 @@ impl Viewpoint for Sealed {
 
 /// The delete of a range of rows.
 #[derive(Clone, Debug)]
-pub struct Erasure {
+pub struct RangeTombstone {
     /// It applies to sources of lower epochs.
     pub epoch: u64,
     /// The rows deleted.
@@ -86,7 +88,7 @@ impl Tree {
     /// hold no delete of versions that was made before `settled`.
     #[inline]
     pub fn policy_at(&self, epoch: u64, now: Timestamp, settled: Timestamp) -> Policy<'_> {
-        let at = |now| Moment::settled(now, settled);
+        let at = |now| Moment::with_unseen_deletes(now, settled);
         let (barriers, above) = self.barriers.split_at(self.layer(epoch));
         match above.first() {
             Some(next) => Policy { barriers, rules: &next.rules, at: at(next.clock) },
@@ -122,7 +124,7 @@ impl Tree {
     /// Shortens a row's chain in the first memtable, and gives the change in its size. Nothing is
     /// removed for its age, since a reader of these deltas may have an earlier clock.
     #[inline]
-    pub fn fold(&self, row: RowId, readers: &impl Readers) -> isize {
+    pub fn fold(&self, row: RowId, readers: &impl Snapshots) -> isize {
         let memtable = &self.memtables[0];
         let rules = self.policy_at(memtable.epoch(), Timestamp::ZERO, Timestamp::ZERO).rules;
         memtable.fold(
@@ -130,6 +132,16 @@ impl Tree {
             readers,
             &Policy { barriers: &[], rules, at: Moment::exact(Timestamp::ZERO) },
         )
+    }
+
+    /// Adds an encoded record to the first memtable, where every sequence number sees it. No other
+    /// thread may be able to reach that memtable, as during a replay or a bulk load.
+    pub fn insert_unsequenced(&self, record: &[u8]) {
+        let Some(record) = Record::new(record) else { return };
+        let inserted = self.memtables[0].insert(HashedKey::new(record.key()), 0, &record);
+        if let Some(row) = inserted.foldable {
+            self.fold(row, &NoSnapshots);
+        }
     }
 
     /// Gives later writes a memtable of their own, unless the one in use is as good as new.
@@ -156,33 +168,33 @@ impl Tree {
     }
 
     /// Deletes the rows in `keys`, without reading any.
-    pub fn erase(&mut self, keys: KeyRange) {
+    pub fn delete_range(&mut self, keys: KeyRange) {
         self.start_epoch();
         self.runs = self.runs.iter().map(|run| run.without(&keys)).collect();
         self.runs.retain(|run| !run.slices().is_empty());
-        self.erasures.push(Erasure { epoch: self.epoch, keys });
+        self.range_tombstones.push(RangeTombstone { epoch: self.epoch, keys });
     }
 
     /// The ranges deleted since `epoch`.
     #[inline]
-    pub fn erased_since(&self, epoch: u64) -> impl Iterator<Item = &KeyRange> {
-        let later = self.erasures.iter().filter(move |erasure| erasure.epoch > epoch);
-        later.map(|erasure| &erasure.keys)
+    pub fn deleted_since(&self, epoch: u64) -> impl Iterator<Item = &KeyRange> {
+        let later = self.range_tombstones.iter().filter(move |tombstone| tombstone.epoch > epoch);
+        later.map(|tombstone| &tombstone.keys)
     }
 
     /// Takes out of `slices` the rows deleted since `epoch`.
     pub fn trim(&self, slices: Vec<Arc<Slice>>, epoch: u64) -> Vec<Arc<Slice>> {
-        self.erased_since(epoch).fold(slices, |slices, hole| {
+        self.deleted_since(epoch).fold(slices, |slices, hole| {
             slices.iter().flat_map(|slice| slice.without(hole)).collect()
         })
     }
 
     /// Forgets the barriers and erasures that no source lies below. `merging_since` is the epoch
     /// at which a compaction that is still to be installed was planned.
-    pub fn forget_settled(&mut self, merging_since: Option<u64>) {
+    pub fn prune_history(&mut self, merging_since: Option<u64>) {
         let in_memory = self.oldest_memtable_epoch();
         let unsettled = merging_since.map_or(in_memory, |epoch| epoch.min(in_memory));
-        self.erasures.retain(|erasure| erasure.epoch > unsettled);
+        self.range_tombstones.retain(|tombstone| tombstone.epoch > unsettled);
         let oldest = self.runs.iter().map(|run| run.oldest_epoch()).fold(in_memory, u64::min);
         self.barriers.retain(|barrier| barrier.epoch > oldest);
     }
@@ -200,5 +212,18 @@ impl Tree {
     /// Every slice of every run.
     pub fn slices(&self) -> impl Iterator<Item = &Arc<Slice>> {
         self.runs.iter().flat_map(|run| run.slices())
+    }
+}
+
+/// For a memtable that no reader can reach.
+struct NoSnapshots;
+
+impl Snapshots for NoSnapshots {
+    fn visible(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn any_within(&self, _: Range<u64>) -> bool {
+        false
     }
 }

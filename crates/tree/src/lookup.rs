@@ -3,27 +3,27 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use smallvec::SmallVec;
-use widerow_model::delta::{Deletes, Delta, Deltas, Merge, Probe};
 use widerow_model::retention::Policy;
-use widerow_model::{CellBuf, HashedKey, Result, Timestamp};
-use widerow_sstable::{Access, Lead, Reading, Search};
+use widerow_model::{HashedKey, Result, Timestamp};
+use widerow_row::{CellBuf, Deletes, Delta, Deltas, Merge, Probe};
+use widerow_sstable::{Lead, ReadOptions, Reading, Search};
 
-use crate::{Slice, Tree, Viewpoint};
+use crate::{ReadView, Slice, Tree};
 
 impl Tree {
     /// Adds the row's deltas to `deltas`.
     #[inline]
-    pub fn gather(
+    pub fn collect_deltas(
         &self,
         key: HashedKey<'_>,
-        view: &impl Viewpoint,
-        access: Access,
+        view: &impl ReadView,
+        read_options: ReadOptions,
         deltas: &mut Deltas,
     ) -> Result<()> {
         self.visit(
             key,
             view,
-            access,
+            read_options,
             #[inline(always)]
             |delta, _| {
                 deltas.push(delta);
@@ -40,14 +40,14 @@ impl Tree {
         &self,
         key: HashedKey<'_>,
         (family, qualifier): (&[u8], &[u8]),
-        view: &impl Viewpoint,
+        view: &impl ReadView,
         policy: &Policy<'_>,
     ) -> Result<Option<CellBuf>> {
         let (mut deltas, mut latest) = (Deltas::default(), None);
         self.visit(
             key,
             view,
-            Access::READ,
+            ReadOptions::FOREGROUND,
             #[inline(always)]
             |mut delta, older| {
                 if deltas.is_empty() && policy.barriers.is_empty() {
@@ -74,14 +74,14 @@ impl Tree {
     fn visit(
         &self,
         key: HashedKey<'_>,
-        view: &impl Viewpoint,
-        access: Access,
+        view: &impl ReadView,
+        read_options: ReadOptions,
         mut visit: impl FnMut(Delta, Timestamp) -> Result<bool>,
     ) -> Result<()> {
         let newest_run_from =
             |from| self.runs[from..].iter().map(|run| run.newest()).fold(Timestamp::ZERO, Ord::max);
         for (index, memtable) in self.memtables.iter().enumerate() {
-            if self.erased_since(memtable.epoch()).any(|keys| keys.contains(key.bytes)) {
+            if self.deleted_since(memtable.epoch()).any(|keys| keys.contains(key.bytes)) {
                 return Ok(());
             }
             let flow = memtable.visit(
@@ -98,18 +98,18 @@ impl Tree {
             }
         }
         // Counting a sample keeps readers from fighting over the counter.
-        if key.hash >> 12 & 15 == 0 && access.cache {
+        if key.hash >> 12 & 15 == 0 && read_options.cache {
             self.note_reads(16);
         }
         let mut leads = SmallVec::<[_; 4]>::new();
         if !self.runs.is_empty() {
             Reading::with(
                 #[inline(always)]
-                |reading| self.search_cache(key, access, reading, &mut leads),
+                |reading| self.search_cache(key, read_options, reading, &mut leads),
             );
         }
         for (index, slice, lead) in &mut leads {
-            if let Some(delta) = slice.file.get(key, lead.take(), slice.epoch, access)?
+            if let Some(delta) = slice.file.get(key, lead.take(), slice.epoch, read_options)?
                 && visit(delta, newest_run_from(*index + 1))?
             {
                 break;
@@ -123,13 +123,14 @@ impl Tree {
     fn search_cache<'a>(
         &'a self,
         key: HashedKey<'_>,
-        access: Access,
+        read_options: ReadOptions,
         reading: &Reading,
         leads: &mut SmallVec<[(usize, &'a Slice, Option<Lead>); 4]>,
     ) {
         let mut searches = SmallVec::<[_; 8]>::new();
         for (index, run) in self.runs.iter().enumerate() {
-            if let Some(slice) = run.slice_at(key.bytes).filter(|slice| slice.file.matters(access))
+            if let Some(slice) =
+                run.slice_at(key.bytes).filter(|slice| slice.file.matters(read_options))
             {
                 searches.push((index, slice, Search::start(&slice.file, key, reading), true));
             }

@@ -5,19 +5,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use widerow_bytes::{compare, equal};
 use widerow_memtable as memtable;
-use widerow_model::codec::{compare, equal};
-use widerow_model::delta::{Delta, Deltas};
 use widerow_model::{KeyRange, Result};
-use widerow_sstable::{self as sstable, Access};
+use widerow_row::{Delta, Deltas};
+use widerow_sstable as sstable;
+use widerow_sstable::ReadOptions;
 
-use crate::{Run, Tree, Viewpoint};
+use crate::{ReadView, Run, Tree};
 
 /// What a run adds to a short scan, which no row table can spare it.
 const LOOKUPS_PER_SCAN: u64 = 12;
 
 /// Walks a key range, and gathers each row's deltas.
-pub struct Rows {
+pub struct MergingCursor {
     /// Newest first.
     sources: Vec<Source>,
     /// The sources that have rows left, by their next key and then by age.
@@ -32,19 +33,24 @@ pub struct Rows {
     reverse: bool,
 }
 
-impl Rows {
+impl MergingCursor {
     /// A walk from a fixed viewpoint. Call [`Self::seek`] first.
-    pub fn new(tree: &Tree, view: &impl Viewpoint, reverse: bool, access: Access) -> Self {
-        tree.note_reads(if access.cache { LOOKUPS_PER_SCAN } else { 0 });
+    pub fn new(
+        tree: &Tree,
+        view: &impl ReadView,
+        reverse: bool,
+        read_options: ReadOptions,
+    ) -> Self {
+        tree.note_reads(if read_options.cache { LOOKUPS_PER_SCAN } else { 0 });
         let mut sources = Vec::with_capacity(tree.memtables.len() + tree.runs.len());
         for memtable in tree.memtables.iter().filter(|memtable| !memtable.is_empty()) {
-            let erased = KeyRange::union(tree.erased_since(memtable.epoch()).cloned().collect());
+            let erased = KeyRange::union(tree.deleted_since(memtable.epoch()).cloned().collect());
             let cursor =
                 memtable::Cursor::new(memtable.clone(), view.visible(), view.now(), reverse);
             sources.push(Source::Memtable(MemtableRows { cursor, erased }));
         }
         sources.extend(tree.runs.iter().map(|run| {
-            Source::Run(RunRows { run: run.clone(), access, slices: 0..0, current: None })
+            Source::Run(RunRows { run: run.clone(), read_options, slices: 0..0, current: None })
         }));
         Self {
             sources,
@@ -83,7 +89,7 @@ impl Rows {
 
     /// The next row, if it is in the same run as the last and in no other source, as most are.
     #[inline(always)]
-    pub fn next_sole(&mut self) -> Result<Option<Delta>> {
+    pub fn next_unmerged(&mut self) -> Result<Option<Delta>> {
         let Some((front, limit)) = &self.limit else { return Ok(None) };
         if let Source::Run(rows) = &mut self.sources[*front] {
             rows.advance(&self.keys, self.reverse)?;
@@ -104,7 +110,7 @@ impl Rows {
     #[inline]
     pub fn next(&mut self, deltas: &mut Deltas) -> Result<bool> {
         deltas.clear();
-        match self.next_sole()? {
+        match self.next_unmerged()? {
             Some(delta) => deltas.push(delta),
             None => return self.next_of_all(deltas),
         }
@@ -245,7 +251,7 @@ impl MemtableRows {
 
 struct RunRows {
     run: Arc<Run>,
-    access: Access,
+    read_options: ReadOptions,
     /// The positions of the slices not yet opened.
     slices: Range<usize>,
     current: Option<SliceRows>,
@@ -280,7 +286,7 @@ impl RunRows {
         self.current = None;
         while let Some(at) = if reverse { self.slices.next_back() } else { self.slices.next() } {
             let slice = &self.run.slices()[at];
-            if !slice.file.matters(self.access) {
+            if !slice.file.matters(self.read_options) {
                 continue;
             }
             let from = match reverse {
@@ -289,9 +295,10 @@ impl RunRows {
                     .flatten()
                     .min()
                     .map_or(&[][..], |end| end),
-                false => slice.keys.later_start(keys),
+                false => (&slice.keys.start).max(&keys.start),
             };
-            let cursor = sstable::Cursor::new(slice.file.clone(), from, reverse, self.access)?;
+            let cursor =
+                sstable::Cursor::new(slice.file.clone(), from, reverse, self.read_options)?;
             let limit = (!slice.is_whole()).then(|| slice.keys.clone());
             let rows = SliceRows { cursor, epoch: slice.epoch, limit };
             if rows.has_row(reverse) {

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use widerow_model::delta::Bounds;
-use widerow_model::{KeyRange, Timestamp};
+use widerow_model::{Bounds, KeyRange, Timestamp};
 use widerow_sstable::{Separators, SsTable};
 
 /// The rows of a file that still count. A merge or a range delete narrows a file without
@@ -20,12 +19,12 @@ pub struct Slice {
 impl Slice {
     /// All of `file`.
     pub fn whole(file: Arc<SsTable>, epoch: u64) -> Arc<Self> {
-        Arc::new(Self { keys: file.summary().keys.clone(), file, epoch })
+        Arc::new(Self { keys: file.metadata().keys.clone(), file, epoch })
     }
 
     /// Whether this is all of its file.
     pub fn is_whole(&self) -> bool {
-        self.keys == self.file.summary().keys
+        self.keys == self.file.metadata().keys
     }
 
     /// What is left without the rows in `hole`.
@@ -52,7 +51,7 @@ impl Run {
         slices.sort_by(|a, b| a.keys.start.cmp(&b.keys.start));
         let starts = Separators::new(&Vec::from_iter(slices.iter().map(|slice| &slice.keys.start)));
         let mut bounds = Bounds::EMPTY;
-        slices.iter().for_each(|slice| bounds.include(&slice.file.summary().bounds));
+        slices.iter().for_each(|slice| bounds.include(&slice.file.metadata().bounds));
         Arc::new(Self { id, slices, starts, bounds })
     }
 
@@ -79,7 +78,7 @@ impl Run {
 
     /// The size of the files' records before compression.
     pub fn data_bytes(&self) -> u64 {
-        self.slices.iter().map(|slice| slice.file.summary().data_bytes).sum()
+        self.slices.iter().map(|slice| slice.file.metadata().data_bytes).sum()
     }
 
     /// The lowest epoch of any slice.

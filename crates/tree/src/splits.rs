@@ -10,7 +10,7 @@ impl Tree {
     pub fn split_points(&self, part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>> {
         let mut pieces = Vec::new();
         for slice in self.slices() {
-            let size_bytes = slice.file.summary().size_bytes;
+            let size_bytes = slice.file.metadata().size_bytes;
             if slice.is_whole() && size_bytes <= part_bytes / 8 {
                 pieces.push((slice.keys.start.clone(), size_bytes));
             } else {

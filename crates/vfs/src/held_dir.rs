@@ -1,13 +1,12 @@
 //! A directory that is reached through its descriptor, so that renaming it misleads nobody.
 
-use std::fs;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::{fs, io};
 
 use rustix::fs::{AtFlags, fstat, statat};
-use widerow_model::{Error, ErrorKind, Result};
+use widerow_base::{ErrorKind, Result, errors};
 
 #[derive(Debug)]
 pub(crate) struct HeldDir {
@@ -57,9 +56,9 @@ impl HeldDir {
             Ok(false) | Err(rustix::io::Errno::NOENT) => {
                 let problem = "the directory, or its lock, was removed while the database was \
                                open, so nothing more can be written to it";
-                Err(Error::in_file(ErrorKind::Corrupt, &self.path, problem))
+                Err(errors::in_file(ErrorKind::Corrupt, &self.path, problem))
             }
-            Err(cause) => Err(Error::io("find", &self.path.join(name), cause.into())),
+            Err(cause) => Err(errors::io("find", &self.path.join(name), cause.into())),
         }
     }
 }

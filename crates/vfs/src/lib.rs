@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use widerow_model::{Error, ErrorKind, Result, Timestamp};
+use widerow_base::{Error, ErrorKind, Result, Timestamp, errors};
 
 pub use manual_clock::{ManualClock, WithClock};
 pub use memory::MemoryVfs;
@@ -102,7 +102,7 @@ pub trait Vfs: Send + Sync + Debug + 'static {
         let size = usize::try_from(file.size()?).unwrap_or(usize::MAX);
         let mut contents = Vec::new();
         contents.try_reserve_exact(size).map_err(|_| {
-            Error::in_file(ErrorKind::Io, path, format_args!("no memory to read {size} bytes"))
+            errors::in_file(ErrorKind::Io, path, format_args!("no memory to read {size} bytes"))
         })?;
         contents.resize(size, 0);
         file.read_at(0, &mut contents)?;
@@ -148,9 +148,9 @@ pub trait File: Send + Sync {
 }
 
 fn ends_early(path: &Path, offset: u64, bytes: usize) -> Error {
-    Error::corrupt(path, offset, format_args!("the file ends within the next {bytes} bytes"))
+    errors::corrupt(path, offset, format_args!("the file ends within the next {bytes} bytes"))
 }
 
 fn already_locked(path: &Path) -> Error {
-    Error::in_file(ErrorKind::Locked, path, "locked by another handle, in this process or another")
+    errors::in_file(ErrorKind::Locked, path, "locked by another handle, in this process or another")
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use widerow_model::{Result, Timestamp};
+use widerow_base::{Result, Timestamp};
 
 use crate::{File, OsVfs, Vfs};
 

@@ -5,8 +5,8 @@ use std::{fs, io};
 
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
-use widerow_model::machine::prefetch;
-use widerow_model::{Error, ErrorKind, Result};
+use widerow_base::{ErrorKind, Result, errors};
+use widerow_bytes::prefetch;
 
 const UNMAP_BYTES: usize = 2 << 20;
 
@@ -22,9 +22,9 @@ pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
         Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => {
             let problem = "cannot map: the process is out of memory mappings (vm.max_map_count) \
                            or of address space (ulimit -v)";
-            Err(Error::in_file(ErrorKind::TooManyFiles, path, problem))
+            Err(errors::in_file(ErrorKind::TooManyFiles, path, problem))
         }
-        Err(cause) => Err(Error::io("map", path, cause)),
+        Err(cause) => Err(errors::io("map", path, cause)),
     }
 }
 

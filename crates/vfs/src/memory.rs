@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
-use widerow_model::{Error, Result, Timestamp};
+use widerow_base::{Error, Result, Timestamp, errors};
 
 use crate::{File, OsVfs, Vfs, ends_early};
 
@@ -23,7 +23,7 @@ pub struct MemoryVfs {
 }
 
 fn missing(path: &Path) -> Error {
-    Error::io("find", path, io::ErrorKind::NotFound.into())
+    errors::io("find", path, io::ErrorKind::NotFound.into())
 }
 
 impl MemoryVfs {

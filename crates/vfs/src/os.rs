@@ -12,9 +12,10 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rustix::fs::{self as at, AtFlags, Mode, OFlags};
+use rustix::fs as at;
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::time::{ClockId, clock_gettime};
-use widerow_model::{Error, Result, Timestamp};
+use widerow_base::{Error, Result, Timestamp, errors};
 
 use crate::held_dir::HeldDir;
 use crate::map::Overwriter;
@@ -118,13 +119,13 @@ impl Vfs for OsVfs {
     fn link(&self, from: &Path, to: &Path) -> Result<()> {
         let (old, new) = (self.place(from), self.place_to_change(to)?);
         at::linkat(old.0, old.1, new.0, new.1, AtFlags::empty())
-            .map_err(|cause| Error::io(&format!("link to {}", to.display()), from, cause.into()))
+            .map_err(|cause| errors::io(&format!("link to {}", to.display()), from, cause.into()))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         let (old, new) = (self.place(from), self.place_to_change(to)?);
         at::renameat(old.0, old.1, new.0, new.1)
-            .map_err(|cause| Error::io(&format!("rename to {}", to.display()), from, cause.into()))
+            .map_err(|cause| errors::io(&format!("rename to {}", to.display()), from, cause.into()))
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
@@ -148,7 +149,7 @@ impl Vfs for OsVfs {
         let lock = match file.try_lock() {
             Ok(()) => OsLock(file),
             Err(TryLockError::WouldBlock) => return Err(already_locked(path)),
-            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", path, cause)),
+            Err(TryLockError::Error(cause)) => return Err(errors::io("lock", path, cause)),
         };
         if let Some(dir) = self.holder(path) {
             dir.note_lock(place.1, &lock.0).map_err(failed("lock", path))?;
@@ -202,7 +203,7 @@ impl File for OsFile {
             io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput => {
                 ends_early(&self.path, offset, buf.len())
             }
-            _ => Error::io("read", &self.path, cause),
+            _ => errors::io("read", &self.path, cause),
         })
     }
 
@@ -233,7 +234,7 @@ impl File for OsFile {
         match self.file.sync_data() {
             Err(cause) if !self.is_writable && has_nothing_to_sync(&cause) => Ok(()),
             Ok(()) if self.is_writable && has_no_name(&self.file) => {
-                Err(Error::io("sync", &self.path, io::Error::other("the file has been removed")))
+                Err(errors::io("sync", &self.path, io::Error::other("the file has been removed")))
             }
             outcome => outcome.map_err(failed("sync", &self.path)),
         }
@@ -290,5 +291,5 @@ fn has_nothing_to_sync(cause: &io::Error) -> bool {
 }
 
 fn failed<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
-    move |cause| Error::io(action, path, cause)
+    move |cause| errors::io(action, path, cause)
 }

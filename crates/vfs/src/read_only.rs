@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use widerow_model::{Error, ErrorKind, Result, Timestamp};
+use widerow_base::{Error, ErrorKind, Result, Timestamp};
 
 use crate::{File, Vfs};
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use widerow_model::{ErrorKind, Result};
+use widerow_base::{ErrorKind, Result};
 use widerow_vfs::sim::{START, SimVfs};
 use widerow_vfs::{ManualClock, OsVfs, Vfs, WithClock};
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use widerow_model::{ErrorKind, Result};
+use widerow_base::{ErrorKind, Result};
 use widerow_vfs::sim::{Call, Fault, START, SimVfs};
 use widerow_vfs::{File, Vfs};
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use widerow_model::Result;
+use widerow_base::Result;
 use widerow_vfs::{OsVfs, Vfs};
 use widerow_wal::{Frame, Log, Segment};
 

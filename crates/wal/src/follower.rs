@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
-use widerow_model::{Error, Result};
+use widerow_base::{Error, Result};
 use widerow_vfs::Vfs;
 
 use crate::TornTail;

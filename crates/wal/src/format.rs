@@ -8,7 +8,7 @@
 
 use std::path::Path;
 
-use widerow_model::{Error, ErrorKind, Result};
+use widerow_base::{ErrorKind, Result, errors};
 
 const MAGIC: [u8; 8] = *b"WROW-LOG";
 const VERSION: u32 = 1;
@@ -49,16 +49,16 @@ pub(crate) fn encode_header(salt: Salt) -> [u8; MARK_OFFSET] {
 
 pub(crate) fn decode_header(bytes: &[u8; MARK_OFFSET], path: &Path) -> Result<Salt> {
     if bytes[..8] != MAGIC {
-        return Err(Error::corrupt(path, 0, "this is not a log segment"));
+        return Err(errors::corrupt(path, 0, "this is not a log segment"));
     }
     if get_u32(bytes, 20) != crc32fast::hash(&bytes[..20]) {
-        return Err(Error::corrupt(path, 0, "the header fails its checksum"));
+        return Err(errors::corrupt(path, 0, "the header fails its checksum"));
     }
     match get_u32(bytes, 8) {
         VERSION => Ok(Salt(u64::from(get_u32(bytes, 12)) | u64::from(get_u32(bytes, 16)) << 32)),
         version => {
             let problem = format!("the log has format {version}; this release reads {VERSION}");
-            Err(Error::in_file(ErrorKind::UnsupportedFormat, path, problem))
+            Err(errors::in_file(ErrorKind::UnsupportedFormat, path, problem))
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use widerow_model::{Error, Result};
+use widerow_base::{Error, Result, errors};
 
 use crate::Segment;
 use crate::segment::{Extent, SegmentFile};
@@ -119,7 +119,7 @@ impl Ledger {
         if is_reached {
             return Some(Ok(()));
         }
-        self.failure.as_ref().map(|cause| Err(Error::outcome_unknown(cause)))
+        self.failure.as_ref().map(|cause| Err(errors::outcome_unknown(cause)))
     }
 
     pub fn start_segment(&mut self, segment: &Segment) {

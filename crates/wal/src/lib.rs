@@ -21,7 +21,7 @@
 //! let mut payloads = Vec::new();
 //! replay(&vfs, &[path], |payload| Some(payloads.push(payload.to_vec())))?;
 //! assert_eq!(payloads, [b"hello"]);
-//! # Ok::<(), widerow_model::Error>(())
+//! # Ok::<(), widerow_base::Error>(())
 //! ```
 
 mod follower;

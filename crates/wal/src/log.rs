@@ -15,7 +15,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::task::{Context, Poll};
 
-use widerow_model::{Error, Result};
+use widerow_base::{Error, Result};
 
 use crate::ledger::{Goal, Ledger};
 use crate::primitives::{

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use widerow_model::{Error, ErrorKind, Result};
+use widerow_base::{Error, ErrorKind, Result, errors};
 use widerow_vfs::{File, Vfs};
 
 use crate::format::{
@@ -32,12 +32,12 @@ impl Reader {
 
     /// With the damage, if the file is shorter than it was.
     pub fn open_even_if_short(vfs: &dyn Vfs, path: &Path) -> Result<(Self, Option<Error>)> {
-        let file = vfs.open(path).map_err(Error::missing_is_damage)?;
+        let file = vfs.open(path).map_err(errors::missing_is_damage)?;
         let file_bytes = file.size()?;
         let mut window = Window { file, file_bytes, start: 0, bytes: Vec::new() };
         let too_short = |expected: u32| {
             let problem = format_args!("the file ends here, but it held {expected} bytes");
-            Error::corrupt(path, file_bytes, problem)
+            errors::corrupt(path, file_bytes, problem)
         };
         let header = window.array(0)?.ok_or_else(|| too_short(FIRST_RECORD_OFFSET))?;
         let salt = decode_header(&header, path)?;
@@ -168,7 +168,7 @@ impl Window {
         let length = usize::try_from(length).unwrap_or(usize::MAX);
         self.bytes.try_reserve_exact(length.saturating_sub(self.bytes.len())).map_err(|_| {
             let problem = format_args!("no memory for the {length} bytes at offset {offset}");
-            Error::in_file(ErrorKind::Io, self.file.path(), problem)
+            errors::in_file(ErrorKind::Io, self.file.path(), problem)
         })?;
         self.bytes.resize(length, 0);
         self.start = offset;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use widerow_model::{Error, Result};
+use widerow_base::{Error, Result, errors};
 use widerow_vfs::Vfs;
 
 use crate::format::FIRST_RECORD_OFFSET;
@@ -58,11 +58,11 @@ pub fn replay(
 
 /// The error for a record with a good checksum whose payload makes no sense.
 pub fn malformed_record(path: &Path, offset: u64) -> Error {
-    Error::corrupt(path, offset, "the record is malformed")
+    errors::corrupt(path, offset, "the record is malformed")
 }
 
 pub(crate) fn lost_record(path: &Path, offset: u64) -> Error {
-    Error::corrupt(path, offset, "a synced record is missing or unreadable")
+    errors::corrupt(path, offset, "a synced record is missing or unreadable")
 }
 
 fn judge_tail(

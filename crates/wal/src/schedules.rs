@@ -9,7 +9,7 @@ use std::task::{Context, Waker};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread::{self, JoinHandle};
 use shuttle::{Config, Runner};
-use widerow_model::{ErrorKind, Result};
+use widerow_base::{ErrorKind, Result};
 use widerow_vfs::Vfs;
 use widerow_vfs::sim::{Fault, SimVfs};
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 
-use widerow_model::{Error, ErrorKind, Result};
+use widerow_base::{ErrorKind, Result, errors};
 use widerow_vfs::{File, Vfs};
 
 use crate::Frame;
@@ -133,7 +133,7 @@ impl Segment {
         let offset = self.extent.offset;
         let end = u32::try_from(u64::from(offset) + record.len() as u64).map_err(|_| {
             let problem = format!("{} more bytes would take the segment past 4 GiB", record.len());
-            Error::in_file(ErrorKind::InvalidInput, file.path(), problem)
+            errors::in_file(ErrorKind::InvalidInput, file.path(), problem)
         })?;
         let payload_bytes = (record.len() - RECORD_OVERHEAD_BYTES) as u32;
         let header = RecordHeader { payload_bytes, synced, body_checksum };

@@ -1,6 +1,6 @@
 //! Appending and rotating, under the append lock.
 
-use widerow_model::Result;
+use widerow_base::Result;
 
 use crate::primitives::MutexGuard;
 use crate::{Frame, Log, Segment, Ticket};

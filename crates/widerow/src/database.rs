@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use widerow_model::errors;
+
 use crate::engine::{Engine, Running};
 use crate::write::Outcomes;
 use crate::{
-    Batch, Error, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, Timestamp,
-    TornTail,
+    Batch, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, Timestamp, TornTail,
 };
 
 /// A directory of tables. Clones share it, and any thread may use them.
@@ -31,7 +32,7 @@ impl Database {
         let dir = dir.as_ref();
         if is_remote(dir) {
             let problem = "this is an address, not a directory; the crate widerow-client opens it";
-            return Err(Error::in_file(ErrorKind::InvalidInput, dir, problem));
+            return Err(errors::in_file(ErrorKind::InvalidInput, dir, problem));
         }
         Ok(Self(Arc::new(Running::start(Engine::open(dir, options)?)?)))
     }
@@ -184,13 +185,13 @@ impl Database {
 
     /// Sizes and counts, as of now. No file is read.
     pub fn stats(&self) -> Stats {
-        Stats::gather(self.engine())
+        Stats::collect(self.engine())
     }
 
     /// As [`Self::stats`], with each table's [reclaimable bytes](crate::TableStats::reclaimable_bytes).
     /// Estimating those takes a few thousand lookups.
     pub fn full_stats(&self) -> Result<Stats> {
-        Stats::gather_fully(self.engine())
+        Stats::collect_fully(self.engine())
     }
 
     /// The database's time, by which cells are dated and expire.

@@ -46,11 +46,14 @@ mod table;
 mod testing;
 mod write;
 
+pub use widerow_filter::Filter;
 pub use widerow_model::{
-    Aggregate, Alteration, AsValue, Bookmark, Cell, CellBuf, Cells, Comparison, Condition, Error,
-    ErrorKind, Family, Filter, Granularity, KeyRange, Mutation, Operation, Outcome, Query, Remedy,
-    Result, Row, Rule, Schema, TimeRange, Timestamp, Value, ValueBuf, limits,
+    Aggregate, Alteration, AsValue, Bookmark, Cell, Comparison, Error, ErrorKind, Family,
+    Granularity, KeyRange, Remedy, Result, Rule, Schema, TimeRange, Timestamp, Value, ValueBuf,
+    limits,
 };
+pub use widerow_request::{Condition, Mutation, Operation, Outcome, Query};
+pub use widerow_row::{CellBuf, Cells, Row};
 pub use widerow_vfs::ManualClock;
 pub use widerow_wal::TornTail;
 #[cfg(feature = "testing")]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use widerow_compaction::Tuning;
-use widerow_sstable::StoreOptions;
+use widerow_sstable::FileStoreOptions;
 use widerow_vfs::{ManualClock, MemoryVfs, OsVfs, Vfs, WithClock};
 
 use crate::{Error, Result};
@@ -124,9 +124,9 @@ impl Options {
         Self { vfs, is_in_memory: true, memory_map: false, ..self }
     }
 
-    pub(crate) fn for_store(&self) -> StoreOptions {
+    pub(crate) fn for_store(&self) -> FileStoreOptions {
         let Self { memory_budget_bytes: cache_bytes, memory_map, max_open_files, .. } = *self;
-        StoreOptions { cache_bytes, memory_map, max_open_files }
+        FileStoreOptions { cache_bytes, memory_map, max_open_files }
     }
 
     /// Checks the settings, and fits the memtables into the budget.

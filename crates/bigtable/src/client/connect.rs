@@ -12,6 +12,7 @@ use gcp_auth::TokenProvider;
 use hyper::Uri;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use widerow::{Error, ErrorKind, Result};
+use widerow_model::errors;
 
 use crate::proto::Dialect;
 
@@ -156,7 +157,7 @@ async fn channel(url: &str, options: &Options) -> Result<Channel> {
     if url.starts_with("https") {
         let tls = match &options.ca_file {
             Some(path) => {
-                let pem = fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+                let pem = fs::read(path).map_err(|cause| errors::io("read", path, cause))?;
                 ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))
             }
             None => ClientTlsConfig::new().with_native_roots(),

@@ -15,6 +15,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 use widerow::limits::TOKEN_LIFETIME;
 use widerow::{Error, ErrorKind, Result};
+use widerow_model::errors;
 
 use super::connect::Connection;
 use crate::convert::status;
@@ -66,7 +67,7 @@ impl Failures {
             {
                 error
             }
-            _ if self.may_have_arrived => Error::outcome_unknown(&error),
+            _ if self.may_have_arrived => errors::outcome_unknown(&error),
             ErrorKind::OutcomeUnknown => {
                 Error::new(ErrorKind::Unavailable, error.to_string()).with_source(failure.clone())
             }

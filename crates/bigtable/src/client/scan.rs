@@ -6,7 +6,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use tonic::{Request, Status, Streaming};
 use widerow::limits::MAX_ROW_READ_BYTES;
 use widerow::{Bookmark, Error, ErrorKind, Filter, KeyRange, Query, Result, Row};
-use widerow_model::filter::is_random;
+use widerow_filter::is_random;
 
 use super::Table;
 use super::retry::{Attempts, Effect};

@@ -4,20 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use widerow::{
-    Alteration, CellBuf, Error, Filter, Granularity, KeyRange, Query, Result, Row, Schema,
-};
+use widerow::{Alteration, CellBuf, Filter, Granularity, KeyRange, Query, Result, Row, Schema};
+use widerow_model::errors;
 
 use super::connect::Connection;
 use super::retry::{Effect, Route};
 use super::{Instance, Scan, retention};
 use crate::convert::{filter, ranges, schema, unsupported};
-use crate::proto::Dialect;
 use crate::proto::admin::{
     ColumnFamily, DropRowRangeRequest, Modification, ModifyColumnFamiliesRequest,
 };
 use crate::proto::data::{SampleRowKeysRequest, SampleRowKeysResponse};
-use crate::proto::{DATA, Empty, TABLE_ADMIN};
+use crate::proto::{DATA, Dialect, Empty, TABLE_ADMIN};
 
 /// A table of an [`Instance`]. Each method is as that of [`widerow::Table`] with its name.
 #[derive(Clone, Debug)]
@@ -149,7 +147,7 @@ impl Table {
             Some(cell) => Ok(CellBuf::new(cell.timestamp, cell.value)),
             None => {
                 let has_family = |schema: &Schema| {
-                    schema.family(family).map(drop).ok_or_else(|| Error::no_family(family))
+                    schema.family(family).map(drop).ok_or_else(|| errors::no_family(family))
                 };
                 self.schema_that(has_family).await.map(|_| None)
             }

@@ -2,16 +2,18 @@
 
 use std::borrow::Borrow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use widerow::{
-    Condition, Error, Filter, Granularity, Mutation, Operation, Outcome, Result, Schema, TimeRange,
+    Condition, Filter, Granularity, Mutation, Operation, Outcome, Result, Schema, TimeRange,
     Timestamp,
 };
-use widerow_model::check;
+use widerow_model::errors;
 use widerow_model::retention::{Moment, Retention};
+use widerow_request::check;
 
 use super::retry::Effect;
 use super::table::step_micros;
@@ -118,7 +120,7 @@ impl Table {
             Plan::Resolved(schema) => self.resolve_and_mutate(mutation, &schema).await?,
         };
         if mutation.is_required() && !outcome.matched {
-            return Err(Error::condition_failed(mutation.key()));
+            return Err(errors::condition_failed(mutation.key()));
         }
         Ok(outcome)
     }

@@ -4,7 +4,8 @@ use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use bytes::Bytes;
 use prost::Message;
-use widerow::{AsValue, Comparison, Error, Filter, KeyRange, Result, Value, limits};
+use widerow::{AsValue, Comparison, Error, Filter, KeyRange, Result, Value};
+use widerow_model::errors::{self, check_limit};
 
 use super::ranges::{decode_bound, decode_times, encode_bound, encode_times};
 use super::{ensure, not_served, unsupported, value};
@@ -24,14 +25,14 @@ const COMPARISONS: [Comparison; 6] = {
 /// Checks what the protocol adds to the rules of [`Filter::validate`].
 pub fn decode(encoded: Option<Bytes>) -> Result<Filter> {
     let Some(encoded) = encoded else { return Ok(Filter::PassAll) };
-    limits::check("the filter's size in bytes", encoded.len(), MAX_BYTES)?;
+    check_limit("the filter's size in bytes", encoded.len(), MAX_BYTES)?;
     let filter = RowFilter::decode(encoded)
         .map_err(|cause| Error::invalid(format!("the filter is malformed: {cause}")))?;
     decode_node(filter, 0)
 }
 
 fn decode_node(filter: RowFilter, depth: usize) -> Result<Filter> {
-    limits::check("the filter's nesting", depth, MAX_DEPTH)?;
+    check_limit("the filter's nesting", depth, MAX_DEPTH)?;
     if let Some(tag) = filter.unknown_tag {
         return Err(not_served(&format!("the filter with the field number {tag}")));
     }
@@ -163,7 +164,7 @@ fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Ro
         Filter::Sink => Kind::Sink(true),
         Filter::PassAll => Kind::PassAll(true),
         Filter::BlockAll => Kind::BlockAll(true),
-        _ => return Err(Error::unknown_variant(filter)),
+        _ => return Err(errors::unknown_variant(filter)),
     };
     Ok(RowFilter { kind: Some(kind), unknown_tag: None })
 }

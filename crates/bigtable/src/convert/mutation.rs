@@ -4,6 +4,7 @@ use bytes::Bytes;
 use widerow::{
     Error, Granularity, Mutation, Operation, Outcome, Result, TimeRange, Timestamp, Value,
 };
+use widerow_model::errors;
 
 use super::ensure;
 use super::ranges::{decode_times, encode_times};
@@ -172,7 +173,7 @@ impl Encoder {
                 increment_amount: None,
                 value_type: value::encode_type(suffix, self.dialect),
             }),
-            _ => return Err(Error::unknown_variant(&operation)),
+            _ => return Err(errors::unknown_variant(&operation)),
         }))
     }
 }

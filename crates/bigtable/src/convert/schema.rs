@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use prost::Message;
-use widerow::{Aggregate, Error, Family, Granularity, Result, Rule, Schema, limits};
+use widerow::{Aggregate, Error, Family, Granularity, Result, Rule, Schema};
+use widerow_model::errors::{self, check_limit};
 
 use super::{ensure, not_served};
 use crate::proto::admin::{
@@ -74,14 +75,14 @@ fn encode_aggregate(kind: Aggregate) -> Result<Type> {
         Aggregate::Sum => aggregate.sum = Some(Empty {}),
         Aggregate::Min => aggregate.min = Some(Empty {}),
         Aggregate::Max => aggregate.max = Some(Empty {}),
-        _ => return Err(Error::unknown_variant(&kind)),
+        _ => return Err(errors::unknown_variant(&kind)),
     }
     Ok(Type { int64_type: None, aggregate_type: Some(aggregate.into()) })
 }
 
 pub fn decode_rule(rule: Option<GcRule>) -> Result<Rule> {
     let rule = rule.unwrap_or_default();
-    limits::check("the rule's size in bytes", rule.encoded_len(), MAX_RULE_BYTES)?;
+    check_limit("the rule's size in bytes", rule.encoded_len(), MAX_RULE_BYTES)?;
     let members =
         |GcRules { rules }| -> Result<_> { rules.into_iter().map(Some).map(decode_rule).collect() };
     Ok(match rule.kind {
@@ -109,7 +110,7 @@ pub fn encode_rule(rule: &Rule) -> Result<GcRule> {
         Rule::MaxAge(age) => RuleKind::MaxAge((*age).into()),
         Rule::Intersection(rules) => RuleKind::Intersection(members(rules)?),
         Rule::Union(rules) => RuleKind::Union(members(rules)?),
-        _ => return Err(Error::unknown_variant(rule)),
+        _ => return Err(errors::unknown_variant(rule)),
     };
     Ok(GcRule { kind: Some(kind) })
 }

@@ -1,11 +1,12 @@
 //! MutateRow, MutateRows, CheckAndMutateRow and ReadModifyWriteRow.
 
 use tonic::Code;
-use widerow::limits::{self, MAX_OPERATIONS, TOKEN_LIFETIME};
+use widerow::limits::{MAX_OPERATIONS, TOKEN_LIFETIME};
 use widerow::{
     Condition, Error, ErrorKind, Granularity, Mutation, Operation, Outcome, Result, Table,
 };
-use widerow_model::check;
+use widerow_model::errors::check_limit;
+use widerow_request::check;
 use widerow_service::{Reservation, offload};
 
 use super::reads::is_heavy;
@@ -40,7 +41,7 @@ impl Call<'_> {
         let granularity = table.schema()?.granularity;
         ensure!(!request.entries.is_empty(), "No mutations provided");
         let operations = request.entries.iter().map(|entry| entry.mutations.len()).sum();
-        limits::check("the number of mutations", operations, MAX_OPERATIONS)?;
+        check_limit("the number of mutations", operations, MAX_OPERATIONS)?;
         let mut mutations = Vec::with_capacity(request.entries.len());
         for data::Entry { row_key, mutations: list, idempotency } in request.entries {
             let row = self.row(&row_key, request.is_dated_by_clock)?;
@@ -185,7 +186,7 @@ async fn apply(table: &Table, mutation: Mutation) -> Result<Outcome> {
 }
 
 fn check_size(mutation: &Mutation) -> Result<()> {
-    limits::check("the mutation's size in bytes", mutation.size_bytes(), MAX_MUTATION_BYTES)
+    check_limit("the mutation's size in bytes", mutation.size_bytes(), MAX_MUTATION_BYTES)
 }
 
 /// Programs written for the service look for its words.

@@ -10,7 +10,7 @@ use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 use serde_json::value::RawValue;
 use widerow::{Error, Timestamp, Value, ValueBuf};
-use widerow_model::check::END_OF_1970;
+use widerow_request::check::END_OF_1970;
 
 use super::Import;
 use crate::json::{Parsed, parse_value};

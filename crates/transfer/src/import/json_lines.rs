@@ -9,8 +9,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use widerow::limits::MAX_VALUE_BYTES;
-use widerow::{AsValue, Cell, Error, Mutation, Schema, Timestamp};
+use widerow::{AsValue, Cell, Mutation, Schema, Timestamp};
 use widerow_client::{Database, Table};
+use widerow_model::errors;
 
 use super::fields::Field;
 use super::mapping::Mapping;
@@ -228,7 +229,7 @@ impl Source for Exported {
         for cell in cells {
             let (family, qualifier, value) =
                 (&*cell.family, parse_value(cell.qualifier)?, parse_value(cell.value)?);
-            self.schema.family(family).ok_or_else(|| Error::no_family(family))?;
+            self.schema.family(family).ok_or_else(|| errors::no_family(family))?;
             let (timestamp, value) = (Timestamp::from_micros(cell.timestamp), value.as_value());
             crate::restore(
                 mutation,

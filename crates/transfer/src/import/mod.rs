@@ -20,6 +20,7 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context, bail, ensure};
 use widerow::{Error, Mutation, Schema};
 use widerow_client::{Database, Table};
+use widerow_model::errors;
 
 pub use self::fields::Type;
 pub use self::keys::{HashInKey, Repeats};
@@ -193,7 +194,7 @@ impl Import {
         let mut names = self.family.iter().chain(self.families.iter().map(|it| &it.1)).peekable();
         names.peek().context("a family is needed for the cells")?;
         names.try_for_each(|name| {
-            schema.family(name).map(drop).ok_or_else(|| Error::no_family(name).into())
+            schema.family(name).map(drop).ok_or_else(|| errors::no_family(name).into())
         })
     }
 }

@@ -197,7 +197,7 @@ impl Store {
             }
         } else {
             let is_sound =
-                |it: &Mutation| Loader::takes(it) && widerow_model::check::mutation(it).is_ok();
+                |it: &Mutation| Loader::takes(it) && widerow_request::check::mutation(it).is_ok();
             let results =
                 mutations.iter().all(is_sound).then(|| self.table.apply_each(mutations))?;
             Some(results.into_iter().map(|result| result.map(drop)).collect())

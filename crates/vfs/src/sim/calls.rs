@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use widerow_model::{Error, Result, Timestamp};
+use widerow_base::{Error, Result, Timestamp, errors};
 
 use super::SimVfs;
 use super::disk::InodeId;
@@ -266,5 +266,5 @@ impl AsRef<[u8]> for Mapping {
 }
 
 fn failed(call: Call, path: &Path, cause: impl Into<io::Error>) -> Error {
-    Error::io(call.action(), path, cause.into())
+    errors::io(call.action(), path, cause.into())
 }

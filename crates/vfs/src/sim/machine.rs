@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fastrand::Rng;
-use widerow_model::Timestamp;
+use widerow_base::Timestamp;
 
 use super::disk::{Disk, InodeId};
 use super::fault::{Call, Failure, Fault};

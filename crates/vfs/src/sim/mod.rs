@@ -12,7 +12,7 @@
 //! file.sync()?;
 //! vfs.sync_dir(Path::new("/"))?;
 //! assert_eq!(vfs.power_cut().contents("/greeting")?, b"hello");
-//! # Ok::<(), widerow_model::Error>(())
+//! # Ok::<(), widerow_base::Error>(())
 //! ```
 
 mod calls;
@@ -26,13 +26,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fastrand::Rng;
-use parking_lot::{Condvar, Mutex, MutexGuard};
-use widerow_model::{Error, Result, Timestamp};
-
 use disk::Disk;
-pub use fault::{Call, Fault};
+use fastrand::Rng;
 use machine::{Host, Machine, Process};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use widerow_base::{Result, Timestamp, errors};
+
+pub use fault::{Call, Fault};
 
 /// Where simulated clocks start: the first moment of 2027.
 pub const START: Timestamp = Timestamp::from_secs(1_798_761_600);
@@ -220,7 +220,7 @@ impl SimVfs {
     /// The bytes of a file.
     pub fn contents(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
         let disk = &mut self.machine().host.disk;
-        let id = disk.find(path.as_ref()).map_err(|e| Error::io("open", path.as_ref(), e))?;
+        let id = disk.find(path.as_ref()).map_err(|e| errors::io("open", path.as_ref(), e))?;
         Ok(disk.inode(id).contents().to_vec())
     }
 
@@ -249,7 +249,7 @@ impl SimVfs {
     /// Removes a file.
     pub fn delete(&self, path: impl AsRef<Path>) -> Result<()> {
         let disk = &mut self.machine().host.disk;
-        disk.find(path.as_ref()).map_err(|cause| Error::io("remove", path.as_ref(), cause))?;
+        disk.find(path.as_ref()).map_err(|cause| errors::io("remove", path.as_ref(), cause))?;
         disk.overwrite(path.as_ref(), None);
         Ok(())
     }

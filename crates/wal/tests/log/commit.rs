@@ -3,7 +3,7 @@
 use std::task::{Context, Waker};
 use std::thread;
 
-use widerow_model::ErrorKind;
+use widerow_base::ErrorKind;
 use widerow_vfs::sim::{Call, Fault};
 
 use crate::rig::{RECORD_OVERHEAD, Rig};
@@ -56,7 +56,7 @@ fn retiring_a_segment_leaves_the_empty_one_after_it() {
 #[test]
 fn sync_and_seal_do_nothing_twice() {
     let mut rig = Rig::new(0);
-    let assert_no_io = |rig: &Rig, call: fn(&widerow_wal::Log) -> widerow_model::Result<()>| {
+    let assert_no_io = |rig: &Rig, call: fn(&widerow_wal::Log) -> widerow_base::Result<()>| {
         let calls = rig.vfs.calls();
         call(&rig.log).unwrap();
         assert_eq!(rig.vfs.calls(), calls);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use fastrand::Rng;
-use widerow_model::ErrorKind;
+use widerow_base::ErrorKind;
 use widerow_vfs::sim::{Call, Fault};
 
 use crate::rig::Rig;

@@ -1,6 +1,6 @@
 //! Damage must be told from a torn tail.
 
-use widerow_model::{Error, ErrorKind};
+use widerow_base::{Error, ErrorKind};
 use widerow_vfs::sim::{Call, Fault};
 use widerow_wal::{TornTail, replay};
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use widerow_model::Result;
+use widerow_base::Result;
 use widerow_vfs::Vfs;
 use widerow_vfs::sim::SimVfs;
 use widerow_wal::{Frame, Log, Segment, Ticket, TornTail, replay};

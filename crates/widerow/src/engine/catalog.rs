@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
-use widerow_compaction::Loaded;
-use widerow_model::limits::{self, MAX_KEY_BYTES, MAX_TABLE_NAME_BYTES};
+use widerow_compaction::BulkLoad;
+use widerow_model::errors::check_limit;
+use widerow_model::limits::{MAX_KEY_BYTES, MAX_TABLE_NAME_BYTES};
 use widerow_model::retention::Rules;
 
 use super::edit::Edit;
@@ -33,7 +34,7 @@ impl Drop for Pause<'_> {
 
 impl Engine {
     pub fn create_table(&self, name: &str, schema: Schema) -> Result<TableId> {
-        limits::check("the table name's length in bytes", name.len(), MAX_TABLE_NAME_BYTES)?;
+        check_limit("the table name's length in bytes", name.len(), MAX_TABLE_NAME_BYTES)?;
         if name.is_empty() || name.contains(char::is_control) {
             return Err(Error::invalid(format!(
                 "the table name {name:?} is empty or has control characters"
@@ -107,11 +108,11 @@ impl Engine {
 
     pub fn delete_rows(&self, table: &Table, keys: KeyRange) -> Result<()> {
         let longest = keys.end.as_ref().map_or(0, Vec::len).max(keys.start.len());
-        limits::check("the length of the range's bound in bytes", longest, MAX_KEY_BYTES + 1)?;
+        check_limit("the length of the range's bound in bytes", longest, MAX_KEY_BYTES + 1)?;
         self.change(|state, _| {
             let table = state.get_mut(table.id).ok_or_else(|| self.no_table(table.name()))?;
             if !keys.is_empty() {
-                table.tree.erase(keys);
+                table.tree.delete_range(keys);
             }
             Ok(())
         })
@@ -122,8 +123,8 @@ impl Engine {
     pub fn install_load(
         &self,
         table: &Table,
-        loaded: Loaded,
-        check: impl FnOnce(&State, &TableState, &Loaded) -> Result<()>,
+        loaded: BulkLoad,
+        check: impl FnOnce(&State, &TableState, &BulkLoad) -> Result<()>,
     ) -> Result<()> {
         // Most of the flushing is done before the writers are held up.
         self.flush()?;
@@ -134,7 +135,7 @@ impl Engine {
         edit.adopt(loaded.files());
         self.change_locked(edit, pause, |state, _| {
             let found = state.get_mut(table.id).ok_or_else(|| self.no_table(table.name()))?;
-            loaded.install(&mut found.tree, self.foreground_workshop());
+            loaded.install(&mut found.tree, self.foreground_context());
             Ok(())
         })
     }
@@ -221,7 +222,7 @@ impl Engine {
         let is_cluttered = |table: &Arc<TableState>| {
             let tree = &table.tree;
             tree.memtables.len() > MAX_MEMTABLES
-                || tree.erasures.len() > 16 * MAX_MEMTABLES
+                || tree.range_tombstones.len() > 16 * MAX_MEMTABLES
                 || tree.layer(tree.oldest_memtable_epoch()) < tree.barriers.len()
         };
         if edit.state.tables.iter().any(is_cluttered) {

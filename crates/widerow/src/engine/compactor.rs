@@ -207,7 +207,7 @@ impl Engine {
         let Some(current) = &mut compactor.current else { return Ok(false) };
         if !current.is_written {
             let table = current.table;
-            let result = self.with_reserve(|| current.step.write(self.workshop(cancelled)));
+            let result = self.with_reserve(|| current.step.write(self.context(cancelled)));
             // Never sooner: after a panic, a step that counted as written would install nothing in
             // place of its input.
             current.is_written = result.is_ok();
@@ -248,7 +248,7 @@ impl Engine {
         let mut sampled = false;
         for table in state.tables.iter().filter(|table| !table.tree.runs.is_empty()) {
             let planner = &mut compactor.tables.entry(table.id).or_default().planner;
-            sampled |= planner.survey(&table.tree, now, uptime, &mut || rng.u64(..))?;
+            sampled |= planner.sample_garbage(&table.tree, now, uptime, &mut || rng.u64(..))?;
         }
         Ok(sampled)
     }

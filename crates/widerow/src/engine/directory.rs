@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use widerow_model::errors;
 use widerow_vfs::Vfs;
 
 use super::State;
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 pub(crate) const LOCK: &str = "LOCK";
 pub(crate) const MANIFEST: &str = "MANIFEST";
@@ -39,7 +40,7 @@ pub(crate) fn number_of(name: &str) -> Option<u64> {
 pub(crate) fn holds_database(dir: &Path, names: &[String]) -> Result<bool> {
     if names.iter().any(|name| name == UNFINISHED) {
         let problem = "this is a backup or a salvage that is still running or was cut short";
-        return Err(Error::in_file(ErrorKind::Corrupt, dir, problem));
+        return Err(errors::in_file(ErrorKind::Corrupt, dir, problem));
     }
     Ok(names.iter().any(|name| name == MANIFEST || number_of(name).is_some()))
 }
@@ -48,6 +49,6 @@ pub(crate) fn require_database(vfs: &dyn Vfs, dir: &Path) -> Result<()> {
     match vfs.list(dir) {
         Ok(names) if holds_database(dir, &names)? => Ok(()),
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => Err(Error::in_file(ErrorKind::NotFound, dir, "there is no database here")),
+        _ => Err(errors::in_file(ErrorKind::NotFound, dir, "there is no database here")),
     }
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
+use widerow_model::errors;
 use widerow_sstable::SsTable;
 
 use super::directory::{MANIFEST, NEW_MANIFEST, log_path};
 use super::manifest::{self, Manifest};
 use super::{Engine, State, TableId};
-use crate::{Error, Result, Timestamp};
+use crate::{Result, Timestamp};
 
 /// What the lock on edits guards.
 #[derive(Default)]
@@ -60,8 +61,8 @@ impl Edit<'_> {
     /// Takes charge of new files: they are removed unless the edit comes to name them.
     pub fn adopt<'f>(&mut self, files: impl Iterator<Item = &'f Arc<SsTable>>) -> u64 {
         let adopt = |file: &Arc<SsTable>| {
-            self.unnamed.push(self.engine.store.path(file.summary().number));
-            file.summary().size_bytes
+            self.unnamed.push(self.engine.store.path(file.metadata().number));
+            file.metadata().size_bytes
         };
         files.map(adopt).sum()
     }
@@ -81,7 +82,7 @@ impl Edit<'_> {
     /// Makes the new state durable. After an error, the manifest may be in doubt.
     pub fn write(&mut self, clock: Timestamp) -> Result<()> {
         let (engine, vfs) = (self.engine, &self.engine.vfs);
-        self.forget_settled();
+        self.prune_history();
         let temporary = engine.dir.join(NEW_MANIFEST);
         if !self.unnamed.is_empty() {
             vfs.sync_dir(&engine.dir)?;
@@ -109,7 +110,7 @@ impl Edit<'_> {
         if !self.unnamed.is_empty() {
             // A range delete may have left nothing of a new file.
             let slices = self.state.tables.iter().flat_map(|table| table.tree.slices());
-            let numbers = slices.map(|slice| slice.file.summary().number);
+            let numbers = slices.map(|slice| slice.file.metadata().number);
             let logs = self.state.logs.iter().map(|&number| log_path(&engine.dir, number));
             let named: HashSet<_> =
                 numbers.map(|number| engine.store.path(number)).chain(logs).collect();
@@ -124,16 +125,16 @@ impl Edit<'_> {
         let Err(error) = self.write(clock) else { return Ok(()) };
         self.state = State::clone(&self.engine.state.load());
         if self.engine.manifest_in_doubt.load(Relaxed) && self.write(old_clock).is_err() {
-            return Err(Error::outcome_unknown(&error));
+            return Err(errors::outcome_unknown(&error));
         }
         Err(error)
     }
 
-    fn forget_settled(&mut self) {
+    fn prune_history(&mut self) {
         for table in &mut self.state.tables {
-            if !table.tree.barriers.is_empty() || !table.tree.erasures.is_empty() {
+            if !table.tree.barriers.is_empty() || !table.tree.range_tombstones.is_empty() {
                 let merging = self.edits.merging.filter(|(id, _)| *id == table.id);
-                Arc::make_mut(table).tree.forget_settled(merging.map(|(_, epoch)| epoch));
+                Arc::make_mut(table).tree.prune_history(merging.map(|(_, epoch)| epoch));
             }
         }
     }
@@ -148,10 +149,10 @@ impl Edit<'_> {
             let after = self.state.get(before.id);
             if after.is_none_or(|after| !Arc::ptr_eq(before, after)) {
                 let slices = after.into_iter().flat_map(|after| after.tree.slices());
-                let kept: HashSet<_> = slices.map(|slice| slice.file.summary().number).collect();
+                let kept: HashSet<_> = slices.map(|slice| slice.file.metadata().number).collect();
                 let files = before.tree.slices().map(|slice| &slice.file);
                 files
-                    .filter(|file| !kept.contains(&file.summary().number))
+                    .filter(|file| !kept.contains(&file.metadata().number))
                     .for_each(|file| file.mark_obsolete());
             }
         }

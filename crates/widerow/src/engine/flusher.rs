@@ -11,8 +11,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use widerow_compaction::Flushed;
-use widerow_tree::Sealed as AllCommits;
+use widerow_compaction::FlushOutput;
+use widerow_tree::AllCommits;
 use widerow_wal::Segment;
 
 use super::directory::log_path;
@@ -22,7 +22,7 @@ use crate::{ErrorKind, Result, Timestamp};
 #[derive(Default)]
 pub(super) struct Flusher {
     sealed: Option<Sealed>,
-    written: Option<Vec<(TableId, Flushed)>>,
+    written: Option<Vec<(TableId, FlushOutput)>>,
 }
 
 /// The memtables being flushed. They stay sealed, however often writing them fails.
@@ -184,16 +184,16 @@ impl Engine {
         Ok(())
     }
 
-    fn write_sealed(&self, sealed: &Sealed) -> Result<Vec<(TableId, Flushed)>> {
+    fn write_sealed(&self, sealed: &Sealed) -> Result<Vec<(TableId, FlushOutput)>> {
         let never = AtomicBool::new(false);
         let mut written = Vec::new();
         // What has been deleted or has expired since the seal needs no room.
         let (state, now) = self.settled_state();
         for &(id, count) in &sealed.tables {
             let Some(table) = state.get(id) else { continue };
-            let (mut flushed, times) = (Flushed::default(), (sealed.at, now));
+            let (mut flushed, times) = (FlushOutput::default(), (sealed.at, now));
             let result =
-                flushed.write((&table.tree, count), &AllCommits, times, self.workshop(&never));
+                flushed.write((&table.tree, count), &AllCommits, times, self.context(&never));
             written.push((id, flushed));
             if let Err(error) = result {
                 written
@@ -206,7 +206,7 @@ impl Engine {
         Ok(written)
     }
 
-    fn install_sealed(&self, sealed: &Sealed, written: &[(TableId, Flushed)]) -> Result<()> {
+    fn install_sealed(&self, sealed: &Sealed, written: &[(TableId, FlushOutput)]) -> Result<()> {
         let mut edit = self.edit();
         let bytes = edit.adopt(written.iter().flat_map(|(_, flushed)| flushed.files()));
         self.counters.flushed_bytes.fetch_add(bytes, Relaxed);

@@ -28,12 +28,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use widerow_model::codec::{Decoder, put_bytes, put_list, put_signed, put_varint};
-use widerow_model::delta::Bounds;
+use widerow_bytes::codec::{Decoder, put_bytes, put_list, put_signed, put_varint};
 use widerow_model::retention::Barrier;
-use widerow_model::rule_codec;
-use widerow_sstable::{Compression, SsTable, Store, Summary};
-use widerow_tree::{Erasure, Run, Slice};
+use widerow_model::{Bounds, errors, rule_codec};
+use widerow_sstable::{Compression, FileMetadata, FileStore, SsTable};
+use widerow_tree::{RangeTombstone, Run, Slice};
 use widerow_vfs::Vfs;
 
 use super::{Activity, Boot, Leap, State, TableState};
@@ -92,16 +91,20 @@ pub(crate) fn encode(manifest: &Manifest) -> Vec<u8> {
     out
 }
 
-pub(crate) fn decode(bytes: &[u8], path: &Path, store: &Arc<Store>) -> Result<Manifest> {
+pub(crate) fn decode(bytes: &[u8], path: &Path, store: &Arc<FileStore>) -> Result<Manifest> {
     let checked =
         bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
     let (body, _) =
-        checked.ok_or_else(|| Error::corrupt(path, 0, "the checksum does not match"))?;
+        checked.ok_or_else(|| errors::corrupt(path, 0, "the checksum does not match"))?;
     decode_copy(body, path, store).map(|(manifest, _)| manifest)
 }
 
 /// What a damaged file says, if either copy is sound.
-pub(crate) fn decode_any_copy(bytes: &[u8], path: &Path, store: &Arc<Store>) -> Option<Manifest> {
+pub(crate) fn decode_any_copy(
+    bytes: &[u8],
+    path: &Path,
+    store: &Arc<FileStore>,
+) -> Option<Manifest> {
     let starts = (0..bytes.len()).step_by(PAGE_BYTES).map(|start| &bytes[start..]);
     starts.filter(|bytes| bytes.starts_with(MAGIC)).find_map(|bytes| {
         let (manifest, rest) = decode_copy(bytes, path, store).ok()?;
@@ -114,7 +117,7 @@ pub(crate) fn decode_any_copy(bytes: &[u8], path: &Path, store: &Arc<Store>) -> 
 pub(crate) fn read_around_errors(vfs: &dyn Vfs, path: &Path) -> (Vec<u8>, Option<Error>) {
     let cause = match vfs.read(path) {
         Ok(bytes) => return (bytes, None),
-        Err(cause) => cause.missing_is_damage(),
+        Err(cause) => errors::missing_is_damage(cause),
     };
     let mut bytes = Vec::new();
     if let Ok(file) = vfs.open(path)
@@ -133,21 +136,21 @@ pub(crate) fn read_around_errors(vfs: &dyn Vfs, path: &Path) -> (Vec<u8>, Option
 fn decode_copy<'a>(
     bytes: &'a [u8],
     path: &Path,
-    store: &Arc<Store>,
+    store: &Arc<FileStore>,
 ) -> Result<(Manifest, &'a [u8])> {
     let decoder = &mut Decoder::new(bytes.strip_prefix(MAGIC).unwrap_or_default());
     let version = decoder.array().map_or(VERSION, u32::from_le_bytes);
     if !(1..=VERSION).contains(&version) {
         let problem = format!("format version {version} is not known to this release");
-        return Err(Error::in_file(ErrorKind::UnsupportedFormat, path, problem));
+        return Err(errors::in_file(ErrorKind::UnsupportedFormat, path, problem));
     }
     manifest(decoder, version, store).map(|manifest| (manifest, decoder.rest())).ok_or_else(|| {
         let offset = (bytes.len() - decoder.rest().len()) as u64;
-        Error::corrupt(path, offset, "the contents are malformed")
+        errors::corrupt(path, offset, "the contents are malformed")
     })
 }
 
-fn manifest(decoder: &mut Decoder<'_>, version: u32, store: &Arc<Store>) -> Option<Manifest> {
+fn manifest(decoder: &mut Decoder<'_>, version: u32, store: &Arc<FileStore>) -> Option<Manifest> {
     let (clock, clock_resets, next_number) = (time(decoder)?, counter(decoder)?, counter(decoder)?);
     let logs = decoder.list(Decoder::varint)?;
     let tables = decoder.list(|decoder| table(decoder, store).map(Arc::new))?;
@@ -164,7 +167,7 @@ fn manifest(decoder: &mut Decoder<'_>, version: u32, store: &Arc<Store>) -> Opti
     }
     let state = State { tables, logs, clock_resets, leap: leaps.pop(), spared };
     let mut numbers = state.tables.iter().flat_map(|table| {
-        let files = table.tree.slices().map(|slice| slice.file.summary().number);
+        let files = table.tree.slices().map(|slice| slice.file.metadata().number);
         files.chain(table.tree.runs.iter().map(|run| run.id())).chain([table.id])
     });
     let is_sound = state.is_well_formed() && numbers.all(|number| number < next_number);
@@ -189,9 +192,9 @@ fn put_table(out: &mut Vec<u8>, table: &TableState) {
         put_signed(out, barrier.clock.as_micros());
         put_list(out, &*barrier.families, put_family);
     });
-    put_list(out, &tree.erasures, |out, erasure| {
-        put_varint(out, erasure.epoch);
-        put_keys(out, &erasure.keys);
+    put_list(out, &tree.range_tombstones, |out, tombstone| {
+        put_varint(out, tombstone.epoch);
+        put_keys(out, &tombstone.keys);
     });
     put_list(out, &tree.runs, |out, run| {
         put_varint(out, run.id());
@@ -199,7 +202,7 @@ fn put_table(out: &mut Vec<u8>, table: &TableState) {
     });
 }
 
-fn table(decoder: &mut Decoder<'_>, store: &Arc<Store>) -> Option<TableState> {
+fn table(decoder: &mut Decoder<'_>, store: &Arc<FileStore>) -> Option<TableState> {
     let (id, name, swept_at, epoch) =
         (decoder.varint()?, decoder.text()?, time(decoder)?, counter(decoder)?);
     let granularity = if flag(decoder)? { Granularity::Millis } else { Granularity::Micros };
@@ -215,8 +218,8 @@ fn table(decoder: &mut Decoder<'_>, store: &Arc<Store>) -> Option<TableState> {
         let (epoch, clock) = (decoder.varint()?, time(decoder)?);
         Some(Barrier::new(epoch, families(decoder)?, clock))
     })?;
-    tree.erasures =
-        decoder.list(|decoder| Some(Erasure { epoch: decoder.varint()?, keys: keys(decoder)? }))?;
+    tree.range_tombstones = decoder
+        .list(|decoder| Some(RangeTombstone { epoch: decoder.varint()?, keys: keys(decoder)? }))?;
     // Slices of one file must share its handle, which deletes it when the last is gone.
     let mut files = HashMap::new();
     tree.runs = decoder.list(|decoder| {
@@ -253,11 +256,11 @@ fn put_slice(out: &mut Vec<u8>, slice: &Slice) {
     if !slice.is_whole() {
         put_keys(out, &slice.keys);
     }
-    let file = slice.file.summary();
+    let file = slice.file.metadata();
     [file.number, file.size_bytes, file.data_bytes]
         .into_iter()
         .for_each(|word| put_varint(out, word));
-    out.push(u8::from(file.compression == Compression::Tight));
+    out.push(u8::from(file.compression == Compression::Zstd));
     put_keys(out, &file.keys);
     put_bounds(out, &file.bounds);
     put_list(out, &file.families, |out, (name, bounds)| {
@@ -268,23 +271,25 @@ fn put_slice(out: &mut Vec<u8>, slice: &Slice) {
 
 fn slice(
     decoder: &mut Decoder<'_>,
-    store: &Arc<Store>,
+    store: &Arc<FileStore>,
     files: &mut HashMap<u64, Arc<SsTable>>,
 ) -> Option<Arc<Slice>> {
     let epoch = decoder.varint()?;
     let narrowed = if flag(decoder)? { None } else { Some(keys(decoder)?) };
-    let summary = Summary {
+    let metadata = FileMetadata {
         number: decoder.varint()?,
         size_bytes: counter(decoder)?,
         data_bytes: counter(decoder)?,
-        compression: if flag(decoder)? { Compression::Tight } else { Compression::Quick },
+        compression: if flag(decoder)? { Compression::Zstd } else { Compression::Lz4 },
         keys: keys(decoder)?,
         bounds: bounds(decoder)?,
         families: decoder.list(|decoder| Some((decoder.bytes()?.into(), bounds(decoder)?)))?,
     };
-    let keys = narrowed.unwrap_or_else(|| summary.keys.clone());
-    let file =
-        files.entry(summary.number).or_insert_with(|| SsTable::new(store.clone(), summary)).clone();
+    let keys = narrowed.unwrap_or_else(|| metadata.keys.clone());
+    let file = files
+        .entry(metadata.number)
+        .or_insert_with(|| SsTable::new(store.clone(), metadata))
+        .clone();
     (keys.end.is_some() && !keys.is_empty()).then(|| Arc::new(Slice { file, keys, epoch }))
 }
 

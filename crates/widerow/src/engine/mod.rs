@@ -40,15 +40,15 @@ use std::task::Waker;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use widerow_compaction::Workshop;
-use widerow_sstable::Store;
+use widerow_compaction::CompactionContext;
+use widerow_sstable::FileStore;
 use widerow_vfs::Vfs;
 use widerow_wal::{Frame, Log, Ticket, TornTail};
 
 pub(crate) use self::activity::Activity;
 pub(crate) use self::clock::Boot;
 pub(crate) use self::leap::{Leap, Time};
-pub(crate) use self::readers::{Pin, insert_privately};
+pub(crate) use self::readers::Pin;
 pub(crate) use self::row_locks::Stripes;
 pub(crate) use self::state::{State, TOKEN_FAMILY, TOKENS, TableId, TableState};
 pub(crate) use self::workers::{Running, Worker};
@@ -68,7 +68,7 @@ pub(crate) struct Engine {
 
     pub state: ArcSwap<State>,
     pub log: Log,
-    pub store: Arc<Store>,
+    pub store: Arc<FileStore>,
     pub clock: clock::Clock,
     pub row_locks: row_locks::RowLocks,
     pub readers: readers::Readers,
@@ -211,12 +211,12 @@ impl Engine {
     }
 
     /// For a caller's own work, which a close cuts short.
-    pub fn foreground_workshop(&self) -> Workshop<'_> {
-        self.workshop(&self.closed)
+    pub fn foreground_context(&self) -> CompactionContext<'_> {
+        self.context(&self.closed)
     }
 
-    fn workshop<'a>(&'a self, cancelled: &'a AtomicBool) -> Workshop<'a> {
-        Workshop {
+    fn context<'a>(&'a self, cancelled: &'a AtomicBool) -> CompactionContext<'a> {
+        CompactionContext {
             store: &self.store,
             tuning: self.tuning(),
             next_number: &self.next_number,

@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use widerow_sstable::Store;
+use widerow_model::errors;
+use widerow_sstable::FileStore;
 use widerow_vfs::{ReadOnly, Vfs};
 use widerow_wal::{Follower, Found, malformed_record};
 
 use super::Engine;
 use super::directory::{MANIFEST, log_paths};
 use super::manifest::{self, Manifest};
-use crate::{Error, ErrorKind, Options, Result};
+use crate::{ErrorKind, Options, Result};
 
 /// A writer needs several syncs to replace the manifest, and an attempt needs none.
 const MAX_ATTEMPTS: usize = 1000;
@@ -37,19 +38,19 @@ pub(crate) fn capture(
             return Ok((manifest, log));
         }
     }
-    Err(Error::in_file(ErrorKind::Busy, dir, "the writer changes its files too often to follow"))
+    Err(errors::in_file(ErrorKind::Busy, dir, "the writer changes its files too often to follow"))
 }
 
 impl Engine {
     pub(super) fn open_read_only(dir: PathBuf, options: Options) -> Result<Self> {
         // Every change must first create a file, so nothing else needs to know about read-only.
         let vfs = Arc::new(ReadOnly(options.vfs.clone()));
-        let store = Store::new(vfs.clone(), dir.clone(), options.for_store())?;
+        let store = FileStore::new(vfs.clone(), dir.clone(), options.for_store())?;
         let path = dir.join(MANIFEST);
-        let read = || vfs.read(&path).map_err(Error::missing_is_damage);
+        let read = || vfs.read(&path).map_err(errors::missing_is_damage);
         let (mut manifest, mut log) = capture(&*vfs, &dir, read, |bytes| {
             let manifest = manifest::decode(bytes, &path, &store)?;
-            store.hold(manifest.state.files().map(|file| file.summary()))?;
+            store.hold(manifest.state.files().map(|file| file.metadata()))?;
             Ok(manifest)
         })?;
 

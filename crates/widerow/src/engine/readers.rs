@@ -8,9 +8,6 @@ use std::time::Duration;
 
 use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
-use widerow_model::HashedKey;
-use widerow_model::delta::Record;
-use widerow_tree::Tree;
 use widerow_wal::Log;
 
 /// One reader's place in the commit order.
@@ -59,7 +56,7 @@ impl Readers {
         self.pins.lock().iter().map(|pin| pin.since).min().filter(|since| *since < Duration::MAX)
     }
 
-    pub fn of<'a>(&'a self, log: &'a Log) -> impl widerow_memtable::Readers + 'a {
+    pub fn of<'a>(&'a self, log: &'a Log) -> impl widerow_memtable::Snapshots + 'a {
         ReadersOf { readers: self, log }
     }
 }
@@ -69,7 +66,7 @@ struct ReadersOf<'a> {
     log: &'a Log,
 }
 
-impl widerow_memtable::Readers for ReadersOf<'_> {
+impl widerow_memtable::Snapshots for ReadersOf<'_> {
     fn visible(&self) -> u64 {
         self.log.visible()
     }
@@ -81,26 +78,5 @@ impl widerow_memtable::Readers for ReadersOf<'_> {
         let pins = self.readers.pins.lock();
         let first = pins.partition_point(|pin| pin.sequence < range.start);
         pins.get(first).is_some_and(|pin| pin.sequence < range.end)
-    }
-}
-
-/// Adds a well-formed record to a first memtable that no other thread can reach. Every sequence
-/// number sees it.
-pub(crate) fn insert_privately(tree: &Tree, record: &[u8]) {
-    let Some(record) = Record::new(record) else { return };
-    if let Some(row) = tree.memtables[0].insert(HashedKey::new(record.key()), 0, &record).foldable {
-        tree.fold(row, &NoReaders);
-    }
-}
-
-struct NoReaders;
-
-impl widerow_memtable::Readers for NoReaders {
-    fn visible(&self) -> u64 {
-        u64::MAX
-    }
-
-    fn any_within(&self, _: Range<u64>) -> bool {
-        false
     }
 }

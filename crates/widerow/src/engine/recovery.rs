@@ -10,16 +10,17 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use widerow_memtable::Memtable;
-use widerow_sstable::Store;
+use widerow_model::errors;
+use widerow_sstable::FileStore;
 use widerow_vfs::Vfs;
 use widerow_wal::Log;
 
 use super::clock::Clock;
 use super::directory::{self, LOCK, MANIFEST, NEW_MANIFEST, log_path, log_paths, number_of};
 use super::manifest::{self, Manifest};
-use super::{Engine, Time, insert_privately};
+use super::{Engine, Time};
 use crate::write::payload::Payload;
-use crate::{Error, ErrorKind, Options, Result};
+use crate::{ErrorKind, Options, Result};
 
 impl Engine {
     pub fn open(dir: &Path, options: Options) -> Result<Self> {
@@ -38,7 +39,7 @@ impl Engine {
             return Self::open_read_only(dir, options);
         }
         let directory_lock = vfs.lock(&dir.join(LOCK))?;
-        let store = Store::new(vfs.clone(), dir.clone(), options.for_store())?;
+        let store = FileStore::new(vfs.clone(), dir.clone(), options.for_store())?;
 
         let names = vfs.list(&dir)?;
         let is_new = !directory::holds_database(&dir, &names)?;
@@ -46,7 +47,7 @@ impl Engine {
             Manifest::new(vfs.now())
         } else {
             let path = dir.join(MANIFEST);
-            manifest::decode(&vfs.read(&path).map_err(Error::missing_is_damage)?, &path, &store)?
+            manifest::decode(&vfs.read(&path).map_err(errors::missing_is_damage)?, &path, &store)?
         };
         let logs = log_paths(&dir, &manifest.state);
         let torn_tail = widerow_wal::replay(&*vfs, &logs, |payload| manifest.replay(payload))?;
@@ -72,7 +73,7 @@ impl Engine {
         dir: PathBuf,
         options: Options,
         vfs: Arc<dyn Vfs>,
-        store: Arc<Store>,
+        store: Arc<FileStore>,
         manifest: Manifest,
     ) -> Self {
         let Manifest { mut state, clock, boot, next_number, .. } = manifest;
@@ -125,7 +126,7 @@ impl Engine {
 
     fn finish_recovery(&self, names: &[String]) -> Result<()> {
         let state = self.state.load_full();
-        let mut missing: HashSet<_> = state.files().map(|file| file.summary().number).collect();
+        let mut missing: HashSet<_> = state.files().map(|file| file.metadata().number).collect();
         let is_stray = |name: &&String| match number_of(name) {
             Some(number) => !missing.remove(&number) && !state.logs.contains(&number),
             None => *name == NEW_MANIFEST,
@@ -172,7 +173,7 @@ impl Manifest {
                 }
                 _ => return None,
             }
-            insert_privately(tree, record.bytes());
+            tree.insert_unsequenced(record.bytes());
         }
         Some(())
     }

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::{Mutex, RwLock};
 use widerow_compaction::Tuning;
+use widerow_model::errors;
 
 use super::Engine;
 use super::directory::{MANIFEST_RESERVE, RESERVE};
@@ -110,7 +111,7 @@ impl Engine {
                     "the disk is full, so only deletes are taken until {} more bytes are free",
                     needed - free
                 );
-                Err(Error::in_file(ErrorKind::NoSpace, &self.dir, problem))
+                Err(errors::in_file(ErrorKind::NoSpace, &self.dir, problem))
             }
         }
     }
@@ -150,7 +151,8 @@ impl Engine {
             self.reserve.step_bytes.store(0, Relaxed);
             return 0;
         }
-        let sizes = Vec::from_iter(self.state.load().files().map(|file| file.summary().size_bytes));
+        let sizes =
+            Vec::from_iter(self.state.load().files().map(|file| file.metadata().size_bytes));
         let logged = self.log.segment_bytes() + self.counters.sealed_log_bytes.load(Relaxed);
         let stored = sizes.iter().sum::<u64>() + logged;
         let step =

@@ -6,11 +6,11 @@
 
 use std::sync::Arc;
 
-use widerow_compaction::Loaded;
-use widerow_model::delta::{Body, Builder, Entry};
+use widerow_compaction::BulkLoad;
+use widerow_row::{Body, Builder, Entry};
 use widerow_tree::Tree;
 
-use super::{Engine, Leap, State, TableState, Time, insert_privately};
+use super::{Engine, Leap, State, TableState, Time};
 use crate::read::Reader;
 use crate::{Cell, Filter, Query, Result, TimeRange, Timestamp};
 
@@ -73,7 +73,7 @@ impl Engine {
         self.change_locked(edit, pause, |state, _| {
             for (table, loaded) in loads {
                 if let Some(table) = state.get_mut(table.id) {
-                    loaded.install(&mut table.tree, self.foreground_workshop());
+                    loaded.install(&mut table.tree, self.foreground_context());
                 }
             }
             (state.leap, state.spared) = Default::default();
@@ -96,16 +96,16 @@ struct Redating<'a> {
     leap: Leap,
     /// The deltas that are not in `loaded` yet.
     private: Tree,
-    loaded: Loaded,
+    loaded: BulkLoad,
 }
 
 impl<'a> Redating<'a> {
     fn new(engine: &'a Engine, table: &'a Arc<TableState>, leap: Leap, now: Timestamp) -> Self {
         let reader = Reader::of_all_commits(engine, &table.tree, now);
-        Self { table, reader, leap, private: table.emptied().tree, loaded: Loaded::default() }
+        Self { table, reader, leap, private: table.emptied().tree, loaded: BulkLoad::default() }
     }
 
-    fn run(mut self) -> Result<Loaded> {
+    fn run(mut self) -> Result<BulkLoad> {
         let Leap { lead, .. } = self.leap;
         let in_window = Filter::Times(self.leap.window());
         self.for_each(Query::all().filter(in_window.clone().then(Filter::latest(1))), Self::clear)?;
@@ -114,7 +114,9 @@ impl<'a> Redating<'a> {
         })?;
         self.spill()?;
         let Reader { engine, now, .. } = self.reader;
-        self.loaded.settle(&self.private, now, engine.foreground_workshop()).map(|()| self.loaded)
+        self.loaded
+            .reduce_runs(&self.private, now, engine.foreground_context())
+            .map(|()| self.loaded)
     }
 
     /// An aggregate's timestamps name its buckets, and stay.
@@ -157,13 +159,13 @@ impl<'a> Redating<'a> {
             builder.push(&entry);
             builder.finish(key, false)
         });
-        insert_privately(&self.private, record.bytes());
+        self.private.insert_unsequenced(record.bytes());
         let limit = self.reader.engine.options.tuning.memtable_bytes;
         if self.private.memtables[0].size_bytes() < limit { Ok(()) } else { self.spill() }
     }
 
     fn spill(&mut self) -> Result<()> {
         let full = std::mem::replace(&mut self.private, self.table.emptied().tree);
-        self.loaded.add(&full, self.reader.now, self.reader.engine.foreground_workshop())
+        self.loaded.add(&full, self.reader.now, self.reader.engine.foreground_context())
     }
 }

@@ -6,7 +6,6 @@ use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::{SmallVec, smallvec};
 use widerow_model::HashedKey;
-use widerow_model::machine::prefetch;
 
 const STRIPES: usize = 256;
 
@@ -35,11 +34,6 @@ impl Stripes {
 }
 
 impl RowLocks {
-    #[inline]
-    pub fn prefetch(&self, key: &HashedKey<'_>) {
-        prefetch(&self.0[stripe(key)], 1);
-    }
-
     /// Takes the locks of `keys` and any `more`: all of them or, if there is a limit and the waits
     /// come to more, none.
     #[inline]

@@ -116,7 +116,7 @@ impl State {
     /// Each data file once, by number.
     pub fn files(&self) -> impl Iterator<Item = &Arc<SsTable>> {
         let files = self.tables.iter().flat_map(|table| table.tree.slices()).map(|it| &it.file);
-        BTreeMap::from_iter(files.map(|file| (file.summary().number, file))).into_values()
+        BTreeMap::from_iter(files.map(|file| (file.metadata().number, file))).into_values()
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<TableState>> {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
+use widerow_model::errors;
 
 use super::Engine;
 use crate::{Error, ErrorKind, Result};
@@ -135,7 +136,7 @@ impl Running {
         let thread =
             thread::Builder::new().name(format!("widerow-{name}")).spawn(move || body(&engine));
         let thread =
-            thread.map_err(|error| Error::io("start a thread for", &self.engine.dir, error))?;
+            thread.map_err(|error| errors::io("start a thread for", &self.engine.dir, error))?;
         if let Some(threads) = &mut *self.threads.lock() {
             threads.push(thread);
         }

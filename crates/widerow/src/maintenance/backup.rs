@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use widerow_tree::Viewpoint;
+use widerow_tree::ReadView;
 use widerow_vfs::{OsVfs, Vfs};
 
 use super::destination::Destination;
@@ -72,17 +72,17 @@ fn back_up(engine: &Engine, dest: &Path, may_link: bool) -> Result<Backup> {
 
     let mut backup = Backup::default();
     for file in manifest.state.files() {
-        let summary = file.summary();
+        let metadata = file.metadata();
         backup.files += 1;
-        backup.file_bytes += summary.size_bytes;
-        if summary.number >= first_new_number {
+        backup.file_bytes += metadata.size_bytes;
+        if metadata.number >= first_new_number {
             continue;
         }
         // Another process may have deleted the name by now, but not the bytes that we hold.
         if may_link && file.link(&dest.store)? {
-            backup.linked_bytes += summary.size_bytes;
-        } else if let Some(flaw) = file.flaws().into_iter().next() {
-            return Err(flaw.cause);
+            backup.linked_bytes += metadata.size_bytes;
+        } else if let Some(corruption) = file.corruptions().into_iter().next() {
+            return Err(corruption.cause);
         } else {
             file.copy(&dest.store)?;
         }
@@ -115,7 +115,7 @@ impl<'a> Moment<'a> {
     }
 }
 
-impl Viewpoint for Moment<'_> {
+impl ReadView for Moment<'_> {
     fn visible(&self) -> u64 {
         self.pin.sequence
     }

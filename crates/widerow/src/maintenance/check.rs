@@ -57,10 +57,10 @@ pub fn check_on(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Check> {
     let mut check = Check { bytes, torn_tail, ..Check::default() };
     let mut examine = |file: &SsTable, table: &str, in_use: &[&KeyRange]| {
         match remains.examine(file)? {
-            Some(flaws) => {
-                check.damage.extend(Damage::of_file(&flaws, table, in_use));
+            Some(corruptions) => {
+                check.damage.extend(Damage::of_file(&corruptions, table, in_use));
                 check.files += 1;
-                check.bytes = check.bytes.saturating_add(file.summary().size_bytes);
+                check.bytes = check.bytes.saturating_add(file.metadata().size_bytes);
             }
             None => check.replaced_files += 1,
         }

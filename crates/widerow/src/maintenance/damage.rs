@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use widerow_sstable::Flaw;
+use widerow_sstable::Corruption;
 
 use crate::{Error, KeyRange, Timestamp};
 
@@ -43,12 +43,16 @@ pub enum Loss {
 impl Damage {
     /// Reports the flaws of one file, those that touch as one. `in_use` is the parts of the file
     /// that count, in order.
-    pub(super) fn of_file(flaws: &[Flaw], table: &str, in_use: &[&KeyRange]) -> Vec<Self> {
-        let touch = |a: &Flaw, b: &Flaw| {
+    pub(super) fn of_file(
+        corruptions: &[Corruption],
+        table: &str,
+        in_use: &[&KeyRange],
+    ) -> Vec<Self> {
+        let touch = |a: &Corruption, b: &Corruption| {
             let ends_before = a.keys.end.as_ref().is_some_and(|end| *end < b.keys.start);
             !(a.keys.is_empty() || b.keys.is_empty() || ends_before)
         };
-        let report = |stretch: &[Flaw]| {
+        let report = |stretch: &[Corruption]| {
             let keys = stretch[0].keys.hull(&stretch[stretch.len() - 1].keys);
             let lost = in_use.iter().map(|used| used.intersect(&keys)).filter(|it| !it.is_empty());
             let loss = match lost.reduce(|a, b| a.hull(&b)) {
@@ -57,7 +61,7 @@ impl Damage {
             };
             Self { cause: stretch[0].cause.clone(), loss }
         };
-        flaws.chunk_by(touch).map(report).collect()
+        corruptions.chunk_by(touch).map(report).collect()
     }
 }
 

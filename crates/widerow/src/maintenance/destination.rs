@@ -8,22 +8,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use widerow_compaction::{Flushed, Tuning, Workshop};
+use widerow_compaction::{CompactionContext, FlushOutput, Tuning};
 use widerow_memtable::Memtable;
-use widerow_sstable::Store;
-use widerow_tree::Viewpoint;
+use widerow_model::errors;
+use widerow_sstable::FileStore;
+use widerow_tree::ReadView;
 use widerow_vfs::{File, Vfs};
 
 use super::cautious_store;
 use crate::engine::directory::{LOCK, MANIFEST, UNFINISHED, number_of};
 use crate::engine::manifest::{self, Manifest};
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// Dropped unfinished, it removes what it has written.
 pub(super) struct Destination {
     vfs: Arc<dyn Vfs>,
     pub dir: PathBuf,
-    pub store: Arc<Store>,
+    pub store: Arc<FileStore>,
     /// `None` once it has become the manifest.
     marker: Option<Box<dyn File>>,
     _lock: Box<dyn Any + Send + Sync>,
@@ -36,7 +37,7 @@ impl Destination {
         let way_there = dir.strip_prefix(source);
         if way_there.is_ok_and(|way| !way.iter().any(|step| step == "..")) {
             let problem = "the copy must lie outside the database's directory";
-            return Err(Error::in_file(ErrorKind::InvalidInput, &dir, problem));
+            return Err(errors::in_file(ErrorKind::InvalidInput, &dir, problem));
         }
         vfs.create_dir(&dir)?;
         let vfs = vfs.hold(&dir)?;
@@ -54,12 +55,12 @@ impl Destination {
     pub fn flush(
         &self,
         manifest: &mut Manifest,
-        view: &impl Viewpoint,
+        view: &impl ReadView,
         tuning: &Tuning,
     ) -> Result<()> {
         let (next_number, cancelled) =
             (AtomicU64::new(manifest.next_number), AtomicBool::new(false));
-        let workshop = Workshop {
+        let context = CompactionContext {
             store: &self.store,
             tuning: *tuning,
             next_number: &next_number,
@@ -71,10 +72,10 @@ impl Destination {
             // Nobody reads the new files, so they need no place in a cache.
             tree.reads = Arc::default();
             tree.memtables.insert(0, Arc::new(Memtable::new(tree.epoch)));
-            let mut flushed = Flushed::default();
-            flushed.write((tree, tree.memtables.len() - 1), view, (now, now), workshop)?;
+            let mut flushed = FlushOutput::default();
+            flushed.write((tree, tree.memtables.len() - 1), view, (now, now), context)?;
             flushed.install(tree);
-            tree.forget_settled(None);
+            tree.prune_history(None);
         }
         manifest.state.logs.clear();
         manifest.next_number = next_number.into_inner();
@@ -120,5 +121,5 @@ fn require_empty(vfs: &dyn Vfs, dir: &Path) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::in_file(ErrorKind::AlreadyExists, dir, problem))
+    Err(errors::in_file(ErrorKind::AlreadyExists, dir, problem))
 }

@@ -4,17 +4,17 @@ use std::fmt::{self, Arguments};
 use std::path::Path;
 use std::sync::Arc;
 
-use widerow_model::delta::{Body, Entry, Record};
-use widerow_sstable::{Part, SsTable, Store};
+use widerow_model::errors;
+use widerow_row::{Body, Entry, Record};
+use widerow_sstable::{FileStore, SsTable, WalkItem};
 use widerow_vfs::{OsVfs, ReadOnly, Vfs};
 use widerow_wal::{Follower, Found, malformed_record};
 
 use super::cautious_store;
 use super::damage::Span;
-use crate::engine::Leap;
-use crate::engine::TableState;
 use crate::engine::directory::{LOG_EXTENSION, MANIFEST, number_of};
 use crate::engine::manifest::{self, Manifest};
+use crate::engine::{Leap, TableState};
 use crate::write::payload::Payload;
 use crate::{Error, ErrorKind, Family, Result};
 
@@ -59,7 +59,7 @@ pub fn dump_on<E: From<Error>>(
     } else {
         // A data file's checksums depend on its number.
         let problem = "expected a file named like MANIFEST, 000012.log or 000013.sst";
-        return Err(Error::in_file(ErrorKind::InvalidInput, path, problem).into());
+        return Err(errors::in_file(ErrorKind::InvalidInput, path, problem).into());
     }
     dump.first_damage.map_or(Ok(()), |damage| Err(damage.into()))
 }
@@ -80,7 +80,7 @@ impl<E> Dump<'_, E> {
         Ok(())
     }
 
-    fn manifest(&mut self, vfs: &dyn Vfs, path: &Path, store: &Arc<Store>) -> Result<(), E> {
+    fn manifest(&mut self, vfs: &dyn Vfs, path: &Path, store: &Arc<FileStore>) -> Result<(), E> {
         let (bytes, unreadable) = manifest::read_around_errors(vfs, path);
         let manifest = match unreadable.map_or_else(|| manifest::decode(&bytes, path, store), Err) {
             Ok(manifest) => Some(manifest),
@@ -116,13 +116,18 @@ impl<E> Dump<'_, E> {
             say!(self, "  barrier: below epoch {epoch}, first apply as of @{clock}")?;
             self.families("    ", &barrier.families)?;
         }
-        for erasure in &tree.erasures {
-            say!(self, "  deleted below epoch {}: rows {}", erasure.epoch, Span(&erasure.keys))?;
+        for tombstone in &tree.range_tombstones {
+            say!(
+                self,
+                "  deleted below epoch {}: rows {}",
+                tombstone.epoch,
+                Span(&tombstone.keys)
+            )?;
         }
         for run in &tree.runs {
             say!(self, "  run {}", run.id())?;
             for slice in run.slices() {
-                let (file, epoch, keys) = (slice.file.summary(), slice.epoch, Span(&slice.keys));
+                let (file, epoch, keys) = (slice.file.metadata(), slice.epoch, Span(&slice.keys));
                 let (number, bytes, packing) = (file.number, file.size_bytes, file.compression);
                 say!(
                     self,
@@ -169,13 +174,13 @@ impl<E> Dump<'_, E> {
     }
 
     fn data_file(&mut self, file: &SsTable) -> Result<(), E> {
-        say!(self, "data file: {} bytes", file.summary().size_bytes)?;
+        say!(self, "data file: {} bytes", file.metadata().size_bytes)?;
         file.walk(|part| match part {
-            Part::Block { page, records } => {
+            WalkItem::Block { page, records } => {
                 say!(self, "block at offset {}: {} bytes", page.start, page.end - page.start)?;
                 records.iter().try_for_each(|record| self.record(format_args!(""), record))
             }
-            Part::Flaw(flaw) => self.damage(flaw.cause),
+            WalkItem::Corruption(corruption) => self.damage(corruption.cause),
         })
     }
 

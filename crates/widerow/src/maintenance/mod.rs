@@ -22,13 +22,13 @@ pub use self::{check::check_on, dump::dump_on, salvage::salvage_on};
 use std::path::Path;
 use std::sync::Arc;
 
-use widerow_sstable::{Store, StoreOptions};
+use widerow_sstable::{FileStore, FileStoreOptions};
 use widerow_vfs::Vfs;
 
 use crate::Result;
 
 /// A store that maps nothing, since the disk may be failing.
-fn cautious_store(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Arc<Store>> {
-    let options = StoreOptions { cache_bytes: 16 << 20, memory_map: false, max_open_files: 32 };
-    Store::new(vfs, dir.into(), options)
+fn cautious_store(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Arc<FileStore>> {
+    let options = FileStoreOptions { cache_bytes: 16 << 20, memory_map: false, max_open_files: 32 };
+    FileStore::new(vfs, dir.into(), options)
 }

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use widerow_sstable::{Flaw, SsTable, Store};
+use widerow_sstable::{Corruption, FileStore, SsTable};
 use widerow_vfs::{ReadOnly, Vfs};
 use widerow_wal::{Follower, Found, malformed_record};
 
@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Remains {
     vfs: Arc<dyn Vfs>,
     pub dir: PathBuf,
-    store: Arc<Store>,
+    store: Arc<FileStore>,
     /// If the catalog is lost, this has only the engine's own table, and names every log segment.
     pub manifest: Manifest,
     pub log: Follower,
@@ -68,16 +68,18 @@ impl Remains {
     }
 
     /// Reads all of a file. `None` if a writer has replaced it.
-    pub fn examine(&self, file: &SsTable) -> Result<Option<Vec<Flaw>>> {
-        let (flaws, number) = (file.flaws(), file.summary().number);
-        flaws.iter().try_for_each(|flaw| as_damage(flaw.cause.clone()).map(drop))?;
+    pub fn examine(&self, file: &SsTable) -> Result<Option<Vec<Corruption>>> {
+        let (corruptions, number) = (file.corruptions(), file.metadata().number);
+        corruptions
+            .iter()
+            .try_for_each(|corruption| as_damage(corruption.cause.clone()).map(drop))?;
         let is_replaced = || {
             let path = self.dir.join(MANIFEST);
             let bytes = self.vfs.read(&path);
             let now = bytes.and_then(|bytes| manifest::decode(&bytes, &path, &self.store));
-            now.is_ok_and(|now| now.state.files().all(|file| file.summary().number != number))
+            now.is_ok_and(|now| now.state.files().all(|file| file.metadata().number != number))
         };
-        Ok((flaws.is_empty() || !is_replaced()).then_some(flaws))
+        Ok((corruptions.is_empty() || !is_replaced()).then_some(corruptions))
     }
 
     /// Passes the log's sound payloads to `apply`, which gives `None` for a malformed one.

@@ -9,10 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use widerow_compaction::Tuning;
-use widerow_model::HashedKey;
-use widerow_model::delta::Deltas;
-use widerow_sstable::{Access, Flaw, SsTable};
-use widerow_tree::{Rows, Run, Sealed, Slice, Tree};
+use widerow_model::{HashedKey, errors};
+use widerow_row::Deltas;
+use widerow_sstable::{Corruption, ReadOptions, SsTable};
+use widerow_tree::{AllCommits, MergingCursor, Run, Slice, Tree};
 use widerow_vfs::{OsVfs, Vfs};
 
 use super::destination::Destination;
@@ -88,7 +88,7 @@ pub fn salvage_on(vfs: Arc<dyn Vfs>, dir: &Path, dest: &Path, stale: StaleRows) 
     }
     let Remains { mut manifest, log, damage, .. } = remains;
     manifest.activity = Activity::default();
-    dest.flush(&mut manifest, &Sealed, &Tuning::default())?;
+    dest.flush(&mut manifest, &AllCommits, &Tuning::default())?;
     dest.finish(&manifest)?;
     Ok(Salvage { damage, stale_rows, torn_tail: log.tail().cloned() })
 }
@@ -104,25 +104,25 @@ fn copy_runs(
     for run in table.tree.runs.iter().rev() {
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
         for slice in run.slices() {
-            by_file.entry(slice.file.summary().number).or_default().push(slice);
+            by_file.entry(slice.file.metadata().number).or_default().push(slice);
         }
         let (mut copied, mut holes) = (Vec::new(), Vec::new());
         for slices in by_file.values() {
             let (file, in_use) =
                 (&slices[0].file, Vec::from_iter(slices.iter().map(|it| &it.keys)));
-            let flaws = examine(remains, file, &table.name, &in_use)?;
-            let copy = match flaws.is_empty() {
+            let corruptions = examine(remains, file, &table.name, &in_use)?;
+            let copy = match corruptions.is_empty() {
                 true => Some(file.copy(&dest.store)?),
                 false => {
-                    file.copy_sound_rows(&flaws, &dest.store, Tuning::default().block_bytes)?
+                    file.copy_sound_rows(&corruptions, &dest.store, Tuning::default().block_bytes)?
                 }
             };
             for slice in slices {
                 copied.extend(copy.clone().and_then(|file| {
-                    let keys = slice.keys.intersect(&file.summary().keys);
+                    let keys = slice.keys.intersect(&file.metadata().keys);
                     (!keys.is_empty()).then(|| Arc::new(Slice { file, keys, epoch: slice.epoch }))
                 }));
-                stale_rows += find_stale(&older, slice, &flaws, &mut holes)?;
+                stale_rows += find_stale(&older, slice, &corruptions, &mut holes)?;
             }
         }
         if stale == StaleRows::Drop {
@@ -142,30 +142,34 @@ pub(super) fn examine(
     file: &SsTable,
     table: &str,
     in_use: &[&KeyRange],
-) -> Result<Vec<Flaw>> {
+) -> Result<Vec<Corruption>> {
     let problem = "a writer is replacing the files; stop it, and salvage again";
-    let flaws = remains.examine(file)?;
-    let flaws = flaws.ok_or_else(|| Error::in_file(ErrorKind::Busy, &remains.dir, problem))?;
-    remains.damage.extend(Damage::of_file(&flaws, table, in_use));
-    Ok(flaws)
+    let corruptions = remains.examine(file)?;
+    let corruptions =
+        corruptions.ok_or_else(|| errors::in_file(ErrorKind::Busy, &remains.dir, problem))?;
+    remains.damage.extend(Damage::of_file(&corruptions, table, in_use));
+    Ok(corruptions)
 }
 
 /// Adds to `holes` the rows of `older` that the flawed parts of `slice` may hold, and counts them.
 fn find_stale(
     older: &Tree,
     slice: &Slice,
-    flaws: &[Flaw],
+    corruptions: &[Corruption],
     holes: &mut Vec<KeyRange>,
 ) -> Result<u64> {
     let (mut deltas, mut count) = (Deltas::default(), 0);
-    let lost = KeyRange::union(flaws.iter().map(|flaw| flaw.keys.intersect(&slice.keys)).collect());
-    let is_indexed = flaws.iter().any(|flaw| flaw.is_indexed);
+    let lost = KeyRange::union(
+        corruptions.iter().map(|corruption| corruption.keys.intersect(&slice.keys)).collect(),
+    );
+    let is_indexed = corruptions.iter().any(|corruption| corruption.is_indexed);
     for keys in lost {
-        let mut rows = Rows::new(older, &Sealed, false, Access::SWEEP);
+        let mut rows = MergingCursor::new(older, &AllCommits, false, ReadOptions::BACKGROUND);
         rows.seek(keys)?;
         let mut follows_stale = false;
         while rows.next(&mut deltas)? {
-            let lookup = || slice.file.get(HashedKey::new(deltas.key()), None, 0, Access::SWEEP);
+            let lookup =
+                || slice.file.get(HashedKey::new(deltas.key()), None, 0, ReadOptions::BACKGROUND);
             let is_stale = !is_indexed || !matches!(lookup(), Ok(None));
             if is_stale {
                 let row = KeyRange::key(deltas.key());

@@ -22,19 +22,21 @@ use crate::write::payload::Payload;
 use crate::{Family, KeyRange, Result, Schema};
 
 pub(super) fn table_name(file: &SsTable) -> String {
-    format!("file-{:06}", file.summary().number)
+    format!("file-{:06}", file.metadata().number)
 }
 
 /// Gives the manifest of `remains` a table for all that can be read.
 pub(super) fn adopt(remains: &mut Remains, dest: &Destination) -> Result<()> {
     let files = remains.unlisted_files()?;
-    remains.manifest.next_number = files.last().map_or(0, |file| file.summary().number) + 1;
+    remains.manifest.next_number = files.last().map_or(0, |file| file.metadata().number) + 1;
     for file in files {
         let name = table_name(&file);
-        let flaws = examine(remains, &file, &name, &[&KeyRange::ALL])?;
+        let corruptions = examine(remains, &file, &name, &[&KeyRange::ALL])?;
         let block_bytes = Tuning::default().block_bytes;
-        let Some(copy) = file.copy_sound_rows(&flaws, &dest.store, block_bytes)? else { continue };
-        let families = copy.summary().families.iter().map(|(name, _)| name);
+        let Some(copy) = file.copy_sound_rows(&corruptions, &dest.store, block_bytes)? else {
+            continue;
+        };
+        let families = copy.metadata().families.iter().map(|(name, _)| name);
         let mut table = new_table(&mut remains.manifest, &name, families)?;
         table.tree.runs.push(Run::new(table.id, vec![Slice::whole(copy, 0)]));
         remains.manifest.state.tables.push(table.into());

@@ -1,10 +1,10 @@
 //! Building the rows that reads return.
 
-use widerow_model::delta::{Builder, Deletes, Delta, Deltas, Entry, Merge, Quota};
-use widerow_model::filter::{Flow, Program};
+use widerow_bytes::as_text;
+use widerow_filter::{Flow, Program};
 use widerow_model::limits::MAX_ROW_READ_BYTES;
-use widerow_model::machine::as_text;
 use widerow_model::retention::Policy;
+use widerow_row::{Builder, CellLimits, Deletes, Delta, Deltas, Entry, Merge};
 
 use crate::{Bookmark, Error, ErrorKind, Result, Row};
 
@@ -65,7 +65,7 @@ pub(super) fn check_size(key: &[u8], builder: &Builder) -> Result<()> {
 pub(super) struct Assembler {
     pub program: Option<Box<Program>>,
     /// What the program comes to, if it only counts, and how many cells the row has given.
-    quota: Option<Quota>,
+    limits: Option<CellLimits>,
     cells: u64,
     merge: Merge,
     /// Output up to and including this cell is left out. Only the row in hand has it.
@@ -88,10 +88,10 @@ enum Stage {
 
 impl Assembler {
     pub fn new(program: Option<Box<Program>>) -> Self {
-        let quota = program.as_ref().map_or(Some(Quota::ALL), |program| program.quota());
+        let limits = program.as_ref().map_or(Some(CellLimits::ALL), |program| program.limits());
         Self {
             program,
-            quota,
+            limits,
             cells: 0,
             merge: Merge::default(),
             after: None,
@@ -177,16 +177,16 @@ impl Assembler {
                     format!("the filter's copies of a cell pass {MAX_ROW_READ_BYTES} bytes");
                 return Err(Error::new(ErrorKind::RowTooLarge, message));
             }
-            if let Some(quota) =
-                self.quota.filter(|_| self.after.is_none() && self.stage != Stage::Done)
+            if let Some(limits) =
+                self.limits.filter(|_| self.after.is_none() && self.stage != Stage::Done)
             {
                 let record_bytes = part_bytes.unwrap_or(MAX_ROW_READ_BYTES);
-                self.cells += self.merge.copy_stretch(
+                self.cells += self.merge.copy_uncontested(
                     policy,
                     builder,
-                    Quota { cells: quota.cells - self.cells, record_bytes, ..quota },
+                    CellLimits { cells: limits.cells - self.cells, record_bytes, ..limits },
                 );
-                self.stage = self.stage_under(quota);
+                self.stage = self.stage_under(limits);
             }
             if part_bytes.is_none() {
                 check_size(deltas.key(), builder)?;
@@ -240,12 +240,12 @@ impl Assembler {
                 <= (after.family.as_bytes(), &after.qualifier, entry.timestamp)
         });
         let new_column = std::mem::replace(&mut self.stage, Stage::InColumn) == Stage::AtColumn;
-        let (None, Some(program)) = (self.quota, &mut self.program) else {
+        let (None, Some(program)) = (self.limits, &mut self.program) else {
             if !is_seen {
                 output(&entry);
                 self.cells += 1;
             }
-            self.stage = self.stage_under(self.quota.unwrap_or(Quota::ALL));
+            self.stage = self.stage_under(self.limits.unwrap_or(CellLimits::ALL));
             return;
         };
         let Some(cell) = entry.cell(as_text(entry.family).unwrap_or_default()) else {
@@ -264,10 +264,10 @@ impl Assembler {
     }
 
     #[inline(always)]
-    fn stage_under(&self, quota: Quota) -> Stage {
-        if self.cells >= quota.cells {
+    fn stage_under(&self, limits: CellLimits) -> Stage {
+        if self.cells >= limits.cells {
             Stage::Done
-        } else if u64::from(self.merge.versions()) >= quota.versions {
+        } else if u64::from(self.merge.versions()) >= limits.versions {
             Stage::AfterColumn
         } else {
             Stage::InColumn

@@ -4,9 +4,9 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use widerow_memtable::Gap;
 use widerow_model::HashedKey;
-use widerow_model::delta::{Deletes, Delta, Deltas, Merge};
-use widerow_sstable::Access;
-use widerow_tree::{Rows, Viewpoint};
+use widerow_row::{Deletes, Delta, Deltas, Merge};
+use widerow_sstable::ReadOptions;
+use widerow_tree::{MergingCursor, ReadView};
 
 use super::Reader;
 use crate::{KeyRange, Result, TimeRange};
@@ -18,26 +18,26 @@ pub(super) struct Cursor {
     /// The ranges not yet started, the next one last.
     ranges: Vec<KeyRange>,
     reverse: bool,
-    access: Access,
+    read_options: ReadOptions,
     /// Made for the first range of more than one key.
-    rows: Option<Rows>,
+    rows: Option<MergingCursor>,
     is_within_range: bool,
 }
 
 impl Cursor {
-    pub fn new(ranges: Vec<KeyRange>, reverse: bool, access: Access) -> Self {
+    pub fn new(ranges: Vec<KeyRange>, reverse: bool, read_options: ReadOptions) -> Self {
         let mut ranges = KeyRange::union(ranges);
         if !reverse {
             ranges.reverse();
         }
-        Self { ranges, reverse, access, rows: None, is_within_range: false }
+        Self { ranges, reverse, read_options, rows: None, is_within_range: false }
     }
 
-    /// See [`Rows::next_sole`].
+    /// See [`MergingCursor::next_unmerged`].
     #[inline(always)]
-    pub fn next_sole(&mut self) -> Result<Option<Delta>> {
+    pub fn next_unmerged(&mut self) -> Result<Option<Delta>> {
         match &mut self.rows {
-            Some(rows) if self.is_within_range => rows.next_sole(),
+            Some(rows) if self.is_within_range => rows.next_unmerged(),
             _ => Ok(None),
         }
     }
@@ -76,7 +76,7 @@ impl Cursor {
             } else {
                 // A lookup can pass over most files by their row tables.
                 deltas.clear();
-                reader.gather(HashedKey::new(&keys.start), self.access, deltas)?;
+                reader.collect_deltas(HashedKey::new(&keys.start), self.read_options, deltas)?;
                 found = !deltas.is_empty();
             }
         }
@@ -98,11 +98,12 @@ impl Cursor {
         if keys.is_empty() {
             return Ok((false, 0));
         }
-        let rows =
-            self.rows.get_or_insert_with(|| Rows::new(reader.tree, reader, reverse, self.access));
+        let rows = self.rows.get_or_insert_with(|| {
+            MergingCursor::new(reader.tree, reader, reverse, self.read_options)
+        });
         rows.seek(keys)?;
         // A scan that passes over files by their times cannot tell which rows are dead.
-        let sees_all = self.access.times == TimeRange::ALL;
+        let sees_all = self.read_options.times == TimeRange::ALL;
         let mut dead_rows = 0;
         let mut found = rows.next(deltas)?;
         while found && sees_all && dead_rows < max_dead && is_dead(reader, deltas)? {

@@ -8,19 +8,20 @@ mod walk;
 
 use std::time::Duration;
 
-use widerow_model::HashedKey;
-use widerow_model::delta::{Builder, Deletes, Deltas, Merge};
-use widerow_model::filter::Program;
+use widerow_filter::Program;
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 use widerow_model::retention::Policy;
-use widerow_sstable::Access;
-use widerow_tree::{Tree, Viewpoint};
+use widerow_model::{HashedKey, errors};
+use widerow_row::{Builder, Deletes, Deltas, Merge};
+use widerow_sstable::ReadOptions;
+use widerow_tree::{ReadView, Tree};
 
 use self::assemble::Assembler;
-pub(crate) use self::scan::Reach;
-pub use self::scan::{Scan, Step};
 use crate::engine::{Engine, Pin};
 use crate::{CellBuf, Condition, Error, Filter, Result, Row, Table, Timestamp};
+
+pub(crate) use self::scan::Reach;
+pub use self::scan::{Scan, Step};
 
 const MAX_REMEMBERED_BYTES: usize = 4 << 10;
 
@@ -70,7 +71,7 @@ impl Drop for Pinned<'_> {
     }
 }
 
-impl Viewpoint for Reader<'_> {
+impl ReadView for Reader<'_> {
     #[inline]
     fn visible(&self) -> u64 {
         self.sequence.unwrap_or_else(|| self.engine.log.visible())
@@ -100,7 +101,7 @@ impl<'a> Reader<'a> {
     pub fn cell(&self, key: &[u8], family: &str, qualifier: &[u8]) -> Result<Option<CellBuf>> {
         let mut cell = self.latest(HashedKey::new(key), family, qualifier);
         if matches!(cell, Ok(None)) && self.tree.rules.find(family.as_bytes()).is_none() {
-            cell = Err(Error::no_family(family));
+            cell = Err(errors::no_family(family));
         }
         cell
     }
@@ -119,7 +120,11 @@ impl<'a> Reader<'a> {
     pub fn row(&self, key: &[u8], filter: Option<&Filter>) -> Result<Option<Row>> {
         let mut program = filter.map_or(Ok(None), |filter| self.compile(filter))?;
         let (policy, mut deltas, visible) = (self.policy(), Deltas::default(), self.visible());
-        self.gather(HashedKey::new(key), self.access(program.as_deref()), &mut deltas)?;
+        self.collect_deltas(
+            HashedKey::new(key),
+            self.read_options(program.as_deref()),
+            &mut deltas,
+        )?;
         match assemble::lend_only(&mut deltas, &policy, program.as_deref_mut(), MAX_ROW_READ_BYTES)
         {
             Some(output) => Ok(output),
@@ -145,7 +150,7 @@ impl<'a> Reader<'a> {
             // What a leap in doubt hides could come back under a looser rule.
             && self.engine.clock.has_reached(self.now)
         {
-            let growth = self.tree.memtables[0].remember(
+            let growth = self.tree.memtables[0].cache_merged_row(
                 HashedKey::new(record.key()),
                 record,
                 visible,
@@ -159,8 +164,13 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn gather(&self, key: HashedKey<'_>, access: Access, deltas: &mut Deltas) -> Result<()> {
-        self.tree.gather(key, self, access, deltas)
+    pub fn collect_deltas(
+        &self,
+        key: HashedKey<'_>,
+        read_options: ReadOptions,
+        deltas: &mut Deltas,
+    ) -> Result<()> {
+        self.tree.collect_deltas(key, self, read_options, deltas)
     }
 
     /// Whether a validated condition holds for the row.
@@ -174,7 +184,7 @@ impl<'a> Reader<'a> {
             Condition::Matches(filter) => {
                 let program = self.compile(filter)?;
                 let mut deltas = Deltas::default();
-                self.gather(key, self.access(program.as_deref()), &mut deltas)?;
+                self.collect_deltas(key, self.read_options(program.as_deref()), &mut deltas)?;
                 Assembler::new(program).has_output(&deltas, &self.policy())
             }
             Condition::Latest { family, qualifier, comparison, value } => {
@@ -186,7 +196,7 @@ impl<'a> Reader<'a> {
             Condition::Not(inner) => Ok(!self.test(key, inner)?),
             Condition::All(members) => Ok(!any_gives(members, false)?),
             Condition::Any(members) => any_gives(members, true),
-            _ => Err(Error::unknown_variant(condition)),
+            _ => Err(errors::unknown_variant(condition)),
         }
     }
 
@@ -200,14 +210,14 @@ impl<'a> Reader<'a> {
 
     /// Pushes the filter's time bounds down to the files. Cells newer than it wants must still be
     /// read where they can push older ones out.
-    fn access(&self, program: Option<&Program>) -> Access {
-        let Some(program) = program else { return Access::READ };
+    fn read_options(&self, program: Option<&Program>) -> ReadOptions {
+        let Some(program) = program else { return ReadOptions::FOREGROUND };
         let mut times = program.selection().times;
         if times.newest < Timestamp::MAX
             && (!self.tree.barriers.is_empty() || self.tree.rules.counts_versions())
         {
             times.newest = Timestamp::MAX;
         }
-        Access { times, ..Access::READ }
+        ReadOptions { times, ..ReadOptions::FOREGROUND }
     }
 }

@@ -1,8 +1,8 @@
 //! A scan's way through the rows of its ranges.
 
-use widerow_model::delta::{Builder, Deltas};
 use widerow_model::limits::MAX_ROW_READ_BYTES;
-use widerow_tree::Viewpoint;
+use widerow_row::{Builder, Deltas};
+use widerow_tree::ReadView;
 
 use super::Reader;
 use super::assemble::{Assembler, lend, lend_only};
@@ -43,7 +43,7 @@ impl Walk {
     pub fn new(reader: &Reader<'_>, query: Query) -> Result<Self> {
         let Query { mut ranges, filter, reverse, limit, after, .. } = query;
         let program = reader.compile(&filter)?;
-        let access = reader.access(program.as_deref());
+        let read_options = reader.read_options(program.as_deref());
         if let Some(Bookmark { key, .. }) = &after {
             let rest = if reverse {
                 KeyRange::new::<&[u8]>(..=&key[..])
@@ -53,7 +53,7 @@ impl Walk {
             ranges.iter_mut().for_each(|range| *range = range.intersect(&rest));
         }
         Ok(Self {
-            cursor: Cursor::new(ranges, reverse, access),
+            cursor: Cursor::new(ranges, reverse, read_options),
             after,
             rows_left: limit.unwrap_or(u64::MAX),
             rows_seen: 0,
@@ -73,7 +73,7 @@ impl Walk {
             let policy = reader.policy();
             let max_bytes = self.part_bytes.unwrap_or(MAX_ROW_READ_BYTES);
             while self.rows_seen + 1 < self.pause_at
-                && let Some(delta) = self.cursor.next_sole()?
+                && let Some(delta) = self.cursor.next_unmerged()?
             {
                 self.rows_seen += 1;
                 match lend(delta, &policy, self.assembler.program.as_deref_mut(), max_bytes) {

@@ -115,11 +115,11 @@ impl Stats {
         (self.logged_bytes > 0).then(|| 1.0 + to_files / self.logged_bytes as f64)
     }
 
-    pub(crate) fn gather(engine: &Engine) -> Self {
+    pub(crate) fn collect(engine: &Engine) -> Self {
         Self::of(engine, &engine.state.load())
     }
 
-    pub(crate) fn gather_fully(engine: &Engine) -> Result<Self> {
+    pub(crate) fn collect_fully(engine: &Engine) -> Result<Self> {
         let state = engine.state.load_full();
         engine.check_open()?;
         let (mut stats, now) = (Self::of(engine, &state), engine.clock.now());
@@ -129,8 +129,12 @@ impl Stats {
             let samples =
                 (table.file_bytes / all_bytes.div_ceil(SAMPLES).max(1)).max(MIN_SAMPLES_PER_TABLE);
             let random = &mut || rng.u64(..);
-            table.reclaimable_bytes =
-                Some(widerow_compaction::dead_bytes(&found.tree, now, samples, random)?);
+            table.reclaimable_bytes = Some(widerow_compaction::estimate_garbage_bytes(
+                &found.tree,
+                now,
+                samples,
+                random,
+            )?);
         }
         Ok(stats)
     }
@@ -184,7 +188,7 @@ impl TableStats {
 
 impl RunStats {
     fn of<'a>(slices: impl IntoIterator<Item = &'a Arc<Slice>>) -> Self {
-        let summaries = slices.into_iter().map(|slice| slice.file.summary());
+        let summaries = slices.into_iter().map(|slice| slice.file.metadata());
         let files: BTreeMap<_, _> = summaries.map(|file| (file.number, file)).collect();
         Self {
             files: files.len(),

@@ -1,8 +1,9 @@
 //! What can be refused without looking at the database.
 
 use foldhash::{HashMap, HashMapExt};
-use widerow_model::check::mutation;
+use widerow_model::errors::check_limit;
 use widerow_model::limits::*;
+use widerow_request::check::mutation;
 
 use super::Change;
 use crate::{Error, Operation, Result};
@@ -10,9 +11,9 @@ use crate::{Error, Operation, Result};
 /// Checks the form and the limits of a commit, and gives its size. `token` is the batch's own.
 #[inline]
 pub(super) fn changes(changes: &[Change<'_>], token: Option<&[u8]>) -> Result<usize> {
-    check("the number of mutations in the batch", changes.len(), MAX_OPERATIONS)?;
+    check_limit("the number of mutations in the batch", changes.len(), MAX_OPERATIONS)?;
     let bytes = changes.iter().map(|change| change.mutation.size_bytes()).sum();
-    check("the commit's size in bytes", bytes, MAX_COMMIT_BYTES)?;
+    check_limit("the commit's size in bytes", bytes, MAX_COMMIT_BYTES)?;
     let mut increments = false;
     for change in changes {
         increments |= mutation(change.mutation).map_err(|error| change.blame(error))?;
@@ -22,7 +23,7 @@ pub(super) fn changes(changes: &[Change<'_>], token: Option<&[u8]>) -> Result<us
     }
     let has_token = |change: &Change<'_>| change.mutation.token().is_some();
     match token {
-        Some(token) => widerow_model::check::token(token)?,
+        Some(token) => widerow_request::check::token(token)?,
         None if changes.iter().any(has_token) && !changes.iter().all(has_token) => {
             return Err(Error::invalid(
                 "only some mutations of the batch have an idempotency token, so a repeat would \

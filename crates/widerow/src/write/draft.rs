@@ -4,8 +4,8 @@ use std::cmp::{Ordering, Reverse};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use widerow_model::codec::abbreviate;
-use widerow_model::delta::{Body, Builder, Entry};
+use widerow_bytes::abbreviate;
+use widerow_row::{Body, Builder, Entry};
 
 use crate::{AsValue, Family, Schema, Timestamp, Value, ValueBuf};
 

@@ -6,14 +6,14 @@
 use std::thread::{self, JoinHandle};
 use std::{fmt, mem};
 
-use widerow_compaction::Loaded;
-use widerow_model::HashedKey;
+use widerow_compaction::BulkLoad;
 use widerow_model::arithmetic::Name;
+use widerow_model::{HashedKey, errors};
 use widerow_tree::Tree;
 
 use super::staging::Staging;
 use super::{Change, Outcomes, check, resolve, with_frame};
-use crate::engine::{State, TableState, insert_privately};
+use crate::engine::{State, TableState};
 use crate::read::Reader;
 use crate::{
     Cell, Error, ErrorKind, Filter, KeyRange, Mutation, Operation, Query, Result, Table, TimeRange,
@@ -52,8 +52,8 @@ pub struct Loader {
 }
 
 enum Files {
-    Written(Result<Loaded>),
-    Writing(JoinHandle<Result<Loaded>>),
+    Written(Result<BulkLoad>),
+    Writing(JoinHandle<Result<BulkLoad>>),
 }
 
 impl Table {
@@ -65,7 +65,7 @@ impl Table {
             private: self.db.engine().find(&state, self)?.emptied(),
             clock_resets: state.clock_resets,
             assigned: TimeRange::EMPTY,
-            files: Files::Written(Ok(Loaded::default())),
+            files: Files::Written(Ok(BulkLoad::default())),
         })
     }
 }
@@ -102,7 +102,7 @@ impl Loader {
                 (Staging::new(engine, &state, frame, size_bytes), Outcomes::new());
             staging.tick();
             resolve::mutation(&mut staging, &self.private, key, mutation, &mut outcomes)?;
-            staging.records().for_each(|record| insert_privately(&self.private.tree, record));
+            staging.records().for_each(|record| self.private.tree.insert_unsequenced(record));
             Ok::<_, Error>(outcomes[0].timestamp)
         })?;
         let is_undated = |operation| matches!(operation, Operation::Set { timestamp: None, .. });
@@ -120,7 +120,7 @@ impl Loader {
     pub fn finish(mut self) -> Result<()> {
         self.spill()?;
         let (mut loaded, engine) = (self.take_files()?, self.table.db.engine());
-        loaded.settle(&self.private.tree, engine.clock.now(), engine.foreground_workshop())?;
+        loaded.reduce_runs(&self.private.tree, engine.clock.now(), engine.foreground_context())?;
         while engine.review_clock()? {}
         engine.install_load(&self.table, loaded, |state, table, loaded| {
             self.check_setting(state, table)?;
@@ -185,12 +185,12 @@ impl Loader {
         self.private.tree.seal_memtable();
         let write = move || {
             let engine = db.engine();
-            loaded.add(&input, engine.clock.now(), engine.foreground_workshop()).map(|()| loaded)
+            loaded.add(&input, engine.clock.now(), engine.foreground_context()).map(|()| loaded)
         };
         let engine = self.table.db.engine();
         self.files = if engine.options.threads {
             let thread = thread::Builder::new().name("widerow-load".into()).spawn(write);
-            Files::Writing(thread.map_err(|it| Error::io("start a thread for", &engine.dir, it))?)
+            Files::Writing(thread.map_err(|it| errors::io("start a thread for", &engine.dir, it))?)
         } else {
             Files::Written(write())
         };
@@ -198,7 +198,7 @@ impl Loader {
     }
 
     /// Leaves an error in their place, so that a load that has lost files cannot be finished.
-    fn take_files(&mut self) -> Result<Loaded> {
+    fn take_files(&mut self) -> Result<BulkLoad> {
         let lost = || Err(Error::new(ErrorKind::Io, "the bulk load has failed; start it again"));
         let files = match mem::replace(&mut self.files, Files::Written(lost())) {
             Files::Written(files) => files,

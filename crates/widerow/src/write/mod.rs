@@ -144,25 +144,7 @@ impl Engine {
         settings: Settings,
         token: Option<&[u8]>,
     ) -> Result<Outcomes> {
-        self.submit_async(self.check_async(changes, settings, token)?).await?.answer().await
-    }
-
-    /// A server's other work empties the caches between commits. So this first starts loading what
-    /// the first change will need, and the checks hide the wait.
-    fn check_async<'a>(
-        &self,
-        changes: &'a [Change<'a>],
-        settings: Settings,
-        token: Option<&'a [u8]>,
-    ) -> Result<Commit<'a>> {
-        if let Some(Change { table, mutation }) = changes.first() {
-            let key = HashedKey::new(mutation.key());
-            self.row_locks.prefetch(&key);
-            if let Some(table) = self.state.load().get(table.id) {
-                table.tree.memtables[0].prefetch_slot(key);
-            }
-        }
-        Commit::checked(changes, settings, token)
+        self.submit_async(Commit::checked(changes, settings, token)?).await?.answer().await
     }
 
     #[inline]
@@ -281,7 +263,6 @@ impl Engine {
         }
         for (index, (change, &key)) in commit.changes.iter().zip(keys).enumerate() {
             let table = self.find(state, change.table)?;
-            table.tree.memtables[0].prefetch_row(key);
             staging.tick();
             commit.attempt.map_or(Ok(()), |attempt| attempt.date(index, staging))?;
             let resolve = |staging: &mut _, outcomes: &mut _| {

@@ -7,8 +7,8 @@
 //!
 //! A payload with no deltas only records the clock.
 
-use widerow_model::codec::{Decoder, put_varint};
-use widerow_model::delta::{Builder, Record};
+use widerow_bytes::codec::{Decoder, put_varint};
+use widerow_row::{Builder, Record};
 use widerow_wal::Frame;
 
 use crate::Timestamp;

@@ -4,13 +4,13 @@
 //! condition, sums, appends, and the cells that a delete of versions would otherwise bring back.
 
 use smallvec::SmallVec;
-use widerow_model::HashedKey;
+use widerow_bytes::equal;
 use widerow_model::arithmetic::{Arithmetic, Name};
-use widerow_model::check::{self, END_OF_1970};
-use widerow_model::codec::equal;
-use widerow_model::delta::{Builder, Deletes, Deltas, Entry, Merge};
 use widerow_model::retention::{Moment, Retention};
-use widerow_sstable::Access;
+use widerow_model::{HashedKey, errors};
+use widerow_request::check::{self, END_OF_1970};
+use widerow_row::{Builder, Deletes, Deltas, Entry, Merge};
+use widerow_sstable::ReadOptions;
 
 use super::Outcomes;
 use super::draft::{Column, Computed, Draft, Effect};
@@ -48,7 +48,7 @@ pub(super) fn mutation<'a>(
         }
         matched = test(staging, table, key, condition)?;
         if !matched && mutation.is_required() {
-            return Err(Error::condition_failed(key.bytes));
+            return Err(errors::condition_failed(key.bytes));
         }
     }
     let mut resolver = Resolver::new(staging, table, key, mutation, timestamp);
@@ -156,7 +156,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 let column = self.written_column(operation, qualifier)?;
                 self.accumulate(column, timestamp, input)?;
             }
-            _ => return Err(Error::unknown_variant(&operation)),
+            _ => return Err(errors::unknown_variant(&operation)),
         }
         Ok(())
     }
@@ -171,7 +171,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         if !is_it(self.last_family) {
             let next = Some(self.last_family + 1).filter(|&next| is_it(next));
             let index = next.or_else(|| self.table.tree.rules.find(family.as_bytes()));
-            self.last_family = index.ok_or_else(|| Error::no_family(family))?;
+            self.last_family = index.ok_or_else(|| errors::no_family(family))?;
         }
         Ok(Column::new(self.last_family, qualifier))
     }
@@ -221,7 +221,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         }
         let mut position = 0;
         if retention.counts_versions() {
-            self.walk(column, Access::READ, |version| {
+            self.walk(column, ReadOptions::FOREGROUND, |version| {
                 position += u32::from(version.timestamp > timestamp);
                 version.timestamp > timestamp
             })?;
@@ -273,7 +273,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         // delete would lift them back into its reach.
         if retention.counts_versions() && times.oldest > Timestamp::ZERO {
             let mut oldest_kept = Timestamp::MAX;
-            self.walk(column, Access::READ, |version| {
+            self.walk(column, ReadOptions::FOREGROUND, |version| {
                 oldest_kept = version.timestamp;
                 true
             })?;
@@ -324,8 +324,9 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         let Some(aggregate) = self.family(column).aggregate else { return Ok(()) };
         self.check_timestamp(column, timestamp)?;
         let mut state = None;
-        let access = Access { times: TimeRange::new(timestamp..), ..Access::READ };
-        self.walk(column, access, |version| {
+        let read_options =
+            ReadOptions { times: TimeRange::new(timestamp..), ..ReadOptions::FOREGROUND };
+        self.walk(column, read_options, |version| {
             state = version
                 .body
                 .value()
@@ -351,14 +352,14 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     fn walk(
         &mut self,
         column: Column<'m>,
-        access: Access,
+        read_options: ReadOptions,
         mut visit: impl FnMut(Entry<'_>) -> bool,
     ) -> Result<()> {
         let (key, family) = (self.key, &self.family(column).name);
         let reader = Reader { now: self.staging.time().trusted, ..self.reader(column)? };
         let (policy, mut deltas, mut merge) =
             (reader.policy(), Deltas::default(), Merge::default());
-        reader.gather(key, access, &mut deltas)?;
+        reader.collect_deltas(key, read_options, &mut deltas)?;
         merge.start(&deltas, Deletes::Drop)?;
         if merge.find(&policy, family.as_bytes(), column.qualifier)? {
             while merge.next_version(&policy)? && visit(merge.entry()) {}
@@ -373,10 +374,6 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         }
         Builder::with_scratch(|builder| {
             self.draft.build(&self.table.schema, &self.computed, builder);
-            // A row from which cells were computed has just been read.
-            if self.computed.is_empty() {
-                self.table.tree.memtables[0].prefetch_delta(self.key);
-            }
             self.staging.add(self.table, self.key, builder)
         })
     }

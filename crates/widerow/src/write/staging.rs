@@ -7,13 +7,14 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 use widerow_memtable::{Memtable, RowId};
 use widerow_model::HashedKey;
-use widerow_model::delta::{Builder, Record};
-use widerow_model::limits::{self, MAX_COMMIT_BYTES};
+use widerow_model::errors::check_limit;
+use widerow_model::limits::MAX_COMMIT_BYTES;
+use widerow_row::{Builder, Record};
 use widerow_tree::Tree;
 use widerow_wal::{Frame, Ticket};
 
 use super::payload;
-use crate::engine::{Engine, State, TableId, TableState, Time, insert_privately};
+use crate::engine::{Engine, State, TableId, TableState, Time};
 use crate::read::Reader;
 use crate::{Durability, Result, Snapshot, Timestamp};
 
@@ -121,7 +122,7 @@ impl<'a> Staging<'a> {
     /// Counts bytes that the commit will log and that the caller did not pass.
     pub fn charge(&mut self, bytes: usize) -> Result<()> {
         self.size_bytes += bytes;
-        limits::check(
+        check_limit(
             "the commit's size in bytes, with the results of appends,",
             self.size_bytes,
             MAX_COMMIT_BYTES,
@@ -138,7 +139,7 @@ impl<'a> Staging<'a> {
         let length = payload::add(self.frame, table.id, table.tree.epoch, key.bytes, builder);
         let end = self.frame.payload().len();
         self.deltas.push(Staged { table, key_hash: key.hash, record: end - length..end });
-        limits::check("the commit's encoded size in bytes", end, MAX_PAYLOAD_BYTES)
+        check_limit("the commit's encoded size in bytes", end, MAX_PAYLOAD_BYTES)
     }
 
     /// A reader of one row that sees every logged commit, visible or not, and this one so far.
@@ -169,7 +170,7 @@ impl<'a> Staging<'a> {
                 tree.memtables.insert(0, Arc::new(Memtable::new(tree.epoch)));
                 tree
             });
-            insert_privately(tree, &self.frame.payload()[self.deltas[index].record.clone()]);
+            tree.insert_unsequenced(&self.frame.payload()[self.deltas[index].record.clone()]);
         }
         overlay.trees.get(&table.id).unwrap_or(&table.tree)
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Waker};
 
 use widerow_wal::Log;
 
-use super::{Outcomes, Pending, changes_of};
+use super::{Commit, Outcomes, Pending, changes_of};
 use crate::{Mutation, Outcome, Result, Table};
 
 /// A commit whose place in the order is settled. Dropping this does not undo it.
@@ -35,7 +35,7 @@ impl Table {
     /// ```
     pub async fn submit(&self, mutations: &[Mutation]) -> Result<Submitted<'_>> {
         let (engine, changes) = (self.db.engine(), changes_of(self, mutations));
-        engine.submit_async(engine.check_async(&changes, self.settings, None)?).await
+        engine.submit_async(Commit::checked(&changes, self.settings, None)?).await
     }
 }
 

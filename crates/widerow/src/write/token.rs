@@ -11,9 +11,10 @@
 //!
 //! A batch's token has the table id 0 and no row key. In format 1 the value was just `true`.
 
-use widerow_model::codec::{Decoder, put_bytes, put_list, put_signed, put_varint};
-use widerow_model::delta::{Builder, Record};
-use widerow_model::{HashedKey, fingerprint};
+use widerow_bytes::codec::{Decoder, put_bytes, put_list, put_signed, put_varint};
+use widerow_model::HashedKey;
+use widerow_request::fingerprint;
+use widerow_row::{Builder, Record};
 
 use super::staging::Staging;
 use super::{Change, Outcomes, resolve};

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use widerow_filter::is_random;
 use widerow_model::HashedKey;
-use widerow_model::filter::is_random;
-use widerow_model::limits::{self, MAX_COMMIT_BYTES, MAX_OPERATIONS};
+use widerow_model::errors::check_limit;
+use widerow_model::limits::{MAX_COMMIT_BYTES, MAX_OPERATIONS};
 
 use super::dating::rows_that_keep_dates;
 use super::overlay::Overlay;
@@ -192,8 +193,8 @@ impl Attempt {
         }
         let size_bytes = self.size_bytes + check::changes(&changes, None)?;
         let count = self.writes.len() + changes.len();
-        limits::check("the number of mutations in the transaction", count, MAX_OPERATIONS)?;
-        limits::check("the transaction's size in bytes", size_bytes, MAX_COMMIT_BYTES)?;
+        check_limit("the number of mutations in the transaction", count, MAX_OPERATIONS)?;
+        check_limit("the transaction's size in bytes", size_bytes, MAX_COMMIT_BYTES)?;
         let outcomes = self.rehearse(table, &changes, size_bytes)?;
         drop(changes);
         self.size_bytes = size_bytes;

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use widerow_memtable::Memtable;
 use widerow_model::HashedKey;
 
-use crate::engine::{TableId, TableState, insert_privately};
+use crate::engine::{TableId, TableState};
 
 #[derive(Default)]
 pub(super) struct Overlay {
@@ -59,7 +59,7 @@ impl Overlay {
             if Arc::strong_count(&table.tree.memtables[0]) > 1 {
                 cover(table);
             }
-            insert_privately(&table.tree, &self.bytes[record.clone()]);
+            table.tree.insert_unsequenced(&self.bytes[record.clone()]);
         }
         self.waiting.retain(|(id, _)| *id != base.id);
         // Readers leave merged rows and gaps in the first memtable, and tell by sequence numbers

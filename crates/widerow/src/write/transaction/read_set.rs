@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use widerow_model::HashedKey;
-use widerow_tree::{Tree, Viewpoint};
+use widerow_tree::{ReadView, Tree};
 
 use crate::engine::{Stripes, TableId, Time};
 use crate::read::{Reach, Reader};

@@ -1,0 +1,161 @@
+//! Rows and cells as reads return them.
+
+use std::fmt;
+
+use widerow_bytes::{SharedBytes, as_text, equal};
+use widerow_model::limits::MAX_KEY_BYTES;
+use widerow_model::{Bookmark, Cell, Value};
+
+use crate::{Builder, Entries, Record};
+
+/// A key and at least one cell. It shares the stored bytes where it can, so cloning is cheap.
+#[derive(Clone)]
+pub struct Row {
+    record: Record,
+    /// One bit for each of the record's cells, lowest first, that a filter has let through. The
+    /// highest bit stands for all later cells too.
+    selected: i64,
+}
+
+/// The mask that selects all of a record's cells.
+pub const EVERY_CELL: i64 = -1;
+
+/// A row of those cells of `record` whose bits are set in `selected`.
+#[inline]
+pub fn masked_row(record: Record, selected: i64) -> Row {
+    Row { record, selected }
+}
+
+/// The cells of `record` whose bits are set in `selected`.
+#[inline(always)]
+pub fn masked_cells(record: &Record, selected: i64) -> Cells<'_> {
+    Cells { entries: record.entries(), family: "", selected }
+}
+
+impl Row {
+    /// A row with copies of `cells`, which should be in the order of [`Self::cells`]. `None` if
+    /// there are none, they pass 1 GiB, or the key is not a valid one.
+    pub fn new<'a>(
+        key: &[u8],
+        cells: impl IntoIterator<Item = Cell<'a>, IntoIter: Clone>,
+        continues: bool,
+    ) -> Option<Self> {
+        let cells = cells.into_iter();
+        Builder::with_scratch(|builder| {
+            if cells.clone().any(|cell| cell.label.is_some()) {
+                builder.allow_labels();
+            }
+            cells.for_each(|cell| builder.push(&cell.into()));
+            let is_row = (1..SharedBytes::MAX_BYTES / 2).contains(&builder.len())
+                && (1..=MAX_KEY_BYTES).contains(&key.len());
+            is_row.then(|| builder.finish(key, continues).into())
+        })
+    }
+
+    /// The row's key.
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        self.record.key()
+    }
+
+    /// About how much memory it takes, for callers that keep to a budget.
+    pub fn size_bytes(&self) -> usize {
+        self.record.bytes().len()
+    }
+
+    /// The cells, by family name, then by qualifier, then newest first.
+    #[inline(always)]
+    pub fn cells(&self) -> Cells<'_> {
+        masked_cells(&self.record, self.selected)
+    }
+
+    /// The versions of one column, newest first.
+    pub fn versions(
+        &self,
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+    ) -> impl Iterator<Item = Cell<'_>> {
+        self.cells()
+            .filter(move |cell| equal(cell.qualifier, qualifier.as_ref()) && cell.family == family)
+    }
+
+    /// The latest value of one column.
+    pub fn value(&self, family: &str, qualifier: impl AsRef<[u8]>) -> Option<Value<'_>> {
+        self.versions(family, qualifier).next().map(|cell| cell.value)
+    }
+
+    /// Whether a scan in parts has more of this row to give.
+    pub fn continues(&self) -> bool {
+        self.record.continues()
+    }
+
+    /// The place of the last cell, from which `Query::after` goes on.
+    pub fn bookmark(&self) -> Option<Bookmark> {
+        self.cells().last().map(|cell| Bookmark {
+            key: self.key().into(),
+            family: cell.family.into(),
+            qualifier: cell.qualifier.into(),
+            timestamp: cell.timestamp,
+        })
+    }
+}
+
+impl From<Record> for Row {
+    #[inline]
+    fn from(record: Record) -> Self {
+        Self { record, selected: EVERY_CELL }
+    }
+}
+
+impl PartialEq for Row {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key() && self.cells().eq(other.cells())
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\" ", self.key().escape_ascii())?;
+        f.debug_list().entries(self.cells()).finish()
+    }
+}
+
+/// The iterator of [`Row::cells`].
+#[derive(Clone, Debug)]
+pub struct Cells<'a> {
+    entries: Entries<'a>,
+    family: &'a str,
+    selected: i64,
+}
+
+impl<'a> Iterator for Cells<'a> {
+    type Item = Cell<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Cell<'a>> {
+        let entries = &mut self.entries;
+        while self.selected != 0 {
+            let label = entries.next_head()?;
+            let label = if label.is_empty() { None } else { as_text(label) };
+            if entries.started_family() {
+                self.family = as_text(entries.family)?;
+            }
+            let (family, qualifier, timestamp) =
+                (self.family, entries.qualifier, entries.timestamp);
+            // A stored row that is lent out still holds its delete markers.
+            if self.selected & 1 == 0 {
+                self.selected >>= u32::from(entries.payload()?.is_cell());
+            } else {
+                let selected = self.selected;
+                self.selected >>= 1;
+                match entries.payload()?.value() {
+                    Some(value) => {
+                        return Some(Cell { family, qualifier, timestamp, value, label });
+                    }
+                    None => self.selected = selected,
+                }
+            }
+        }
+        None
+    }
+}
