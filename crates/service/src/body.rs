@@ -2,9 +2,6 @@
 
 use std::error::Error;
 use std::fmt;
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -14,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{Busy, Context, Reservation};
 
-/// Each byte that arrives earns this much more time: a floor of 64 KiB a second.
+/// Each byte that arrives extends the deadline by this much, so a client must send 64 KiB a second.
 const NANOS_PER_BYTE: u64 = 1_000_000_000 / (64 << 10);
 
 /// A request's body, from a connection or from memory.
@@ -36,32 +33,25 @@ pub enum BodyError {
 }
 
 impl Context {
-    /// Reads a whole body. Keep the reservation for as long as the bytes, or what was made of them.
+    /// Reads a whole body, and reserves its memory. Keep the reservation for as long as the bytes,
+    /// or anything decoded from them, are in use.
     pub async fn read_body(
         &self,
         mut body: impl RequestBody,
         limit_bytes: usize,
     ) -> Result<(Bytes, Reservation), BodyError> {
-        // Only what has arrived is charged, so that a claim of a great length takes nothing.
-        let mut held = self.reservation();
-        let limit_bytes = limit_bytes.min(held.max_bytes());
+        // Only bytes that have arrived are reserved, so a false `Content-Length` takes no memory.
+        let mut reservation = self.reservation();
+        let limit_bytes = limit_bytes.min(reservation.max_bytes());
         if body.size_hint().lower() > limit_bytes as u64 {
             return Err(BodyError::TooLarge(limit_bytes));
         }
-        let mut start = None;
+        let deadline = Instant::now() + self.options().stall_timeout;
         let mut bytes = BytesMut::new();
         while !body.is_end_stream() {
-            // Most bodies come with their head, and need no timer.
-            let frame = match poll_fn(|it| Poll::Ready(pin!(body.frame()).poll(it))).await {
-                Poll::Ready(frame) => frame,
-                Poll::Pending => {
-                    let earned = Duration::from_nanos(bytes.len() as u64 * NANOS_PER_BYTE);
-                    let allowed = self.options().stall_timeout + earned;
-                    let deadline = *start.get_or_insert_with(Instant::now) + allowed;
-                    timeout_at(deadline, body.frame()).await.or(Err(BodyError::TimedOut))?
-                }
-            };
-            let Some(frame) = frame else { break };
+            let extension = Duration::from_nanos(bytes.len() as u64 * NANOS_PER_BYTE);
+            let frame = timeout_at(deadline + extension, body.frame()).await;
+            let Some(frame) = frame.or(Err(BodyError::TimedOut))? else { break };
             let Ok(data) = frame.map_err(|it| BodyError::Broken(it.into()))?.into_data() else {
                 continue;
             };
@@ -69,13 +59,13 @@ impl Context {
             if length > limit_bytes {
                 return Err(BodyError::TooLarge(limit_bytes));
             }
-            held.resize(length).or(Err(BodyError::Busy))?;
+            reservation.resize(length).or(Err(BodyError::Busy))?;
             if bytes.is_empty() && body.is_end_stream() {
-                return Ok((data, held));
+                return Ok((data, reservation));
             }
             bytes.extend_from_slice(&data);
         }
-        Ok((bytes.freeze(), held))
+        Ok((bytes.freeze(), reservation))
     }
 }
 

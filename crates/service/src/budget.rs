@@ -1,14 +1,14 @@
-//! The memory that calls in flight may hold.
+//! The budget of memory for the requests and responses in flight.
 //!
-//! A call that finds the budget spent is refused rather than queued. Calls that waited for each
-//! other's half-read bodies could wait for ever, all the more as HTTP/2 streams share a window.
+//! A call that finds the budget used up is refused rather than queued. Queued calls could deadlock:
+//! each holds a half-read body, and the streams of an HTTP/2 connection share one window.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Reservations above this size leave an eighth of the budget to those below it.
+/// The last eighth of the budget is kept for reservations of up to this size.
 const SMALL_BYTES: usize = 64 << 10;
 
 #[derive(Debug)]
@@ -26,7 +26,7 @@ impl Budget {
         self.used_bytes.load(Relaxed)
     }
 
-    pub fn nothing(self: &Arc<Self>) -> Reservation {
+    pub fn empty_reservation(self: &Arc<Self>) -> Reservation {
         Reservation { budget: self.clone(), bytes: 0 }
     }
 }
@@ -44,7 +44,7 @@ impl Reservation {
         self.bytes
     }
 
-    /// The largest that it could be, if it were the only one.
+    /// The size that it could reach if no other call held any memory.
     pub fn max_bytes(&self) -> usize {
         self.budget.limit_bytes - self.budget.limit_bytes / 8
     }
@@ -70,7 +70,7 @@ impl Drop for Reservation {
     }
 }
 
-/// The budget is spent. The call may succeed when others have ended.
+/// The budget is used up. The call may succeed when others have ended.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Busy;
 
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn large_calls_leave_room_for_small_ones() {
         let budget = Budget::new(8 << 20);
-        let (mut large, mut other) = (budget.nothing(), budget.nothing());
+        let (mut large, mut other) = (budget.empty_reservation(), budget.empty_reservation());
         assert_eq!(large.resize(7 << 20), Ok(()));
         assert_eq!(other.resize(SMALL_BYTES + 1), Err(Busy));
         assert_eq!(other.resize(SMALL_BYTES), Ok(()));

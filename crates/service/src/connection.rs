@@ -18,29 +18,28 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::select;
-use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use crate::guard::Guard;
-use crate::{Context, Corked, Protocol};
+use crate::browser_guard::BrowserGuard;
+use crate::{BatchedWrites, Context, Protocol};
 
-/// Calls at once on an HTTP/2 connection.
+/// The most concurrent calls on an HTTP/2 connection.
 const MAX_STREAMS: u32 = 256;
-/// What a connection may send before it is read. The budget does not count it.
+/// HTTP/2's flow-control window: the most bytes received but unread. They are outside the budget.
 const WINDOW_BYTES: u32 = 1 << 20;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
-/// Accepting fails when descriptors run out, which takes time to pass.
+/// The pause after `accept` fails. The usual cause, a lack of descriptors, does not clear at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-type Ended = Result<(), Box<dyn Error + Send + Sync>>;
+type ConnectionResult = Result<(), Box<dyn Error + Send + Sync>>;
 
-/// Serves a port until the drain, and then waits for its connections.
+/// Accepts connections until the server drains, and then waits for them to end.
 pub(crate) async fn serve<P: Protocol>(
     listener: std::net::TcpListener,
     protocol: Arc<P>,
-    guard: Guard,
+    guard: BrowserGuard,
     context: Context,
 ) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
@@ -49,13 +48,12 @@ pub(crate) async fn serve<P: Protocol>(
         let has_room = connections.len() < context.options().max_connections;
         select! {
             () = context.draining() => break,
-            Some(_) = connections.join_next() => {
-                context.shared.connections.fetch_sub(1, Relaxed);
-            }
+            Some(_) = connections.join_next() => context.shared.metrics.connections.dec(),
             accepted = listener.accept(), if has_room => match accepted {
                 Ok((stream, peer)) => {
-                    context.shared.connections.fetch_add(1, Relaxed);
-                    let connection = open(stream, protocol.clone(), guard.clone(), context.clone());
+                    context.shared.metrics.connections.inc();
+                    let connection =
+                        serve_tcp(stream, protocol.clone(), guard.clone(), context.clone());
                     connections.spawn(async move {
                         if let Err(cause) = connection.await {
                             debug!(protocol = P::NAME, %peer, %cause, "connection broke");
@@ -74,34 +72,36 @@ pub(crate) async fn serve<P: Protocol>(
     Ok(())
 }
 
-async fn open(
+/// Sets the socket's options, does any TLS handshake, and serves the connection.
+async fn serve_tcp(
     stream: TcpStream,
     protocol: Arc<impl Protocol>,
-    guard: Guard,
+    guard: BrowserGuard,
     context: Context,
-) -> Ended {
+) -> ConnectionResult {
     let stall_timeout = context.options().stall_timeout;
     stream.set_nodelay(true)?;
-    // Ends a connection whose peer takes none of a response.
+    // Ends a connection whose client has stopped reading its response.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(stall_timeout))?;
     let Some(tls) = &context.options().tls else {
-        return speak(stream, protocol, guard, &context).await;
+        return serve_http(stream, protocol, guard, &context).await;
     };
     select! {
         () = context.draining() => Ok(()),
         secured = timeout(stall_timeout, tls.acceptor().accept(stream)) => {
-            speak(secured??, protocol, guard, &context).await
+            serve_http(secured??, protocol, guard, &context).await
         }
     }
 }
 
-async fn speak(
+/// Serves requests until the client leaves, the connection is idle or the server drains.
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     protocol: Arc<impl Protocol>,
-    guard: Guard,
+    guard: BrowserGuard,
     context: &Context,
-) -> Ended {
+) -> ConnectionResult {
     let options = context.options();
     let was_used = Arc::new(AtomicBool::new(false));
     let service = service_fn({
@@ -109,18 +109,16 @@ async fn speak(
         move |request| {
             was_used.store(true, Relaxed);
             let (protocol, refusal) = (protocol.clone(), guard.refusal(&request));
-            // It takes kilobytes, which hyper would move several times, and `Box::pin` once.
-            let place = Box::new_uninit();
-            let call = async move {
+            // The future is kilobytes long, and hyper would move it several times if not boxed.
+            Box::pin(async move {
                 Ok::<_, Infallible>(match refusal {
                     None => protocol.call(request).await,
                     Some(cause) => protocol.forbid(&request, cause),
                 })
-            };
-            Box::into_pin(Box::write(place, call))
+            })
         }
     });
-    let mut http = Builder::new(Eager);
+    let mut http = Builder::new(EagerExecutor);
     http.http1().timer(TokioTimer::new()).header_read_timeout(options.stall_timeout);
     http.http2()
         .timer(TokioTimer::new())
@@ -132,28 +130,19 @@ async fn speak(
         .initial_stream_window_size(WINDOW_BYTES)
         .max_frame_size(MAX_FRAME_BYTES)
         .auto_date_header(false);
-    let stream = Corked::new(stream);
+    let stream = BatchedWrites::new(stream);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream.clone()), service));
-    // On a task of its own, so that each request need not poll a timer and a lock that all share.
-    let (context, (mut running, must_end)) = (context.clone(), oneshot::channel::<()>());
-    tokio::spawn(async move {
-        let idle = async {
-            sleep(context.options().stall_timeout).await;
-            while was_used.swap(false, Relaxed) {
-                sleep(context.options().idle_timeout).await;
-            }
-        };
-        select! {
-            () = idle => {}
-            () = context.draining() => {}
-            () = running.closed() => {}
+    let idle = async {
+        sleep(options.stall_timeout).await;
+        while was_used.swap(false, Relaxed) {
+            sleep(options.idle_timeout).await;
         }
-    });
+    };
     let lifetime = async {
         select! {
-            biased;
-            _ = must_end => {}
             ended = &mut connection => return ended,
+            () = idle => {}
+            () = context.draining() => {}
         }
         connection.as_mut().graceful_shutdown();
         connection.await
@@ -161,15 +150,16 @@ async fn speak(
     stream.drive(lifetime).await?
 }
 
-/// Starts each HTTP/2 call on its connection's task. Most end there, and so wake no other thread.
+/// Polls each HTTP/2 call once on its connection's task, and spawns it only if it has to wait.
+/// Most calls end in that poll, and so wake no other thread.
 #[derive(Clone)]
-struct Eager;
+struct EagerExecutor;
 
-impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Eager {
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for EagerExecutor {
     fn execute(&self, call: F) {
         let mut call = Box::pin(call);
         let start = || call.as_mut().poll(&mut task::Context::from_waker(Waker::noop()));
-        // As on a task of its own, a panic ends only that call.
+        // A panic must end only this call, as it would on a task of its own.
         if let Ok(Poll::Pending) = catch_unwind(AssertUnwindSafe(start)) {
             tokio::spawn(call);
         }

@@ -1,14 +1,13 @@
-//! A protocol's view of its server.
+//! [`Context`], through which a protocol reaches the database, the budget and the metrics.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use hyper::HeaderMap;
 use tokio::sync::watch;
 use widerow::Database;
 
 use crate::budget::Budget;
-use crate::call::Tallies;
+use crate::metrics::Metrics;
 use crate::{Call, Options, Reservation};
 
 /// What all the ports of a server have in common.
@@ -17,8 +16,8 @@ pub(crate) struct Shared {
     pub db: Database,
     pub options: Options,
     pub budget: Arc<Budget>,
-    pub tallies: Arc<Tallies>,
-    pub connections: AtomicUsize,
+    pub metrics: Arc<Metrics>,
+    /// Becomes true when the server is told to stop.
     pub draining: watch::Sender<bool>,
 }
 
@@ -40,19 +39,19 @@ impl Context {
         &self.shared.options
     }
 
-    /// Whether the headers carry the server's bearer token, or it has none.
+    /// Whether the headers carry the server's bearer token. Always true if it has no token.
     pub fn is_authorized(&self, headers: &HeaderMap) -> bool {
         self.options().token.as_ref().is_none_or(|token| token.is_in(headers))
     }
 
-    /// Starts to time a call. Give all unknown methods one name.
+    /// Starts to time a call. `method` becomes a label, so give all unknown methods the same name.
     pub fn begin(&self, method: &'static str) -> Call {
-        Call::begin(&self.shared.tallies, self.protocol, method)
+        Call::begin(self.shared.metrics.clone(), self.protocol, method)
     }
 
     /// An empty share of the budget for calls in flight.
     pub fn reservation(&self) -> Reservation {
-        self.shared.budget.nothing()
+        self.shared.budget.empty_reservation()
     }
 
     /// Whether the server has been told to stop.
@@ -62,7 +61,7 @@ impl Context {
 
     /// Returns when the server has been told to stop.
     pub async fn draining(&self) {
-        // It fails only without a sender, and `self` holds one.
+        // The wait fails only if the sender is dropped, and `self` holds the sender.
         let _ = self.shared.draining.subscribe().wait_for(|draining| *draining).await;
     }
 }

@@ -22,7 +22,7 @@
 //!     async fn call(&self, request: Request<Incoming>) -> Response<Self::Body> {
 //!         let call = self.0.begin("Echo");
 //!         match self.0.read_body(request.into_body(), 1 << 20).await {
-//!             Ok((body, _held)) => {
+//!             Ok((body, _reservation)) => {
 //!                 call.succeed();
 //!                 Response::new(Full::new(body))
 //!             }
@@ -41,28 +41,30 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod batched_writes;
 mod body;
+mod browser_guard;
 mod budget;
-mod call;
 mod connection;
 mod context;
-mod cork;
-mod guard;
 mod logs;
 mod metrics;
+mod metrics_port;
 mod offload;
 mod options;
 pub mod protobuf;
+mod protocol;
 mod security;
 mod server;
 
+pub use crate::batched_writes::{BatchedWrites, BatchedWrites as Corked};
 pub use crate::body::{BodyError, RequestBody};
 pub use crate::budget::{Busy, Reservation};
-pub use crate::call::Call;
 pub use crate::context::Context;
-pub use crate::cork::Corked;
 pub use crate::logs::log_to_stderr;
+pub use crate::metrics::Call;
 pub use crate::offload::{offload, step_aside};
 pub use crate::options::Options;
+pub use crate::protocol::Protocol;
 pub use crate::security::{Tls, Token};
-pub use crate::server::{Protocol, Server};
+pub use crate::server::Server;

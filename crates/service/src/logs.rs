@@ -1,4 +1,4 @@
-//! The log's format.
+//! Sets up the server's structured logging.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use tracing_subscriber::prelude::*;
 
 /// Writes this process's events to standard error, as one JSON object a line.
 ///
-/// Other crates than widerow's are heard only for warnings: lower down they may show headers.
+/// Other crates log only warnings and errors, since their debug output may show secret headers.
 pub fn log_to_stderr(level: LevelFilter) -> io::Result<()> {
     let targets =
         Targets::new().with_target("widerow", level).with_default(level.min(LevelFilter::WARN));

@@ -1,105 +1,141 @@
-//! The metrics port, in Prometheus's text format.
+//! The server's own metrics, and [`Call`], which records each call in them and in the log.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+use std::time::Instant;
 
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
-use hyper::{Request, Response, StatusCode};
+use prometheus::{HistogramVec, IntCounterVec, IntGauge, Registry, TextEncoder};
+use tracing::{debug, error, field};
 
-use crate::call::BUCKET_SECONDS;
-use crate::context::Shared;
-use crate::{Context, Protocol, offload};
+/// The upper bounds of the latency histogram's buckets.
+const BUCKET_SECONDS: [f64; 14] =
+    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0];
 
-pub(crate) struct Metrics(pub Context);
+#[derive(Debug)]
+pub(crate) struct Metrics {
+    registry: Registry,
+    pub connections: IntGauge,
+    in_flight_bytes: IntGauge,
+    requests_in_flight: IntGauge,
+    requests: IntCounterVec,
+    request_seconds: HistogramVec,
+}
 
-impl Protocol for Metrics {
-    const NAME: &str = "metrics";
-    type Body = Full<Bytes>;
-
-    fn authenticates(&self) -> bool {
-        self.0.options().token.is_some()
+impl Metrics {
+    /// Fails only if a name below is invalid or repeated.
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new_custom(Some("widerow".into()), None)?;
+        let gauge =
+            |name, help| prometheus::register_int_gauge_with_registry!(name, help, registry);
+        Ok(Self {
+            connections: gauge("connections", "Open connections.")?,
+            in_flight_bytes: gauge("in_flight_bytes", "Memory that running calls hold.")?,
+            requests_in_flight: gauge("requests_in_flight", "Running calls.")?,
+            requests: prometheus::register_int_counter_vec_with_registry!(
+                "requests_total",
+                "Calls that have ended.",
+                &["protocol", "method", "code"],
+                registry
+            )?,
+            request_seconds: prometheus::register_histogram_vec_with_registry!(
+                "request_duration_seconds",
+                "How long calls took.",
+                &["protocol", "method"],
+                BUCKET_SECONDS.into(),
+                registry
+            )?,
+            registry,
+        })
     }
 
-    async fn call(&self, request: Request<Incoming>) -> Response<Self::Body> {
-        let mut response = Response::<Self::Body>::default();
-        if !self.0.is_authorized(request.headers()) {
-            *response.status_mut() = StatusCode::UNAUTHORIZED;
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        } else if request.uri().path() != "/metrics" {
-            *response.status_mut() = StatusCode::NOT_FOUND;
-        } else {
-            let db = self.0.db();
-            // A damaged file stops the estimate of dead data, but must not hide the other figures.
-            let stats = offload(true, async { db.full_stats() }).await;
-            let mut page = Page(stats.unwrap_or_else(|_| db.stats()).to_prometheus());
-            write_server(&mut page, &self.0.shared);
-            *response.body_mut() = page.0.into();
-            let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
-            response.headers_mut().insert(CONTENT_TYPE, format);
-        }
-        response
-    }
-
-    fn forbid(&self, _: &Request<Incoming>, cause: &'static str) -> Response<Self::Body> {
-        let mut response = Response::new(cause.into());
-        *response.status_mut() = StatusCode::FORBIDDEN;
-        response
+    /// Gives the metrics in Prometheus's text format. `in_flight_bytes` comes from the budget.
+    pub fn encode(&self, in_flight_bytes: usize) -> String {
+        self.in_flight_bytes.set(in_flight_bytes as i64);
+        let families = self.registry.gather();
+        TextEncoder.encode_to_string(&families).expect("a registry gives no empty family")
     }
 }
 
-fn write_server(page: &mut Page, shared: &Shared) {
-    page.gauge("connections", "Open connections.", shared.connections.load(Relaxed));
-    page.gauge("requests_in_flight", "Running calls.", shared.tallies.running.load(Relaxed));
-    page.gauge("in_flight_bytes", "Memory that running calls hold.", shared.budget.used_bytes());
+/// A running call. If it is dropped before one of its methods ends it, it counts as `CANCELLED`.
+#[derive(Debug)]
+#[must_use]
+pub struct Call {
+    metrics: Arc<Metrics>,
+    protocol: &'static str,
+    method: &'static str,
+    start: Instant,
+    code: &'static str,
+}
 
-    let ended = BTreeMap::from_iter(shared.tallies.ended.lock().clone());
-    page.declare("requests_total", "counter", "Calls that have ended.");
-    for (&(protocol, method), tally) in &ended {
-        for (code, count) in &tally.by_code {
-            let labels = [("protocol", protocol), ("method", method), ("code", code)];
-            page.sample("requests_total", &labels, count);
-        }
+impl Call {
+    pub(crate) fn begin(
+        metrics: Arc<Metrics>,
+        protocol: &'static str,
+        method: &'static str,
+    ) -> Self {
+        metrics.requests_in_flight.inc();
+        Self { metrics, protocol, method, start: Instant::now(), code: "CANCELLED" }
     }
-    page.declare("request_duration_seconds", "histogram", "How long calls took.");
-    for (&(protocol, method), tally) in &ended {
-        let labels = [("protocol", protocol), ("method", method)];
-        let bounds = BUCKET_SECONDS.iter().map(f64::to_string).chain(["+Inf".into()]);
-        let mut count = 0;
-        for (bound, calls) in bounds.zip(tally.buckets) {
-            count += calls;
-            let labels = [labels[0], labels[1], ("le", &bound)];
-            page.sample("request_duration_seconds_bucket", &labels, count);
-        }
-        page.sample("request_duration_seconds_sum", &labels, tally.seconds);
-        page.sample("request_duration_seconds_count", &labels, count);
+
+    /// Ends the call with the code `OK`.
+    pub fn succeed(self) {
+        self.end("OK", None);
+    }
+
+    /// Ends a call that the client got wrong, or should try again.
+    pub fn refuse(self, code: &'static str, cause: &dyn Display) {
+        self.end(code, Some(cause));
+    }
+
+    /// Ends a call that the server could not carry out. This is logged as an error.
+    pub fn fail(mut self, code: &'static str, cause: &dyn Display) {
+        self.code = code;
+        error!(protocol = self.protocol, method = self.method, code, %cause, "call failed");
+    }
+
+    fn end(mut self, code: &'static str, cause: Option<&dyn Display>) {
+        self.code = code;
+        debug!(
+            protocol = self.protocol,
+            method = self.method,
+            code,
+            cause = cause.map(field::display),
+            seconds = self.start.elapsed().as_secs_f64(),
+            "call ended"
+        );
     }
 }
 
-/// Metrics as text. Every name gets the prefix `widerow_`.
-struct Page(String);
-
-impl Page {
-    fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
-        self.declare(name, "gauge", help);
-        self.sample(name, &[], value);
+impl Drop for Call {
+    fn drop(&mut self) {
+        let Self { metrics, protocol, method, start, code } = &*self;
+        let seconds = start.elapsed().as_secs_f64();
+        metrics.requests_in_flight.dec();
+        metrics.requests.with_label_values(&[protocol, method, code]).inc();
+        metrics.request_seconds.with_label_values(&[protocol, method]).observe(seconds);
     }
+}
 
-    fn declare(&mut self, name: &str, kind: &str, help: &str) {
-        self.0 += &format!("# HELP widerow_{name} {help}\n# TYPE widerow_{name} {kind}\n");
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl Display) {
-        let labels = Vec::from_iter(labels.iter().map(|(label, text)| {
-            let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            format!("{label}=\"{text}\"")
-        }));
-        self.0 += &match labels.join(",").as_str() {
-            "" => format!("widerow_{name} {value}\n"),
-            labels => format!("widerow_{name}{{{labels}}} {value}\n"),
-        };
+    #[test]
+    fn calls_are_counted_by_protocol_method_and_code() {
+        let metrics = Arc::new(Metrics::new().unwrap());
+        let [succeeded, dropped, _running] =
+            [(); 3].map(|()| Call::begin(metrics.clone(), "p", "m"));
+        succeeded.succeed();
+        drop(dropped);
+        let text = metrics.encode(7);
+        for line in [
+            "widerow_in_flight_bytes 7",
+            "widerow_requests_in_flight 1",
+            r#"widerow_requests_total{code="OK",method="m",protocol="p"} 1"#,
+            r#"widerow_requests_total{code="CANCELLED",method="m",protocol="p"} 1"#,
+            r#"widerow_request_duration_seconds_bucket{method="m",protocol="p",le="30"} 2"#,
+        ] {
+            assert!(text.lines().any(|found| found == line), "{line} is not in {text}");
+        }
     }
 }

@@ -6,13 +6,14 @@ use std::pin::pin;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{block_in_place, yield_now};
 
-/// Lets the connection's other calls go on. Until it first waits, a call runs on their task.
+/// Yields, so that the connection's other calls can go on. An HTTP/2 call runs on its connection's
+/// task until it first waits, and on a task of its own after that.
 pub async fn step_aside() {
     yield_now().await;
 }
 
-/// Awaits `work`. If it `is_heavy`, this thread's other tasks move to another during each poll.
-/// That costs more than most calls do, so those stay where they are.
+/// Awaits `work`. If `is_heavy`, the work may block: this thread's other tasks move to another
+/// thread during each poll. Moving them costs more than a light call does, hence the flag.
 pub async fn offload<T>(is_heavy: bool, work: impl Future<Output = T>) -> T {
     if is_heavy {
         step_aside().await;

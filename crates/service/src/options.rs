@@ -1,4 +1,4 @@
-//! How a server runs.
+//! A server's settings, and their defaults.
 
 use std::num::NonZeroUsize;
 use std::thread::available_parallelism;
@@ -9,9 +9,9 @@ use crate::{Tls, Token};
 /// Settings for all the ports of a [`Server`](crate::Server).
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// With this, every port speaks TLS.
+    /// If set, every port uses TLS.
     pub tls: Option<Tls>,
-    /// What [`Context::is_authorized`](crate::Context::is_authorized) demands.
+    /// The token that [`Context::is_authorized`](crate::Context::is_authorized) requires.
     pub token: Option<Token>,
     /// Allows a port beyond loopback that lacks TLS or authentication.
     pub insecure: bool,
@@ -23,7 +23,7 @@ pub struct Options {
     pub max_connections: usize,
     /// The most bytes of requests and responses in flight, over all ports.
     pub budget_bytes: usize,
-    /// How long a client may stall: in a handshake, in a request, or in taking a response.
+    /// How long a client may stall: in a handshake, in a request, or in reading a response.
     pub stall_timeout: Duration,
     /// An HTTP/2 connection that starts no request for this long is closed, once its calls have
     /// ended. An idle HTTP/1 connection counts as stalled.

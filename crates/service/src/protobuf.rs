@@ -23,8 +23,9 @@ macro_rules! messages {
 
 /// Decodes a message that a client sent. The error says what is wrong with it.
 ///
-/// Two bytes can become a struct of hundreds, so the fields of a long message are counted first.
-/// `path` holds the tags that lead down through the nested messages that have lists of their own.
+/// A field of two bytes can decode to a struct of hundreds, so a long message is refused if it has
+/// too many fields. `path` holds the tags, outermost first, of the nested messages whose repeated
+/// fields must be counted too.
 pub fn decode<M: Message + Default>(bytes: Bytes, path: &[u32]) -> Result<M, String> {
     let malformed = |cause| format!("The request is malformed: {cause}.");
     if bytes.len() > 2 * MAX_FIELDS && count_fields(&bytes, path).map_err(malformed)? > MAX_FIELDS {

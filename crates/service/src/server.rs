@@ -1,13 +1,10 @@
-//! The ports of one process, from binding to the drain.
+//! [`Server`]: binds the ports, serves them, and at shutdown drains them (lets running calls end).
 
-use std::error::Error;
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::pin::Pin;
 use std::sync::Arc;
 
-use hyper::body::{Body, Incoming};
-use hyper::{Request, Response, StatusCode};
 use socket2::SockRef;
 use tokio::runtime::Builder;
 use tokio::select;
@@ -17,41 +14,15 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 use widerow::Database;
 
+use crate::browser_guard::BrowserGuard;
 use crate::budget::Budget;
 use crate::context::Shared;
-use crate::guard::Guard;
 use crate::metrics::Metrics;
-use crate::{Context, Options, connection};
+use crate::metrics_port::MetricsPort;
+use crate::{Context, Options, Protocol, connection};
 
-/// Connections that wait to be accepted.
+/// The most connections that may wait to be accepted.
 const BACKLOG: i32 = 1024;
-
-/// What a port speaks, over HTTP/1.1 or HTTP/2.
-pub trait Protocol: Send + Sync + 'static {
-    /// Its name in logs and metrics.
-    const NAME: &'static str;
-
-    /// The body of its responses.
-    type Body: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>>
-        + Default
-        + Send
-        + 'static;
-
-    /// Whether it refuses callers who lack a secret. If not, it is served on loopback only, and
-    /// the server keeps web pages away from it: see [`Self::forbid`].
-    fn authenticates(&self) -> bool;
-
-    /// Answers a request. The future is dropped if the client goes away, and must not block.
-    fn call(&self, request: Request<Incoming>)
-    -> impl Future<Output = Response<Self::Body>> + Send;
-
-    /// Words the answer to a request that may come from a web page, in place of [`Self::call`].
-    fn forbid(&self, _request: &Request<Incoming>, _cause: &'static str) -> Response<Self::Body> {
-        let mut response = Response::default();
-        *response.status_mut() = StatusCode::FORBIDDEN;
-        response
-    }
-}
 
 /// Serves one database on any number of ports.
 pub struct Server {
@@ -66,8 +37,7 @@ impl Server {
             db,
             budget: Budget::new(options.budget_bytes),
             options,
-            tallies: Arc::default(),
-            connections: 0.into(),
+            metrics: Metrics::new().expect("the metrics' names are valid").into(),
             draining: Default::default(),
         };
         Self { shared: shared.into(), ports: Vec::new() }
@@ -87,21 +57,21 @@ impl Server {
         let listener = self.bind(address, protocol.authenticates()).map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot serve {} on {address}: {cause}", P::NAME))
         })?;
-        let guard = Guard::new(protocol.authenticates(), address, listener.local_addr()?);
+        let guard = BrowserGuard::new(protocol.authenticates(), address, listener.local_addr()?);
         let address = listener.local_addr()?;
         info!(protocol = P::NAME, %address, tls = self.shared.options.tls.is_some(), "listening");
         self.ports.push(Box::pin(connection::serve(listener, protocol.into(), guard, context)));
         Ok(address)
     }
 
-    /// What a protocol of this name would be given, for use without a port.
+    /// The context for a protocol of this name. With it, tests can run a protocol without a port.
     pub fn context(&self, protocol: &'static str) -> Context {
         Context { protocol, shared: self.shared.clone() }
     }
 
     /// As [`Self::listen`], for Prometheus to read `/metrics`.
     pub fn listen_for_metrics(&mut self, address: &str) -> io::Result<SocketAddr> {
-        self.listen(address, Metrics)
+        self.listen(address, MetricsPort)
     }
 
     fn bind(&self, address: &str, authenticates: bool) -> io::Result<TcpListener> {
@@ -145,7 +115,7 @@ impl Server {
         Ok(())
     }
 
-    /// Blocks in [`Self::run`] until SIGTERM or SIGINT. It calls `ready` once those are caught.
+    /// Blocks in [`Self::run`] until SIGTERM or SIGINT. Calls `ready` once it handles both.
     pub fn run_until_signal(self, ready: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let threads = self.shared.options.threads.get();
         Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {

@@ -1,10 +1,11 @@
-//! The one list of figures from which JSON and metrics are made.
+//! The statistics as a flat list of named numbers, from which both JSON and metrics are made.
 
-use std::fmt::Write;
+use prometheus::TextEncoder;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::{RunStats, Stats, TableStats};
 
-/// A figure's name, its help, and its value if it has one.
+/// A figure's name, its help text, and a function that gives its value, if it has one.
 type Definition<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
@@ -55,20 +56,20 @@ fn count(number: u64) -> Option<f64> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Figure<'a> {
-    /// In snake case, with its unit. That of a count which only rises ends in `_total`.
+    /// The name, in snake case and with its unit. A counter's name ends in `_total`.
     pub name: &'static str,
     /// What it measures.
     pub help: &'static str,
-    /// The table, unless it is of the whole database.
+    /// The table that it describes. `None` for a figure of the whole database.
     pub table: Option<&'a str>,
-    /// The run, counted from the table's newest, unless it is of a whole table.
+    /// The run that it describes, where 0 is the table's newest. `None` for any other figure.
     pub run: Option<usize>,
     /// The number.
     pub value: f64,
 }
 
 impl Stats {
-    /// Every figure that has a value. Those of one name come together.
+    /// Every figure that has a value. Figures with the same name are adjacent.
     pub fn figures(&self) -> Vec<Figure<'_>> {
         let tables = self.tables.iter().map(|table| (table, Some(&*table.name), None));
         let runs = self.tables.iter().flat_map(|table| {
@@ -78,26 +79,50 @@ impl Stats {
         of_database.chain(evaluate(OF_TABLE, tables)).chain(evaluate(OF_RUN, runs)).collect()
     }
 
-    /// The [figures](Self::figures) in Prometheus's text format, their names after `widerow_`.
+    /// The [figures](Self::figures) in Prometheus's text format, with the prefix `widerow_`.
     pub fn to_prometheus(&self) -> String {
-        let (mut text, mut last_name) = (String::new(), "");
-        for Figure { name, help, table, run, value } in self.figures() {
-            if std::mem::replace(&mut last_name, name) != name {
-                let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-                let _ =
-                    writeln!(text, "# HELP widerow_{name} {help}\n# TYPE widerow_{name} {kind}");
-            }
-            let labels = table.map_or(String::new(), |table| {
-                let table = table.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-                let run = run.map_or(String::new(), |run| format!(r#",run="{run}""#));
-                format!(r#"{{table="{table}"{run}}}"#)
-            });
-            let _ = writeln!(text, "widerow_{name}{labels} {value}");
-        }
-        text
+        let figures = self.figures();
+        let families = Vec::from_iter(figures.chunk_by(|a, b| a.name == b.name).map(metric_family));
+        TextEncoder.encode_to_string(&families).expect("each family has a name and a metric")
     }
 }
 
+/// Converts one or more figures that have the same name.
+fn metric_family(figures: &[Figure<'_>]) -> MetricFamily {
+    let Figure { name, help, .. } = figures[0];
+    let kind = if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
+    let mut family = MetricFamily::default();
+    family.set_name(format!("widerow_{name}"));
+    family.set_help(help.into());
+    family.set_field_type(kind);
+    family.set_metric(figures.iter().map(|figure| metric(figure, kind)).collect());
+    family
+}
+
+fn metric(figure: &Figure<'_>, kind: MetricType) -> Metric {
+    let table = figure.table.map(|table| label("table", table));
+    let run = figure.run.map(|run| label("run", run));
+    let mut metric = Metric::from_label(table.into_iter().chain(run).collect());
+    if kind == MetricType::COUNTER {
+        let mut counter = Counter::default();
+        counter.set_value(figure.value);
+        metric.set_counter(counter);
+    } else {
+        let mut gauge = Gauge::default();
+        gauge.set_value(figure.value);
+        metric.set_gauge(gauge);
+    }
+    metric
+}
+
+fn label(name: &str, value: impl ToString) -> LabelPair {
+    let mut label = LabelPair::default();
+    label.set_name(name.into());
+    label.set_value(value.to_string());
+    label
+}
+
+/// Evaluates each definition for each subject. A subject comes with its table and its run.
 fn evaluate<'a, T>(
     definitions: &'static [Definition<T>],
     subjects: impl Iterator<Item = (&'a T, Option<&'a str>, Option<usize>)> + Clone,

@@ -1,30 +1,30 @@
-//! Keeps web pages away from a port that has no secret.
+//! Refuses requests from web pages on a port that has no secret.
 //!
-//! A page runs on this machine, so loopback does not keep it out. Its requests to another site carry
-//! headers that only browsers send. If it instead rebinds its own name to loopback they may carry
-//! none, but they name a foreign host.
+//! A browser runs on this machine, so binding to loopback does not keep its pages out. A page's
+//! cross-site requests carry headers that only browsers send. A page that uses DNS rebinding, to
+//! point its own name at loopback, may send none of those, but its requests name a foreign host.
 
 use std::net::{IpAddr, SocketAddr};
 
 use hyper::Request;
 use hyper::header::{HOST, HeaderName, ORIGIN};
 
-/// Unlike `sec-fetch-mode`, Node's `fetch` does not send it.
+/// Only browsers send this header, whereas Node's `fetch` sends `sec-fetch-mode` too.
 static FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
-/// Which requests a port turns away before its protocol sees them.
+/// Which requests a port refuses before its protocol sees them.
 #[derive(Clone, Debug)]
-pub(crate) enum Guard {
-    /// The protocol demands a secret, which a page does not have.
+pub(crate) enum BrowserGuard {
+    /// Refuses nothing: the protocol requires a secret, which a page does not have.
     Off,
-    /// Beyond loopback a port is reached under names that it cannot know.
+    /// Refuses browsers only. A port beyond loopback cannot know all of its host names.
     Browsers,
-    /// On loopback. `own_name` is the host that the port was bound by.
+    /// For loopback: also refuses foreign host names. `own_name` is the host given to `listen`.
     BrowsersAndForeignNames { own_name: String },
 }
 
-impl Guard {
-    /// For a port that was asked for as `address`, and is `bound`.
+impl BrowserGuard {
+    /// Chooses the guard for a port. `address` is what the user gave, and `bound` the result.
     pub fn new(authenticates: bool, address: &str, bound: SocketAddr) -> Self {
         if authenticates {
             Self::Off
@@ -59,12 +59,12 @@ impl Guard {
     }
 }
 
-/// Whether `HOST[:PORT]` is one that no page can have rebound. That holds for any IP address.
+/// Whether `HOST[:PORT]` is safe from DNS rebinding: an IP address, `localhost` or `own_name`.
 fn is_local(authority: &str, own_name: &str) -> bool {
     let is_ip = |host: &str| host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     let host = authority.rsplit_once(':').map_or(authority, |(host, _)| host);
     let name = host.strip_suffix('.').unwrap_or(host);
-    // The last colon of an IPv6 address with no port is its own.
+    // An IPv6 address with no port was wrongly split at its last colon, so test it whole too.
     is_ip(host)
         || is_ip(authority)
         || ["localhost", own_name, ""].iter().any(|local| name.eq_ignore_ascii_case(local))
@@ -74,13 +74,13 @@ fn is_local(authority: &str, own_name: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn admits(guard: &Guard, uri: &str, headers: &[(&str, &str)]) -> bool {
+    fn admits(guard: &BrowserGuard, uri: &str, headers: &[(&str, &str)]) -> bool {
         let request = headers.iter().fold(Request::post(uri), |it, &(k, v)| it.header(k, v));
         guard.refusal(&request.body(()).unwrap()).is_none()
     }
 
-    fn guard(authenticates: bool, address: &str, bound: &str) -> Guard {
-        Guard::new(authenticates, address, bound.parse().unwrap())
+    fn guard(authenticates: bool, address: &str, bound: &str) -> BrowserGuard {
+        BrowserGuard::new(authenticates, address, bound.parse().unwrap())
     }
 
     #[test]

@@ -1,6 +1,7 @@
-//! Sends what a connection writes in one turn with one system call.
+//! Batches the responses that a connection has ready into one system call.
 //!
-//! `h2` flushes after every frame of more than 256 bytes, which costs more than a small call does.
+//! `h2` flushes after every frame of more than 256 bytes, and a write to a socket costs more than
+//! serving a small call does.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
@@ -13,17 +14,18 @@ use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 
 const BUFFER_BYTES: usize = 32 << 10;
 
-/// A stream that leaves flushing to [`Self::drive`]. Clones share it.
+/// A buffered stream that ignores flushes, and leaves them to [`Self::drive`]. Clones share it.
 #[derive(Debug)]
-pub struct Corked<S>(Arc<Mutex<BufWriter<S>>>);
+pub struct BatchedWrites<S>(Arc<Mutex<BufWriter<S>>>);
 
-impl<S: AsyncWrite + Unpin> Corked<S> {
-    /// Corks `stream`.
+impl<S: AsyncWrite + Unpin> BatchedWrites<S> {
+    /// Wraps `stream`.
     pub fn new(stream: S) -> Self {
         Self(Arc::new(BufWriter::with_capacity(BUFFER_BYTES, stream).into()))
     }
 
-    /// Awaits `connection`, which does all the writing, and flushes whenever that waits or ends.
+    /// Awaits `connection`, the future that writes to this stream. Flushes each time that future
+    /// has to wait, and when it ends.
     pub async fn drive<T>(&self, connection: impl Future<Output = T>) -> io::Result<T> {
         let flush = |context: &mut Context<'_>| self.with(|stream| stream.poll_flush(context));
         let mut connection = pin!(connection);
@@ -43,13 +45,13 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
     }
 }
 
-impl<S> Clone for Corked<S> {
+impl<S> Clone for BatchedWrites<S> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Corked<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for BatchedWrites<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -59,7 +61,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Corked<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for BatchedWrites<S> {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
