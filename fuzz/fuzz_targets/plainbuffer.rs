@@ -1,5 +1,5 @@
-//! Any bytes are refused, or are rows that encode to the same again. Checksums are made good by
-//! patching a sound row's cells rather than its bytes.
+//! Checks that any bytes are either refused, or decode to rows that survive encoding and decoding.
+//! Random bytes seldom pass the checksums, so it also encodes a row of fuzzed cells and patches that.
 
 #![no_main]
 
@@ -23,10 +23,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         operation: operation.copied(),
         millis: name.get(1).map(|it| i64::from(*it)),
     };
-    let mut sound = encode_row([Cell::new("k", Value::Text("a"))], [cell, cell]);
-    assert!(round_trip(&sound));
-    patch(&mut Choices::Bytes(input), &mut sound);
-    round_trip(&sound);
+    let mut valid = encode_row([Cell::new("k", Value::Text("a"))], [cell, cell]);
+    assert!(round_trip(&valid));
+    patch(&mut Choices::Bytes(input), &mut valid);
+    round_trip(&valid);
 });
 
 fn round_trip(bytes: &[u8]) -> bool {

@@ -1,5 +1,6 @@
-//! Requests, from their headers to the engine, end in an answer or a refusal and never in a fault.
-//! Each is a sound one with patched bytes, around a row that is built to have good checksums.
+//! Sends requests through the whole Tablestore handler, and checks that none causes a panic or an
+//! internal error. Each is a valid request with a few bytes patched. Its rows are built from fuzzed
+//! cells, so that their checksums are right.
 
 #![no_main]
 
@@ -16,7 +17,7 @@ use widerow_tablestore::wire::signature::{Headers, SigningKey, content_md5, head
 use widerow_tablestore::{AccessKey, DEFAULT_SECRET, OPERATIONS, Tablestore};
 use widerow_testkit::Choices;
 
-/// Each waits for the clock, so more would take most of the time.
+/// UpdateTable sleeps for 10 ms, so more of them would take most of the fuzzing time.
 const MAX_TABLE_UPDATES: usize = 3;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -25,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let key = AccessKey::new("id", DEFAULT_SECRET).ok().filter(|_| choices.below(2) == 1);
         let server = Tablestore::new(context, key);
         let body = create(choices);
-        let created = server.respond(post(choices, "CreateTable", body, Harm::None)).await;
+        let created = server.respond(post(choices, "CreateTable", body, Corruption::None)).await;
         assert_eq!(created.status(), StatusCode::OK);
         let (mut transaction, mut table_updates) = (None, 0);
         while !choices.is_exhausted() {
@@ -36,13 +37,18 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
             let mut body = request(choices, operation, &transaction);
             patch_briefly(choices, &mut body);
-            let harms = [Harm::None, Harm::None, Harm::BeforeSigning, Harm::AfterSigning];
-            let harm = choices.pick(&harms);
+            let corruptions = [
+                Corruption::None,
+                Corruption::None,
+                Corruption::BeforeSigning,
+                Corruption::AfterSigning,
+            ];
+            let corruption = choices.pick(&corruptions);
             let (head, body) =
-                server.respond(post(choices, operation, body, harm)).await.into_parts();
+                server.respond(post(choices, operation, body, corruption)).await.into_parts();
             let Ok(body) = body.collect().await.map(|body| body.to_bytes());
             assert_ne!(head.status, StatusCode::INTERNAL_SERVER_ERROR, "{body:?}");
-            assert_eq!(head.headers[header::CONTENT_MD5], content_md5(&body).as_bytes());
+            assert_eq!(head.headers[header::CONTENT_MD5], content_md5(&body));
             if operation == "StartLocalTransaction" && head.status.is_success() {
                 transaction = TransactionId::decode(body).ok();
             }
@@ -52,42 +58,43 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
 /// When the head, or the compressed body, is patched.
 #[derive(Clone, Copy, PartialEq)]
-enum Harm {
+enum Corruption {
     None,
     BeforeSigning,
     AfterSigning,
 }
 
+/// Builds a signed request.
 fn post(
     choices: &mut Choices<'_>,
     operation: &str,
     mut body: Vec<u8>,
-    harm: Harm,
+    corruption: Corruption,
 ) -> Request<Full<Bytes>> {
     let is_compressed = choices.below(8) == 1;
     if is_compressed {
         body = miniz_oxide::deflate::compress_to_vec_zlib(&body, 1);
-        if harm == Harm::BeforeSigning {
+        if corruption == Corruption::BeforeSigning {
             patch_briefly(choices, &mut body);
         }
     }
     let (digest, now) = (content_md5(&body), format!("{:.3}", jiff::Timestamp::now()));
-    let sound = [
+    let valid = [
         (header::ACCESS_KEY_ID, "id"),
         (header::API_VERSION, "2015-12-31"),
-        (header::CONTENT_MD5, str::from_utf8(digest.as_bytes()).expect("Base64")),
+        (header::CONTENT_MD5, &digest),
         (header::DATE, &now),
         (header::INSTANCE, "i"),
         (header::SIGN_DATE, "20270101"),
         (header::SIGN_REGION, "r"),
         (USER_AGENT, "aliyun-tablestore-sdk-python"),
     ];
-    let sound = sound.into_iter().chain(is_compressed.then_some((header::COMPRESSION, "deflate")));
+    let valid = valid.into_iter().chain(is_compressed.then_some((header::COMPRESSION, "deflate")));
     let mut headers = HeaderMap::from_iter(
-        sound.map(|(name, value)| (name, value.parse().expect("plain ASCII"))),
+        valid.map(|(name, value)| (name, value.parse().expect("plain ASCII"))),
     );
     let (mut method, mut path) = (Method::POST, format!("/{operation}").into_bytes());
-    if harm == Harm::BeforeSigning {
+    if corruption == Corruption::BeforeSigning {
         headers = patched(choices, &headers);
         patch_briefly(choices, &mut path);
         method = if choices.below(8) == 1 { Method::GET } else { method };
@@ -102,11 +109,11 @@ fn post(
     let mut request = Request::new(body.into());
     (*request.method_mut(), *request.uri_mut()) = (method, uri);
     *request.headers_mut() =
-        if harm == Harm::AfterSigning { patched(choices, &headers) } else { headers };
+        if corruption == Corruption::AfterSigning { patched(choices, &headers) } else { headers };
     request
 }
 
-/// With one of them changed, or gone if HTTP could not carry it.
+/// Copies the headers and patches one. That one is left out if its value becomes invalid in HTTP.
 fn patched(choices: &mut Choices<'_>, headers: &HeaderMap) -> HeaderMap {
     let victim = choices.below(headers.len());
     let patched = headers.iter().enumerate().filter_map(|(position, (name, value))| {
@@ -176,14 +183,8 @@ fn filter(choices: &mut Choices<'_>, depth: usize) -> Filter {
     let (kind, filter) = match choices.below(3) {
         1 if depth < 3 => {
             let sub_filters = (0..choices.below(4)).map(|_| filter(choices, depth + 1)).collect();
-            (
-                2,
-                CompositeColumnValueFilter {
-                    combinator: choices.within(1..=3) as i32,
-                    sub_filters,
-                }
-                .encode_to_vec(),
-            )
+            let combinator = choices.within(1..=3) as i32;
+            (2, CompositeColumnValueFilter { combinator, sub_filters }.encode_to_vec())
         }
         2 => (
             3,

@@ -26,31 +26,31 @@ pub async fn rate<C>(
     Ok(rows.get() as f64 / start.elapsed().as_secs_f64())
 }
 
-/// For each workload, widerow's rate and the yardstick's in each round.
+/// For each workload and round, widerow's rate and then, if there is one, its baseline's.
 #[derive(Default)]
-pub struct Report(Vec<(&'static str, Vec<[f64; 2]>)>);
+pub struct Report(Vec<(&'static str, Vec<Vec<f64>>)>);
 
 impl Report {
-    pub fn add(&mut self, workload: &'static str, rates: [f64; 2]) {
+    pub fn add(&mut self, workload: &'static str, rates: impl Into<Vec<f64>>) {
         match self.0.iter_mut().find(|(name, _)| *name == workload) {
-            Some((_, rounds)) => rounds.push(rates),
-            None => self.0.push((workload, vec![rates])),
+            Some((_, rounds)) => rounds.push(rates.into()),
+            None => self.0.push((workload, vec![rates.into()])),
         }
     }
 
-    pub fn print(&self, yardstick: &str) {
-        println!("| Workload | widerow | {yardstick} | Ratio |\n|---|--:|--:|--:|");
+    pub fn print(&self, baseline: &str) {
+        println!("| Workload | widerow | {baseline} | Ratio |\n|---|--:|--:|--:|");
         for (workload, rounds) in &self.0 {
-            let median = |figure: fn(&[f64; 2]) -> f64| {
+            let median = |figure: fn(&Vec<f64>) -> f64| {
                 let mut figures = Vec::from_iter(rounds.iter().map(figure));
                 figures.sort_by(f64::total_cmp);
                 figures[figures.len() / 2]
             };
-            let (ours, theirs) = (median(|it| it[0]), median(|it| it[1]));
-            println!(
-                "| {workload} | {ours:.0} | {theirs:.0} | {:.2} |",
-                median(|it| it[0] / it[1])
-            );
+            print!("| {workload} | {:.0} |", median(|it| it[0]));
+            match rounds[0].len() {
+                1 => println!(" | |"),
+                _ => println!(" {:.0} | {:.2} |", median(|it| it[1]), median(|it| it[0] / it[1])),
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Loads widerow's servers and their yardsticks in turn, and prints the medians.
+//! Measures the throughput of widerow's servers, and prints the medians of several rounds.
 //!
 //! Each server is a process of its own on loopback. This one, the client, has a single thread.
 
@@ -13,13 +13,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-/// The `widerow` program's, so that the handler that does nothing has it too.
+/// The client shares the machine with the server, so it should cost as little as it can.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Args {
-    what: What,
+    protocol: Protocol,
     #[arg(long, default_value_t = 5)]
     rounds: usize,
     /// How long each workload runs in each round
@@ -40,22 +40,18 @@ struct Args {
 }
 
 #[derive(Clone, ValueEnum)]
-enum What {
+enum Protocol {
     /// Against Google's in-memory emulator
     Bigtable,
-    /// Against a handler that does nothing, and against the disk's rate of syncs
+    /// By itself, and against the disk's rate of syncs
     Tablestore,
-    /// Be that handler
-    #[value(hide = true)]
-    Idle,
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    match args.what {
-        What::Bigtable => runtime.block_on(bigtable::compare(&args)),
-        What::Tablestore => runtime.block_on(tablestore::compare(&args)),
-        What::Idle => server::serve_idly(),
+    match args.protocol {
+        Protocol::Bigtable => runtime.block_on(bigtable::compare(&args)),
+        Protocol::Tablestore => runtime.block_on(tablestore::compare(&args)),
     }
 }

@@ -1,4 +1,4 @@
-//! The same signed requests to widerow, and to a handler that does nothing with them.
+//! Measures the Tablestore server: reads, writes, and synced increments of one counter.
 
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
@@ -34,7 +34,7 @@ pub async fn compare(args: &Args) -> Result<()> {
         let [puts, gets, increments] =
             [put, get, increment].map(|make| Vec::from_iter((0..ROWS).map(make)));
         let buffered = with_table(args, Durability::Buffered).await?;
-        let (synced, idle) = (with_table(args, Durability::Synced).await?, Server::idle()?);
+        let synced = with_table(args, Durability::Synced).await?;
         let mut connection = connect(&buffered).await?;
         for (put, get) in puts.iter().zip(&gets) {
             put.send(&mut connection).await?;
@@ -42,8 +42,7 @@ pub async fn compare(args: &Args) -> Result<()> {
         }
         for (name, calls) in [("GetRow", &gets), ("PutRow", &puts), ("Increment", &increments)] {
             if name.contains(&args.only) {
-                let ours = run(args, &buffered, calls).await?;
-                report.add(name, [ours, buffered.paused_for(run(args, &idle, calls)).await?]);
+                report.add(name, [run(args, &buffered, calls).await?]);
             }
         }
         let name = "Synced increments of one counter, against bare syncs";
@@ -53,7 +52,7 @@ pub async fn compare(args: &Args) -> Result<()> {
             check_count(&hot[0], &synced).await?;
         }
     }
-    report.print("Yardstick");
+    report.print("Bare syncs");
     Ok(())
 }
 
@@ -65,7 +64,7 @@ async fn run(args: &Args, server: &Server, calls: &[Call]) -> Result<f64> {
     .await
 }
 
-/// One more of the same increment must give the number of them all.
+/// Checks that no increment was lost: one more must give the number that were sent.
 async fn check_count(increment: &Call, server: &Server) -> Result<()> {
     let answer = RowResponse::decode(increment.send(&mut connect(server).await?).await?)?;
     let row = answer.row.unwrap_or_default();
@@ -75,6 +74,7 @@ async fn check_count(increment: &Call, server: &Server) -> Result<()> {
     Ok(())
 }
 
+/// How many times a second the disk can write a few bytes and sync them.
 fn sync_rate(args: &Args) -> Result<f64> {
     let (file, start, mut syncs) = (tempfile::tempfile()?, Instant::now(), 0_u32);
     while start.elapsed().as_secs_f64() < args.seconds {
@@ -131,6 +131,7 @@ async fn connect(server: &Server) -> Result<Connection> {
     Ok(connection)
 }
 
+/// A signed request, which can be sent many times.
 struct Call {
     path: &'static str,
     headers: HeaderMap,

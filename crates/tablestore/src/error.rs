@@ -1,11 +1,10 @@
-//! The service's error codes, and which of them each of the engine's errors becomes.
+//! Tablestore's error codes, and the mapping of the library's errors to them.
 
 use std::fmt;
 
 use hyper::StatusCode;
 use widerow::ErrorKind;
-
-use crate::wire::messages;
+use widerow_service::Busy;
 
 /// The result of a request, or of a part of one.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -64,7 +63,7 @@ codes! {
 pub struct Error {
     /// What kind it is.
     pub code: Code,
-    /// Why, in the service's words where SDK users are known to compare them.
+    /// The reason. It has Tablestore's own wording where programs are known to match on that.
     pub message: String,
 }
 
@@ -101,7 +100,7 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
-/// A client's text within a message: quoted, escaped, and no longer than a name should be.
+/// Quotes, escapes and truncates a client's text, for use in an error message.
 pub(crate) fn quoted(text: impl AsRef<[u8]>) -> String {
     let text = text.as_ref();
     format!("'{}'", text[..text.len().min(300)].escape_ascii())
@@ -117,16 +116,17 @@ impl From<widerow::Error> for Error {
             NotFound if error.path().is_none() => Self::no_table(),
             AlreadyExists => Self::new(Code::ObjectAlreadyExist, "Requested table already exists."),
             Conflict => Self::conflict(),
-            Busy | ClockInDoubt => Self::new(Code::ServerBusy, error.to_string()),
+            ErrorKind::Busy | ClockInDoubt => Self::new(Code::ServerBusy, error.to_string()),
             Closed => Self::new(Code::ServerUnavailable, error.to_string()),
             _ => Self::new(Code::InternalServerError, error.to_string()),
         }
     }
 }
 
-impl From<Error> for messages::Error {
-    fn from(Error { code, message }: Error) -> Self {
-        Self { code: code.name().into(), message }
+/// The SDKs retry on this code, so an operation must reserve its memory before it changes anything.
+impl From<Busy> for Error {
+    fn from(busy: Busy) -> Self {
+        Self::new(Code::ServerBusy, busy.to_string())
     }
 }
 

@@ -1,4 +1,6 @@
-//! The service's limits, and its rules for names, values and sizes.
+//! Tablestore's limits, and its rules for names, values and sizes.
+
+use std::time::Duration;
 
 use widerow::Value;
 
@@ -6,35 +8,37 @@ use crate::Result;
 use crate::error::{ensure, quoted};
 
 pub const MAX_BODY_BYTES: usize = 5 << 20;
-/// Work on more bytes than this takes long enough to hold up other calls.
-pub(crate) const LIGHT_BYTES: usize = 256 << 10;
+/// Work on more bytes than this would hold up other calls, so it is offloaded.
+pub const LIGHT_BYTES: usize = 256 << 10;
 pub const MAX_NAME_BYTES: usize = 255;
 pub const MAX_KEY_COLUMNS: usize = 4;
 pub const MAX_DEFINED_COLUMNS: usize = 32;
 pub const MAX_KEY_VALUE_BYTES: usize = 1 << 10;
 pub const MAX_VALUE_BYTES: usize = 2 << 20;
-/// In one row of a write, or named by a read.
+/// The most columns that a write has in one row, or that a read names.
 pub const MAX_COLUMNS: usize = 1024;
 pub const MAX_FILTER_NODES: usize = 32;
 pub const MAX_BATCH_GET_ROWS: usize = 100;
 pub const MAX_BATCH_WRITE_ROWS: usize = 200;
-/// In one request, and in one transaction.
+/// The most data that one request, or one transaction, writes.
 pub const MAX_WRITE_BYTES: usize = 4 << 20;
 pub const MAX_PAGE_ROWS: u64 = 5000;
 pub const MAX_PAGE_BYTES: usize = 4 << 20;
-/// Versions lie below this many milliseconds.
+/// Every timestamp is less than this.
 pub const END_OF_TIME_MILLIS: i64 = i64::MAX / 1000;
+/// How far a row's timestamps may run ahead of the clock before its writers wait. In a table with
+/// several versions, each write to a row is dated at least a millisecond after the last.
+pub const MAX_TIMESTAMP_LEAD: Duration = Duration::from_millis(10);
 
 const CAPACITY_UNIT_BYTES: usize = 4 << 10;
 
-/// `kind` is "table" or "column".
+/// Checks a name. `kind` is "table" or "column".
 pub fn check_name(kind: &str, name: impl AsRef<[u8]>) -> Result<()> {
     ensure!(is_name(name.as_ref()), "Invalid {kind} name: {}.", quoted(name));
     Ok(())
 }
 
-#[inline]
-pub fn is_name(name: &[u8]) -> bool {
+fn is_name(name: &[u8]) -> bool {
     name.len() <= MAX_NAME_BYTES
         && name.first().is_some_and(|first| !first.is_ascii_digit())
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
@@ -77,6 +81,6 @@ pub fn value_bytes(value: Value<'_>) -> usize {
 }
 
 /// The capacity that reading or writing so many bytes consumes.
-pub fn units(bytes: usize) -> i32 {
+pub fn capacity_units(bytes: usize) -> i32 {
     i32::try_from(bytes.div_ceil(CAPACITY_UNIT_BYTES).max(1)).unwrap_or(i32::MAX)
 }

@@ -1,6 +1,6 @@
-//! Who may call, and which key signs the answer.
+//! Checks a request's signature and date, and chooses the key that signs its response.
 
-use std::borrow::Cow;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use hyper::HeaderMap;
@@ -12,11 +12,13 @@ use crate::error::{ensure, quoted};
 use crate::wire::signature::{API_VERSION, Headers, SigningKey, header};
 use crate::{Code, Error, Result};
 
-/// The secret that a server with no key signs with, unless the client's is its key id.
+/// The secret that a server with no access key signs its responses with. For a client whose secret
+/// equals its key id, it signs with that instead.
 pub const DEFAULT_SECRET: &str = "widerow";
 
 const MAX_SKEW_SECONDS: i64 = 15 * 60;
-/// These SDKs verify every response, and would fail only after their write had been applied.
+/// The user agents of SDKs that verify each response's signature. With an unknown secret they are
+/// refused at once, since they would otherwise fail only after their write had been applied.
 const VERIFYING_SDKS: [&[u8]; 2] = [b"aliyun-tablestore-sdk-python", b"aliyun-tablestore-sdk-php"];
 
 /// The key that clients must sign with.
@@ -44,43 +46,44 @@ impl fmt::Debug for AccessKey {
     }
 }
 
-pub struct Keys {
+pub struct Authenticator {
+    /// `None` if any client is accepted.
     required: Option<AccessKey>,
-    /// The V2 key of the required secret or else of the default one, which is worth making once.
-    usual: SigningKey,
-    /// Its V4 key is dearer still, and depends on the request.
-    last_v4: RwLock<Option<Scoped>>,
+    /// The V2 key of the server's secret.
+    v2_key: Arc<SigningKey>,
+    /// The V4 key of that secret for the last request's date and region. Deriving one takes four
+    /// HMACs, where the rest of a call takes two.
+    last_v4_key: RwLock<Option<V4Key>>,
 }
 
-struct Scoped {
+struct V4Key {
     date: Vec<u8>,
     region: Vec<u8>,
-    key: SigningKey,
+    key: Arc<SigningKey>,
 }
 
-impl Keys {
+/// The key that signs a refusal, so that an unauthenticated client gets nothing made with a secret.
+pub fn key_for_refusals() -> Arc<SigningKey> {
+    SigningKey::v2(DEFAULT_SECRET.as_bytes()).into()
+}
+
+impl Authenticator {
     pub fn new(required: Option<AccessKey>) -> Self {
-        let usual = SigningKey::v2(secret_of(&required));
-        Self { required, usual, last_v4: RwLock::default() }
+        let v2_key = SigningKey::v2(secret_of(&required)).into();
+        Self { required, v2_key, last_v4_key: RwLock::default() }
     }
 
-    pub fn are_required(&self) -> bool {
+    pub fn requires_key(&self) -> bool {
         self.required.is_some()
     }
 
-    /// A key that gives nothing away.
-    pub fn public(&self) -> Cow<'_, SigningKey> {
-        Cow::Owned(SigningKey::v2(DEFAULT_SECRET.as_bytes()))
-    }
-
-    /// Checks a request's headers, and gives the key for its response.
+    /// Checks a request's headers, and gives the key that signs its response.
     pub fn authenticate(
         &self,
         path: &str,
         headers: &Headers<'_>,
-        all: &HeaderMap,
-        second: i64,
-    ) -> Result<Cow<'_, SigningKey>> {
+        all_headers: &HeaderMap,
+    ) -> Result<Arc<SigningKey>> {
         let required = |name| required(headers, name);
         let (id, version) = (required(header::ACCESS_KEY_ID)?, required(header::API_VERSION)?);
         ensure!(
@@ -95,48 +98,48 @@ impl Keys {
             }
             None => (required(header::SIGNATURE)?, None),
         };
-        check_date(required(header::DATE)?, second)?;
+        check_date(required(header::DATE)?)?;
 
-        let key_of = |secret: &[u8]| match scope {
-            Some((date, region)) => Cow::Owned(SigningKey::v4(secret, date, region)),
-            None => Cow::Owned(SigningKey::v2(secret)),
-        };
-        let has_signed = |key: &SigningKey| key.sign_request(path, headers).matches(signature);
-        let usual = match scope {
-            Some((date, region)) => Cow::Owned(self.usual_v4(date, region)),
-            None => Cow::Borrowed(&self.usual),
+        let has_signed =
+            |key: &SigningKey| key.sign_request(path, headers).as_bytes().ct_eq(signature);
+        let server_key = match scope {
+            Some((date, region)) => self.v4_key(date, region),
+            None => self.v2_key.clone(),
         };
         let is_known = self.required.as_ref().map_or(1.into(), |key| key.id.as_bytes().ct_eq(id));
-        if (has_signed(&usual) & is_known).into() {
-            return Ok(usual);
-        } else if self.are_required() {
-            return Err(Error::new(
-                Code::AuthFailed,
-                "The access key id or the signature is wrong.",
-            ));
+        if (has_signed(&server_key) & is_known).into() {
+            return Ok(server_key);
+        } else if self.requires_key() {
+            let message = "The access key id or the signature is wrong.";
+            return Err(Error::new(Code::AuthFailed, message));
         }
-        let (of_id, agent) = (key_of(id), all.get(USER_AGENT).map_or(&[][..], |it| it.as_bytes()));
-        if has_signed(&of_id).into() {
-            Ok(of_id)
+        // No key is required, so what remains is to sign in a way that the client will accept.
+        let key_from_id = match scope {
+            Some((date, region)) => SigningKey::v4(id, date, region),
+            None => SigningKey::v2(id),
+        };
+        let agent = all_headers.get(USER_AGENT).map_or(&[][..], |it| it.as_bytes());
+        if has_signed(&key_from_id).into() {
+            Ok(key_from_id.into())
         } else if VERIFYING_SDKS.iter().any(|sdk| agent.starts_with(sdk)) {
             let message =
                 format!("This server has no access key. Use the secret '{DEFAULT_SECRET}'.");
             Err(Error::new(Code::AuthFailed, message))
         } else {
-            Ok(usual)
+            Ok(server_key)
         }
     }
 
-    fn usual_v4(&self, date: &[u8], region: &[u8]) -> SigningKey {
-        if let Some(last) = &*self.last_v4.read()
+    fn v4_key(&self, date: &[u8], region: &[u8]) -> Arc<SigningKey> {
+        if let Some(last) = &*self.last_v4_key.read()
             && last.date == date
             && last.region == region
         {
             return last.key.clone();
         }
-        let key = SigningKey::v4(secret_of(&self.required), date, region);
-        *self.last_v4.write() =
-            Some(Scoped { date: date.into(), region: region.into(), key: key.clone() });
+        let key = Arc::new(SigningKey::v4(secret_of(&self.required), date, region));
+        *self.last_v4_key.write() =
+            Some(V4Key { date: date.into(), region: region.into(), key: key.clone() });
         key
     }
 }
@@ -145,17 +148,16 @@ fn secret_of(required: &Option<AccessKey>) -> &[u8] {
     required.as_ref().map_or(DEFAULT_SECRET, |key| &key.secret).as_bytes()
 }
 
-/// Inlined, so that each name is compared as a constant.
-#[inline(always)]
+#[inline]
 fn required<'a>(headers: &Headers<'a>, name: HeaderName) -> Result<&'a [u8]> {
     headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
 }
 
-fn check_date(text: &[u8], second: i64) -> Result<()> {
+fn check_date(text: &[u8]) -> Result<()> {
     let date = jiff::fmt::temporal::DateTimeParser::new().parse_timestamp(text);
     let date =
         date.map_err(|_| Error::invalid(format!("The date {} is unreadable.", quoted(text))))?;
-    if (date.as_second() - second).abs() > MAX_SKEW_SECONDS {
+    if (date.as_second() - jiff::Timestamp::now().as_second()).abs() > MAX_SKEW_SECONDS {
         let message = "The request's date is more than 15 minutes from the server's.";
         return Err(Error::new(Code::AuthFailed, message));
     }

@@ -1,41 +1,37 @@
-//! From an HTTP request to an operation, and from its result to a signed response.
+//! Handles an HTTP request: authenticates it, reads and checks its body, has the store run the
+//! operation, and signs the response.
 
 mod auth;
-mod seal;
+mod response;
 
-use std::io::Cursor;
 use std::pin::pin;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::http::request::Parts;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response, Uri};
 use miniz_oxide::inflate::{DecompressError, TINFLStatus};
-use prost::Message;
-use widerow_service::{BodyError, Call, Context, Protocol, RequestBody, Reservation, offload};
+use widerow_service::{BodyError, Context, Protocol, RequestBody, Reservation, offload};
 
-use self::auth::Keys;
+use self::auth::Authenticator;
 pub use self::auth::{AccessKey, DEFAULT_SECRET};
-use self::seal::{Date, Seal};
+use self::response::{ResponseBody, UnsignedResponse};
 use crate::error::{ensure, quoted};
 use crate::limits::{LIGHT_BYTES, MAX_BODY_BYTES};
 use crate::store::{OPERATIONS, Store};
-use crate::wire::messages;
-use crate::wire::signature::{Base64, Headers, content_md5, header};
+use crate::wire::signature::{Headers, content_md5, header};
 use crate::{Code, Error, Result};
 
-/// SDKs read no answer until they have sent all of a request, so this much of an oversized one is
-/// read and thrown away.
+/// SDKs read no response until they have sent the whole request. So an oversized request below this
+/// size is read and discarded, and the client gets to see the error.
 const MAX_DISCARDED_BYTES: u64 = 64 << 20;
 
-type ResponseBody = Full<Cursor<Held>>;
-
-/// Tablestore's wide-column operations.
+/// The [`Protocol`] that serves Tablestore's wide-column operations.
 pub struct Tablestore {
     context: Context,
-    keys: Keys,
+    auth: Authenticator,
     store: Store,
     next_request_id: AtomicU64,
 }
@@ -44,61 +40,50 @@ impl Tablestore {
     /// Serves the context's database to the holders of `key`. With none, any key id is accepted.
     pub fn new(context: Context, key: Option<AccessKey>) -> Self {
         let (store, next_request_id) = (Store::new(context.clone()), fastrand::u64(..).into());
-        Self { context, keys: Keys::new(key), store, next_request_id }
+        Self { context, auth: Authenticator::new(key), store, next_request_id }
     }
 
-    /// Answers a request, which need not come from a connection.
+    /// Does the work of [`Protocol::call`], for a request with any type of body.
     pub async fn respond(&self, request: Request<impl RequestBody>) -> Response<ResponseBody> {
-        let (mut head, body) = request.into_parts();
-        let (path, name) = (head.uri.path(), head.uri.path().strip_prefix('/'));
-        let call =
-            self.context.begin(OPERATIONS.iter().find(|it| name == Some(it)).unwrap_or(&"Other"));
-        let (headers, date) = (Headers::of(&head.headers), Date::at(call.start()));
+        let (head, body) = request.into_parts();
+        let (path, headers) = (head.uri.path(), Headers::of(&head.headers));
+        let operation = OPERATIONS.into_iter().find(|name| path.strip_prefix('/') == Some(name));
+        let call = self.context.begin(operation.unwrap_or("Other"));
         let key = match head.method {
-            Method::POST => self.keys.authenticate(path, &headers, &head.headers, date.second),
+            Method::POST => self.auth.authenticate(path, &headers, &head.headers),
             _ => Err(Error::new(Code::MethodNotAllowed, "Only POST is supported.")),
         };
-        let id = headers.get(&header::ACCESS_KEY_ID).unwrap_or_default();
-        let seal = Seal::new(date, &self.next_request_id, id);
-        let (key, answer) = match key {
-            Ok(key) => (key, self.answer(&head, &headers, body).await),
-            // A stranger gets nothing that was made with the secret.
-            Err(error) => (self.keys.public(), Err(error)),
+        let (key, result) = match key {
+            Ok(key) => (key, self.execute(&head.uri, &headers, body).await),
+            Err(error) => (auth::key_for_refusals(), Err(error)),
         };
-        let (status, digest, body) = match answer {
-            Ok(body) => {
-                let is_heavy = body.bytes.len() > LIGHT_BYTES;
-                let digest = offload(is_heavy, async { seal::digest(&body.bytes) }).await;
-                call.succeed();
-                (StatusCode::OK, digest, body)
-            }
-            Err(error) => refuse(call, error),
+        let response = match result {
+            Ok((bytes, reservation)) => UnsignedResponse::success(call, bytes, reservation).await,
+            Err(error) => UnsignedResponse::error(call, error),
         };
-        // hyper reads the next request into the response's map, so one serves a whole connection.
-        head.headers.clear();
-        seal.apply(path, &key, &digest, &mut head.headers);
-        let mut response = Response::new(Full::new(Cursor::new(body)));
-        (*response.status_mut(), *response.headers_mut()) = (status, head.headers);
-        response
+        response.sign(&key, path, &headers, self.next_request_id.fetch_add(1, Relaxed))
     }
 
-    async fn answer(
+    /// Runs an authenticated request. Gives the encoded response, and the memory reserved for it.
+    async fn execute(
         &self,
-        head: &Parts,
+        uri: &Uri,
         headers: &Headers<'_>,
         body: impl RequestBody,
-    ) -> Result<Held> {
-        let (body, mut held) = self.read_body(body).await?;
+    ) -> Result<(Vec<u8>, Reservation)> {
+        let (body, mut reservation) = self.read_body(body).await?;
         let is_heavy = body.len() > LIGHT_BYTES || headers.get(&header::COMPRESSION).is_some();
-        let body = offload(is_heavy, async { unpack(headers, body, &mut held) }).await?;
-        let operation = head.uri.path().strip_prefix('/').filter(|_| head.uri.query().is_none());
+        let body =
+            offload(is_heavy, async { decode_body(headers, body, &mut reservation) }).await?;
+        let operation = uri.path().strip_prefix('/').filter(|_| uri.query().is_none());
         let is_heavy = body.len() > LIGHT_BYTES;
         let bytes = {
-            // Pinned here, it is not stored a second time inside the other future.
-            let answer = pin!(self.store.dispatch(operation.unwrap_or_default(), body, &mut held));
-            offload(is_heavy, answer).await?
+            // Pinning this large future here keeps `offload` from holding a second copy of it.
+            let work =
+                pin!(self.store.dispatch(operation.unwrap_or_default(), body, &mut reservation));
+            offload(is_heavy, work).await?
         };
-        Ok(Held { bytes, _share: Some(held) })
+        Ok((bytes, reservation))
     }
 
     async fn read_body(&self, mut body: impl RequestBody) -> Result<(Bytes, Reservation)> {
@@ -122,7 +107,7 @@ impl Protocol for Tablestore {
     type Body = ResponseBody;
 
     fn authenticates(&self) -> bool {
-        self.keys.are_required()
+        self.auth.requires_key()
     }
 
     fn call(&self, request: Request<Incoming>) -> impl Future<Output = Response<Self::Body>> {
@@ -130,37 +115,30 @@ impl Protocol for Tablestore {
     }
 
     fn forbid(&self, request: &Request<Incoming>, cause: &'static str) -> Response<Self::Body> {
-        let call = self.context.begin("Other");
-        let headers = Headers::of(request.headers());
-        let id = headers.get(&header::ACCESS_KEY_ID).unwrap_or_default();
-        let seal = Seal::new(Date::at(call.start()), &self.next_request_id, id);
-        let (status, digest, body) =
-            refuse(call, Error::new(Code::AuthFailed, format!("Forbidden: {cause}.")));
-        let mut response = Response::new(Full::new(Cursor::new(body)));
-        *response.status_mut() = status;
-        seal.apply(request.uri().path(), &self.keys.public(), &digest, response.headers_mut());
-        response
+        let error = Error::new(Code::AuthFailed, format!("Forbidden: {cause}."));
+        let response = UnsignedResponse::error(self.context.begin("Other"), error);
+        let (key, headers) = (auth::key_for_refusals(), Headers::of(request.headers()));
+        response.sign(
+            &key,
+            request.uri().path(),
+            &headers,
+            self.next_request_id.fetch_add(1, Relaxed),
+        )
     }
 }
 
-#[cold]
-fn refuse(call: Call, error: Error) -> (StatusCode, Base64, Held) {
-    match error.code {
-        Code::InternalServerError => call.fail(error.code.name(), &error),
-        code => call.refuse(code.name(), &error),
-    }
-    let (status, bytes) = (error.code.status(), messages::Error::from(error).encode_to_vec());
-    (status, content_md5(&bytes), Held { bytes, _share: None })
-}
-
-/// Checks a request's body against its digest, and inflates it if it is compressed.
-fn unpack(headers: &Headers<'_>, mut body: Bytes, held: &mut Reservation) -> Result<Bytes> {
+/// Checks a request's body against its MD5, and decompresses it if it is compressed.
+fn decode_body(
+    headers: &Headers<'_>,
+    mut body: Bytes,
+    reservation: &mut Reservation,
+) -> Result<Bytes> {
     if headers.get(&header::CONTENT_MD5) != Some(content_md5(&body).as_bytes()) {
         return Err(Error::new(Code::AuthFailed, "The body does not match x-ots-contentmd5."));
     }
     if let Some(compression) = headers.get(&header::COMPRESSION) {
         ensure!(compression == b"deflate", "The compression {} is unknown.", quoted(compression));
-        reserve(held, body.len() + MAX_BODY_BYTES)?;
+        reservation.resize(body.len() + MAX_BODY_BYTES)?;
         let plain = miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&body, MAX_BODY_BYTES);
         let refusal = |cause: DecompressError| match cause.status {
             TINFLStatus::HasMoreOutput => too_large(),
@@ -174,22 +152,4 @@ fn unpack(headers: &Headers<'_>, mut body: Bytes, held: &mut Reservation) -> Res
 fn too_large() -> Error {
     let message = format!("The request body is larger than {MAX_BODY_BYTES} bytes.");
     Error::new(Code::RequestBodyTooLarge, message)
-}
-
-/// Sets a call's share of the server's memory. Call it only while nothing has changed.
-pub(crate) fn reserve(held: &mut Reservation, bytes: usize) -> Result<()> {
-    held.resize(bytes).map_err(|busy| Error::new(Code::ServerBusy, busy.to_string()))
-}
-
-/// A response's body, which counts against the budget until it has been sent.
-pub struct Held {
-    bytes: Vec<u8>,
-    /// An error's message takes none.
-    _share: Option<Reservation>,
-}
-
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }

@@ -1,4 +1,4 @@
-//! Typed primary keys as row keys that sort the same way.
+//! Encodes typed primary keys as row keys that sort in the same order.
 //!
 //! ```text
 //! key     = column*
@@ -6,8 +6,8 @@
 //! string  = its bytes, with 00 as 01 01 and 01 as 01 02, and then 00        (binary alike)
 //! ```
 //!
-//! So `("ab", 1)` is `61 62 00 80 00 00 00 00 00 00 01`. No column's form is the start of
-//! another's, so the rows that share their first columns are those with one prefix.
+//! So `("ab", 1)` is `61 62 00 80 00 00 00 00 00 00 01`. No encoded value is a prefix of
+//! another, so rows have the same first columns exactly if their keys have that prefix.
 
 mod range;
 #[cfg(test)]
@@ -28,7 +28,7 @@ use crate::{Code, Error, Result};
 const END: u8 = 0;
 const ESCAPE: u8 = 1;
 
-/// The key columns of a Tablestore table, by which its row keys can be shown and typed.
+/// The key columns of a Tablestore table. With them its row keys can be formatted and parsed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeySchema {
     columns: Vec<Column>,
@@ -38,24 +38,26 @@ pub struct KeySchema {
 struct Column {
     name: String,
     kind: KeyType,
-    is_automatic: bool,
+    is_auto_increment: bool,
 }
 
 /// A row key, which may still lack its auto-increment number.
 #[derive(Debug)]
 pub(crate) struct NewKey {
     pub bytes: Vec<u8>,
+    /// The offset in `bytes` of the missing number.
     number_at: Option<usize>,
 }
 
-/// A row key taken apart.
+/// A row key, decoded into its columns' values.
 pub(crate) struct Key<'a> {
     schema: &'a KeySchema,
     parts: SmallVec<[Part<'a>; MAX_KEY_COLUMNS]>,
 }
 
+/// One column's value. It is owned if it had to be unescaped.
 enum Part<'a> {
-    Plain(Value<'a>),
+    Borrowed(Value<'a>),
     Text(String),
     Bytes(Vec<u8>),
 }
@@ -69,38 +71,42 @@ impl KeySchema {
         let mut key = Self { columns: Vec::new() };
         for ColumnSchema { name, kind, option } in schema {
             limits::check_name("column", name)?;
-            ensure!(!key.has(name.as_bytes()), "Duplicated primary key name: '{name}'.");
+            ensure!(!key.has_column(name.as_bytes()), "Duplicated primary key name: '{name}'.");
             let kind = KeyType::try_from(*kind).map_err(|_| {
                 Error::invalid(format!(
                     "The key column '{name}' must be INTEGER, STRING or BINARY."
                 ))
             })?;
-            let may_be_automatic =
-                kind == KeyType::Integer && !key.columns.is_empty() && !key.is_automatic();
+            let may_auto_increment =
+                kind == KeyType::Integer && !key.columns.is_empty() && !key.has_auto_increment();
             ensure!(
                 option.is_none()
-                    || may_be_automatic && *option == Some(KeyOption::AutoIncrement as i32),
+                    || may_auto_increment && *option == Some(KeyOption::AutoIncrement as i32),
                 "Only one INTEGER key column, and not the first, may be AUTO_INCREMENT: '{name}'."
             );
-            key.columns.push(Column { name: name.clone(), kind, is_automatic: option.is_some() });
+            key.columns.push(Column {
+                name: name.clone(),
+                kind,
+                is_auto_increment: option.is_some(),
+            });
         }
         Ok(key)
     }
 
-    pub(crate) fn has(&self, name: &[u8]) -> bool {
+    pub(crate) fn has_column(&self, name: &[u8]) -> bool {
         self.columns.iter().any(|column| column.name.as_bytes() == name)
     }
 
-    pub(crate) fn is_automatic(&self) -> bool {
-        self.columns.iter().any(|column| column.is_automatic)
+    pub(crate) fn has_auto_increment(&self) -> bool {
+        self.columns.iter().any(|column| column.is_auto_increment)
     }
 
-    /// The key of a row that a request names in full.
+    /// Encodes a key in which every column has a value.
     pub(crate) fn encode(&self, cells: &[Cell<'_>]) -> Result<Vec<u8>> {
         encode(&self.columns, cells, false).map(|key| key.bytes)
     }
 
-    /// The key of a row that a write may create.
+    /// Encodes the key of a write, which may leave an auto-increment column to the server.
     pub(crate) fn encode_new(&self, cells: &[Cell<'_>]) -> Result<NewKey> {
         encode(&self.columns, cells, true)
     }
@@ -116,20 +122,20 @@ impl KeySchema {
         self.columns[0].length_in(key).map_or(key, |length| &key[..length])
     }
 
-    /// `None` for a key that was not written through this schema.
+    /// Decodes a row key. Gives `None` if it was not written through this schema.
     pub(crate) fn decode<'a>(&'a self, mut key: &'a [u8]) -> Option<Key<'a>> {
         let mut parts = SmallVec::new();
         for column in &self.columns {
             let bytes = key.split_off(..column.length_in(key)?)?;
             parts.push(match column.kind {
-                KeyType::Integer => {
-                    Part::Plain(Value::Int(i64::from_be_bytes(bytes.try_into().ok()?) ^ i64::MIN))
-                }
+                KeyType::Integer => Part::Borrowed(Value::Int(
+                    i64::from_be_bytes(bytes.try_into().ok()?) ^ i64::MIN,
+                )),
                 kind => match (kind, unescape(bytes.strip_suffix(&[END])?)?) {
-                    (KeyType::Binary, Cow::Borrowed(bytes)) => Part::Plain(Value::Bytes(bytes)),
+                    (KeyType::Binary, Cow::Borrowed(bytes)) => Part::Borrowed(Value::Bytes(bytes)),
                     (KeyType::Binary, Cow::Owned(bytes)) => Part::Bytes(bytes),
                     (_, Cow::Borrowed(text)) => {
-                        Part::Plain(Value::Text(str::from_utf8(text).ok()?))
+                        Part::Borrowed(Value::Text(str::from_utf8(text).ok()?))
                     }
                     (_, Cow::Owned(text)) => Part::Text(String::from_utf8(text).ok()?),
                 },
@@ -140,6 +146,7 @@ impl KeySchema {
 }
 
 impl Column {
+    /// The length of this column's encoded value, with which `key` starts.
     fn length_in(&self, key: &[u8]) -> Option<usize> {
         match self.kind {
             KeyType::Integer => (key.len() >= 8).then_some(8),
@@ -187,7 +194,7 @@ impl NewKey {
         self.number_at.is_some()
     }
 
-    /// Says whether it lacked one.
+    /// Fills in the auto-increment number if it is missing, and says whether it was.
     pub fn fill(&mut self, number: impl FnOnce() -> i64) -> bool {
         let Some(at) = self.number_at.take() else { return false };
         self.bytes[at..at + 8].copy_from_slice(&integer_bytes(number()));
@@ -206,7 +213,7 @@ impl Key<'_> {
 
     pub fn values(&self) -> impl Iterator<Item = Value<'_>> {
         self.parts.iter().map(|part| match part {
-            Part::Plain(value) => *value,
+            Part::Borrowed(value) => *value,
             Part::Text(text) => Value::Text(text),
             Part::Bytes(bytes) => Value::Bytes(bytes),
         })
@@ -214,7 +221,10 @@ impl Key<'_> {
 }
 
 /// Checks a request's key against the columns, and gives what it holds for each.
-fn data<'a>(columns: &[Column], cells: &[Cell<'a>]) -> Result<impl Iterator<Item = Datum<'a>>> {
+fn checked_data<'a>(
+    columns: &[Column],
+    cells: &[Cell<'a>],
+) -> Result<impl Iterator<Item = Datum<'a>>> {
     if cells.len() != columns.len() {
         return Err(mismatch("size", &cells.len().to_string(), &columns.len().to_string()));
     }
@@ -224,10 +234,10 @@ fn data<'a>(columns: &[Column], cells: &[Cell<'a>]) -> Result<impl Iterator<Item
 
 fn encode(columns: &[Column], cells: &[Cell<'_>], may_create: bool) -> Result<NewKey> {
     let mut key = NewKey { bytes: Vec::with_capacity(64), number_at: None };
-    for (column, datum) in columns.iter().zip(data(columns, cells)?) {
+    for (column, datum) in columns.iter().zip(checked_data(columns, cells)?) {
         match datum {
             Datum::Value(value) => put_value(&mut key.bytes, value),
-            Datum::AutoIncrement if may_create && column.is_automatic => {
+            Datum::AutoIncrement if may_create && column.is_auto_increment => {
                 key.number_at = Some(key.bytes.len());
                 put_value(&mut key.bytes, Value::Int(0));
             }
@@ -246,13 +256,13 @@ fn misplaced(column: &Column, datum: Datum<'_>) -> Error {
     Error::invalid(format!("The key column '{}' can't be {what} here.", column.name))
 }
 
-/// `value` has one of the three types of a key.
+/// Appends the encoding of `value`, which must be an integer, a string or a binary.
 fn put_value(key: &mut Vec<u8>, value: Value<'_>) {
     if let Value::Int(number) = value {
         return key.extend_from_slice(&integer_bytes(number));
     }
-    for run in value.as_bytes().unwrap_or_default().split_inclusive(|byte| *byte <= ESCAPE) {
-        match run {
+    for piece in value.as_bytes().unwrap_or_default().split_inclusive(|byte| *byte <= ESCAPE) {
+        match piece {
             [plain @ .., special @ ..=ESCAPE] => {
                 key.extend_from_slice(plain);
                 key.extend_from_slice(&[ESCAPE, special + 1]);

@@ -1,18 +1,19 @@
-//! The bounds of GetRange, whose columns may be infinite.
+//! Turns GetRange's bounds, whose columns may be `INF_MIN` or `INF_MAX`, into a range of row keys.
 
 use std::cmp::Ordering;
 
 use widerow::KeyRange;
 
-use super::{KeySchema, data, misplaced, put_value};
+use super::{KeySchema, checked_data, misplaced, put_value};
 use crate::Result;
 use crate::error::ensure;
 use crate::wire::plainbuffer::{Cell, Datum};
 
-/// A bound's columns up to the first infinite one, after which none matters.
+/// One end of a range.
 struct Bound {
+    /// The encoded columns before the first infinite one. Later columns do not matter.
     prefix: Vec<u8>,
-    /// Where it lies against the keys with that prefix. `Equal` if it is a whole key.
+    /// Whether the bound is below or above the keys with that prefix. `Equal` for a whole key.
     side: Ordering,
 }
 
@@ -37,7 +38,7 @@ impl KeySchema {
 
     fn bound(&self, cells: &[Cell<'_>]) -> Result<Bound> {
         let mut bound = Bound { prefix: Vec::new(), side: Ordering::Equal };
-        for (column, datum) in self.columns.iter().zip(data(&self.columns, cells)?) {
+        for (column, datum) in self.columns.iter().zip(checked_data(&self.columns, cells)?) {
             match datum {
                 Datum::AutoIncrement => return Err(misplaced(column, datum)),
                 _ if bound.side.is_ne() => {}

@@ -1,10 +1,10 @@
-//! Random keys and bounds, against the order of the plain values.
+//! Checks that random keys and bounds, once encoded, sort like their plain values.
 
 use fastrand::Rng;
 
 use super::*;
 
-/// Sorts as the service does, among columns of one type.
+/// A column's value. Values of one type sort as they do in Tablestore.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Plain {
     Min,
@@ -28,7 +28,7 @@ fn random_schema(random: &mut Rng) -> KeySchema {
     schema((0..random.usize(1..=4)).map(|_| KeyType::try_from(random.i32(1..=3)).unwrap()))
 }
 
-/// From few values, so that ties, prefixes and the bytes of the encoding are common.
+/// Draws from few values, so that ties, prefixes and the bytes of the encoding are common.
 fn random_key(random: &mut Rng, schema: &KeySchema) -> Vec<Plain> {
     let integers = [i64::MIN, i64::MIN + 1, -256, -1, 0, 1, 255, 256, i64::MAX - 1, i64::MAX];
     let texts = ["\0", "\x01", "\x02", "#", "%", "%23", "25", "a", "é"];

@@ -27,15 +27,15 @@ impl KeySchema {
         self.parse_columns(text.split('#'), text)
     }
 
-    /// What the keys that start like `text` start with. The text may stop after any column or
-    /// `#`, or within a string or a binary. It also serves as either end of a range.
+    /// The encoded prefix of the keys that start like `text`. The text may stop after any column
+    /// or `#`, or within a string or a binary. The result also serves as either end of a range.
     pub fn parse_prefix(&self, text: &str) -> Result<Vec<u8>> {
         let mut parts = Vec::from_iter(text.split('#'));
         ensure!(parts.len() <= self.columns.len(), "{}", self.usage(text));
-        let is_open = parts.pop_if(|last| last.is_empty()).is_none()
+        let ends_within_column = parts.pop_if(|last| last.is_empty()).is_none()
             && self.columns[parts.len() - 1].kind != KeyType::Integer;
         let mut prefix = self.parse_columns(parts.into_iter(), text)?;
-        prefix.truncate(prefix.len() - usize::from(is_open));
+        prefix.truncate(prefix.len() - usize::from(ends_within_column));
         Ok(prefix)
     }
 
@@ -66,7 +66,7 @@ impl KeySchema {
     }
 }
 
-/// As in `user:STRING#id:INTEGER`.
+/// Lists the columns, as in `user:STRING#id:INTEGER`.
 impl std::fmt::Display for KeySchema {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let columns = self.columns.iter().map(|column| match column.kind {

@@ -1,4 +1,4 @@
-//! Operations on whole tables.
+//! CreateTable, ListTable, DescribeTable, UpdateTable and DeleteTable, and the cache of tables.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use widerow::{Alteration, Granularity, Schema};
 use super::Store;
 use super::table::{DEFINITION, Table, apply_options};
 use crate::error::ensure;
-use crate::limits::{self, MAX_DEFINED_COLUMNS};
+use crate::limits::{self, MAX_DEFINED_COLUMNS, MAX_TIMESTAMP_LEAD};
 use crate::wire::messages::*;
 use crate::{Error, KeySchema, Result};
 
@@ -39,20 +39,21 @@ impl Store {
                 return Err(Error::unsupported(feature));
             }
         }
-        let wants_both = key.is_automatic() && request.enable_local_txn == Some(true);
+        let wants_both = key.has_auto_increment() && request.enable_local_txn == Some(true);
         ensure!(!wants_both, "Local transactions can't be combined with AUTO_INCREMENT.");
 
         let db = self.context.db();
         let mut definition = Definition {
             table_meta: request.table_meta.clone(),
-            allows_transactions: request.enable_local_txn != Some(false) && !key.is_automatic(),
+            allows_transactions: request.enable_local_txn != Some(false)
+                && !key.has_auto_increment(),
             creation_time: db.unique_timestamp().as_micros(),
             ..Definition::default()
         };
         apply_throughput(&request.reserved_throughput, &mut definition)?;
-        let limits =
+        let retention =
             apply_options(&request.table_options, &TableOptions::default(), &mut definition)?;
-        let schema = Schema::new(limits.families()).granularity(Granularity::Millis);
+        let schema = Schema::new(retention.families()).granularity(Granularity::Millis);
         db.create_table(name, schema.metadata(DEFINITION, definition.encode_to_vec()))?;
         Ok(Empty {})
     }
@@ -90,12 +91,14 @@ impl Store {
         );
         let mut definition = table.definition.clone();
         apply_throughput(&request.reserved_throughput, &mut definition)?;
-        let limits = apply_options(&request.table_options, &table.options(), &mut definition)?;
-        let rules = limits.families().map(|family| Alteration::SetRule(family.name, family.rule));
+        let retention = apply_options(&request.table_options, &table.options(), &mut definition)?;
+        let rules =
+            retention.families().map(|family| Alteration::SetRule(family.name, family.rule));
         let metadata = Alteration::SetMetadata(DEFINITION.into(), Some(definition.encode_to_vec()));
         table.handle.alter(rules.into_iter().chain([metadata]))?;
-        // With one version, writes no longer follow a stamp that is ahead, so the clock must pass it.
-        std::thread::sleep(super::writes::MAX_LEAD);
+        // A table with one version dates its writes by the clock alone. Wait until the clock has
+        // passed any timestamp that is ahead of it, or that cell would hide the next write.
+        std::thread::sleep(MAX_TIMESTAMP_LEAD);
         Ok(UpdateTableResponse {
             reserved_throughput_details: definition.reserved_throughput_details,
             table_options: self.table(&request.table_name)?.options(),
@@ -103,7 +106,7 @@ impl Store {
         })
     }
 
-    /// The SDKs' users call it before they delete a table.
+    /// Gives an empty list. It is served because programs call it before they delete a table.
     pub(super) fn list_search_indexes(&self, TableName { table_name }: TableName) -> Result<Empty> {
         (!table_name.is_empty()).then(|| self.table(&table_name)).transpose().map(|_| Empty {})
     }
@@ -123,7 +126,7 @@ fn check_defined(columns: &[ColumnSchema], key: &KeySchema) -> Result<()> {
     for ColumnSchema { name, kind, .. } in columns {
         limits::check_name("column", name)?;
         ensure!(
-            names.insert(name) && !key.has(name.as_bytes()),
+            names.insert(name) && !key.has_column(name.as_bytes()),
             "Duplicated column name: '{name}'."
         );
         ensure!(DefinedType::try_from(*kind).is_ok(), "The column '{name}' has an unknown type.");
@@ -131,7 +134,7 @@ fn check_defined(columns: &[ColumnSchema], key: &KeySchema) -> Result<()> {
     Ok(())
 }
 
-/// Throughput is only echoed.
+/// Stores the reserved throughput, which is reported back but limits nothing.
 fn apply_throughput(given: &Capacity, definition: &mut Definition) -> Result<()> {
     let details = &mut definition.reserved_throughput_details;
     let (now, CapacityUnit { read, write }) =

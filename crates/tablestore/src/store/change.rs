@@ -1,4 +1,4 @@
-//! One row's put, update or delete: checked, turned into a mutation, and answered.
+//! Checks one row's put, update or delete, turns it into a mutation, and builds its response.
 
 use bytes::Bytes;
 use widerow::{Condition, Mutation, Operation, Outcome, TimeRange, Timestamp, Value};
@@ -7,28 +7,28 @@ use super::filter::ColumnFilter;
 use super::table::{ATTRIBUTES, MARKER, Table};
 use crate::error::{ensure, quoted};
 use crate::key::NewKey;
-use crate::limits::{self, END_OF_TIME_MILLIS, units};
+use crate::limits::{self, END_OF_TIME_MILLIS, capacity_units};
 use crate::wire::messages::{
     self, Capacity, ReturnContent, ReturnType, RowExistence, RowResponse, WriteType,
 };
 use crate::wire::plainbuffer::{self, Cell, Datum, Row, decode_row, encode_row};
 use crate::{Error, Result};
 
-pub struct Change<'a> {
+pub struct RowChange<'a> {
     table: &'a Table,
     pub key: NewKey,
-    /// Only the key and the operations, until it is taken.
+    /// The mutation, without its condition. `None` after [`Self::take_mutation`].
     mutation: Option<Mutation>,
     condition: Option<Condition>,
     returns: (ReturnType, &'a [Bytes]),
     key_bytes: usize,
-    /// Of the key and the cells.
+    /// The size of the key and the cells.
     pub size_bytes: usize,
     consumes_read: bool,
     increments: bool,
 }
 
-impl<'a> Change<'a> {
+impl<'a> RowChange<'a> {
     pub fn new(
         table: &'a Table,
         kind: WriteType,
@@ -51,11 +51,12 @@ impl<'a> Change<'a> {
             }
             WriteType::Delete => ensure!(attributes.is_empty(), "DeleteRow takes no attributes."),
         }
-        // A fault of the key is told last, since it alone fails only this row of a batch.
+        // An error in the key is returned last: it fails only this row of a batch, whereas any
+        // other error fails the whole request.
         let key = table.key.encode_new(&key_cells);
         let mutation =
             mutation(table, kind, key.as_ref().map_or(&[], |it| &it.bytes), &attributes)?;
-        let increments = check_counters(&attributes, returns)?;
+        let increments = check_increments(&attributes, returns)?;
         let return_type = ReturnType::try_from(returns.return_type);
         let return_type = return_type.map_err(|_| Error::invalid("The return type is unknown."))?;
         let has_column_condition = condition.column_condition.is_some();
@@ -80,13 +81,13 @@ impl<'a> Change<'a> {
         })
     }
 
-    /// Whether what the row holds can make it fail.
+    /// Whether the row's contents can make the change fail.
     pub fn depends_on_row(&self) -> bool {
         self.consumes_read || self.increments
     }
 
     /// Gives the key its auto-increment number, if it lacks one.
-    pub fn number(&mut self, number: impl FnOnce() -> i64) {
+    pub fn assign_number(&mut self, number: impl FnOnce() -> i64) {
         if self.key.fill(number)
             && let Some(mutation) = &mut self.mutation
         {
@@ -95,11 +96,11 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// The key must have its number by now.
+    /// Gives the finished mutation. Call it once, after any [`Self::assign_number`].
     pub fn take_mutation(&mut self) -> Mutation {
         let mut mutation = self.mutation.take().expect("a change is applied once");
         // Updates within one millisecond must each leave a version.
-        if self.table.limits.max_versions > 1 {
+        if self.table.retention.max_versions > 1 {
             mutation = mutation.later_than(MARKER, []);
         }
         self.condition.take().into_iter().fold(mutation, Mutation::require)
@@ -123,8 +124,8 @@ impl<'a> Change<'a> {
             }),
             _ => None,
         };
-        let read = if self.consumes_read { units(self.key_bytes) } else { 0 };
-        RowResponse { consumed: Capacity::new(read, units(self.size_bytes)), row }
+        let read = if self.consumes_read { capacity_units(self.key_bytes) } else { 0 };
+        RowResponse { consumed: Capacity::new(read, capacity_units(self.size_bytes)), row }
     }
 }
 
@@ -141,13 +142,13 @@ fn mutation(table: &Table, kind: WriteType, key: &[u8], cells: &[Cell<'_>]) -> R
     Ok(if writes { mutation.set(MARKER, [], true) } else { mutation })
 }
 
-#[inline(always)]
+#[inline]
 fn operation<'a>(table: &Table, cell: &Cell<'a>) -> Result<Operation<'a>> {
     use plainbuffer::Operation::{DeleteAll, DeleteOne, Increment};
     let (family, qualifier) = (ATTRIBUTES, cell.name);
     limits::check_name("column", qualifier)?;
     ensure!(
-        !table.key.has(qualifier),
+        !table.key.has_column(qualifier),
         "Duplicated attribute column name with primary key column: {}.",
         quoted(qualifier)
     );
@@ -183,8 +184,9 @@ fn operation<'a>(table: &Table, cell: &Cell<'a>) -> Result<Operation<'a>> {
     })
 }
 
-/// Says whether there are any. The library would refuse some of these too, but only for that row.
-fn check_counters(cells: &[Cell<'_>], returns: &ReturnContent) -> Result<bool> {
+/// Checks the increments and the columns to return, and says whether there are any increments. The
+/// library would catch some of these errors too, but would fail only one row of a batch.
+fn check_increments(cells: &[Cell<'_>], returns: &ReturnContent) -> Result<bool> {
     let counters =
         || cells.iter().filter(|cell| cell.operation == Some(plainbuffer::Operation::Increment));
     for Cell { name, .. } in counters() {

@@ -1,4 +1,4 @@
-//! Column filters, as the library's conditions.
+//! Decodes Tablestore's column filters into the library's conditions.
 
 use bytes::Bytes;
 use widerow::{Comparison, Condition, Filter};
@@ -15,6 +15,7 @@ use crate::wire::plainbuffer::{Datum, decode_datum};
 use crate::{Error, KeySchema, Result};
 
 pub enum ColumnFilter {
+    /// A condition on the values of columns.
     Test(Condition),
     /// Which of a row's columns to return, by their positions.
     Page(std::ops::Range<usize>),
@@ -61,7 +62,7 @@ fn single(filter: SingleColumnValueFilter, key: &KeySchema) -> Result<Condition>
     limits::check_name("column", name)?;
     if filter.value_trans_rule.is_some() {
         return Err(Error::unsupported("a filter's value_trans_rule"));
-    } else if key.has(name.as_bytes()) {
+    } else if key.has_column(name.as_bytes()) {
         return Err(Error::unsupported("filters on primary key columns"));
     }
     let comparison = match Comparator::try_from(filter.comparator) {

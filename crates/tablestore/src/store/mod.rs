@@ -1,4 +1,7 @@
-//! The operations, as the library's mutations and reads.
+//! Carries out Tablestore's operations with the library's mutations and reads.
+//!
+//! [`Store::dispatch`] decodes a request and calls its handler, which is in `catalog`, `reads`,
+//! `writes` or `transactions`.
 
 mod catalog;
 mod change;
@@ -46,29 +49,29 @@ pub const OPERATIONS: [&str; 16] = [
 
 pub struct Store {
     context: Context,
-    /// Each entry is good for as long as its table has the schema that it was made from.
+    /// A cache of decoded definitions. An entry is valid until its table's schema changes.
     tables: RwLock<HashMap<String, Arc<Table>>>,
     /// Held while a table's definition is read and written back.
     admin: Mutex<()>,
     /// Held from choosing an auto-increment number until its row has a place in the commit order.
-    numbering: tokio::sync::Mutex<()>,
+    auto_increment: tokio::sync::Mutex<()>,
     transactions: Arc<Transactions>,
 }
 
 impl Store {
     pub fn new(context: Context) -> Self {
-        let (tables, admin, numbering, transactions) = Default::default();
-        Self { context, tables, admin, numbering, transactions }
+        let (tables, admin, auto_increment, transactions) = Default::default();
+        Self { context, tables, admin, auto_increment, transactions }
     }
 
-    /// `held` is the call's share of memory, which reads grow to fit their answers.
+    /// Runs an operation, and gives its encoded response. Reads grow `reservation` to cover that.
     pub async fn dispatch(
         &self,
         operation: &str,
         body: Bytes,
-        held: &mut Reservation,
+        reservation: &mut Reservation,
     ) -> Result<Vec<u8>> {
-        // The second argument leads to the lists within lists.
+        // Decodes the body. The argument is the tag of a nested message that has repeated fields.
         macro_rules! request {
             ($($tag:literal)?) => { decode(body, &[$($tag)?])? };
         }
@@ -80,13 +83,14 @@ impl Store {
         fn encoded(answer: Result<impl Message>) -> Result<Vec<u8>> {
             answer.map(|message| message.encode_to_vec())
         }
+        // The futures of the rarer operations are boxed, to keep this one small for the others.
         match operation {
-            "GetRow" => self.get_row(request!(), held).await,
+            "GetRow" => self.get_row(request!(), reservation).await,
             "PutRow" => encoded(self.write_row(WriteType::Put, request!()).await),
             "UpdateRow" => encoded(self.write_row(WriteType::Update, request!()).await),
             "DeleteRow" => encoded(self.write_row(WriteType::Delete, request!()).await),
-            "GetRange" => blocking!(self.get_range(request!(), held)),
-            "BatchGetRow" => blocking!(self.batch_get_row(request!(1), held)),
+            "GetRange" => blocking!(self.get_range(request!(), reservation)),
+            "BatchGetRow" => blocking!(self.batch_get_row(request!(1), reservation)),
             "BatchWriteRow" => encoded(Box::pin(self.batch_write_row(request!(1))).await),
             "StartLocalTransaction" => encoded(Box::pin(self.start_transaction(request!())).await),
             "CommitTransaction" => encoded(Box::pin(self.end_transaction(request!(), true)).await),

@@ -10,8 +10,9 @@ use super::Store;
 use super::selection::{Selection, parameters};
 use super::table::Table;
 use crate::error::ensure;
-use crate::http::reserve;
-use crate::limits::{self, LIGHT_BYTES, MAX_BATCH_GET_ROWS, MAX_PAGE_BYTES, MAX_PAGE_ROWS, units};
+use crate::limits::{
+    self, LIGHT_BYTES, MAX_BATCH_GET_ROWS, MAX_PAGE_BYTES, MAX_PAGE_ROWS, capacity_units,
+};
 use crate::wire::messages::{
     BatchGetRowRequest, BatchResponse, Capacity, Direction, GetRangeRequest, GetRangeResponse,
     GetRowRequest, RowResponse, TableInBatchResponse,
@@ -20,29 +21,31 @@ use crate::wire::plainbuffer::{decode_key, encode_row};
 use crate::{Code, Error, Result};
 
 impl Store {
-    /// Gives the response encoded.
+    /// Encodes the response itself, so that this too is offloaded if the row is large.
     pub(super) async fn get_row(
         &self,
         request: GetRowRequest,
-        held: &mut Reservation,
+        reservation: &mut Reservation,
     ) -> Result<Vec<u8>> {
         let table = self.table(&request.table_name)?;
         let selection = Selection::new(&table, parameters!(request))?;
         let key = table.key.encode(&decode_key(&request.primary_key)?)?;
         let row = match &request.transaction_id {
             Some(id) => {
-                self.transactions.enter(id, &table)?.pending()?.get_row_with(key, &selection.filter)
+                let mut guard = self.transactions.acquire(id, &table)?;
+                guard.transaction()?.get_row_with(key, &selection.filter)
             }
             None => table.handle.get_row_with(key, &selection.filter),
         }?;
         let is_heavy = row.as_ref().is_some_and(|row| row.size_bytes() > LIGHT_BYTES);
-        offload(is_heavy, async { Ok(answer(&selection, row, held)?.encode_to_vec()) }).await
+        offload(is_heavy, async { Ok(row_response(&selection, row, reservation)?.encode_to_vec()) })
+            .await
     }
 
     pub(super) fn batch_get_row(
         &self,
         request: BatchGetRowRequest,
-        held: &mut Reservation,
+        reservation: &mut Reservation,
     ) -> Result<BatchResponse> {
         ensure!(!request.tables.is_empty(), "No row specified in the request of BatchGetRow.");
         let count = request.tables.iter().map(|table| table.primary_key.len()).sum();
@@ -58,12 +61,10 @@ impl Store {
             let (selection, mut rows) = (Selection::new(&table, parameters!(part))?, Vec::new());
             for key in &part.primary_key {
                 rows.push(match table.key.encode(&decode_key(key)?) {
-                    Ok(key) => Ok(answer(
-                        &selection,
-                        table.handle.get_row_with(key, &selection.filter)?,
-                        held,
-                    )?)
-                    .into(),
+                    Ok(key) => {
+                        let row = table.handle.get_row_with(key, &selection.filter)?;
+                        Ok(row_response(&selection, row, reservation)?).into()
+                    }
                     Err(error) if error.code == Code::InvalidPK => Err(error).into(),
                     Err(error) => return Err(error),
                 });
@@ -76,7 +77,7 @@ impl Store {
     pub(super) fn get_range(
         &self,
         request: GetRangeRequest,
-        held: &mut Reservation,
+        reservation: &mut Reservation,
     ) -> Result<GetRangeResponse> {
         let table = self.table(&request.table_name)?;
         let selection = Selection::new(&table, parameters!(request))?;
@@ -90,36 +91,37 @@ impl Store {
         let mut query = Query::ranges([keys.clone()]).filter(selection.filter.clone());
         query.reverse = is_backward;
         let mut read = |scan: &mut Scan| {
-            page(&table, &selection, scan, request.limit.unwrap_or(i32::MAX), held)
+            read_page(&table, &selection, scan, request.limit.unwrap_or(i32::MAX), reservation)
         };
         match &request.transaction_id {
             Some(id) => {
-                let mut transaction = self.transactions.enter(id, &table)?;
-                transaction.check_range(&keys)?;
-                transaction.pending()?.scan(query, read)
+                let mut guard = self.transactions.acquire(id, &table)?;
+                guard.check_range(&keys)?;
+                guard.transaction()?.scan(query, read)
             }
             None => read(&mut table.handle.scan(query)),
         }
     }
 }
 
-fn answer(
+fn row_response(
     selection: &Selection<'_>,
     row: Option<Row>,
-    held: &mut Reservation,
+    reservation: &mut Reservation,
 ) -> Result<RowResponse> {
     let mut out = Vec::with_capacity(512);
     let bytes = row.map_or(0, |row| selection.write(&row, &mut out));
-    reserve(held, held.bytes() + out.len())?;
-    Ok(RowResponse { consumed: Capacity::new(units(bytes), 0), row: Some(out) })
+    reservation.resize(reservation.bytes() + out.len())?;
+    Ok(RowResponse { consumed: Capacity::new(capacity_units(bytes), 0), row: Some(out) })
 }
 
-fn page(
+/// Reads one page of GetRange: up to `limit` rows, and the key at which the next page starts.
+fn read_page(
     table: &Table,
     selection: &Selection<'_>,
     scan: &mut Scan,
     limit: i32,
-    held: &mut Reservation,
+    reservation: &mut Reservation,
 ) -> Result<GetRangeResponse> {
     let (mut rows, mut next_start_primary_key) = (Vec::new(), None);
     let (mut returned, mut scanned, mut bytes) = (0, 0, 0);
@@ -135,6 +137,7 @@ fn page(
             break;
         }
     }
-    reserve(held, held.bytes() + rows.len())?;
-    Ok(GetRangeResponse { consumed: Capacity::new(units(bytes), 0), rows, next_start_primary_key })
+    reservation.resize(reservation.bytes() + rows.len())?;
+    let consumed = Capacity::new(capacity_units(bytes), 0);
+    Ok(GetRangeResponse { consumed, rows, next_start_primary_key })
 }

@@ -1,4 +1,5 @@
-//! What a read takes of each row.
+//! Turns a read's choice of columns, versions and filter into the library's filter, and encodes the
+//! rows that it returns.
 
 use std::ops::Range;
 
@@ -13,7 +14,8 @@ use crate::wire::messages::TimeRange;
 use crate::wire::plainbuffer::{Cell, put_row};
 use crate::{Error, Result};
 
-/// Rows that fail the filter still count as scanned, so they are read too, under this label.
+/// The label on the cells of a row that fails the column filter. Such a row is read but not
+/// returned, since it counts towards the page and the consumed capacity.
 const REJECTED: &str = "rejected";
 
 /// The fields that the three kinds of read have in common.
@@ -45,9 +47,10 @@ pub(super) use parameters;
 pub struct Selection<'a> {
     table: &'a Table,
     pub filter: Filter,
+    /// The positions of the columns to return.
     page: Range<usize>,
     /// Whether a row with none of the selected attributes is returned.
-    keeps_bare_rows: bool,
+    keeps_empty_rows: bool,
 }
 
 impl<'a> Selection<'a> {
@@ -85,7 +88,7 @@ impl<'a> Selection<'a> {
             filter = Filter::Interleave(vec![attributes, Filter::family(MARKER)]);
         }
         if let Some(versions) =
-            max_versions.filter(|versions| *versions < table.limits.max_versions)
+            max_versions.filter(|versions| *versions < table.retention.max_versions)
         {
             filter = filter.then(Filter::latest(versions as u64));
         }
@@ -101,13 +104,13 @@ impl<'a> Selection<'a> {
             }
             None => {}
         }
-        let names_key = names.iter().any(|name| table.key.has(name.as_bytes()));
-        Ok(Self { table, filter, page, keeps_bare_rows: !is_narrowed || names_key })
+        let names_key = names.iter().any(|name| table.key.has_column(name.as_bytes()));
+        Ok(Self { table, filter, page, keeps_empty_rows: !is_narrowed || names_key })
     }
 
     /// Adds the row to `out`, unless it is to be left out, and gives the size that was read.
     pub fn write(&self, row: &Row, out: &mut Vec<u8>) -> usize {
-        // Only another interface can have written a key of another form.
+        // A key that does not decode was written through another interface. Its row is skipped.
         let Some(key) = self.table.key.decode(row.key()) else { return 0 };
         let (mut bytes, mut columns, mut last) =
             (key.cells().map(|it| it.size_bytes()).sum(), 0, None);
@@ -125,7 +128,7 @@ impl<'a> Selection<'a> {
         });
         let (start, mut count) = (out.len(), 0);
         put_row(out, key.cells(), attributes.inspect(|_| count += 1), false);
-        if is_rejected || count == 0 && !self.keeps_bare_rows {
+        if is_rejected || count == 0 && !self.keeps_empty_rows {
             out.truncate(start);
         }
         bytes

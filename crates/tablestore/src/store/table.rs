@@ -1,7 +1,8 @@
-//! How a Tablestore table lies in a widerow one.
+//! How a Tablestore table is stored in a widerow table.
 //!
-//! The attributes are the columns of one family. A row exists apart from them, so each put or update
-//! also writes a marker in a second family. The rest of the definition is in the table's metadata.
+//! The attributes are the columns of one family. A Tablestore row can exist with no attributes, so
+//! each put or update also writes a marker cell in a second family. The TTL and the number of
+//! versions are the families' rules, and the rest of the definition is in the table's metadata.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +14,14 @@ use crate::error::ensure;
 use crate::wire::messages::{Definition, TableOptions};
 use crate::{Error, KeySchema, Result};
 
+/// The family of the attributes.
 pub const ATTRIBUTES: &str = "attr";
+/// The family of the cell that says that a row exists.
 pub const MARKER: &str = "row";
+/// The key of the [`Definition`] in the metadata.
 pub const DEFINITION: &str = "tablestore.definition";
 
+/// The TTL of cells that never expire.
 const NEVER: i32 = -1;
 const DEFAULT_OFFSET_SECONDS: i64 = 86_400;
 
@@ -25,12 +30,12 @@ pub struct Table {
     pub schema: Arc<Schema>,
     pub definition: Definition,
     pub key: KeySchema,
-    pub limits: Limits,
+    pub retention: Retention,
 }
 
 /// Which versions are kept.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Limits {
+pub struct Retention {
     pub ttl_seconds: i32,
     pub max_versions: i32,
 }
@@ -47,7 +52,7 @@ fn definition(schema: &Schema) -> Option<Definition> {
 }
 
 impl Table {
-    /// Other tables of the database do not exist for this protocol.
+    /// Decodes a table's definition. A table that has none does not exist for this protocol.
     pub fn load(handle: widerow::Table) -> Result<Self> {
         let schema = handle.schema()?;
         let (Some(definition), Some(key), Some(attributes)) =
@@ -55,19 +60,20 @@ impl Table {
         else {
             return Err(Error::no_table());
         };
-        let mut limits = Limits { ttl_seconds: NEVER, max_versions: i32::MAX };
-        limits.include(&attributes.rule);
-        Ok(Self { handle, schema, definition, key, limits })
+        let mut retention = Retention { ttl_seconds: NEVER, max_versions: i32::MAX };
+        retention.include(&attributes.rule);
+        Ok(Self { handle, schema, definition, key, retention })
     }
 
+    /// Whether the table's schema is still the one that was loaded.
     pub fn is_current(&self) -> bool {
         self.handle.schema().is_ok_and(|schema| Arc::ptr_eq(&schema, &self.schema))
     }
 
     pub fn options(&self) -> TableOptions {
         TableOptions {
-            time_to_live: Some(self.limits.ttl_seconds),
-            max_versions: Some(self.limits.max_versions),
+            time_to_live: Some(self.retention.ttl_seconds),
+            max_versions: Some(self.retention.max_versions),
             deviation_cell_version_in_sec: Some(self.definition.max_version_offset_seconds),
             allow_update: Some(self.definition.allows_update),
             update_full_row: Some(false),
@@ -78,10 +84,10 @@ impl Table {
     pub fn check_version(&self, millis: i64) -> Result<()> {
         let (now, offset) =
             (jiff::Timestamp::now().as_second(), self.definition.max_version_offset_seconds);
-        let back = if self.limits.ttl_seconds == NEVER {
+        let back = if self.retention.ttl_seconds == NEVER {
             offset
         } else {
-            offset.min(self.limits.ttl_seconds.into())
+            offset.min(self.retention.ttl_seconds.into())
         };
         let seconds = now - back..now + offset;
         ensure!(
@@ -93,7 +99,8 @@ impl Table {
     }
 }
 
-impl Limits {
+impl Retention {
+    /// Takes the limits that `rule` sets.
     fn include(&mut self, rule: &Rule) {
         match rule {
             Rule::MaxVersions(versions) => {
@@ -116,12 +123,13 @@ impl Limits {
     }
 }
 
-/// Checks `given`, with what it leaves out taken from `old`, and puts it in `definition`.
+/// Checks the options in `given`, taking those that it omits from `old`. Gives the retention, and
+/// stores the other options in `definition`.
 pub fn apply_options(
     given: &TableOptions,
     old: &TableOptions,
     definition: &mut Definition,
-) -> Result<Limits> {
+) -> Result<Retention> {
     let (Some(ttl_seconds), Some(max_versions)) =
         (given.time_to_live.or(old.time_to_live), given.max_versions.or(old.max_versions))
     else {
@@ -140,5 +148,5 @@ pub fn apply_options(
     }
     definition.max_version_offset_seconds = offset;
     definition.allows_update = given.allow_update.or(old.allow_update).unwrap_or(true);
-    Ok(Limits { ttl_seconds, max_versions })
+    Ok(Retention { ttl_seconds, max_versions })
 }

@@ -1,11 +1,14 @@
-//! Local transactions: the library's, with a lock on one partition.
+//! Local transactions. Each is a transaction of the library, plus a lock on one partition (the rows
+//! that share their first key column). Other writes to a locked partition are refused.
 //!
-//! A write holds its partition's gate, shared, from its look at the locks until it is in the log.
-//! A transaction takes its lock with the gate to itself, and then waits until all of the log is
-//! visible. So it sees every write that was let in, even one whose client has left.
+//! A write must not find a partition unlocked and then commit after a transaction has started on
+//! it. So each partition hashes to a *stripe*, a read-write lock. A write holds its stripe shared,
+//! from checking the partition until the write is in the log. A transaction locks its partition
+//! while it holds the stripe exclusively, and then waits until the whole log is visible. It thus
+//! sees every write that was accepted, even one whose client has left.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
@@ -18,51 +21,66 @@ use widerow::{KeyRange, Outcome, Provisional, Timestamp, Transaction};
 use widerow_service::{Reservation, offload};
 
 use super::Store;
-use super::change::Change;
-use super::table::{Limits, Table};
+use super::change::RowChange;
+use super::table::{Retention, Table};
 use crate::error::ensure;
-use crate::http::reserve;
 use crate::limits::{LIGHT_BYTES, MAX_WRITE_BYTES};
 use crate::wire::messages::{StartLocalTransactionRequest, TransactionId};
 use crate::wire::plainbuffer::decode_key;
 use crate::{Code, Error, Result};
 
 const LIFETIME: Duration = Duration::from_mins(1);
-const GATES: usize = 32;
-/// About what a transaction, and each of its requests and changes, takes besides the data.
+const STRIPES: usize = 32;
+/// Roughly the memory that a transaction, a request in it or a change takes, apart from its data.
 const OVERHEAD_BYTES: usize = 2 << 10;
 
-/// A table, by its name and when it was made, and the prefix of some of its keys.
-type Partition = (String, i64, Vec<u8>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Partition {
+    table_name: String,
+    /// Tells the table from an earlier one of the same name.
+    creation_time: i64,
+    key_prefix: Vec<u8>,
+}
 
+impl Partition {
+    fn of(table: &Table, key: &[u8]) -> Self {
+        Self {
+            table_name: table.handle.name().into(),
+            creation_time: table.definition.creation_time,
+            key_prefix: table.key.partition(key).into(),
+        }
+    }
+}
+
+/// The open transactions of a server, and their locks.
 #[derive(Default)]
 pub struct Transactions {
-    gates: [tokio::sync::RwLock<()>; GATES],
+    stripes: [tokio::sync::RwLock<()>; STRIPES],
     hasher: RandomState,
     locked: RwLock<HashSet<Partition>>,
-    open: RwLock<HashMap<u128, Arc<Mutex<Open>>>>,
+    by_id: RwLock<HashMap<u128, Arc<Mutex<LocalTransaction>>>>,
 }
 
-pub struct Open {
-    /// `None` once it has ended.
-    pending: Option<Transaction>,
-    lock: Lock,
-    /// A change of these ends it.
-    limits: Limits,
+struct LocalTransaction {
+    /// `None` once the transaction has ended.
+    inner: Option<Transaction>,
+    lock: PartitionLock,
+    /// The table's retention at the start. The transaction ends if that changes.
+    retention: Retention,
     written_bytes: usize,
-    held: Reservation,
-    expiry: AbortHandle,
+    reservation: Reservation,
+    /// The task that aborts the transaction after [`LIFETIME`].
+    timer: AbortHandle,
 }
 
-/// Frees its partition when it is dropped.
-struct Lock(Partition, std::sync::Weak<Transactions>);
-
-/// A transaction that one request has to itself.
-pub struct Entered(OwnedMutexGuard<Open>);
-
-fn partition_of(table: &Table, key: &[u8]) -> Partition {
-    (table.handle.name().into(), table.definition.creation_time, table.key.partition(key).into())
+/// Unlocks its partition when it is dropped.
+struct PartitionLock {
+    partition: Partition,
+    transactions: Weak<Transactions>,
 }
+
+/// One request's exclusive access to a transaction.
+pub struct TransactionGuard(OwnedMutexGuard<LocalTransaction>);
 
 impl Store {
     pub(super) async fn start_transaction(
@@ -74,44 +92,48 @@ impl Store {
             table.definition.allows_transactions,
             "The table does not allow local transactions."
         );
-        let (prefix, mut held) =
-            (table.key.encode_partition(&decode_key(&request.key)?)?, self.context.reservation());
-        reserve(&mut held, OVERHEAD_BYTES)?;
-        let gate = all.gates[all.gate(&table, &prefix)].write().await;
-        let partition = partition_of(&table, &prefix);
+        let prefix = table.key.encode_partition(&decode_key(&request.key)?)?;
+        let mut reservation = self.context.reservation();
+        reservation.resize(OVERHEAD_BYTES)?;
+        let stripe = all.stripes[all.stripe_of(&table, &prefix)].write().await;
+        let partition = Partition::of(&table, &prefix);
         if !all.locked.write().insert(partition.clone()) {
             return Err(Error::conflict());
         }
-        let (lock, id) = (Lock(partition, Arc::downgrade(all)), fastrand::u128(..));
-        drop(gate);
+        let lock = PartitionLock { partition, transactions: Arc::downgrade(all) };
+        drop(stripe);
+        // An empty commit waits until every earlier one is visible.
         table.handle.submit(&[]).await?.outcomes().await?;
-        let (pending, of_timer) = (Some(table.handle.transaction()?), Arc::downgrade(all));
-        let expiry = tokio::spawn(async move {
+        let inner = Some(table.handle.transaction()?);
+        let (id, weak) = (fastrand::u128(..), Arc::downgrade(all));
+        let timer = tokio::spawn(async move {
             tokio::time::sleep(LIFETIME).await;
-            drop(of_timer.upgrade().map(|all| all.open.write().remove(&id)));
+            drop(weak.upgrade().map(|all| all.by_id.write().remove(&id)));
         });
-        let (limits, expiry) = (table.limits, expiry.abort_handle());
-        let open = Open { pending, lock, limits, written_bytes: 0, held, expiry };
-        all.open.write().insert(id, Mutex::new(open).into());
+        let (retention, timer) = (table.retention, timer.abort_handle());
+        let local =
+            LocalTransaction { inner, lock, retention, written_bytes: 0, reservation, timer };
+        all.by_id.write().insert(id, Mutex::new(local).into());
         Ok(TransactionId { transaction_id: format!("{id:032x}") })
     }
 
-    /// The answer has no fields, but the Node SDK decodes an abort's as a request, which needs its id.
+    /// Commits or aborts. The protocol's response has no fields, but this one repeats the id: the
+    /// Node SDK decodes an abort's response as a request, in which the id is required.
     pub(super) async fn end_transaction(
         &self,
         request: TransactionId,
         commits: bool,
     ) -> Result<TransactionId> {
-        let (id, mut entered) = self.transactions.find(&request.transaction_id)?;
-        self.transactions.open.write().remove(&id);
-        entered.0.expiry.abort();
-        let mut pending = entered.0.pending.take().ok_or_else(ended)?;
+        let (id, mut guard) = self.transactions.find(&request.transaction_id)?;
+        self.transactions.by_id.write().remove(&id);
+        guard.0.timer.abort();
+        let mut pending = guard.0.inner.take().ok_or_else(ended)?;
         if commits {
-            let is_heavy = entered.0.held.bytes() > LIGHT_BYTES;
+            let is_heavy = guard.0.reservation.bytes() > LIGHT_BYTES;
             // The partition stays locked until the commit is visible, even if the client leaves.
             let commit = async move {
                 pending.settle();
-                (pending.commit_async().await, entered).0
+                (pending.commit_async().await, guard).0
             };
             tokio::spawn(offload(is_heavy, commit))
                 .await
@@ -122,82 +144,81 @@ impl Store {
 }
 
 impl Transactions {
-    fn gate(&self, table: &Table, key: &[u8]) -> usize {
-        self.hasher.hash_one(table.key.partition(key)) as usize % GATES
+    fn stripe_of(&self, table: &Table, key: &[u8]) -> usize {
+        self.hasher.hash_one(table.key.partition(key)) as usize % STRIPES
     }
 
-    /// Keeps transactions from starting on the partitions of `keys` while the result is held.
-    pub async fn admit(
+    /// Keeps transactions from starting on the partitions of `keys` while the guards are held.
+    pub async fn lock_stripes(
         &self,
         table: &Table,
         keys: &[&[u8]],
     ) -> SmallVec<[RwLockReadGuard<'_, ()>; 1]> {
-        let mut wanted = keys.iter().fold(0_u64, |wanted, key| wanted | 1 << self.gate(table, key));
-        let mut passes = SmallVec::new();
-        // In one order, so that batches cannot wait for each other.
-        while wanted != 0 {
-            passes.push(self.gates[wanted.trailing_zeros() as usize].read().await);
-            wanted &= wanted - 1;
+        let mut mask = keys.iter().fold(0_u64, |mask, key| mask | 1 << self.stripe_of(table, key));
+        let mut guards = SmallVec::new();
+        // Stripes are locked in ascending order, so that batches cannot deadlock.
+        while mask != 0 {
+            guards.push(self.stripes[mask.trailing_zeros() as usize].read().await);
+            mask &= mask - 1;
         }
-        passes
+        guards
     }
 
+    /// Whether a transaction has locked the partition of `key`.
     pub fn is_locked(&self, table: &Table, key: &[u8]) -> bool {
         let locked = self.locked.read();
-        !locked.is_empty() && locked.contains(&partition_of(table, key))
+        !locked.is_empty() && locked.contains(&Partition::of(table, key))
     }
 
-    pub fn enter(&self, id: &str, table: &Table) -> Result<Entered> {
-        let (id, mut entered) = self.find(id)?;
-        let (name, creation_time, _) = &entered.0.lock.0;
-        let is_its_table =
-            name == table.handle.name() && *creation_time == table.definition.creation_time;
-        if !is_its_table {
+    /// Takes a transaction for one request on `table`. Fails if another request is using it.
+    pub fn acquire(&self, id: &str, table: &Table) -> Result<TransactionGuard> {
+        let (id, mut guard) = self.find(id)?;
+        let Partition { table_name, creation_time, .. } = &guard.0.lock.partition;
+        if table_name != table.handle.name() || *creation_time != table.definition.creation_time {
             return Err(out_of_range());
-        } else if entered.0.limits != table.limits {
-            entered.0.pending = None;
-            self.open.write().remove(&id);
+        } else if guard.0.retention != table.retention {
+            guard.0.inner = None;
+            self.by_id.write().remove(&id);
             return Err(ended());
         }
         // The library keeps what each request has read, to check it at the commit.
-        let held_bytes = entered.0.held.bytes() + OVERHEAD_BYTES;
-        reserve(&mut entered.0.held, held_bytes)?;
-        Ok(entered)
+        guard.reserve_more(OVERHEAD_BYTES)?;
+        Ok(guard)
     }
 
-    fn find(&self, id: &str) -> Result<(u128, Entered)> {
+    fn find(&self, id: &str) -> Result<(u128, TransactionGuard)> {
         let number = u128::from_str_radix(id, 16).ok().filter(|_| id.len() == 32);
         let id = number.ok_or_else(|| Error::invalid("TransactionID is invalid."))?;
-        let open = self.open.read().get(&id).cloned().ok_or_else(ended)?;
+        let local = self.by_id.read().get(&id).cloned().ok_or_else(ended)?;
         let busy =
             |_| Error::new(Code::SessionBusy, "The transaction is in use by another request.");
-        Ok((id, Entered(open.try_lock_owned().map_err(busy)?)))
+        Ok((id, TransactionGuard(local.try_lock_owned().map_err(busy)?)))
     }
 }
 
-impl Entered {
-    pub fn pending(&mut self) -> Result<&mut Transaction> {
-        self.0.pending.as_mut().ok_or_else(ended)
+impl TransactionGuard {
+    pub fn transaction(&mut self) -> Result<&mut Transaction> {
+        self.0.inner.as_mut().ok_or_else(ended)
     }
 
-    fn prefix(&self) -> &[u8] {
-        &self.0.lock.0.2
+    fn reserve_more(&mut self, bytes: usize) -> Result<()> {
+        let reservation = &mut self.0.reservation;
+        Ok(reservation.resize(reservation.bytes() + bytes)?)
     }
 
+    /// Fails unless `key` is in the transaction's partition.
     pub fn check_key(&self, key: &[u8]) -> Result<()> {
-        if key.starts_with(self.prefix()) { Ok(()) } else { Err(out_of_range()) }
+        key.starts_with(&self.0.lock.partition.key_prefix).then_some(()).ok_or_else(out_of_range)
     }
 
+    /// Fails unless all of `keys` are in the transaction's partition.
     pub fn check_range(&self, keys: &KeyRange) -> Result<()> {
-        if keys.intersect(&KeyRange::prefix(self.prefix())) == *keys {
-            Ok(())
-        } else {
-            Err(out_of_range())
-        }
+        let partition = KeyRange::prefix(&self.0.lock.partition.key_prefix);
+        (keys.intersect(&partition) == *keys).then_some(()).ok_or_else(out_of_range)
     }
 
-    /// Adds all of the changes or none.
-    pub fn apply(&mut self, changes: &mut [Change<'_>]) -> Result<Vec<Outcome>> {
+    /// Adds all of the changes to the transaction, or none.
+    pub fn apply(&mut self, changes: &mut [RowChange<'_>]) -> Result<Vec<Outcome>> {
         changes.iter().try_for_each(|change| self.check_key(&change.key.bytes))?;
         let bytes: usize = changes.iter().map(|change| change.size_bytes).sum();
         if self.0.written_bytes + bytes > MAX_WRITE_BYTES {
@@ -205,12 +226,11 @@ impl Entered {
             return Err(Error::new(Code::OutOfTransactionDataSizeLimit, message));
         }
         // The library keeps each mutation and its result.
-        let held_bytes = self.0.held.bytes() + 2 * bytes + changes.len() * OVERHEAD_BYTES;
-        reserve(&mut self.0.held, held_bytes)?;
-        let mutations = changes.iter_mut().map(Change::take_mutation).collect();
-        let outcomes = self.pending()?.apply_all(mutations)?;
+        self.reserve_more(2 * bytes + changes.len() * OVERHEAD_BYTES)?;
+        let mutations = changes.iter_mut().map(RowChange::take_mutation).collect();
+        let outcomes = self.transaction()?.apply_all(mutations)?;
         self.0.written_bytes += bytes;
-        // Only the commit dates them, so there is no timestamp to wait for.
+        // The changes get their timestamp at the commit, so the caller has none to wait for.
         let undated = |it: &Provisional| {
             Outcome::new(it.matched, false, Timestamp::ZERO, it.computed().cloned())
         };
@@ -218,9 +238,11 @@ impl Entered {
     }
 }
 
-impl Drop for Lock {
+impl Drop for PartitionLock {
     fn drop(&mut self) {
-        self.1.upgrade().into_iter().for_each(|all| _ = all.locked.write().remove(&self.0));
+        if let Some(transactions) = self.transactions.upgrade() {
+            transactions.locked.write().remove(&self.partition);
+        }
     }
 }
 
@@ -261,12 +283,12 @@ mod tests {
         let start = async || store.start_transaction(request.clone()).await;
         let id = start().await?;
 
-        let entered = store.transactions.find(&id.transaction_id)?;
+        let guard = store.transactions.find(&id.transaction_id)?;
         assert_eq!(
             store.end_transaction(id.clone(), true).await.unwrap_err().code,
             Code::SessionBusy
         );
-        drop(entered);
+        drop(guard);
         tokio::time::sleep(LIFETIME - Duration::from_secs(1)).await;
         assert_eq!(start().await.unwrap_err().code, Code::RowOperationConflict);
         tokio::time::sleep(Duration::from_secs(2)).await;

@@ -7,20 +7,19 @@ use smallvec::SmallVec;
 use widerow::{Mutation, Outcome, Timestamp};
 
 use super::Store;
-use super::change::Change;
+use super::change::RowChange;
 use super::table::Table;
-use super::transactions::Entered;
+use super::transactions::TransactionGuard;
 use crate::error::ensure;
-use crate::limits::{self, MAX_BATCH_WRITE_ROWS, MAX_WRITE_BYTES};
+use crate::limits::{self, MAX_BATCH_WRITE_ROWS, MAX_TIMESTAMP_LEAD, MAX_WRITE_BYTES};
 use crate::wire::messages::{
     BatchResponse, BatchWriteRowRequest, RowResponse, TableInBatchResponse,
     TableInBatchWriteRowRequest, WriteRowRequest, WriteType,
 };
 use crate::{Code, Error, Result};
 
-/// A row's stamps rise by a millisecond each. Its writers wait rather than get further ahead.
-pub const MAX_LEAD: Duration = Duration::from_millis(10);
-/// A greater lead is left from a clock that was lowered, and no wait would close it.
+/// The longest wait for the clock. A greater lead is left over from a clock that was set back, and
+/// is not waited for at all.
 const MAX_PAUSE: Duration = Duration::from_mins(1);
 
 impl Store {
@@ -30,11 +29,11 @@ impl Store {
         request: WriteRowRequest,
     ) -> Result<RowResponse> {
         let table = self.table(&request.table_name)?;
-        let mut changes =
-            [Change::new(&table, kind, &request.row, &request.condition, &request.return_content)?];
+        let WriteRowRequest { row, condition, return_content, transaction_id, .. } = request;
+        let mut changes = [RowChange::new(&table, kind, &row, &condition, &return_content)?];
         check_size(changes[0].size_bytes)?;
         let mut transaction =
-            request.transaction_id.map(|id| self.transactions.enter(&id, &table)).transpose()?;
+            transaction_id.map(|id| self.transactions.acquire(&id, &table)).transpose()?;
         let outcomes = self.commit(&table, &mut changes, transaction.as_mut()).await?;
         Ok(changes[0].respond(&outcomes[0]))
     }
@@ -58,11 +57,11 @@ impl Store {
         let items = tables
             .iter()
             .zip(&parts)
-            .map(|(table, part)| items(table, part))
+            .map(|(table, part)| decode_items(table, part))
             .collect::<Result<Vec<_>>>()?;
         check_size(items.iter().flatten().flatten().map(|change| change.size_bytes).sum())?;
         let mut transaction =
-            transaction_id.map(|id| self.transactions.enter(&id, &tables[0])).transpose()?;
+            transaction_id.map(|id| self.transactions.acquire(&id, &tables[0])).transpose()?;
         if let Some(transaction) = &transaction {
             ensure!(tables.len() == 1, "A batch within a transaction may name only its table.");
             items[0]
@@ -71,23 +70,24 @@ impl Store {
                 .try_for_each(|change| transaction.check_key(&change.key.bytes))?;
         }
 
-        let mut answers = Vec::new();
+        let mut responses = Vec::new();
         for (table, items) in tables.iter().zip(items) {
             let rows = match is_atomic {
                 true => self.write_together(table, items, transaction.as_mut()).await,
                 false => self.write_each(table, items, transaction.as_mut()).await,
             };
             let rows = rows.into_iter().map(Into::into).collect();
-            answers.push(TableInBatchResponse { table_name: table.handle.name().into(), rows });
+            responses.push(TableInBatchResponse { table_name: table.handle.name().into(), rows });
         }
-        Ok(BatchResponse { tables: answers })
+        Ok(BatchResponse { tables: responses })
     }
 
+    /// Writes one table's part of an atomic batch. If a row fails, every row gets its error.
     async fn write_together(
         &self,
         table: &Table,
-        items: Vec<Result<Change<'_>>>,
-        transaction: Option<&mut Entered>,
+        items: Vec<Result<RowChange<'_>>>,
+        transaction: Option<&mut TransactionGuard>,
     ) -> Vec<Result<RowResponse>> {
         let count = items.len();
         let written = async {
@@ -105,11 +105,12 @@ impl Store {
         written.await.unwrap_or_else(|error| vec![Err(error); count])
     }
 
+    /// Writes one table's part of a plain batch, in which each row succeeds or fails alone.
     async fn write_each(
         &self,
         table: &Table,
-        mut items: Vec<Result<Change<'_>>>,
-        transaction: Option<&mut Entered>,
+        mut items: Vec<Result<RowChange<'_>>>,
+        transaction: Option<&mut TransactionGuard>,
     ) -> Vec<Result<RowResponse>> {
         let mut outcomes = Vec::new();
         if let Some(transaction) = transaction {
@@ -117,20 +118,21 @@ impl Store {
             outcomes.extend(items.iter_mut().flatten().map(apply));
         } else {
             let keys = Vec::from_iter(items.iter().flatten().map(|it| &it.key.bytes[..]));
-            let _passes = self.transactions.admit(table, &keys).await;
+            let _stripes = self.transactions.lock_stripes(table, &keys).await;
             for item in &mut items {
                 if item.as_ref().is_ok_and(|it| self.transactions.is_locked(table, &it.key.bytes)) {
                     *item = Err(Error::conflict());
                 }
             }
-            let _numbering = self.number(table, items.iter_mut().flatten()).await;
-            let mutations = Vec::from_iter(items.iter_mut().flatten().map(Change::take_mutation));
+            let _numbering = self.assign_numbers(table, items.iter_mut().flatten()).await;
+            let mutations =
+                Vec::from_iter(items.iter_mut().flatten().map(RowChange::take_mutation));
             let results = table.handle.apply_each_async(&mutations).await;
             outcomes.extend(results.into_iter().map(|result| result.map_err(Error::from)));
         }
         self.wait_for_clock(table, outcomes.iter().flatten().map(|it| it.timestamp).max()).await;
         let mut outcomes = outcomes.into_iter();
-        let respond = |item: Result<Change<'_>>| {
+        let respond = |item: Result<RowChange<'_>>| {
             let change = item?;
             Ok(change.respond(&outcomes.next().ok_or_else(Error::conflict)??))
         };
@@ -141,21 +143,21 @@ impl Store {
     async fn commit(
         &self,
         table: &Table,
-        changes: &mut [Change<'_>],
-        transaction: Option<&mut Entered>,
+        changes: &mut [RowChange<'_>],
+        transaction: Option<&mut TransactionGuard>,
     ) -> Result<Vec<Outcome>> {
         let outcomes = match transaction {
             Some(transaction) => transaction.apply(changes)?,
             None => {
-                let pass = self.transactions.admit(table, &[&changes[0].key.bytes]).await;
+                let stripe = self.transactions.lock_stripes(table, &[&changes[0].key.bytes]).await;
                 if self.transactions.is_locked(table, &changes[0].key.bytes) {
                     return Err(Error::conflict());
                 }
-                let numbering = self.number(table, changes.iter_mut()).await;
+                let numbering = self.assign_numbers(table, changes.iter_mut()).await;
                 let mutations: SmallVec<[Mutation; 1]> =
-                    changes.iter_mut().map(Change::take_mutation).collect();
+                    changes.iter_mut().map(RowChange::take_mutation).collect();
                 let submitted = table.handle.submit(&mutations).await?;
-                drop((numbering, pass));
+                drop((numbering, stripe));
                 submitted.outcomes().await?
             }
         };
@@ -163,22 +165,26 @@ impl Store {
         Ok(outcomes)
     }
 
-    /// Fills in auto-increment numbers. Rows appear in their order if the result is held until they
-    /// are submitted, so a reader that follows a partition's end misses none.
-    async fn number<'c, 'a: 'c>(
+    /// Fills in auto-increment numbers. Hold the guard until the rows are submitted. They then
+    /// become visible in order of number, so a reader that polls a partition's end misses none.
+    async fn assign_numbers<'c, 'a: 'c>(
         &self,
         table: &Table,
-        changes: impl Iterator<Item = &'c mut Change<'a>>,
+        changes: impl Iterator<Item = &'c mut RowChange<'a>>,
     ) -> Option<tokio::sync::MutexGuard<'_, ()>> {
-        table.key.is_automatic().then_some(())?;
-        let numbering = self.numbering.lock().await;
-        changes.for_each(|it| it.number(|| self.context.db().unique_timestamp().as_micros()));
+        table.key.has_auto_increment().then_some(())?;
+        let numbering = self.auto_increment.lock().await;
+        changes
+            .for_each(|it| it.assign_number(|| self.context.db().unique_timestamp().as_micros()));
         Some(numbering)
     }
 
-    async fn wait_for_clock(&self, table: &Table, stamp: Option<Timestamp>) {
-        let Some(stamp) = stamp.filter(|_| table.limits.max_versions > 1) else { return };
-        let lead = stamp.since(SystemTime::now().into()).saturating_sub(MAX_LEAD);
+    /// Waits until a write's timestamp is at most [`MAX_TIMESTAMP_LEAD`] ahead of the clock.
+    async fn wait_for_clock(&self, table: &Table, timestamp: Option<Timestamp>) {
+        let Some(timestamp) = timestamp.filter(|_| table.retention.max_versions > 1) else {
+            return;
+        };
+        let lead = timestamp.since(SystemTime::now().into()).saturating_sub(MAX_TIMESTAMP_LEAD);
         if !lead.is_zero() {
             let pause = lead.saturating_sub(self.context.db().clock_lead());
             tokio::time::sleep(if pause < MAX_PAUSE { pause } else { Duration::ZERO }).await;
@@ -186,17 +192,18 @@ impl Store {
     }
 }
 
-/// One table's items. A key that does not fit the table fails its item, and any other fault the request.
-fn items<'a>(
+/// Decodes one table's part of a batch. A key that does not fit the table fails only its own item.
+/// Any other error fails the request.
+fn decode_items<'a>(
     table: &'a Table,
     part: &'a TableInBatchWriteRowRequest,
-) -> Result<Vec<Result<Change<'a>>>> {
+) -> Result<Vec<Result<RowChange<'a>>>> {
     let (mut items, mut rows) = (Vec::new(), HashMap::new());
     for item in &part.rows {
         let kind = WriteType::try_from(item.kind)
             .map_err(|_| Error::invalid("An item's type is unknown."))?;
         let change =
-            Change::new(table, kind, &item.row_change, &item.condition, &item.return_content);
+            RowChange::new(table, kind, &item.row_change, &item.condition, &item.return_content);
         match &change {
             Ok(change) if !change.key.lacks_number() => {
                 let earlier = rows.insert(change.key.bytes.clone(), change.depends_on_row());

@@ -50,7 +50,7 @@ messages! {
 }
 
 impl Capacity {
-    /// So many units of each kind.
+    /// A capacity of `read` and `write` units.
     pub fn new(read: i32, write: i32) -> Self {
         Self { capacity_unit: CapacityUnit { read: Some(read), write: Some(write) } }
     }
@@ -81,7 +81,7 @@ messages! {
         last_increase_time: i64 = (int64, required, tag = 2),
         last_decrease_time: Option<i64> = (int64, optional, tag = 3),
     }
-    /// The first field of the specifications and details of streams and of encryption.
+    /// The settings of streams or of encryption, of which only the first field matters here.
     Switch {
         enable: bool = (bool, required, tag = 1),
     }
@@ -117,14 +117,15 @@ messages! {
         stream_details: Switch = (message, required, tag = 5),
         creation_time: i64 = (int64, required, tag = 9),
     }
-    /// What a table's metadata holds. Its TTL and its versions are in the rule of its attributes.
+    /// A table's definition, which is stored in its metadata and never sent. The TTL and the number
+    /// of versions are not here, but in the rule of the attributes' family.
     Definition {
         table_meta: TableMeta = (message, required, tag = 1),
         reserved_throughput_details: ReservedThroughputDetails = (message, required, tag = 2),
         max_version_offset_seconds: i64 = (int64, tag = 3),
         allows_update: bool = (bool, tag = 4),
         allows_transactions: bool = (bool, tag = 5),
-        /// In microseconds. No two tables have the same.
+        /// In microseconds. It is unique among the tables.
         creation_time: i64 = (int64, tag = 6),
     }
     ListTableResponse {
@@ -191,6 +192,12 @@ messages! {
     /// The response that starts a transaction, and the requests that end one.
     TransactionId {
         transaction_id: String = (string, required, tag = 1),
+    }
+}
+
+impl From<crate::Error> for Error {
+    fn from(crate::Error { code, message }: crate::Error) -> Self {
+        Self { code: code.name().into(), message }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The bytes that travel, for either side of a connection.
+//! The protocol's encodings, for both servers and clients: messages, rows and signatures.
 
 pub mod messages;
 pub mod plainbuffer;

@@ -1,4 +1,4 @@
-//! PlainBuffer, in which keys and rows travel inside the messages.
+//! PlainBuffer, the encoding of keys and rows inside the protobuf messages.
 //!
 //! ```text
 //! buffer = 75 00 00 00  row*
@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Lengths have four bytes and numbers eight, little-endian. The checksums are CRC-8 (SMBus). A
-//! cell's is of its name, value, timestamp and operation, in that order. A row's is of its cells'
+//! cell's covers its name, value, timestamp and operation, in that order. A row's covers its cells'
 //! checksums and then a byte that says whether it is deleted.
 
 use crc::{CRC_8_SMBUS, Crc, Table};
@@ -75,9 +75,9 @@ pub enum Operation {
 pub struct Cell<'a> {
     /// The column's name.
     pub name: &'a [u8],
-    /// Absent from deletes.
+    /// The value. `None` in a delete.
     pub datum: Option<Datum<'a>>,
-    /// Absent from puts and answers.
+    /// What an update does. `None` in a put and in a response.
     pub operation: Option<Operation>,
     /// The version, in milliseconds since 1970.
     pub millis: Option<i64>,
@@ -89,7 +89,7 @@ impl<'a> Cell<'a> {
         Self { name: name.as_ref(), datum: Some(Datum::Value(value)), ..Self::default() }
     }
 
-    /// The size by which limits and capacity are reckoned.
+    /// The size that counts towards limits and consumed capacity.
     pub fn size_bytes(&self) -> usize {
         self.name.len()
             + match self.datum {
@@ -107,28 +107,28 @@ pub struct Row<'a> {
     pub key: Vec<Cell<'a>>,
     /// The other cells.
     pub attributes: Vec<Cell<'a>>,
-    /// Whether it carries the mark of DeleteRow.
+    /// Whether it has DeleteRow's delete marker.
     pub is_deleted: bool,
 }
 
-/// Decodes all the rows of an answer, which has no header if it has none.
+/// Decodes all the rows of a response. A response with no rows is empty, without even a header.
 pub fn decode_rows(bytes: &[u8]) -> Result<Vec<Row<'_>>> {
-    let (mut input, mut rows) = (Input(bytes), Vec::new());
+    let (mut reader, mut rows) = (Reader(bytes), Vec::new());
     if !bytes.is_empty() {
-        input.header()?;
+        reader.header()?;
     }
-    while !input.0.is_empty() {
-        rows.push(input.row(usize::MAX)?);
+    while !reader.0.is_empty() {
+        rows.push(reader.row(usize::MAX)?);
     }
     Ok(rows)
 }
 
 /// Decodes the one row of a request.
 pub fn decode_row(bytes: &[u8]) -> Result<Row<'_>> {
-    let mut input = Input(bytes);
-    input.header()?;
-    let row = input.row(MAX_COLUMNS)?;
-    input.end().map(|()| row)
+    let mut reader = Reader(bytes);
+    reader.header()?;
+    let row = reader.row(MAX_COLUMNS)?;
+    reader.end().map(|()| row)
 }
 
 /// Decodes a request's row that must be a key and no more.
@@ -140,12 +140,13 @@ pub fn decode_key(bytes: &[u8]) -> Result<Vec<Cell<'_>>> {
 
 /// Decodes a bare `value`, as filters hold it.
 pub fn decode_datum(bytes: &[u8]) -> Result<Datum<'_>> {
-    let mut input = Input(bytes);
-    let datum = input.datum()?;
-    input.end().map(|()| datum)
+    let mut reader = Reader(bytes);
+    let datum = reader.datum()?;
+    reader.end().map(|()| datum)
 }
 
-struct Input<'a>(&'a [u8]);
+/// The bytes that are still to be decoded.
+struct Reader<'a>(&'a [u8]);
 
 #[cold]
 fn malformed(problem: &str) -> Error {
@@ -156,12 +157,12 @@ fn check(holds: bool, problem: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(malformed(problem)) }
 }
 
-impl<'a> Input<'a> {
+impl<'a> Reader<'a> {
     fn header(&mut self) -> Result<()> {
         check(self.array()? == HEADER, "its header is wrong")
     }
 
-    /// The Node.js SDK sends the unused end of its buffer.
+    /// Checks that only zeros are left. The Node.js SDK sends the unused end of its buffer.
     fn end(&self) -> Result<()> {
         check(self.0.iter().all(|byte| *byte == 0), "bytes follow its end")
     }
@@ -192,10 +193,11 @@ impl<'a> Input<'a> {
     #[inline]
     fn cell(&mut self) -> Result<(Cell<'a>, u8)> {
         self.expect(tag::NAME)?;
-        let (mut cell, mut value) = (Cell { name: self.counted()?, ..Cell::default() }, &[][..]);
+        let (mut cell, mut value) =
+            (Cell { name: self.length_prefixed()?, ..Cell::default() }, &[][..]);
         if self.accept(tag::VALUE) {
-            value = self.counted()?;
-            let mut inner = Input(value);
+            value = self.length_prefixed()?;
+            let mut inner = Reader(value);
             cell.datum = Some(inner.datum()?);
             check(inner.0.is_empty(), "a value's length is wrong")?;
         }
@@ -223,9 +225,10 @@ impl<'a> Input<'a> {
                 _ => return Err(malformed("a boolean is neither 0 nor 1")),
             },
             [kind::STRING] => Value::Text(
-                str::from_utf8(self.counted()?).map_err(|_| malformed("a string is not UTF-8"))?,
+                str::from_utf8(self.length_prefixed()?)
+                    .map_err(|_| malformed("a string is not UTF-8"))?,
             ),
-            [kind::BINARY] => Value::Bytes(self.counted()?),
+            [kind::BINARY] => Value::Bytes(self.length_prefixed()?),
             [kind::MIN] => return Ok(Datum::Min),
             [kind::MAX] => return Ok(Datum::Max),
             [kind::AUTO_INCREMENT] => return Ok(Datum::AutoIncrement),
@@ -233,6 +236,7 @@ impl<'a> Input<'a> {
         }))
     }
 
+    /// Consumes `tag` if it comes next, and says whether it did.
     #[inline]
     fn accept(&mut self, tag: u8) -> bool {
         self.0.strip_prefix(&[tag]).map(|rest| self.0 = rest).is_some()
@@ -251,7 +255,7 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    fn counted(&mut self) -> Result<&'a [u8]> {
+    fn length_prefixed(&mut self) -> Result<&'a [u8]> {
         let length = u32::from_le_bytes(self.array()?) as usize;
         self.0.split_off(..length).ok_or_else(|| malformed("a length reaches past its end"))
     }
@@ -281,7 +285,7 @@ pub fn put_row<'k, 'a>(
     out.extend([tag::ROW_CRC, crc.finalize()]);
 }
 
-/// A buffer of one row that is not deleted.
+/// Encodes a buffer of one row, without the delete marker.
 pub fn encode_row<'k, 'a>(
     key: impl IntoIterator<Item = Cell<'k>>,
     attributes: impl IntoIterator<Item = Cell<'a>>,
@@ -291,10 +295,10 @@ pub fn encode_row<'k, 'a>(
     out
 }
 
-/// Gives the cell's checksum.
+/// Appends a cell, and gives its checksum.
 fn put_cell(out: &mut Vec<u8>, cell: &Cell<'_>) -> u8 {
     out.push(tag::CELL);
-    put_counted(out, tag::NAME, cell.name);
+    put_length_prefixed(out, tag::NAME, cell.name);
     let mut value_at = out.len();
     if let Some(datum) = cell.datum {
         out.extend_from_slice(&[tag::VALUE, 0, 0, 0, 0]);
@@ -308,7 +312,7 @@ fn put_cell(out: &mut Vec<u8>, cell: &Cell<'_>) -> u8 {
         out.extend_from_slice(&[tag::OPERATION, operation as u8]);
     }
     if let Some(millis) = cell.millis {
-        put_marked(out, tag::TIMESTAMP, millis.to_le_bytes());
+        put_tagged(out, tag::TIMESTAMP, millis.to_le_bytes());
     }
     out.extend_from_slice(&[tag::CELL_CRC, crc]);
     crc
@@ -318,11 +322,11 @@ fn put_cell(out: &mut Vec<u8>, cell: &Cell<'_>) -> u8 {
 #[inline]
 pub fn put_datum(out: &mut Vec<u8>, datum: Datum<'_>) {
     match datum {
-        Datum::Value(Value::Int(number)) => put_marked(out, kind::INTEGER, number.to_le_bytes()),
-        Datum::Value(Value::Float(number)) => put_marked(out, kind::DOUBLE, number.to_le_bytes()),
-        Datum::Value(Value::Bool(truth)) => put_marked(out, kind::BOOLEAN, [truth.into()]),
-        Datum::Value(Value::Text(text)) => put_counted(out, kind::STRING, text.as_bytes()),
-        Datum::Value(Value::Bytes(bytes)) => put_counted(out, kind::BINARY, bytes),
+        Datum::Value(Value::Int(number)) => put_tagged(out, kind::INTEGER, number.to_le_bytes()),
+        Datum::Value(Value::Float(number)) => put_tagged(out, kind::DOUBLE, number.to_le_bytes()),
+        Datum::Value(Value::Bool(truth)) => put_tagged(out, kind::BOOLEAN, [truth.into()]),
+        Datum::Value(Value::Text(text)) => put_length_prefixed(out, kind::STRING, text.as_bytes()),
+        Datum::Value(Value::Bytes(bytes)) => put_length_prefixed(out, kind::BINARY, bytes),
         Datum::Min => out.push(kind::MIN),
         Datum::Max => out.push(kind::MAX),
         Datum::AutoIncrement => out.push(kind::AUTO_INCREMENT),
@@ -330,14 +334,14 @@ pub fn put_datum(out: &mut Vec<u8>, datum: Datum<'_>) {
 }
 
 #[inline]
-fn put_marked<const N: usize>(out: &mut Vec<u8>, mark: u8, bytes: [u8; N]) {
-    out.push(mark);
+fn put_tagged<const N: usize>(out: &mut Vec<u8>, tag: u8, bytes: [u8; N]) {
+    out.push(tag);
     out.extend_from_slice(&bytes);
 }
 
 #[inline]
-fn put_counted(out: &mut Vec<u8>, mark: u8, bytes: &[u8]) {
-    put_marked(out, mark, (bytes.len() as u32).to_le_bytes());
+fn put_length_prefixed(out: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
+    put_tagged(out, tag, (bytes.len() as u32).to_le_bytes());
     out.extend_from_slice(bytes);
 }
 

@@ -2,14 +2,12 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hmac::digest::FixedOutputReset;
-use hmac::{HmacReset as Hmac, KeyInit, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use hyper::HeaderMap;
 use hyper::header::HeaderName;
 use md5::{Digest, Md5};
 use sha1::Sha1;
 use sha2::Sha256;
-use subtle::{Choice, ConstantTimeEq};
 
 /// The names of the protocol's headers.
 #[allow(missing_docs, reason = "each is the header that it spells")]
@@ -36,21 +34,19 @@ const PREFIX: &str = "x-ots-";
 pub const API_VERSION: &str = "2015-12-31";
 
 /// A key that signs requests and their responses.
-#[derive(Clone)]
 pub struct SigningKey {
-    // Boxed, since a call moves its key several times.
-    sha1: Box<Hmac<Sha1>>,
-    /// For requests under V4. Their responses still use SHA-1.
-    sha256: Option<Box<Hmac<Sha256>>>,
+    sha1: Hmac<Sha1>,
+    /// Only in a V4 key, for requests. Responses are signed with SHA-1 under either version.
+    sha256: Option<Hmac<Sha256>>,
 }
 
 impl SigningKey {
-    /// For signatures of version 2.
+    /// The key for signatures of version 2.
     pub fn v2(secret: &[u8]) -> Self {
-        Self { sha1: Box::new(keyed(secret)), sha256: None }
+        Self { sha1: keyed(secret), sha256: None }
     }
 
-    /// For signatures of version 4, on one day (`YYYYMMDD`) in one region.
+    /// The key for signatures of version 4, on one day (`YYYYMMDD`) in one region.
     pub fn v4(secret: &[u8], date: &[u8], region: &[u8]) -> Self {
         let derive = |key: &[u8], text: &[u8]| {
             keyed::<Hmac<Sha256>>(key).chain_update(text).finalize().into_bytes()
@@ -58,36 +54,35 @@ impl SigningKey {
         let first = derive(&[b"aliyun_v4", secret].concat(), date);
         let texts = [region, b"ots", b"aliyun_v4_request"];
         let key = BASE64_STANDARD.encode(texts.iter().fold(first, |key, text| derive(&key, text)));
-        Self { sha256: Some(Box::new(keyed(key.as_bytes()))), ..Self::v2(key.as_bytes()) }
+        Self { sha256: Some(keyed(key.as_bytes())), ..Self::v2(key.as_bytes()) }
     }
 
     /// The value of a request's signature header. `path` is a slash and the operation's name.
-    pub fn sign_request(&self, path: &str, headers: &Headers<'_>) -> Base64 {
+    pub fn sign_request(&self, path: &str, headers: &Headers<'_>) -> String {
         let mut text = Vec::with_capacity(512);
         text.extend_from_slice(path.as_bytes());
         text.extend_from_slice(b"\nPOST\n\n");
         headers.put_canonical(&mut text);
         match &self.sha256 {
-            None => signed(&*self.sha1, &text),
-            Some(sha256) => signed(&**sha256, &[&text, &b"ots"[..]].concat()),
+            None => signed(&self.sha1, &text),
+            Some(sha256) => signed(sha256, &[&text, &b"ots"[..]].concat()),
         }
     }
 
-    /// The signature within a response's `Authorization` header. `headers` are in order of name.
-    #[inline]
+    /// The signature within a response's `Authorization` header. `headers` must be sorted by name.
     pub fn sign_response<'a>(
         &self,
         path: &str,
         headers: impl IntoIterator<Item = (&'a HeaderName, &'a [u8])>,
-    ) -> Base64 {
+    ) -> String {
         let mut text = Vec::with_capacity(512);
         headers.into_iter().for_each(|(name, value)| put_line(&mut text, name.as_ref(), value));
         text.extend_from_slice(path.as_bytes());
-        signed(&*self.sha1, &text)
+        signed(&self.sha1, &text)
     }
 }
 
-#[inline(always)]
+#[inline]
 fn put_line(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     text.extend_from_slice(name);
     text.push(b':');
@@ -95,11 +90,11 @@ fn put_line(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     text.push(b'\n');
 }
 
-/// The protocol's own headers of one message, by name. A search of so few beats hashing the name.
+/// The `x-ots-` headers of one message, sorted by name as a signature needs them.
 pub struct Headers<'a>(Vec<(&'a [u8], &'a [u8])>);
 
 impl<'a> Headers<'a> {
-    /// Picks them out.
+    /// Picks the protocol's headers from all of a message's.
     pub fn of(all: &'a HeaderMap) -> Self {
         let mut own = Vec::with_capacity(all.len());
         for (name, value) in all {
@@ -111,13 +106,14 @@ impl<'a> Headers<'a> {
         Self(own)
     }
 
-    /// The first value of one of them.
-    #[inline(always)]
+    /// The first value of the named header.
+    #[inline]
     pub fn get(&self, name: &HeaderName) -> Option<&'a [u8]> {
         let name = name.as_str().as_bytes();
         self.0.iter().find(|(other, _)| *other == name).map(|(_, value)| *value)
     }
 
+    /// Appends the headers in the form that is signed.
     fn put_canonical(&self, text: &mut Vec<u8>) {
         for (name, value) in &self.0 {
             if !matches!(*name, b"x-ots-signature" | b"x-ots-signaturev4") {
@@ -127,58 +123,17 @@ impl<'a> Headers<'a> {
     }
 }
 
-/// A digest or a signature as a header spells it.
-#[derive(Clone, Copy, Debug)]
-pub struct Base64 {
-    /// Room for SHA-256, in whole words. Zeros follow the text.
-    padded: [u8; 48],
-    len: usize,
-}
-
-impl Base64 {
-    #[inline]
-    fn of(digest: &[u8]) -> Self {
-        let mut padded = [0; _];
-        let len = BASE64_STANDARD.encode_slice(digest, &mut padded).expect("no digest is longer");
-        Self { padded, len }
-    }
-
-    /// The text.
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.padded[..self.len]
-    }
-
-    /// Compares in a time that does not depend on this text.
-    pub fn matches(&self, given: &[u8]) -> Choice {
-        let mut padded = [0; _];
-        if given.len() == self.len {
-            padded[..self.len].copy_from_slice(given);
-        }
-        let words = |bytes: [u8; 48]| -> [u64; 6] {
-            std::array::from_fn(|index| u64::from_ne_bytes(bytes.as_chunks().0[index]))
-        };
-        words(self.padded).ct_eq(&words(padded))
-    }
-}
-
 /// The value of a body's [`header::CONTENT_MD5`].
-pub fn content_md5(body: &[u8]) -> Base64 {
-    let mut md5 = Md5::new();
-    Digest::update(&mut md5, body);
-    // Unlike `finalize`, it does not first move the state that was just written.
-    Base64::of(&md5.finalize_reset())
+pub fn content_md5(body: &[u8]) -> String {
+    BASE64_STANDARD.encode(Md5::digest(body))
 }
 
 fn keyed<M: KeyInit>(key: &[u8]) -> M {
     M::new_from_slice(key).expect("HMAC takes keys of any length")
 }
 
-#[inline]
-fn signed(key: &(impl Mac + FixedOutputReset + Clone), text: &[u8]) -> Base64 {
-    let mut mac = key.clone();
-    Mac::update(&mut mac, text);
-    // In place, as for MD5.
-    Base64::of(&mac.finalize_fixed_reset())
+fn signed(key: &(impl Mac + Clone), text: &[u8]) -> String {
+    BASE64_STANDARD.encode(key.clone().chain_update(text).finalize().into_bytes())
 }
 
 #[cfg(test)]
@@ -224,20 +179,5 @@ mod tests {
         let signatures = [v2, v4].map(|key| key.sign_response("/ListTable", response));
         assert_eq!(signatures[0].as_bytes(), b"tzjb7XKOCzG2z8qmWhrbInzPGdE=");
         assert_eq!(signatures[1].as_bytes(), b"UlgVjSbgMo1scqi/xiA5vAKfPHs=");
-    }
-
-    #[test]
-    fn only_the_same_text_matches() {
-        for signature in [Base64::of(&[7; 20]), Base64::of(&[7; 32])] {
-            let (text, matches) =
-                (signature.as_bytes(), |it: &[u8]| bool::from(signature.matches(it)));
-            assert!(matches(text));
-            assert!(!matches(&[text, &[0]].concat()) && !matches(&text.repeat(2)));
-            for place in 0..text.len() {
-                let mut other = text.to_vec();
-                other[place] ^= 1;
-                assert!(!matches(&other) && !matches(&text[..place]));
-            }
-        }
     }
 }
