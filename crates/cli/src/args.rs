@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use widerow_client::{Family, Filter, KeyRange, Rule, Table, Timestamp};
 
-use crate::keys::KeyForm;
+use crate::keys::KeyFormat;
 use crate::suggest;
 
 /// Row keys. Where several options are given, a key must satisfy them all.
@@ -27,9 +27,9 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn range(self, form: &KeyForm) -> Result<KeyRange> {
+    pub fn range(self, format: &KeyFormat) -> Result<KeyRange> {
         let [prefix, start, end] = [self.prefix, self.start, self.end]
-            .map(|key| key.map(|key| form.prefix(&key)).transpose());
+            .map(|key| key.map(|key| format.prefix(&key)).transpose());
         let bounds = KeyRange { start: start?.unwrap_or_default(), end: end? };
         Ok(KeyRange::prefix(prefix?.unwrap_or_default()).intersect(&bounds))
     }
@@ -68,7 +68,7 @@ impl Cells {
     }
 
     fn column_filter(&self, table: &Table) -> Result<Filter> {
-        // An interleave repeats a cell that two members let through, so overlaps are joined first.
+        // An interleave repeats a cell that two members pass, so overlapping ranges are merged first.
         let mut families = BTreeMap::<&str, Vec<KeyRange>>::new();
         for name in &self.columns {
             let column = name.split_once(':').map(|(family, name)| (family, KeyRange::key(name)));
@@ -98,14 +98,14 @@ pub fn column(text: &str) -> Result<Column> {
     Ok(Column { family: family.into(), qualifier: qualifier.into() })
 }
 
-/// `FAMILY:QUALIFIER=VALUE`. The value may hold more equals signs.
+/// Parses `FAMILY:QUALIFIER=VALUE`. The value may hold more equals signs.
 pub fn assignment(text: &str) -> Result<(Column, String)> {
     let parts =
         text.split_once('=').and_then(|(name, value)| Some((column(name).ok()?, value.into())));
     parts.context("expected FAMILY:QUALIFIER=VALUE")
 }
 
-/// `NAME[:RULE[:AGGREGATE]]`, where an empty rule keeps everything.
+/// Parses `NAME[:RULE[:AGGREGATE]]`, where an empty rule keeps everything.
 pub fn family(text: &str) -> Result<Family> {
     let mut parts = text.splitn(3, ':');
     let mut family = Family::new(parts.next().unwrap_or_default());
@@ -119,14 +119,14 @@ pub fn family(text: &str) -> Result<Family> {
     Ok(family)
 }
 
-/// RFC 3339, or microseconds since 1970.
+/// Parses RFC 3339, or microseconds since 1970.
 pub fn time(text: &str) -> Result<Timestamp> {
     let micros = text.parse().or_else(|_| text.parse().map(jiff::Timestamp::as_microsecond));
     let expected = "expected RFC 3339, such as 2027-01-31T09:30:00Z, or microseconds since 1970";
     micros.map(Timestamp::from_micros).context(expected)
 }
 
-/// As [`time`], or how long ago, in the units of a rule's maximum age.
+/// Parses a [`time`], or an age such as `90m`, in the units of a rule's maximum age.
 fn time_or_age(text: &str) -> Result<Timestamp> {
     match (time(text), format!("maxage={text}").parse()) {
         (Ok(time), _) => Ok(time),

@@ -7,19 +7,21 @@ use anyhow::Result;
 use widerow_client::Table;
 use widerow_tablestore::KeySchema;
 
-/// A key is its bytes, except in a Tablestore table, where it is its columns joined by `#`.
-pub struct KeyForm(Option<KeySchema>);
+/// How a table's keys are written: as their bytes or, in a Tablestore table, as their columns
+/// joined by `#`.
+pub struct KeyFormat(Option<KeySchema>);
 
-impl KeyForm {
+impl KeyFormat {
     pub fn of(table: &Table) -> Result<Self> {
         Ok(Self(KeySchema::of(&*table.schema()?)))
     }
 
+    /// Parses a whole key.
     pub fn key(&self, text: &OsStr) -> Result<Vec<u8>> {
         self.parse(text, KeySchema::parse)
     }
 
-    /// The start of some keys, or either end of a range.
+    /// Parses a prefix of keys, or either end of a range.
     pub fn prefix(&self, text: &OsStr) -> Result<Vec<u8>> {
         self.parse(text, KeySchema::parse_prefix)
     }

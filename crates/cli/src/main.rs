@@ -1,4 +1,4 @@
-//! The `widerow` program.
+//! The `widerow` program: parses the arguments, runs a command, and reports its errors.
 
 mod args;
 mod commands;
@@ -11,14 +11,13 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueHint};
 
 use commands::Command;
 use session::Session;
 
-/// Servers and imports free on one thread what another has allocated, at which the system's is slow.
+/// Servers and imports often free memory that another thread allocated. The system's allocator is
+/// slow at that.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -53,31 +52,26 @@ fn main() -> ExitCode {
     let [flushed, closed] = session.finish();
     let mut status = ExitCode::SUCCESS;
     for error in [ran.and(flushed), closed].into_iter().filter_map(Result::err) {
-        if let Some(usage) = error.downcast_ref::<clap::Error>() {
-            usage.exit();
-        } else if !is_closed_pipe(&error) {
-            terminal::report(
-                "error",
-                Vec::from_iter(causes(&error).map(ToString::to_string)).join(": "),
-            );
-            status = ExitCode::FAILURE;
+        match error.downcast::<clap::Error>() {
+            Ok(usage) => usage.format(&mut Cli::command()).exit(),
+            Err(error) if is_closed_pipe(&error) => {}
+            Err(error) => {
+                let messages = Vec::from_iter(causes(&error).map(ToString::to_string));
+                terminal::report("error", messages.join(": "));
+                status = ExitCode::FAILURE;
+            }
         }
     }
     status
 }
 
-/// A mistake in the arguments that clap cannot find by itself. It is reported like those it can.
-fn usage_error(message: &str) -> anyhow::Error {
-    Cli::command().error(ErrorKind::MissingRequiredArgument, message).into()
-}
-
-/// An error's chain as far as the library's own, whose message says the rest.
+/// An error's chain of causes. It stops at the library's error, whose message includes its causes.
 fn causes(error: &anyhow::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     let of_library = error.chain().position(|cause| cause.is::<widerow::Error>());
     error.chain().take(of_library.map_or(usize::MAX, |position| position + 1))
 }
 
-/// A broken connection to a server is not one.
+/// Whether the reader of the output has gone. A broken connection to a server does not count.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let mut causes = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)

@@ -1,4 +1,4 @@
-//! What a command runs in: the database, which is opened when it is first asked for, and the output.
+//! [`Session`] gives a command its output and its database, which is opened on first use.
 
 use std::io::{self, BufWriter, Stdout, Write};
 use std::path::{Path, PathBuf};
@@ -6,16 +6,19 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use clap::error::ErrorKind::MissingRequiredArgument;
 use widerow::{ErrorKind, Options};
 use widerow_client::{Database, Table, is_remote};
 use widerow_transfer::Expiry;
 
 use crate::suggest;
-use crate::terminal::{self, report};
+use crate::terminal::{self, warning};
 
+/// How long a command waits for another process to unlock the directory.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 const LOCK_POLL: Duration = Duration::from_millis(20);
-/// A smaller lead is an ordinary correction of the system's clock.
+/// The database's clock gets a warning if it is this far ahead. A smaller lead comes from an
+/// ordinary correction of the system's clock.
 const NOTABLE_CLOCK_LEAD: Duration = Duration::from_mins(1);
 const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
 
@@ -25,7 +28,7 @@ pub enum Access {
     /// Takes no lock, so it works beside a running service.
     Read,
     Write,
-    /// Also makes a missing database, which for other commands is more likely a mistyped path.
+    /// Also creates the database if it is missing. Other commands take that for a mistyped path.
     Create,
 }
 
@@ -52,11 +55,12 @@ impl Session {
 
     fn address(&self) -> Result<&Path> {
         // clap cannot make a global option required, and some commands need none.
-        let unnamed = || crate::usage_error("name the database with --db DIR, or in WIDEROW_DB");
+        let message = "name the database with --db DIR, or in WIDEROW_DB";
+        let unnamed = || clap::Error::raw(MissingRequiredArgument, message).into();
         self.address.as_deref().ok_or_else(unnamed)
     }
 
-    /// The first call opens it, and [`Self::finish`] closes it.
+    /// The database. The first call opens it, and [`Self::finish`] closes it.
     pub fn database(&mut self, access: Access) -> Result<Database> {
         let db = match self.db.take() {
             Some(db) => db,
@@ -65,7 +69,7 @@ impl Session {
         Ok(self.db.insert(db).clone())
     }
 
-    /// For what only a directory can do.
+    /// The database, for a command that cannot work on a server.
     pub fn embedded(&mut self, access: Access) -> Result<widerow::Database> {
         self.directory()?;
         Ok(self.database(access)?.embedded()?.clone())
@@ -82,7 +86,7 @@ impl Session {
     }
 }
 
-/// Waits a while for a directory that is locked.
+/// Opens a database. Waits up to [`LOCK_WAIT`] for a directory that is locked.
 pub fn open(address: &Path, options: &Options, access: Access) -> Result<Database> {
     let create = access == Access::Create;
     let embedded = options.clone().create_if_missing(create).read_only(access == Access::Read);
@@ -92,7 +96,7 @@ pub fn open(address: &Path, options: &Options, access: Access) -> Result<Databas
     loop {
         let error = match Database::open_with(address, options.clone()) {
             Ok(db) => {
-                db.embedded().into_iter().for_each(warn_of_findings);
+                db.embedded().into_iter().for_each(warn_of_torn_tail_or_clock_lead);
                 return Ok(db);
             }
             Err(error) => error,
@@ -106,28 +110,23 @@ pub fn open(address: &Path, options: &Options, access: Access) -> Result<Databas
     }
 }
 
-fn warn_of_findings(db: &widerow::Database) {
+fn warn_of_torn_tail_or_clock_lead(db: &widerow::Database) {
     if let Some(tail) = db.torn_tail() {
         let (path, bytes, offset) = (tail.path.display(), tail.bytes, tail.offset);
         let cause = "a crash left them unfinished";
-        report(
-            "warning",
-            format_args!("{path}: dropped {bytes} bytes at offset {offset}; {cause}"),
-        );
+        warning!("{path}: dropped {bytes} bytes at offset {offset}; {cause}");
     }
     let lead = db.clock_lead();
     if lead >= NOTABLE_CLOCK_LEAD {
-        let (seconds, effect) = (
-            lead.as_secs(),
-            "timestamps and expiry follow the database's until 'widerow clock --lower'",
-        );
+        let seconds = lead.as_secs();
+        let effect = "timestamps and expiry follow the database's until 'widerow clock --lower'";
         let fact = format_args!("the database's clock is {seconds}s ahead of the system's");
-        report("warning", format_args!("{fact}; {effect}"));
+        warning!("{fact}; {effect}");
     }
 }
 
-/// For a command whose result lasts, and could lack cells or keep them because of a doubtful clock.
-/// Gives whether it has warned.
+/// Warns if a leap of the clock that is still in doubt may be hiding cells of these tables, and says
+/// whether it did. An export or a copy would lack those cells, and a compaction would keep them.
 pub fn warn_of_hidden_cells(db: &Database, tables: &[Table]) -> Result<bool> {
     for table in tables {
         if Expiry::new(db, &*table.schema()?).is_possible()
@@ -137,7 +136,7 @@ pub fn warn_of_hidden_cells(db: &Database, tables: &[Table]) -> Result<bool> {
             let fact =
                 format_args!("the system's clock has leapt {seconds}s, which is not believed yet");
             let effect = format_args!("what that expires in {name} is hidden but kept");
-            report("warning", format_args!("{fact}; {effect}; see 'widerow clock --help'"));
+            warning!("{fact}; {effect}; see 'widerow clock --help'");
             return Ok(true);
         }
     }

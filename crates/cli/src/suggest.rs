@@ -4,11 +4,12 @@ use anyhow::{Result, anyhow};
 use widerow_client::{Database, ErrorKind, Table};
 use widerow_model::errors;
 
-/// The share of two names that must agree for one to pass as a slip for the other.
-const MIN_LIKENESS: f64 = 0.5;
-/// With no likely name, up to this many are listed.
+/// How similar, from 0 to 1, a known name must be to be suggested.
+const MIN_SIMILARITY: f64 = 0.5;
+/// If no name is similar, all are listed, unless there are more than this.
 const MAX_LISTED: usize = 8;
 
+/// Opens a table. If there is none of that name, the error suggests another.
 pub fn table(db: &Database, name: &str) -> Result<Table> {
     db.table(name).map_err(|error| match error.kind() {
         ErrorKind::NotFound => {
@@ -29,11 +30,13 @@ pub fn families<'a>(table: &Table, names: impl IntoIterator<Item = &'a str>) -> 
 
 fn hint(wanted: &str, known: &[String]) -> String {
     let wanted = wanted.to_lowercase();
-    let likeness =
+    let similarity =
         |name: &String| strsim::normalized_damerau_levenshtein(&wanted, &name.to_lowercase());
-    let scored = known.iter().map(|name| (likeness(name), name));
+    let scored = known.iter().map(|name| (similarity(name), name));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness >= MIN_LIKENESS => format!("; did you mean {name:?}?"),
+        Some((similarity, name)) if similarity >= MIN_SIMILARITY => {
+            format!("; did you mean {name:?}?")
+        }
         Some(_) if known.len() <= MAX_LISTED => format!(", only {known:?}"),
         _ => String::new(),
     }

@@ -1,4 +1,5 @@
-//! Output for people. Stored bytes never reach a terminal as control characters.
+//! Output for people: messages, rows, prompts and progress bars. Control characters in stored
+//! bytes are always escaped.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -9,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use widerow::{Cell, Row, Timestamp, Value};
 use widerow_transfer::text::Escaped;
 
-/// A longer name of a column does not push the others' values to the right.
+/// A column name wider than this is ignored when the other columns are aligned.
 const MAX_ALIGNED_WIDTH: usize = 40;
 const TIME_WIDTH: usize = "2027-01-01T00:00:00.000000Z".len();
 
@@ -19,6 +20,17 @@ pub fn report(level: &str, message: impl Display) {
     let message = Escaped { bytes: message.as_bytes(), reserved: &[] };
     let _ = writeln!(io::stderr(), "{level}: {message}");
 }
+
+/// Reports a note, with the arguments of `format!`.
+macro_rules! note {
+    ($($message:tt)+) => { $crate::terminal::report("note", format_args!($($message)+)) };
+}
+
+/// Reports a warning, with the arguments of `format!`.
+macro_rules! warning {
+    ($($message:tt)+) => { $crate::terminal::report("warning", format_args!($($message)+)) };
+}
+pub(crate) use {note, warning};
 
 /// A number with its noun: "1 file", "2 files".
 pub fn count<N: Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
@@ -78,19 +90,20 @@ fn write_value(out: &mut impl Write, value: Value<'_>) -> io::Result<()> {
     }
 }
 
-/// A key, a qualifier or the like.
+/// Escapes a key, a qualifier or another name for display.
 pub fn name(bytes: &[u8]) -> impl Display {
     Escaped { bytes, reserved: &['\\'] }
 }
 
-/// A time in RFC 3339 or, beyond the year 9999, in microseconds.
+/// Formats a time in RFC 3339 or, beyond the year 9999, in microseconds.
 pub fn time(time: Timestamp) -> String {
     let micros = time.as_micros();
     jiff::Timestamp::from_microsecond(micros)
         .map_or(micros.to_string(), |time| format!("{time:.6}"))
 }
 
-/// A bar, or without a length a counter, that shows only on a terminal and goes when it is dropped.
+/// A progress bar, or a counter if there is no length. It shows only on a terminal, and is cleared
+/// when it is dropped.
 pub fn progress(length: Option<u64>, template: &str) -> ProgressBar {
     let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
     let style =

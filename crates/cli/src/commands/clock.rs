@@ -1,4 +1,4 @@
-//! Shows the database's clock, and settles what it cannot know by itself.
+//! The `clock` command, which shows the database's clock, accepts a leap or sets the clock back.
 
 use std::io::Write;
 use std::time::SystemTime;

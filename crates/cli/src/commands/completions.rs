@@ -1,4 +1,4 @@
-//! Shell completions.
+//! The `completions` command, which prints a completion script for a shell.
 
 use std::io::Write;
 

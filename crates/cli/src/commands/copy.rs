@@ -1,4 +1,4 @@
-//! Copies tables between databases.
+//! The `copy` command: its options, progress and messages. The work is done in `widerow_transfer`.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,9 +13,10 @@ use widerow_client::{Database, ErrorKind, Remedy, Table};
 use widerow_transfer::Copied;
 
 use crate::session::{self, Access, Session};
-use crate::{suggest, terminal};
+use crate::suggest;
+use crate::terminal::{self, note, warning};
 
-const REDRAW: Duration = Duration::from_millis(100);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -58,9 +59,8 @@ impl Copy {
         for table in tables {
             let name = terminal::name(table.name().as_bytes());
             if self.table.is_none() && dest.embedded().is_err() && table.name().contains('/') {
-                let note =
-                    "is left out; copy another instance from grpc://HOST:PORT/PROJECT/INSTANCE";
-                terminal::report("note", format_args!("{name} {note}"));
+                let advice = "copy another instance from grpc://HOST:PORT/PROJECT/INSTANCE";
+                note!("{name} is left out; {advice}");
                 continue;
             }
             let copied = self.copy(&table, &dest).map_err(|error| {
@@ -81,11 +81,12 @@ impl Copy {
             let written = terminal::count(written_cells, "cell");
             writeln!(session.out, "{name}: {rows} and {cells} verified; {written} written")?;
             session.out.flush()?;
-            remark(&copied);
+            print_notes(&copied);
         }
         Ok(dest.close()?)
     }
 
+    /// Copies one table, and shows its progress.
     fn copy(&self, table: &Table, dest: &Database) -> widerow::Result<Copied> {
         let Self { overwrite, spread_versions, threads, .. } = *self;
         let copy = &widerow_transfer::Copy {
@@ -98,7 +99,7 @@ impl Copy {
         thread::scope(|scope| {
             scope.spawn(move || {
                 let bar = terminal::progress(None, "{msg} {human_pos} rows, {elapsed}");
-                while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
+                while ended.recv_timeout(REDRAW_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                     bar.set_message(if copy.is_verifying.load(Relaxed) {
                         "verifying"
                     } else {
@@ -107,35 +108,26 @@ impl Copy {
                     bar.set_position(copy.rows_read.load(Relaxed));
                 }
             });
+            // Dropping the sender ends the thread that draws the progress.
             let _running = running;
             copy.run(table, dest)
         })
     }
 }
 
-fn remark(Copied { expired_cells, redated_cells, untyped_cells, lost_metadata, .. }: &Copied) {
+/// Prints notes and warnings about what the destination could not keep exactly.
+fn print_notes(Copied { expired_cells, redated_cells, untyped_cells, lost_metadata, .. }: &Copied) {
     if *expired_cells > 0 {
         let cells = terminal::count(*expired_cells, "cell");
-        terminal::report(
-            "warning",
-            format_args!(
-                "the target lacks {cells} of the source, too old for the family's rule to keep"
-            ),
-        );
+        warning!("the target lacks {cells} of the source, too old for the family's rule to keep");
     }
     if *redated_cells > 0 {
-        terminal::report(
-            "note",
-            format_args!("{redated_cells} timestamps were moved back to whole milliseconds"),
-        );
+        note!("{redated_cells} timestamps were moved back to whole milliseconds");
     }
     if *untyped_cells > 0 {
-        terminal::report(
-            "note",
-            format_args!("Bigtable keeps no types, so {untyped_cells} values became bytes"),
-        );
+        note!("Bigtable keeps no types, so {untyped_cells} values became bytes");
     }
     if *lost_metadata {
-        terminal::report("note", "Bigtable keeps no metadata, so the table's was left out");
+        note!("Bigtable keeps no metadata, so the table's was left out");
     }
 }

@@ -1,4 +1,4 @@
-//! Exports a table.
+//! The `export` command. The work is done in `widerow_transfer`.
 
 use std::io::{self, IsTerminal};
 
@@ -18,12 +18,12 @@ pub struct Export {
     /// The table's name
     table: String,
     /// What to write
-    #[arg(long, value_enum, default_value_t = Form::Jsonl)]
-    format: Form,
+    #[arg(long, value_enum, default_value_t = FormatArg::Jsonl)]
+    format: FormatArg,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Form {
+enum FormatArg {
     /// The schema, and every version with its type and timestamp
     Jsonl,
     /// The latest value of each column, for a spreadsheet
@@ -34,16 +34,14 @@ enum Form {
 
 impl Export {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let (table, is_for_terminal) =
-            (session.table(&self.table, Access::Read)?, io::stdout().is_terminal());
-        session::warn_of_hidden_cells(
-            &session.database(Access::Read)?,
-            std::slice::from_ref(&table),
-        )?;
+        let (db, table) =
+            (session.database(Access::Read)?, session.table(&self.table, Access::Read)?);
+        session::warn_of_hidden_cells(&db, std::slice::from_ref(&table))?;
+        let is_for_terminal = io::stdout().is_terminal();
         let format = match self.format {
-            Form::Jsonl => Format::JsonLines,
-            Form::Csv => Format::Delimited { delimiter: b',', is_for_terminal },
-            Form::Tsv => Format::Delimited { delimiter: b'\t', is_for_terminal },
+            FormatArg::Jsonl => Format::JsonLines,
+            FormatArg::Csv => Format::Delimited { delimiter: b',', is_for_terminal },
+            FormatArg::Tsv => Format::Delimited { delimiter: b'\t', is_for_terminal },
         };
         let bar =
             terminal::progress(None, if is_for_terminal { "" } else { "{bytes} {bytes_per_sec}" });

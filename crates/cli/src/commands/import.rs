@@ -1,4 +1,4 @@
-//! Imports a file.
+//! The `import` command: its options and its messages. The work is done in `widerow_transfer`.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,7 +14,8 @@ use widerow_transfer::{HashInKey, Imported, Quotes, Stopped, Type};
 
 use super::write::warn_too_old;
 use crate::session::{Access, Session};
-use crate::{suggest, terminal};
+use crate::suggest;
+use crate::terminal::{self, note, warning};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -39,7 +40,7 @@ pub struct Import {
     #[arg(long, value_name = "[COLUMN=]FAMILY", requires = "key")]
     family: Vec<String>,
     /// Store a column as text, int, float, bool or base64; may be repeated
-    #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = typed, requires = "key")]
+    #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = column_type, requires = "key")]
     types: Vec<(String, Type)>,
     /// Sum this column into a counter of the same name; may be repeated
     #[arg(long, value_name = "COLUMN", requires = "key")]
@@ -83,7 +84,7 @@ enum HashInKeyArg {
     Keep,
 }
 
-fn typed(text: &str) -> Result<(String, Type)> {
+fn column_type(text: &str) -> Result<(String, Type)> {
     let (column, kind) = text.rsplit_once('=').context("expected COLUMN=TYPE")?;
     Ok((column.into(), kind.parse()?))
 }
@@ -106,7 +107,7 @@ impl Import {
             suggest::families(&table, families.map(String::as_str))?;
         }
         for signal in [SIGINT, SIGTERM] {
-            // The first lets the import give its account, and a second ends the program.
+            // The first signal stops the import, which reports what it stored. A second kills it.
             signal_hook::flag::register_conditional_default(signal, import.interrupt.clone())?;
             signal_hook::flag::register(signal, import.interrupt.clone())?;
         }
@@ -126,9 +127,11 @@ impl Import {
             file.map_or(Box::new(io::stdin()) as Box<dyn Read + Send>, |file| Box::new(file));
         let result = import.run(&db, &self.table, bar.wrap_read(input));
         bar.finish_and_clear();
-        remark(result.as_ref().unwrap_or_else(|stopped| &stopped.stored), self.timestamp.is_some());
-        let imported = result
-            .map_err(|stopped| anyhow!("{name}: {stopped}{}", way_on(&stopped, self.from_line)))?;
+        let stored = result.as_ref().unwrap_or_else(|stopped| &stopped.stored);
+        print_notes(stored, self.timestamp.is_some());
+        let imported = result.map_err(|stopped| {
+            anyhow!("{name}: {stopped}{}", resume_advice(&stopped, self.from_line))
+        })?;
         Ok(writeln!(session.out, "{imported}")?)
     }
 
@@ -163,7 +166,8 @@ impl Import {
     }
 }
 
-fn way_on(stopped: &Stopped, from_line: u64) -> String {
+/// The end of an error message, which says how to continue an import that stopped.
+fn resume_advice(stopped: &Stopped, from_line: u64) -> String {
     let next = from_line.max(stopped.stored.last_line + 1);
     match stopped.in_doubt_through {
         Some(_) => {
@@ -180,28 +184,21 @@ fn way_on(stopped: &Stopped, from_line: u64) -> String {
     }
 }
 
-fn remark(imported: &Imported, is_dated: bool) {
+/// Prints notes and warnings about anything surprising in the input.
+fn print_notes(imported: &Imported, is_dated: bool) {
     let Imported { titles, bare_lines, repeats, absent_columns, mixed_key_columns, .. } = imported;
     if let Some((records, lines)) = &imported.multiline_records {
         let (records, first, last) =
             (terminal::count(*records, "record"), lines.start(), lines.end());
         let fact =
             format!("{records} had line breaks within quotes, first on lines {first} to {last}");
-        terminal::report(
-            "note",
-            format_args!(
-                "{fact}; if quotes are plain text in this file, import it with --quotes none"
-            ),
-        );
+        note!("{fact}; if quotes are plain text in this file, import it with --quotes none");
     }
     if *titles > 0 {
-        terminal::report("note", format_args!("lines of text skipped above the header: {titles}"));
+        note!("lines of text skipped above the header: {titles}");
     }
     if *bare_lines > 0 {
-        terminal::report(
-            "note",
-            format_args!("lines with nothing but a key, which make no row: {bare_lines}"),
-        );
+        note!("lines with nothing but a key, which make no row: {bare_lines}");
     }
     warn_too_old(imported.too_old_cells, Some(imported.too_old_lines));
     if repeats.lines > 0 {
@@ -209,17 +206,14 @@ fn remark(imported: &Imported, is_dated: bool) {
         let (lines, first) = (terminal::count(repeats.lines, "line"), repeats.first_line);
         let shared = if is_dated { "the key and the time" } else { "the key" };
         let fact = format!("{bound}{lines} had {shared} of an earlier line, first at line {first}");
-        terminal::report(
-            "note",
-            format_args!("{fact}; such lines share a row, and the later values win"),
-        );
+        note!("{fact}; such lines share a row, and the later values win");
     }
     if !mixed_key_columns.is_empty() {
         let fact =
             format!("the key columns {mixed_key_columns:?} have both strings and other values");
-        terminal::report("warning", format_args!("{fact}; \"1\" and 1 make the same key"));
+        warning!("{fact}; \"1\" and 1 make the same key");
     }
     if !absent_columns.is_empty() {
-        terminal::report("warning", format_args!("no line had the columns {absent_columns:?}"));
+        warning!("no line had the columns {absent_columns:?}");
     }
 }

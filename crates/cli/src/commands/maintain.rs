@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use widerow::{Damage, Loss, StaleRows};
 
 use crate::session::{Access, Session};
-use crate::terminal::{self, count};
+use crate::terminal::{self, count, note};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -38,11 +38,8 @@ impl Backup {
         writeln!(session.out, "backed up {} in {files}", HumanBytes(made.file_bytes))?;
         if made.linked_bytes > 0 {
             let linked = HumanBytes(made.linked_bytes);
-            terminal::report(
-                "note",
-                format_args!(
-                    "{linked} is in hard links, which share any damage with the database; --no-links copies it"
-                ),
+            note!(
+                "{linked} is in hard links, which share any damage with the database; --no-links copies it"
             );
         }
         Ok(())
@@ -59,30 +56,20 @@ impl Check {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let found = widerow::check(session.directory()?)?;
         if let Some(tail) = &found.torn_tail {
-            terminal::report("note", format_args!("{tail}, which is no damage"));
+            note!("{tail}, which is no damage");
         }
         if found.replaced_files > 0 {
-            terminal::report(
-                "note",
-                format_args!(
-                    "the writer replaced {} during the check",
-                    count(found.replaced_files, "file")
-                ),
-            );
+            note!("the writer replaced {} during the check", count(found.replaced_files, "file"));
         }
         // A closed pipe must not turn damage into success.
-        let listed = list(session, &found.damage);
+        let listed = print_damage(session, &found.damage);
         ensure!(
             found.damage.is_empty(),
             "the database is damaged; restore a backup, or run salvage"
         );
         listed?;
-        Ok(writeln!(
-            session.out,
-            "sound: {} in {} data files and the log",
-            HumanBytes(found.bytes),
-            found.files
-        )?)
+        let (bytes, files) = (HumanBytes(found.bytes), found.files);
+        Ok(writeln!(session.out, "sound: {bytes} in {files} data files and the log")?)
     }
 }
 
@@ -104,29 +91,23 @@ impl Salvage {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let stale = if self.keep_stale_rows { StaleRows::Keep } else { StaleRows::Drop };
         let done = widerow::salvage(session.directory()?, &self.dest, stale)?;
-        list(session, &done.damage)?;
+        print_damage(session, &done.damage)?;
         if done.stale_rows > 0 {
             let fate = if self.keep_stale_rows {
                 "kept"
             } else {
                 "left out; --keep-stale-rows keeps them"
             };
-            writeln!(
-                session.out,
-                "{} of those rows have older cells, which were {fate}",
-                done.stale_rows
-            )?;
+            let rows = done.stale_rows;
+            writeln!(session.out, "{rows} of those rows have older cells, which were {fate}")?;
         }
         let is_whole = done.damage.iter().all(|damage| damage.loss == Loss::Nothing);
-        Ok(writeln!(
-            session.out,
-            "salvaged {}",
-            if is_whole { "everything" } else { "all the rest" }
-        )?)
+        let extent = if is_whole { "everything" } else { "all the rest" };
+        Ok(writeln!(session.out, "salvaged {extent}")?)
     }
 }
 
-fn list(session: &mut Session, damage: &[Damage]) -> Result<()> {
+fn print_damage(session: &mut Session, damage: &[Damage]) -> Result<()> {
     for Damage { cause, loss, .. } in damage {
         writeln!(session.out, "{}", terminal::name(cause.to_string().as_bytes()))?;
         write!(session.out, "  lost: {loss}")?;

@@ -29,7 +29,7 @@ pub enum Command {
     /// Drop or add families, or change their rules, all in one step
     AlterTable(tables::Alter),
     /// Remove a table and all its rows
-    DropTable(tables::Remove),
+    DropTable(tables::DropTable),
     /// Write a new version of one or more columns
     Set(write::Set),
     /// Write one or more columns, and delete their other versions

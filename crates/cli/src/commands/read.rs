@@ -9,9 +9,9 @@ use widerow::{Filter, Query};
 use widerow_transfer::json::RowWriter;
 
 use crate::args::{Cells, Keys};
-use crate::keys::KeyForm;
+use crate::keys::KeyFormat;
 use crate::session::{Access, Session};
-use crate::terminal;
+use crate::terminal::{self, note};
 
 /// How much of a wide row is in memory at once.
 const PART_BYTES: usize = 1 << 20;
@@ -27,21 +27,21 @@ struct View {
 }
 
 impl View {
-    /// Prints the rows of the query that `ask` makes, and says whether there were any.
+    /// Prints the rows of the query that `make_query` gives, and says whether there were any.
     fn print(
         &self,
         session: &mut Session,
         table: &str,
-        ask: impl FnOnce(&KeyForm) -> Result<Query>,
+        make_query: impl FnOnce(&KeyFormat) -> Result<Query>,
     ) -> Result<bool> {
         let (table, out) = (session.table(table, Access::Read)?, &mut session.out);
-        let form = KeyForm::of(&table)?;
+        let format = KeyFormat::of(&table)?;
         let (mut printer, mut json) = (terminal::Printer::default(), RowWriter::default());
         let (mut found, mut is_first) = (false, true);
-        for part in table.scan(ask(&form)?.filter(self.cells.filter(&table)?)).in_parts(PART_BYTES)
-        {
+        let query = make_query(&format)?.filter(self.cells.filter(&table)?);
+        for part in table.scan(query).in_parts(PART_BYTES) {
             let part = part?;
-            let key = form.show(part.key());
+            let key = format.show(part.key());
             if !self.json {
                 printer.write_part(out, &part, is_first.then_some(&key))?;
             } else {
@@ -72,10 +72,10 @@ pub struct Get {
 
 impl Get {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let query = |form: &KeyForm| Ok(Query::key(form.key(&self.key)?));
+        let query = |format: &KeyFormat| Ok(Query::key(format.key(&self.key)?));
         if !self.view.print(session, &self.table, query)? {
             let such = if self.view.cells.is_all() { "" } else { " with such cells" };
-            terminal::report("note", format_args!("there is no row {:?}{such}", self.key));
+            note!("there is no row {:?}{such}", self.key);
         }
         Ok(())
     }
@@ -104,8 +104,8 @@ pub struct Scan {
 
 impl Scan {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let query = |form: &KeyForm| {
-            let mut query = Query::ranges([self.keys.range(form)?]);
+        let query = |format: &KeyFormat| {
+            let mut query = Query::ranges([self.keys.range(format)?]);
             (query.reverse, query.limit) = (self.reverse, self.limit);
             Ok(query)
         };

@@ -1,4 +1,4 @@
-//! Serves the database over the network.
+//! The `serve` command, which turns its options into a server and runs it until a signal.
 
 use std::env;
 use std::io::Write;
@@ -17,7 +17,7 @@ use widerow_tablestore::{AccessKey, DEFAULT_SECRET, Tablestore};
 
 use crate::session::{Access, Session};
 
-/// It is not an option, as other users of the machine could read it from the list of processes.
+/// The token comes from the environment, since other users can read a process's arguments.
 const TOKEN_VARIABLE: &str = "WIDEROW_TOKEN";
 
 #[derive(Args)]
@@ -73,7 +73,7 @@ pub struct Serve {
     #[arg(long, value_name = "MIB", default_value_t = Options::default().budget_bytes >> 20)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(16..=1 << 20))]
     in_flight_mib: usize,
-    /// How long a client may stall, in sending a request or in taking a response
+    /// How long a client may stall, in sending a request or in reading a response
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     #[arg(default_value_t = Options::default().stall_timeout.as_secs())]
     stall_seconds: u64,

@@ -1,4 +1,4 @@
-//! Shows what the engine is doing.
+//! The `stats` command, which shows the engine's figures as bars or as JSON.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use widerow::Figure;
 
 use crate::session::{Access, Session};
-use crate::terminal::{self, count};
+use crate::terminal::{self, count, warning};
 
 const BAR_WIDTH: u64 = 30;
 
@@ -28,7 +28,7 @@ impl Stats {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let db = session.embedded(Access::Read)?;
         let stats = db.full_stats().unwrap_or_else(|error| {
-            terminal::report("warning", format_args!("cannot estimate the dead data: {error}"));
+            warning!("cannot estimate the dead data: {error}");
             db.stats()
         });
         match self.json {
@@ -45,12 +45,12 @@ fn to_json(stats: &widerow::Stats) -> Value {
         root["tables"][&table.name] = json!({ "by_run": vec![json!({}); table.runs] });
     }
     for Figure { name, table, run, value, .. } in stats.figures() {
-        let (place, prefix) = match (table, run) {
+        let (object, prefix) = match (table, run) {
             (Some(table), Some(run)) => (&mut root["tables"][table]["by_run"][run], "run_"),
             (Some(table), None) => (&mut root["tables"][table], "table_"),
             _ => (&mut root, ""),
         };
-        place[name.trim_start_matches(prefix)] =
+        object[name.trim_start_matches(prefix)] =
             if value.fract() == 0.0 { json!(value as u64) } else { json!(value) };
     }
     root
@@ -64,28 +64,18 @@ fn draw(out: &mut impl Write, stats: &widerow::Stats) -> io::Result<()> {
             .reclaimable_bytes
             .map_or(String::new(), |it| format!(", about {} reclaimable", HumanBytes(it)));
         bar(out, "on disk", table.file_bytes, largest, &(count(table.files, "file") + &dead))?;
-        for (level, run) in table.by_run.iter().enumerate() {
-            let remark =
-                format!("{}, {} unpacked", count(run.files, "file"), HumanBytes(run.data_bytes));
-            bar(out, &format!("level {level}"), run.file_bytes, largest, &remark)?;
+        for (number, run) in table.by_run.iter().enumerate() {
+            let (files, data) = (count(run.files, "file"), HumanBytes(run.data_bytes));
+            let remark = format!("{files}, {data} uncompressed");
+            bar(out, &format!("run {number}"), run.file_bytes, largest, &remark)?;
         }
     }
     let budget = stats.memory_budget_bytes;
     writeln!(out, "memory, of a budget of {}", HumanBytes(budget))?;
-    bar(
-        out,
-        "memtables",
-        stats.memtable_bytes,
-        budget,
-        &format!("{} of log", HumanBytes(stats.log_bytes)),
-    )?;
-    bar(
-        out,
-        "cache",
-        stats.cache_bytes,
-        budget,
-        &format!("{}, {} missed", count(stats.cache_hits, "hit"), stats.cache_misses),
-    )?;
+    let log = format!("{} of log", HumanBytes(stats.log_bytes));
+    bar(out, "memtables", stats.memtable_bytes, budget, &log)?;
+    let lookups = format!("{}, {} missed", count(stats.cache_hits, "hit"), stats.cache_misses);
+    bar(out, "cache", stats.cache_bytes, budget, &lookups)?;
 
     let when = stats.recorded_at.map_or("now".into(), terminal::time);
     writeln!(out, "the last writer, from its start until {when}")?;

@@ -110,7 +110,7 @@ impl Alter {
 Examples:
   widerow drop-table users
   widerow drop-table users --yes")]
-pub struct Remove {
+pub struct DropTable {
     /// The table's name
     table: String,
     /// Do not ask. Needed where there is no terminal to ask on
@@ -118,7 +118,7 @@ pub struct Remove {
     yes: bool,
 }
 
-impl Remove {
+impl DropTable {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let name = &self.table;
         session.table(name, Access::Write)?;

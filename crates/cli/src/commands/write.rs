@@ -11,9 +11,10 @@ use widerow_client::Table;
 use widerow_transfer::{Expiry, Type};
 
 use crate::args::{self, Column, Keys};
-use crate::keys::KeyForm;
+use crate::keys::KeyFormat;
 use crate::session::{Access, Session};
-use crate::{suggest, terminal};
+use crate::suggest;
+use crate::terminal::{self, warning};
 
 /// The row that a command changes.
 #[derive(Args)]
@@ -31,31 +32,29 @@ impl Target {
         build: impl FnOnce(Mutation) -> Mutation,
     ) -> Result<Outcome> {
         let table = session.table(&self.table, Access::Write)?;
-        let mutation = build(Mutation::row(KeyForm::of(&table)?.key(&self.key)?));
+        let mutation = build(Mutation::row(KeyFormat::of(&table)?.key(&self.key)?));
         suggest::families(&table, mutation.operations(true).filter_map(Operation::family))?;
         let expiry = Expiry::new(&session.database(Access::Write)?, &*table.schema()?);
         let outcome = table.apply(&mutation)?;
         warn_too_old(expiry.too_old_cells(&mutation), None);
-        warn_outranked(&table, &expiry, &mutation);
+        warn_beyond_version_limit(&table, &expiry, &mutation);
         Ok(outcome)
     }
 }
 
-/// Says how many cells, if any, their family's maximum age removed on arrival.
+/// Warns if any written cells were already past their family's maximum age, and so were not kept.
 pub fn warn_too_old(cells: u64, in_lines: Option<u64>) {
     if cells > 0 {
         let place = in_lines.map(|lines| format!(" in {}", terminal::count(lines, "line")));
         let (place, verb) = (place.unwrap_or_default(), if cells == 1 { "was" } else { "were" });
         let cells = terminal::count(cells, "cell");
-        terminal::report(
-            "warning",
-            format_args!("{cells}{place} {verb} too old for the family's maximum age to keep"),
-        );
+        warning!("{cells}{place} {verb} too old for the family's maximum age to keep");
     }
 }
 
-/// Names the dated cells that a limit on versions removed on arrival, which only a read can tell.
-fn warn_outranked(table: &Table, expiry: &Expiry, mutation: &Mutation) {
+/// Warns of each cell with a given timestamp that its family's limit on versions removed at once.
+/// Only reading the cell back can tell.
+fn warn_beyond_version_limit(table: &Table, expiry: &Expiry, mutation: &Mutation) {
     for operation in mutation.operations(true) {
         let (Operation::Set { family, qualifier, timestamp: Some(timestamp), .. }
         | Operation::Accumulate { family, qualifier, timestamp, .. }) = operation
@@ -70,7 +69,7 @@ fn warn_outranked(table: &Table, expiry: &Expiry, mutation: &Mutation) {
         if let Ok(None) = table.get_row_with(mutation.key(), &cell.then(Filter::StripValue)) {
             let (name, cause) =
                 (terminal::name(qualifier), "the family's rule keeps only newer versions");
-            terminal::report("warning", format_args!("{family}:{name} was not kept: {cause}"));
+            warning!("{family}:{name} was not kept: {cause}");
         }
     }
 }
@@ -247,7 +246,7 @@ pub struct DeleteRows {
 impl DeleteRows {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let table = session.table(&self.table, Access::Write)?;
-        let range = self.keys.range(&KeyForm::of(&table)?)?;
+        let range = self.keys.range(&KeyFormat::of(&table)?)?;
         // An unset shell variable after --prefix must not empty the table.
         ensure!(
             self.all || range != KeyRange::ALL,

@@ -11,7 +11,7 @@ use crate::remote::Server;
 struct Figures {
     planes: usize,
     total_distance: i64,
-    /// The rest are those of N730MQ.
+    /// This and the following fields describe the plane N730MQ.
     flights: i64,
     distance: i64,
     destinations: Vec<String>,
@@ -45,7 +45,7 @@ fn check(csv: &str, expected: &Figures) -> Shell {
     shell
 }
 
-/// The table goes to a server, with an interruption after so many bytes, and back.
+/// Copies the table to a server and back. The first copy is killed after `interrupted_at` bytes.
 fn check_copies(shell: &Shell, interrupted_at: u64) {
     let server = Server::start(shell);
     server.interrupt_copy(shell, interrupted_at);

@@ -216,13 +216,13 @@ const PLAIN: &str = "import t in.csv --key id --family f";
 
 /// What a command that succeeds says on standard error.
 #[track_caller]
-fn remarks(shell: &Shell, line: &str) -> String {
-    let [_, remarks] = shell.outputs(line, true);
-    remarks
+fn stderr_of(shell: &Shell, line: &str) -> String {
+    let [_, stderr_of] = shell.outputs(line, true);
+    stderr_of
 }
 
 #[test]
-fn quotes_that_could_swallow_lines_are_refused_until_an_option_settles_them() {
+fn quotes_that_could_swallow_lines_are_refused_until_an_option_says_what_they_mean() {
     let tsv = "id\ttext\n1\t\"Go, he said\n2\tplain\n3\ta 12\"\n4\tlast\n";
     let csv = tsv.replace(',', "").replace('\t', ",");
     for contents in [tsv.into(), tsv.replace('\n', "\r\n"), csv.replace(',', ";"), csv] {
@@ -258,7 +258,7 @@ fn other_quoted_line_breaks_are_read_with_a_note() {
     let address = "12 Main St\nApt 4, rear\nSpringfield, IL";
     for delimiter in [',', '\t'] {
         let shell = with_file(format!("id{delimiter}to\n1{delimiter}\"{address}\"\n"));
-        let note = remarks(&shell, PLAIN);
+        let note = stderr_of(&shell, PLAIN);
         assert!(note.contains("lines 2 to 4") && note.contains("--quotes none"), "{note}");
         assert_eq!(shell.cells("scan t"), [format!("1 f:to={address:?}")]);
     }
@@ -320,22 +320,22 @@ fn lines_that_write_over_earlier_ones_are_counted() {
         "id,at,v\na,2027-01-01T00:00:00Z,1\nb,2027-01-01T00:00:00Z,2\n\
          a,2027-01-02T00:00:00Z,3\na,2027-01-02T00:00:00.0000001Z,4\n",
     );
-    let note = remarks(&shell, PLAIN);
+    let note = stderr_of(&shell, PLAIN);
     assert!(note.contains("2 lines had the key of an earlier line, first at line 4"), "{note}");
-    let note = remarks(&shell, &format!("{PLAIN} --timestamp at"));
+    let note = stderr_of(&shell, &format!("{PLAIN} --timestamp at"));
     assert!(note.contains("1 line had the key and the time of an earlier line"), "{note}");
-    assert_eq!(remarks(&shell, &format!("{PLAIN} --count lines")), "");
+    assert_eq!(stderr_of(&shell, &format!("{PLAIN} --count lines")), "");
 
-    let note = remarks(&with_file("{\"id\":1,\"v\":1}\n{\"id\":\"1\",\"v\":2}\n"), PLAIN);
+    let note = stderr_of(&with_file("{\"id\":1,\"v\":1}\n{\"id\":\"1\",\"v\":2}\n"), PLAIN);
     assert!(note.contains("1 line had the key of an earlier line, first at line 2"), "{note}");
 }
 
 #[test]
 fn json_keys_that_differ_only_in_type_are_reported() {
     let import = format!("{PLAIN} --count n");
-    let warning = remarks(&with_file("{\"id\":1}\n{\"id\":\"1\"}\n"), &import);
+    let warning = stderr_of(&with_file("{\"id\":1}\n{\"id\":\"1\"}\n"), &import);
     assert!(warning.contains(r#"the key columns ["id"] have both strings and"#), "{warning}");
-    assert_eq!(remarks(&with_file("{\"id\":1}\n{\"id\":2}\n"), &import), "");
+    assert_eq!(stderr_of(&with_file("{\"id\":1}\n{\"id\":2}\n"), &import), "");
 }
 
 #[test]
@@ -370,16 +370,15 @@ fn a_plain_import_over_a_future_cell_is_the_latest_or_is_refused() {
     let shell = with_file("id,v\nk,new\n");
     let server = Server::start(&shell);
     shell.run(&format!("create-table t f --db {}", server.address));
-    for (db, options) in [("db", ""), ("db", "--count n"), (&server.address, "")] {
+    // A plain import into a directory is a bulk load, which cannot date a cell after a future one.
+    for (db, options, is_stored) in
+        [("db", "", false), ("db", "--count n", true), (&server.address, "", true)]
+    {
         shell.run(&format!("replace t k f:v=old --db {db}"));
         shell.run(&format!("set t k f:v=future --timestamp 2999-01-01T00:00:00Z --db {db}"));
-        let output = shell.command(&format!("{PLAIN} {options} --db {db}")).output().unwrap();
+        let [_, message] = shell.outputs(&format!("{PLAIN} {options} --db {db}"), is_stored);
         let latest = shell.cells(&format!("get t k --columns f:v --versions 1 --db {db}"));
-        let message = String::from_utf8(output.stderr).unwrap();
-        if output.status.success() {
-            assert_eq!(latest, [r#"k f:v="new""#], "{db} {options}");
-        } else {
-            assert!(message.contains("nothing was stored; if cells are dated in"), "{message}");
-        }
+        assert_eq!(latest, [if is_stored { r#"k f:v="new""# } else { r#"k f:v="future""# }]);
+        assert_eq!(message.contains("nothing was stored; if cells are dated in"), !is_stored);
     }
 }

@@ -3,12 +3,12 @@
 mod export;
 mod flights;
 mod import;
-mod manners;
 mod operations;
 mod output;
 mod remote;
 mod rows;
 mod tables;
+mod usability;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -53,7 +53,7 @@ impl Shell {
         command
     }
 
-    /// Standard output and standard error.
+    /// Runs a command and checks its status. Gives its standard output and standard error.
     #[track_caller]
     fn outputs(&self, line: &str, succeeds: bool) -> [String; 2] {
         let output = self.command(line).output().unwrap();

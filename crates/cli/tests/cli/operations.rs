@@ -1,4 +1,4 @@
-//! Looking after a database, also one that is in use.
+//! Statistics, backups, checks, salvage and the clock, also while the database is in use.
 
 use std::fs;
 use std::time::{Duration, SystemTime};
@@ -21,7 +21,7 @@ fn reads_statistics_and_backups_work_beside_the_writer() {
 
     let stats = &shell.rows("stats")[0];
     assert_eq!(stats["tables"]["t"]["by_run"][0]["file_bytes"], db.stats().tables[0].file_bytes);
-    assert!(shell.run("stats").contains("level 0    ██████████████████████████████"));
+    assert!(shell.run("stats").contains("run 0      ██████████████████████████████"));
     shell.run("backup copy");
     shell.fails("backup copy", "not empty");
     assert_eq!(shell.cells("scan t --db copy"), cells);
@@ -54,7 +54,7 @@ fn damage_is_found_explained_and_salvaged_around() {
 }
 
 #[test]
-fn a_leap_of_the_clock_is_shown_warned_of_and_settled() {
+fn a_leap_of_the_clock_is_shown_warned_of_and_resolved() {
     let (shell, day) = (Shell::new(), Duration::from_hours(24));
     let clock = ManualClock::new(SystemTime::now() - day);
     let open = || Database::open_with(shell.path("db"), Options::default().clock(&clock)).unwrap();

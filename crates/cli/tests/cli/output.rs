@@ -1,4 +1,4 @@
-//! Printing what only the library can write, and warning of what only it can cause.
+//! Output and warnings for data and states that the tests must set up through the library.
 
 use std::fs;
 use std::io::Read;

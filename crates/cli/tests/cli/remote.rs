@@ -7,7 +7,7 @@ use std::thread;
 
 use crate::Shell;
 
-/// `serve`, on the database `served`.
+/// A `widerow serve` process on the database `served`.
 pub struct Server {
     process: Child,
     host: String,

@@ -31,7 +31,7 @@ fn incr_prints_the_new_value_alone() {
     let shell = Shell::with_table();
     assert_eq!(shell.run("incr t k f:n"), "1\n");
     assert_eq!(shell.run("incr t k f:n -3"), "-2\n");
-    shell.fails("incr t k f:n -9223372036854775808", "");
+    shell.fails("incr t k f:n -9223372036854775808", "overflow");
     assert_eq!(shell.run("incr t k f:n 0"), "-2\n");
     shell.run("set t k f:text=1");
     shell.fails("incr t k f:text", "text");
@@ -84,17 +84,17 @@ fn a_write_says_how_many_cells_were_too_old_to_keep() {
     let shell = Shell::new();
     let server = Server::start(&shell);
     for db in ["db", &server.address] {
-        let remarks = |line: &str| shell.outputs(&format!("{line} --db {db}"), true)[1].clone();
-        remarks("create-table t f:maxage=30d sums:maxage=30d:sum one:maxversions=1");
+        let stderr_of = |line: &str| shell.outputs(&format!("{line} --db {db}"), true)[1].clone();
+        stderr_of("create-table t f:maxage=30d sums:maxage=30d:sum one:maxversions=1");
         for (line, expected) in [
             ("set t k f:a=1 f:b=2 one:a=3", "2 cells were too old"),
             ("accumulate t k sums:a=1", "1 cell was too old"),
         ] {
-            let warning = remarks(&format!("{line} --timestamp 2020-01-01T00:00:00Z"));
+            let warning = stderr_of(&format!("{line} --timestamp 2020-01-01T00:00:00Z"));
             assert!(warning.contains(expected), "{line}: {warning}");
-            assert_eq!(remarks(&format!("{line} --timestamp 2999-01-01T00:00:00Z")), "");
+            assert_eq!(stderr_of(&format!("{line} --timestamp 2999-01-01T00:00:00Z")), "");
         }
-        let warning = remarks("set t k f:a=1 one:a=4 --timestamp 2998-01-01T00:00:00Z");
+        let warning = stderr_of("set t k f:a=1 one:a=4 --timestamp 2998-01-01T00:00:00Z");
         assert!(warning.starts_with("warning: one:a was not kept"), "{warning}");
     }
 }

@@ -5,6 +5,8 @@ import socket
 import subprocess
 from pathlib import Path
 
+import pytest
+
 # Without these, Google's libraries look for a cloud's metadata server.
 os.environ.update(NO_GCE_CHECK="true", METADATA_SERVER_DETECTION="none")
 
@@ -12,7 +14,7 @@ BUILD = Path(os.environ["WIDEROW_BUILD"])
 
 
 def widerow(*arguments, env=None, succeeds=True):
-    """Standard output or, if it is to fail, standard error."""
+    """Runs the program. Gives its standard output or, if it is to fail, its standard error."""
     command = [BUILD / "widerow", *arguments]
     env = os.environ | (env or {})
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
@@ -25,7 +27,7 @@ def loopback_hosts():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
-        return ["localhost"]
+        return ["localhost", pytest.param("[::1]", marks=pytest.mark.skip("there is no IPv6"))]
     return ["localhost", "[::1]"]
 
 

@@ -32,4 +32,6 @@ async function main() {
   await bigtable.close();
 }
 
-main();
+// Node exits with 0 if a promise is never resolved, so only reaching the end counts as success.
+process.exitCode = 1;
+main().then(() => (process.exitCode = 0));

@@ -79,9 +79,10 @@ def test_clients_may_name_loopback_in_any_way(tmp_path, host):
         if host == "localhost":
             run(address, "node", Path(__file__).with_name("node.js"))
         widerow("--db", f"grpc://{address}", "tables")
-        if shutil.which("cbt"):
-            flags = ["-creds", tmp_path / "credentials", "-project", "p", "-instance", "i"]
-            run(address, "cbt", *flags, "ls")
+        if not shutil.which("cbt"):
+            pytest.skip("cbt is not installed, so only the other clients were tried")
+        flags = ["-creds", tmp_path / "credentials", "-project", "p", "-instance", "i"]
+        run(address, "cbt", *flags, "ls")
 
 
 @pytest.mark.skipif(not shutil.which("cbt"), reason="cbt is not installed")

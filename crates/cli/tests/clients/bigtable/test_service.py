@@ -94,14 +94,14 @@ def test_slow_readers_take_bounded_memory_and_hold_up_nobody(tmp_path):
         slow = Api(server.host, options=narrow)
         # Together they ask for 4 GB.
         stalled = [slow.stream("ReadRows", table_name=table.name) for _ in range(100)]
-        metrics_with('method="ReadRows",code="UNAVAILABLE"', "widerow_table_files")
+        metrics_with('code="UNAVAILABLE",method="ReadRows"', "widerow_table_files")
         time.sleep(2)
         assert Table(Api(server.host), table.name).keys(rows={"row_keys": [b"0101"]}) == b"0101"
         assert heap_mib() - before < 150
         assert "widerow_in_flight_bytes 0\n" not in metrics_with()
         for scan in stalled:
             scan.cancel()
-        metrics_with('method="ReadRows",code="CANCELLED"', "widerow_in_flight_bytes 0\n")
+        metrics_with('code="CANCELLED",method="ReadRows"', "widerow_in_flight_bytes 0\n")
         assert len(table.read()) == 4000
 
 
@@ -165,7 +165,8 @@ def secured(tmp_path_factory):
     options = ["--tls-cert", paths[0], "--tls-key", paths[1], "--log-level", "trace"]
     with Server(directory, "bigtable", *options, env={"WIDEROW_TOKEN": TOKEN}) as server:
         yield server, *paths
-        assert TOKEN not in server.log.read_text()
+        log = server.log.read_text()
+        assert "call ended" in log and TOKEN not in log
 
 
 def test_tls_and_the_token(secured):

@@ -2,7 +2,7 @@
 const assert = require('node:assert/strict');
 const ots = require('tablestore');
 
-const [endpoint, accessKeyId, secretAccessKey, scene] = process.argv.slice(2);
+const [endpoint, accessKeyId, secretAccessKey, scenario] = process.argv.slice(2);
 const settings = {endpoint, accessKeyId, secretAccessKey, instancename: 'demo', maxRetries: 0};
 const client = new ots.Client(settings);
 
@@ -171,11 +171,13 @@ async function refusals() {
 }
 
 // All but the first two need a server that test_http.py has prepared.
-const scenes = {
+const scenarios = {
   tour: () => tables().then(rows).then(counters).then(transactions).then(selections).then(refusals),
   list: () => client.listTable({}),
   stalled: () => refused(altered(it => (it.headers['Content-Length'] = 10)), 408, 'OTSRequestTimeout'),
   busy: () => refused(get(1), 503, 'OTSServerBusy'),
   damaged: () => refused(get(1), 500, 'OTSInternalServerError'),
 };
-scenes[scene]();
+// Node exits with 0 if a promise is never resolved, so only reaching the end counts as success.
+process.exitCode = 1;
+scenarios[scenario]().then(() => (process.exitCode = 0));

@@ -24,9 +24,9 @@ def denied(words=""):
     return refused(words, "OTSAuthFailed", 403)
 
 
-def node(server, scene, key_id="test", secret="widerow"):
+def node(server, scenario, key_id="test", secret="widerow"):
     script = Path(__file__).with_name("node.js")
-    command = ["node", script, f"http://{server.host}", key_id, secret, scene]
+    command = ["node", script, f"http://{server.host}", key_id, secret, scenario]
     subprocess.run(command, check=True, timeout=120)
 
 
@@ -46,7 +46,8 @@ def test_with_a_key_only_that_signs(tmp_path, region):
         for key_id, secret in [("owner", "widerow"), ("owner", "owner"), ("other", SECRET)]:
             with denied():
                 connect(server, key_id, secret, region=region).list_table()
-        assert SECRET not in server.log.read_text()
+        log = server.log.read_text()
+        assert "call ended" in log and SECRET not in log
 
 
 def test_clients_of_several_regions_and_days_take_turns(server):
@@ -139,7 +140,7 @@ def dial(server):
 @pytest.mark.parametrize("head", [b"", b"POST /ListTable HTTP/1.1\r\nx-ots-"])
 def test_a_connection_that_starts_no_request_is_closed(tmp_path, is_used, head):
     with Server(tmp_path, "tablestore", "--stall-seconds", "3") as server, dial(server) as stalled:
-        # Together these outlast the limit.
+        # These requests take longer than the limit in all, yet keep the connection open.
         for _ in range(18 if is_used else 0):
             time.sleep(0.2)
             stalled.sendall(b"GET / HTTP/1.1\r\n\r\n")
@@ -148,7 +149,7 @@ def test_a_connection_that_starts_no_request_is_closed(tmp_path, is_used, head):
             assert b"Only POST" in answer.read()
         stalled.sendall(head)
         with suppress(ConnectionError):
-            # More of a head earns no more time.
+            # Sending more bytes of the headers must not extend the deadline.
             for _ in range(100):
                 if select.select([stalled], [], [], 0.2)[0]:
                     break

@@ -96,7 +96,7 @@ def test_a_transaction_serves_one_request_at_a_time(server, table, client):
             client.abort_transaction(**within)
 
 
-def test_an_acknowledged_stamp_is_never_far_ahead(server, table):
+def test_an_acknowledged_timestamp_is_never_far_ahead(server, table):
     def write(_):
         Table(connect(server), table.name).batch(*[put_item(key(1), ("n", 1))] * 200)
 
