@@ -1,18 +1,19 @@
-//! The same calls, in Google's dialect, to widerow and to Google's emulator.
+//! Compares widerow's Bigtable server with Google's emulator, by making the same calls to both.
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use widerow::Durability;
 use widerow_benches::{draw, mix};
-use widerow_bigtable::client::{Instance, Options};
-use widerow_bigtable::proto::data::*;
+use widerow_bigtable_proto::messages::admin::CreateTableRequest;
+use widerow_bigtable_proto::messages::data::*;
 
 use crate::Args;
 use crate::grpc::Channel;
 use crate::load::{Report, rate};
 use crate::server::Server;
 
+const INSTANCE: &str = "projects/p/instances/i";
 const TABLE: &str = "projects/p/instances/i/tables/t";
 const ROWS: u64 = 100_000;
 const COLUMNS: [&str; 4] = ["a", "b", "c", "d"];
@@ -66,12 +67,14 @@ pub async fn compare(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Creates and fills the table, and gives a pool of connections to its server.
 async fn filled(server: &Server) -> Result<Vec<Channel>> {
-    let mut options = Options::default();
-    (options.emulator_host, options.token) = (Some(server.host.clone()), None);
-    let instance = Instance::connect("bigtable://p/i", options).await?;
-    instance.create_table("t", [widerow::Family::new("f")]).await?;
     let mut pool = try_join_all((0..CONNECTIONS).map(|_| Channel::connect(&server.host))).await?;
+    let mut request =
+        CreateTableRequest { parent: INSTANCE.into(), table_id: "t".into(), ..Default::default() };
+    request.table.base.column_families.insert("f".into(), Default::default());
+    let path = "/google.bigtable.admin.v2.BigtableTableAdmin/CreateTable";
+    pool[0].call(path, request, |()| Ok(())).await?;
     for first in (0..ROWS).step_by(BULK_ROWS as usize) {
         write_all(&mut pool[0], first..first + BULK_ROWS).await?;
     }
@@ -79,6 +82,7 @@ async fn filled(server: &Server) -> Result<Vec<Channel>> {
 }
 
 impl Workload {
+    /// Makes the call with this number, and gives the number of rows that it read or wrote.
     async fn call(self, channel: &mut Channel, number: u64) -> Result<u64> {
         let rank = draw(1, number, ROWS - 100);
         match self {
@@ -93,15 +97,15 @@ impl Workload {
     }
 }
 
-/// A range has an end and no limit, as the emulator would gather all later rows before it sent any.
+/// Reads and checks `count` rows. The request gives an end key rather than a limit, with which the
+/// emulator would gather all later rows before it sent any.
 async fn read(channel: &mut Channel, first: u64, count: u64) -> Result<u64> {
     let mut rows = RowSet::default();
     match count {
         1 => rows.row_keys.push(key(first)),
-        _ => rows.row_ranges.push(Range {
-            start_closed: Some(key(first)),
-            end_open: Some(key(first + count)),
-            ..Range::default()
+        _ => rows.row_ranges.push(RowRange {
+            start_key: Some(row_range::StartKey::StartKeyClosed(key(first))),
+            end_key: Some(row_range::EndKey::EndKeyOpen(key(first + count))),
         }),
     }
     let request =
@@ -128,7 +132,7 @@ async fn write_all(channel: &mut Channel, ranks: impl Iterator<Item = u64>) -> R
     let (table_name, entries, mut written) = (TABLE.into(), ranks.map(entry).collect(), 0);
     let request = MutateRowsRequest { table_name, entries, ..Default::default() };
     let count = |response: MutateRowsResponse| {
-        written += response.entries.iter().filter(|it| it.status.code == 0).count() as u64;
+        written += response.entries.iter().filter(|it| it.status.base.code == 0).count() as u64;
         Ok(())
     };
     channel.call("/google.bigtable.v2.Bigtable/MutateRows", request, count).await?;

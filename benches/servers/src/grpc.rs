@@ -1,4 +1,4 @@
-//! The least that a gRPC client must do. A full one costs more for each call than the server does.
+//! A minimal gRPC client. A full one would spend more time on each call than the server does.
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -27,6 +27,7 @@ impl Channel {
         Ok(Self(sender, host.parse()?))
     }
 
+    /// Makes a call, and hands each of its responses to `take`.
     pub async fn call<R: Message + Default>(
         &mut self,
         path: &'static str,

@@ -1,7 +1,7 @@
-//! Cloud Bigtable's gRPC protocol: a server on a widerow database, and a client.
+//! A server of Cloud Bigtable's gRPC protocol on a widerow database.
 //!
-//! [`proto`] declares the messages. `convert` turns them into the library's plain data and back,
-//! for both the [server](Bigtable) and the [`client`].
+//! `server` reads and authorizes a request, `methods` finds its handler, and `reply` sends the
+//! result. Each handler is a method of `Call` that translates its request into library calls.
 //!
 //! ```
 //! use widerow_bigtable::Bigtable;
@@ -14,9 +14,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub mod client;
-mod convert;
-pub mod proto;
+mod call;
+mod cost;
+mod health;
+mod instances;
+mod methods;
+mod names;
+mod read_rows;
+mod reply;
+mod sample_row_keys;
 mod server;
+mod tables;
+mod writes;
 
 pub use server::Bigtable;

@@ -1,5 +1,6 @@
-//! Dropping the last handle on a directory closes it, which waits for the disk. For async handles
-//! that happens on another thread.
+//! Closing an embedded database on another thread when its last async handle is dropped.
+//!
+//! Closing waits for the disk, which must not block the async task that drops the handle.
 
 use std::any::Any;
 use std::fmt;
@@ -17,10 +18,11 @@ static NONE_PENDING: Condvar = Condvar::new();
 /// their own library handles are dropped first.
 #[derive(Clone)]
 pub struct Closer {
-    _kept: Option<Arc<Kept>>,
+    _handle: Option<Arc<DropInBackground>>,
 }
 
-struct Kept(Option<Box<dyn Any + Send + Sync>>);
+/// Sends its handle to another thread to be dropped.
+struct DropInBackground(Option<Box<dyn Any + Send + Sync>>);
 
 /// Counts towards [`PENDING`] while it lives.
 struct Pending;
@@ -28,7 +30,7 @@ struct Pending;
 impl Closer {
     /// `handle` is one of the library's, or `None` for a remote database.
     pub fn new(handle: Option<impl Any + Send + Sync>) -> Self {
-        Self { _kept: handle.map(|handle| Arc::new(Kept(Some(Box::new(handle))))) }
+        Self { _handle: handle.map(|handle| Arc::new(DropInBackground(Some(Box::new(handle))))) }
     }
 }
 
@@ -37,7 +39,7 @@ pub fn wait_for_dropped() {
     NONE_PENDING.wait_while(&mut PENDING.lock(), |pending| *pending > 0);
 }
 
-impl Drop for Kept {
+impl Drop for DropInBackground {
     fn drop(&mut self) {
         *PENDING.lock() += 1;
         runtime::drop_elsewhere((self.0.take(), Pending));

@@ -1,17 +1,16 @@
-//! The handles on a database.
+//! The blocking and the async handle on a database.
 
 use std::path::Path;
 
 use widerow::{ErrorKind, Result, Schema, is_remote};
-use widerow_bigtable::client::Instance;
 
-use crate::Place::{self, Embedded, Remote};
+use crate::backend::Backend::{self, Embedded, Remote};
 use crate::closer::{self, Closer};
+use crate::remote::{Instance, RemoteOptions};
 use crate::runtime::{self, block_on, drive, unblock};
-use crate::table::AsyncTable;
-use crate::{RemoteOptions, Table};
+use crate::table::{AsyncTable, Table};
 
-/// How a database is opened. The address says which half counts.
+/// How a database is opened. Its address decides which of the two fields is used.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -21,11 +20,11 @@ pub struct Options {
     pub remote: RemoteOptions,
 }
 
-/// A set of tables, here or elsewhere. Clones share it, and any thread may use them.
+/// A set of tables, embedded or remote. Clones share it, and any thread may use them.
 #[derive(Clone, Debug)]
-pub struct Database(Place<widerow::Database, Instance>);
+pub struct Database(Backend<widerow::Database, Instance>);
 
-/// A [`Database`](crate::Database) for async code. Each method is as the one of its name there.
+/// A [`Database`](crate::Database) for async code. Its methods are documented there.
 #[derive(Clone, Debug)]
 pub struct AsyncDatabase(Database, Closer);
 
@@ -46,6 +45,7 @@ impl Database {
             .map(Self)
     }
 
+    /// A locked directory may be one that a dropped async handle is still closing.
     fn open_directory(dir: &Path, options: widerow::Options) -> Result<widerow::Database> {
         match widerow::Database::open_with(dir, options.clone()) {
             Err(error) if error.kind() == ErrorKind::Locked => {
@@ -101,7 +101,7 @@ impl Database {
         !matches!(&self.0, Remote(db) if !db.keeps_types())
     }
 
-    /// The way to what only a directory has: transactions, batches, snapshots, backups and the like.
+    /// The library's handle, for transactions, batches, snapshots, backups and the like.
     /// For a remote database it is an [`Unsupported`](crate::ErrorKind::Unsupported) error.
     pub fn embedded(&self) -> Result<&widerow::Database> {
         self.0.embedded()
@@ -131,12 +131,12 @@ impl AsyncDatabase {
 
     pub async fn create_table(&self, name: &str, schema: impl Into<Schema>) -> Result<AsyncTable> {
         let (db, name, schema) = (self.clone(), name.to_owned(), schema.into());
-        unblock(move || db.0.create_table(&name, schema).map(|table| db.adopt(table))).await
+        unblock(move || db.0.create_table(&name, schema).map(|table| db.async_table(table))).await
     }
 
     pub async fn ensure_table(&self, name: &str, schema: impl Into<Schema>) -> Result<AsyncTable> {
         let (db, name, schema) = (self.clone(), name.to_owned(), schema.into());
-        unblock(move || db.0.ensure_table(&name, schema).map(|table| db.adopt(table))).await
+        unblock(move || db.0.ensure_table(&name, schema).map(|table| db.async_table(table))).await
     }
 
     pub async fn table(&self, name: &str) -> Result<AsyncTable> {
@@ -144,7 +144,7 @@ impl AsyncDatabase {
             Embedded(db) => db.table(name).map(Table::from),
             Remote(db) => drive(db.table(name)).await.map(Table::remote),
         }
-        .map(|table| self.adopt(table))
+        .map(|table| self.async_table(table))
     }
 
     pub async fn table_names(&self) -> Result<Vec<String>> {
@@ -167,7 +167,7 @@ impl AsyncDatabase {
         &self.0
     }
 
-    fn adopt(&self, table: Table) -> AsyncTable {
+    fn async_table(&self, table: Table) -> AsyncTable {
         AsyncTable(table, self.1.clone())
     }
 }

@@ -58,8 +58,10 @@
 //! }
 //! ```
 
+mod backend;
 mod closer;
 mod database;
+mod remote;
 mod runtime;
 mod scan;
 mod table;
@@ -69,15 +71,15 @@ pub use widerow::{
     ErrorKind, Family, Filter, Granularity, KeyRange, Mutation, Operation, Outcome, Query, Remedy,
     Result, Row, Rule, Schema, TimeRange, Timestamp, Value, ValueBuf, is_remote,
 };
-pub use widerow_bigtable::client::Options as RemoteOptions;
 
 pub use crate::database::{Database, Options};
+pub use crate::remote::RemoteOptions;
 pub use crate::scan::Scan;
 pub use crate::table::Table;
 
 /// The same handles for async code, on any runtime.
 ///
-/// No call holds its thread through a sync. Dropping the last handle on a directory closes it in the
+/// No call blocks its thread on a sync. Dropping the last handle on a directory closes it in the
 /// background; await `close` to wait for that and to learn of its errors.
 ///
 /// ```
@@ -99,21 +101,4 @@ pub mod nonblocking {
     pub use crate::database::AsyncDatabase as Database;
     pub use crate::scan::AsyncScan as Scan;
     pub use crate::table::AsyncTable as Table;
-}
-
-/// Where a handle's tables are.
-#[derive(Clone, Debug)]
-enum Place<E, R> {
-    Embedded(E),
-    Remote(R),
-}
-
-impl<E, R> Place<E, R> {
-    fn embedded(&self) -> Result<&E> {
-        let message = "only a database in a directory can do this, not a remote one";
-        match self {
-            Self::Embedded(handle) => Ok(handle),
-            Self::Remote(_) => Err(Error::new(ErrorKind::Unsupported, message)),
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! The threads that drive remote calls, so that callers need no runtime, or no particular one.
+//! The threads that drive remote calls, so that a caller may use any async runtime, or none.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -20,7 +20,7 @@ fn runtime() -> Result<&'static Runtime> {
     RUNTIME.as_ref().map_err(failed)
 }
 
-/// Starts the threads. [`drive`] and [`block_on`] are for handles that were made after this.
+/// Starts the threads. It must have succeeded before [`drive`] or [`block_on`] is used.
 pub fn start() -> Result<()> {
     runtime().map(drop)
 }
@@ -35,12 +35,12 @@ pub async fn drive<T>(call: impl Future<Output = T>) -> T {
     .await
 }
 
-/// Unlike tokio's own, this does not panic within a task.
+/// Blocks on a remote call. Unlike tokio's `block_on`, this does not panic within a task.
 pub fn block_on<T>(call: impl Future<Output = T>) -> T {
     pollster::block_on(tokio::task::coop::unconstrained(drive(call)))
 }
 
-/// Awaits a call that waits for the disk.
+/// Runs a call that waits for the disk on another thread, and awaits it.
 pub async fn unblock<T: Send + 'static>(
     call: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -50,7 +50,7 @@ pub async fn unblock<T: Send + 'static>(
     })?
 }
 
-/// Drops a value whose drop may wait for the disk.
+/// Drops a value on another thread, since its drop may wait for the disk.
 pub fn drop_elsewhere(value: impl Send + 'static) {
     if let Ok(runtime) = runtime() {
         runtime.spawn_blocking(move || drop(value));

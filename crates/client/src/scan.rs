@@ -1,20 +1,20 @@
-//! Scans.
+//! The blocking and the async handle on a scan.
 
 use futures_util::stream::{self, Stream};
 use widerow::{Result, Row, Step};
-use widerow_bigtable::client as remote;
 
-use crate::Place::{self, Embedded, Remote};
+use crate::backend::Backend::{self, Embedded, Remote};
 use crate::closer::Closer;
+use crate::remote;
 use crate::runtime::{block_on, drive};
 
-/// An async scan lets other tasks run after looking at this many rows in vain.
+/// An async scan lets other tasks run after its filter has passed over this many rows.
 const ROWS_PER_POLL: usize = 1024;
 
 /// The rows of a [`Query`](crate::Query). It ends after its first error.
 #[derive(Debug)]
 #[must_use = "a scan reports even its errors only as it is read"]
-pub struct Scan(pub(crate) Place<widerow::Scan, Box<remote::Scan>>);
+pub struct Scan(pub(crate) Backend<widerow::Scan, Box<remote::Scan>>);
 
 /// A [`Scan`](crate::Scan) for async code.
 #[derive(Debug)]

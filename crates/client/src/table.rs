@@ -1,4 +1,4 @@
-//! The handles on a table.
+//! The blocking and the async handle on a table.
 
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -8,19 +8,18 @@ use widerow::{
     Alteration, AsValue, CellBuf, Error, Filter, KeyRange, Mutation, Outcome, Query, Result, Row,
     Schema,
 };
-use widerow_bigtable::client as remote;
 
-use crate::Place::{self, Embedded, Remote};
-use crate::Scan;
+use crate::backend::Backend::{self, Embedded, Remote};
 use crate::closer::Closer;
+use crate::remote;
 use crate::runtime::{block_on, drive, unblock};
-use crate::scan::AsyncScan;
+use crate::scan::{AsyncScan, Scan};
 
-/// A table, here or elsewhere. Clones are cheap, and any thread may use them.
+/// A table, embedded or remote. Clones are cheap, and any thread may use them.
 #[derive(Clone, Debug)]
-pub struct Table(Place<widerow::Table, remote::Table>);
+pub struct Table(Backend<widerow::Table, remote::Table>);
 
-/// A [`Table`](crate::Table) for async code. Each method is as the one of its name there.
+/// A [`Table`](crate::Table) for async code. Its methods are documented there.
 #[derive(Clone, Debug)]
 pub struct AsyncTable(pub(crate) Table, pub(crate) Closer);
 
@@ -64,7 +63,7 @@ macro_rules! methods {
 methods! {
     /// The table's families and settings.
     fn schema() -> Result<Arc<Schema>>;
-    /// The length of a leap of its database's clock that is in doubt, and may be hiding cells.
+    /// How far the database's clock has leapt, while that leap is in doubt and may be hiding cells.
     fn clock_doubt() -> Result<Option<Duration>>;
     /// Changes the schema, wholly or not at all.
     fn alter(alterations: impl IntoIterator<Item = Alteration>) -> Result<()> => |table| {
@@ -96,7 +95,7 @@ methods! {
     fn get_row_with(key: impl AsRef<[u8]>, filter: &Filter) -> Result<Option<Row>>;
     /// Several rows, in the order of `keys`.
     fn get_rows(keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Option<Row>>>;
-    /// Keys that cut the table into parts of like size.
+    /// Keys that cut the table into parts of similar size.
     fn split_points(part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>> => |table| {
         let table = table.clone();
         unblock(move || table.split_points(part_bytes))
@@ -127,7 +126,7 @@ impl Table {
         sum(self.apply(Mutation::row(key).increment(family, qualifier, amount))?)
     }
 
-    /// Leaves a column with this value alone.
+    /// Replaces all the versions of a column with this value.
     pub fn replace(
         &self,
         key: impl AsRef<[u8]>,
@@ -138,7 +137,7 @@ impl Table {
         self.apply(Mutation::row(key).replace(family, qualifier, value)).map(drop)
     }
 
-    /// The rows that `query` asks for. Only an embedded table promises that they are of one moment.
+    /// The rows that `query` asks for. Only an embedded table promises that they come from one snapshot.
     pub fn scan(&self, query: Query) -> Scan {
         Scan(match &self.0 {
             Embedded(table) => Embedded(table.scan(query)),
@@ -151,8 +150,8 @@ impl Table {
         !matches!(&self.0, Remote(table) if !table.keeps_types())
     }
 
-    /// The way to what only an embedded table has: snapshots, transactions and bulk loads. For a
-    /// remote one it is an [`Unsupported`](crate::ErrorKind::Unsupported) error.
+    /// The library's handle, for snapshots, transactions and bulk loads. For a remote table
+    /// it is an [`Unsupported`](crate::ErrorKind::Unsupported) error.
     pub fn embedded(&self) -> Result<&widerow::Table> {
         self.0.embedded()
     }

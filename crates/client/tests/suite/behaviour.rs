@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use widerow_client::*;
 
-use crate::places::{Emulator, Server, connect};
+use crate::servers::{Emulator, Server, connect};
 
 macro_rules! everywhere {
     ($($scenario:ident,)*) => {$(
@@ -31,8 +31,9 @@ macro_rules! everywhere {
             }
 
             #[test]
+            #[ignore = "needs Google's emulator"]
             fn on_googles_emulator() -> Result<()> {
-                let Some((_running, host)) = Emulator::start() else { return Ok(()) };
+                let (_running, host) = Emulator::start();
                 $scenario(&connect(&host, false, Options::default()))
             }
         }

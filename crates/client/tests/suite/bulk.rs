@@ -8,12 +8,12 @@ use hyper::body::Incoming;
 use hyper::{HeaderMap, Request, Response};
 use prost::Message;
 use widerow_bigtable::Bigtable;
-use widerow_bigtable::proto::Status;
-use widerow_bigtable::proto::data::{EntryResult, MutateRowsRequest, MutateRowsResponse};
+use widerow_bigtable_proto::messages::data::{EntryResult, MutateRowsRequest, MutateRowsResponse};
+use widerow_bigtable_proto::messages::rpc::Status;
 use widerow_client::*;
 use widerow_service::Protocol;
 
-use crate::places::{Server, connect};
+use crate::servers::{Server, connect};
 
 const OK: u8 = 0;
 const DEADLINE_EXCEEDED: u8 = 4;
@@ -44,7 +44,7 @@ impl Protocol for Scripted {
             (self.received.lock().unwrap(), MutateRowsResponse::default());
         for (index, entry) in (0..).zip(MutateRowsRequest::decode(&frame[5..]).unwrap().entries) {
             let attempt = received.iter().filter(|key| **key == entry.row_key).count();
-            let status = Status { code: entry.row_key[attempt].into(), ..Status::default() };
+            let status = Status { code: entry.row_key[attempt].into(), ..Status::default() }.into();
             // Results may come in any order.
             response.entries.insert(0, EntryResult { index, status, outcome: None });
             received.push(entry.row_key);

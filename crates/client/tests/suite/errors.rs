@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use widerow::vfs::sim::{Fault, SimVfs};
 use widerow_client::*;
 
-use crate::places::{Server, connect, simulated};
+use crate::servers::{Server, connect, simulated};
 
 /// The kinds with which a write fails: alone, with a condition, and as an entry in bulk.
 fn kinds_of_failed_writes(table: &Table) -> Vec<ErrorKind> {

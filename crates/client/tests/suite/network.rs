@@ -10,7 +10,7 @@ use std::time::Duration;
 use widerow::vfs::sim::SimVfs;
 use widerow_client::*;
 
-use crate::places::{Emulator, Server, connect, simulated};
+use crate::servers::{Emulator, Server, connect, simulated};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(1500);
 
@@ -218,7 +218,12 @@ fn a_wrong_address_fails_at_once_with_its_cause() {
     for malformed in ["grpc://", "bigtable://project", "http://127.0.0.1:1"] {
         assert_eq!(kind(malformed), ErrorKind::InvalidInput);
     }
-    if let Some((_running, host)) = Emulator::start() {
-        assert_eq!(kind(&format!("grpc://{host}")), ErrorKind::Unsupported);
-    }
+}
+
+#[test]
+#[ignore = "needs Google's emulator"]
+fn the_native_dialect_is_refused_on_googles_emulator() {
+    let (_running, host) = Emulator::start();
+    let error = Database::open(format!("grpc://{host}")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
 }

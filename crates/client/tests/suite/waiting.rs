@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use widerow::vfs::sim::SimVfs;
 use widerow_client::*;
 
-use crate::places::{SPARE_THREADS, Server, connect, simulated};
+use crate::servers::{SPARE_THREADS, Server, connect, simulated};
 
 /// Fails unless `work` ends while the disk's syncs are held. Then it releases them.
 #[track_caller]

@@ -1,0 +1,141 @@
+//! The handle on a remote database: creating, listing and dropping its tables.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use widerow::{ErrorKind, Result, Schema};
+use widerow_bigtable_proto::convert::schema;
+use widerow_bigtable_proto::errors::unsupported;
+use widerow_bigtable_proto::messages::admin::{
+    CreateTableRequest, DeleteTableRequest, ListTablesRequest, ListTablesResponse,
+};
+use widerow_bigtable_proto::{Dialect, ensure};
+
+use super::call::Route;
+use super::connection::Connection;
+use super::options::RemoteOptions;
+use super::retry::Effect;
+use super::schemas::SchemaCache;
+use super::table::Table;
+
+/// The tables of a widerow server, or of an instance of Bigtable. Clones share the connection.
+#[derive(Clone, Debug)]
+pub struct Instance {
+    connection: Arc<Connection>,
+    schemas: Arc<SchemaCache>,
+}
+
+impl Instance {
+    /// Connects to `grpc://HOST:PORT`, `grpcs://HOST:PORT` or `bigtable://PROJECT/INSTANCE`.
+    pub async fn connect(address: &str, options: RemoteOptions) -> Result<Self> {
+        let connection = Arc::new(Connection::open(address, options).await?);
+        let instance = Self { schemas: SchemaCache::new(connection.clone()).into(), connection };
+        if instance.keeps_types() {
+            // Any call checks that this is a widerow server. Another would ignore native fields.
+            instance.list(String::new(), 1).await?;
+        }
+        Ok(instance)
+    }
+
+    /// Whether values come back with their types, and tables with their metadata.
+    pub fn keeps_types(&self) -> bool {
+        self.connection.dialect == Dialect::Native
+    }
+
+    /// See [`widerow::Database::create_table`].
+    pub async fn create_table(&self, name: &str, schema: impl Into<Schema>) -> Result<Table> {
+        let (schema, connection) = (schema.into().validated()?, &self.connection);
+        if !schema.metadata.is_empty() && !self.keeps_types() {
+            return Err(unsupported("Bigtable keeps no metadata with a table"));
+        }
+        let table = self.handle(name)?;
+        let request = CreateTableRequest {
+            parent: connection.instance.clone(),
+            table_id: name.into(),
+            table: schema::encode(&schema, connection.dialect)?,
+            initial_splits: Vec::new(),
+        };
+        self.schemas.forget(&table.path);
+        let route = Route::admin("CreateTable", "parent", &connection.instance);
+        connection.call(route, Effect::NotIdempotent, request).await.map(|()| table)
+    }
+
+    /// See [`widerow::Database::ensure_table`].
+    pub async fn ensure_table(&self, name: &str, schema: impl Into<Schema>) -> Result<Table> {
+        let mut wanted = schema.into().validated()?;
+        let table = match self.create_table(name, wanted.clone()).await {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => self.handle(name)?,
+            created => return created,
+        };
+        let mut last_additions = Vec::new();
+        loop {
+            let found = table.schema().await?;
+            if !self.keeps_types() {
+                // Bigtable may have made the table with another granularity than was asked for.
+                wanted.granularity = found.granularity;
+            }
+            let additions = found.additions(name, &wanted)?;
+            match table.alter(additions.clone()).await {
+                // Another client has added one of the families meanwhile.
+                Err(error)
+                    if error.kind() == ErrorKind::AlreadyExists && additions != last_additions =>
+                {
+                    last_additions = additions
+                }
+                altered => return altered.map(|()| table),
+            }
+        }
+    }
+
+    /// See [`widerow::Database::table`].
+    pub async fn table(&self, name: &str) -> Result<Table> {
+        let table = self.handle(name)?;
+        table.schema().await.map(|_| table)
+    }
+
+    /// See [`widerow::Database::table_names`].
+    pub async fn table_names(&self) -> Result<Vec<String>> {
+        let (mut names, mut page_token) = (Vec::new(), String::new());
+        loop {
+            let page = self.list(page_token, 0).await?;
+            names.extend(
+                page.tables.iter().filter_map(|it| it.name.rsplit('/').next().map(String::from)),
+            );
+            if page.next_page_token.is_empty() {
+                names.sort();
+                return Ok(names);
+            }
+            page_token = page.next_page_token;
+        }
+    }
+
+    /// See [`widerow::Database::drop_table`].
+    pub async fn drop_table(&self, name: &str) -> Result<()> {
+        let name = self.handle(name)?.path.to_string();
+        self.schemas.forget(&name);
+        let route = Route::admin("DeleteTable", "name", &name);
+        self.connection
+            .call(route, Effect::NotIdempotent, DeleteTableRequest { name: name.clone() })
+            .await
+    }
+
+    /// Makes later calls fail, through any handle. The connection ends with the last handle.
+    pub fn close(&self) {
+        self.connection.is_closed.store(true, Relaxed);
+    }
+
+    async fn list(&self, page_token: String, page_size: i32) -> Result<ListTablesResponse> {
+        let parent = &self.connection.instance;
+        let request = ListTablesRequest { parent: parent.clone(), view: 0, page_token, page_size };
+        self.connection
+            .call(Route::admin("ListTables", "parent", parent), Effect::Read, request)
+            .await
+    }
+
+    /// A handle on the named table, which need not exist.
+    fn handle(&self, name: &str) -> Result<Table> {
+        ensure!(!name.is_empty() && !name.contains('/'), "{name:?} cannot name a remote table");
+        let path = format!("{}/tables/{name}", self.connection.instance).into();
+        Ok(Table { connection: self.connection.clone(), schemas: self.schemas.clone(), path })
+    }
+}
