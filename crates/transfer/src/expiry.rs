@@ -1,4 +1,4 @@
-//! Which cells a table accepts and never shows, worked out from its schema and the clock.
+//! Predicting which cells a table's retention rules will hide, from its schema and the clock.
 
 use std::time::{Duration, SystemTime};
 
@@ -6,7 +6,7 @@ use widerow::{Mutation, Operation, Schema, Timestamp};
 use widerow_client::Database;
 use widerow_model::retention::{Moment, Rules};
 
-/// A table's rules with its database's clock. A remote database is taken to have this machine's.
+/// A table's rules and its database's clock. For a remote database it uses this machine's clock.
 #[derive(Clone, Debug)]
 pub struct Expiry {
     rules: Rules,
@@ -26,7 +26,7 @@ impl Expiry {
         self.rules.expires()
     }
 
-    /// How many of the cells that `mutation` dates are [too old](Self::is_too_old).
+    /// How many of the cells that `mutation` gives a timestamp are [too old](Self::is_too_old).
     pub fn too_old_cells(&self, mutation: &Mutation) -> u64 {
         if !self.rules.expires() {
             return 0;
@@ -44,12 +44,12 @@ impl Expiry {
         !self.keeps(family, 0, timestamp, Duration::ZERO)
     }
 
-    /// Whether a cell's fate in this family can depend on its column's newer cells.
+    /// Whether the family's rule depends on how many newer cells a column has.
     pub fn counts_versions(&self, family: &str) -> bool {
         self.rules.of(family.as_bytes()).counts_versions()
     }
 
-    /// Whether a cell with `position` newer ones is still kept `after` this long.
+    /// Whether a cell with `position` newer versions will still be kept when `after` has passed.
     pub(crate) fn keeps(
         &self,
         family: &str,

@@ -1,4 +1,4 @@
-//! Writing a table out.
+//! Exporting a table as JSON Lines, CSV or TSV.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -9,14 +9,14 @@ use base64::engine::general_purpose::STANDARD;
 use widerow::{Filter, Query, Row, Value};
 use widerow_client::Table;
 
+use crate::cells::{self, PART_BYTES, PART_CELLS};
 use crate::json::{self, Line, RowWriter, SchemaForm};
 use crate::text::Escaped;
-use crate::{PART_BYTES, PART_CELLS};
 
-/// As many as a spreadsheet has, besides the key's.
+/// The most columns that a spreadsheet takes, less one for the key.
 const MAX_COLUMNS: usize = 16_383;
 
-/// What an [`export`] looks like.
+/// The format of an [`export`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// Everything, so that an [`Import`](crate::Import) makes the same table again.
@@ -24,7 +24,7 @@ pub enum Format {
     /// A line for each row, with the latest value of each column, for spreadsheets. Text that could
     /// start a formula gets a leading `'`. Bytes that are not UTF-8 are in base64.
     Delimited {
-        /// A comma or a tab, say.
+        /// The byte between fields, such as a comma or a tab.
         delimiter: u8,
         /// Whether control characters are written as backslash escapes.
         is_for_terminal: bool,
@@ -54,24 +54,23 @@ fn parts(table: &Table, filter: Filter) -> impl Iterator<Item = io::Result<Row>>
 fn json_lines(table: &Table, out: &mut impl Write) -> io::Result<u64> {
     let schema = SchemaForm::of(&*table.schema().map_err(io::Error::other)?);
     json::write_line(out, &Line { schema: Some(schema), ..Line::default() })?;
-    let (mut writer, mut rows, mut line) = (RowWriter::default(), 0, (0, 0));
+    let (mut writer, mut rows) = (RowWriter::default(), 0);
+    let (mut line_cells, mut line_bytes) = (0, 0);
     for part in parts(table, Filter::PassAll) {
         let part = part?;
         for cell in part.cells() {
             // A wide row takes several lines, so that it can be read back in little memory.
-            if line.0 >= PART_CELLS || line.1 >= PART_BYTES {
+            if line_cells >= PART_CELLS || line_bytes >= PART_BYTES {
                 writer.end_line(out)?;
-                line = (0, 0);
+                (line_cells, line_bytes) = (0, 0);
             }
             writer.write(out, part.key(), cell)?;
-            line = (
-                line.0 + 1,
-                line.1 + cell.qualifier.len() + cell.value.as_bytes().map_or(0, <[u8]>::len),
-            );
+            line_cells += 1;
+            line_bytes += cells::size_bytes(&cell);
         }
         if !part.continues() {
             writer.end_line(out)?;
-            (rows, line) = (rows + 1, (0, 0));
+            (rows, line_cells, line_bytes) = (rows + 1, 0, 0);
         }
     }
     json::write_line(out, &Line { end: Some(true), ..Line::default() }).map(|()| rows)
@@ -97,7 +96,7 @@ fn delimited(
     };
     let names = columns
         .iter()
-        .map(|(family, qualifier)| inert(&format!("{family}:{}", text_of(qualifier))));
+        .map(|(family, qualifier)| escape_formulas(&format!("{family}:{}", text_of(qualifier))));
     let mut fields = Vec::from_iter(["key".to_string()].into_iter().chain(names));
     write(&fields)?;
     fields.iter_mut().for_each(String::clear);
@@ -110,15 +109,15 @@ fn delimited(
             let position = position
                 .map_err(|_| io::Error::other("the table gained a column during the export"))?;
             fields[position + 1] = match cell.value {
-                Value::Bytes(bytes) => inert(&text_of(bytes)),
-                Value::Text(text) => inert(text),
+                Value::Bytes(bytes) => escape_formulas(&text_of(bytes)),
+                Value::Text(text) => escape_formulas(text),
                 Value::Int(number) => number.to_string(),
-                Value::Float(number) => inert(&format!("{number:?}")),
+                Value::Float(number) => escape_formulas(&format!("{number:?}")),
                 Value::Bool(truth) => truth.to_string(),
             };
         }
         if !part.continues() {
-            fields[0] = inert(&text_of(part.key()));
+            fields[0] = escape_formulas(&text_of(part.key()));
             write(&fields)?;
             fields.iter_mut().for_each(String::clear);
             rows += 1;
@@ -152,12 +151,12 @@ fn text_of(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// Keeps a spreadsheet from taking text for a formula, even one that splits lines at semicolons.
-fn inert(text: &str) -> String {
-    Vec::from_iter(text.split(';').map(inert_start)).join(";")
+fn escape_formulas(text: &str) -> String {
+    Vec::from_iter(text.split(';').map(escape_formula_start)).join(";")
 }
 
-/// A plain number such as `-5` is harmless.
-fn inert_start(text: &str) -> Cow<'_, str> {
+/// Puts a `'` before text that could start a formula. A plain number such as `-5` is left alone.
+fn escape_formula_start(text: &str) -> Cow<'_, str> {
     let is_number = || text.trim_matches(' ').parse::<f64>().is_ok_and(f64::is_finite);
     let could_start_formula = text.starts_with(['\t', '\r', '\n'])
         || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);

@@ -24,7 +24,7 @@ use widerow::{Aggregate, AsValue, Cell, Family, Granularity, Schema, Value, Valu
 
 use crate::text::is_unsafe;
 
-/// Writes rows a cell at a time, so that one of any width streams.
+/// Writes rows a cell at a time, so that a row of any width needs little memory.
 #[derive(Debug, Default)]
 pub struct RowWriter {
     is_within_line: bool,
@@ -57,6 +57,7 @@ impl RowWriter {
     }
 }
 
+/// Writes a key or a qualifier: as text if it is UTF-8, and otherwise as bytes.
 fn write_name(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     write_value(out, str::from_utf8(bytes).map_or(Value::Bytes(bytes), Value::Text))
 }
@@ -87,7 +88,7 @@ pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()
     out.write_all(b"\n")
 }
 
-/// Also escapes the control characters that JSON lets stand.
+/// A JSON formatter that also escapes the unsafe characters that JSON allows in a string.
 struct SafeForTerminals;
 
 impl Formatter for SafeForTerminals {
@@ -136,7 +137,7 @@ pub(crate) struct SchemaForm {
     #[serde(with = "GranularityForm")]
     granularity: Granularity,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    metadata: BTreeMap<String, Wrapped>,
+    metadata: BTreeMap<String, Tagged>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -155,10 +156,10 @@ enum GranularityForm {
     Millis,
 }
 
-/// What JSON has no notation for.
+/// A value that JSON has no notation for, as an object of one member.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Wrapped {
+enum Tagged {
     Base64(String),
     Float(String),
 }
@@ -171,7 +172,7 @@ impl SchemaForm {
             aggregate: family.aggregate.map(|aggregate| aggregate.to_string()),
         };
         let entry =
-            |(name, value): (&String, _)| (name.clone(), Wrapped::Base64(STANDARD.encode(value)));
+            |(name, value): (&String, _)| (name.clone(), Tagged::Base64(STANDARD.encode(value)));
         Self {
             families: schema.families.iter().map(family).collect(),
             granularity: schema.granularity,
@@ -187,14 +188,14 @@ impl SchemaForm {
             schema.families.push(family);
         }
         for (name, value) in self.metadata {
-            schema = schema.metadata(name, value.unwrap()?.as_value().to_bytes());
+            schema = schema.metadata(name, value.decode()?.as_value().to_bytes());
         }
         Ok(schema)
     }
 }
 
-impl Wrapped {
-    fn unwrap(self) -> Result<ValueBuf> {
+impl Tagged {
+    fn decode(self) -> Result<ValueBuf> {
         match self {
             Self::Base64(text) => STANDARD.decode(text).map(ValueBuf::Bytes).context("bad base64"),
             Self::Float(text) => text.parse().map(ValueBuf::Float).context("bad float"),
@@ -202,39 +203,40 @@ impl Wrapped {
     }
 }
 
-/// A value that was read, and borrows its text where it can.
+/// A parsed value, which borrows from its line where it can.
 pub(crate) enum Parsed<'a> {
-    Plain(Value<'a>),
+    Borrowed(Value<'a>),
     Owned(ValueBuf),
 }
 
 impl AsValue for Parsed<'_> {
     fn as_value(&self) -> Value<'_> {
         match self {
-            Self::Plain(value) => *value,
+            Self::Borrowed(value) => *value,
             Self::Owned(value) => value.as_value(),
         }
     }
 }
 
-/// Reads what [`RowWriter`] writes for a value. A number keeps its notation's type, and is never rounded to fit.
+/// Reads what [`RowWriter`] writes for a value. A number with a point or an exponent is a float,
+/// and any other an integer. One that is too large for its type is refused.
 pub(crate) fn parse_value(raw: &RawValue) -> Result<Parsed<'_>> {
     let text = raw.get();
     Ok(match text.as_bytes() {
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => {
-            Parsed::Plain(Value::Text(&text[1..text.len() - 1]))
+            Parsed::Borrowed(Value::Text(&text[1..text.len() - 1]))
         }
         [b'"', ..] => Parsed::Owned(ValueBuf::Text(serde_json::from_str(text)?)),
-        [b'{', ..] => Parsed::Owned(serde_json::from_str::<Wrapped>(text)?.unwrap()?),
-        b"true" | b"false" => Parsed::Plain(Value::Bool(text == "true")),
+        [b'{', ..] => Parsed::Owned(serde_json::from_str::<Tagged>(text)?.decode()?),
+        b"true" | b"false" => Parsed::Borrowed(Value::Bool(text == "true")),
         [b'[' | b'n', ..] => bail!("a value cannot be null or a list"),
         _ if text.contains(['.', 'e', 'E']) => {
             let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-            Parsed::Plain(Value::Float(
+            Parsed::Borrowed(Value::Float(
                 number.with_context(|| format!("{text:.40} is too large for a float"))?,
             ))
         }
-        _ => Parsed::Plain(Value::Int(
+        _ => Parsed::Borrowed(Value::Int(
             text.parse().ok().with_context(|| format!("{text:.40} does not fit in 64 bits"))?,
         )),
     })

@@ -1,4 +1,4 @@
-//! Stored bytes as text that a terminal only shows.
+//! Escaping stored bytes, so that they are safe to print on a terminal.
 
 use std::fmt::{self, Display, Write};
 
@@ -11,7 +11,7 @@ pub fn is_unsafe(character: char) -> bool {
 pub struct Escaped<'a> {
     /// What to show.
     pub bytes: &'a [u8],
-    /// Characters that mean something where it will stand.
+    /// More characters to escape, such as the separators of the surrounding output.
     pub reserved: &'a [char],
 }
 

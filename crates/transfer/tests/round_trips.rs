@@ -102,6 +102,7 @@ fn an_export_imports_as_the_identical_table() -> Result<()> {
 #[test]
 fn a_copy_writes_only_what_is_missing_and_overwrites_only_when_asked() -> Result<()> {
     let ((source, _a), (dest, _b)) = (database(), database());
+    let mut refusals = 0;
     for seed in 0..60 {
         let (name, random) = (seed.to_string(), &mut Rng::with_seed(seed));
         let table = random_table(random, &source, &name)?;
@@ -123,10 +124,12 @@ fn a_copy_writes_only_what_is_missing_and_overwrites_only_when_asked() -> Result
                 ErrorKind::AlreadyExists
             );
             assert_eq!(contents(&copy)?, before);
+            refusals += 1;
         }
         Copy { overwrite: true, ..Copy::default() }.run(&table, &dest)?;
         assert_eq!(contents(&copy)?, contents(&table)?, "seed {seed}");
     }
+    assert!(refusals > 0);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Reading two tables side by side.
+//! Finding the cells in which two tables differ, by merging a scan of each.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -12,50 +12,56 @@ use widerow::{
 };
 use widerow_client::{Database, Table};
 
-use super::Copied;
-use crate::{Expiry, PART_BYTES};
+use super::copied::Copied;
+use crate::cells::PART_BYTES;
+use crate::expiry::Expiry;
 
-/// Two machines' clocks, and two reads, may be this far apart.
+/// A cell that expires within this time may be in one table's scan and not in the other's, since
+/// their clocks and the times of their reads differ.
 const CLOCK_SLACK: Duration = Duration::from_mins(1);
 
-pub struct Pair {
+/// The source and the target of a copy.
+pub struct TablePair {
     source: Table,
     pub target: Table,
-    /// The target's.
+    /// The target's schema.
     pub schema: Arc<Schema>,
     expiry: Expiry,
     spreads_versions: bool,
 }
 
-/// A cell that only one table has, as it would be in the target. One whose values differ comes twice.
+/// A cell that only one table has, with the timestamp that it would have in the target. A cell with
+/// different values in the two is reported once for each.
 #[derive(Clone, Copy)]
 pub struct Difference<'a> {
     pub key: &'a [u8],
     pub cell: Cell<'a>,
-    /// Whether it is the target that has it.
-    pub is_surplus: bool,
+    /// Whether the target has it, rather than the source.
+    pub is_in_target: bool,
+    /// Whether the target's rules remove it within [`CLOCK_SLACK`].
     pub is_expiring: bool,
 }
 
 /// A cell of the target.
-struct Held {
+struct TargetCell {
     /// The part that it came in, for its key.
     part: Row,
     family: String,
     qualifier: Vec<u8>,
     timestamp: Timestamp,
     value: ValueBuf,
+    /// How many newer versions it has.
     position: u32,
 }
 
-/// Follows a stream of cells from one version of a column to the next.
+/// Numbers the versions of each column in a stream of cells.
 #[derive(Default)]
-struct Column {
+struct VersionCounter {
     name: (Vec<u8>, String, Vec<u8>),
     versions: u32,
 }
 
-impl Column {
+impl VersionCounter {
     /// How many newer versions this cell has.
     fn position(&mut self, key: &[u8], cell: &Cell<'_>) -> u32 {
         let (last_key, family, qualifier) = &mut self.name;
@@ -70,19 +76,19 @@ impl Column {
     }
 }
 
-impl Held {
+impl TargetCell {
     fn cell(&self) -> Cell<'_> {
         let Self { family, qualifier, timestamp, value, .. } = self;
         Cell { family, qualifier, timestamp: *timestamp, value: value.as_value(), label: None }
     }
 }
 
-/// Sorts as a table does.
-fn place<'a>(key: &'a [u8], cell: &Cell<'a>) -> impl Ord + use<'a> {
+/// The order of cells in a table.
+fn sort_key<'a>(key: &'a [u8], cell: &Cell<'a>) -> impl Ord + use<'a> {
     (key, cell.family, cell.qualifier, Reverse(cell.timestamp))
 }
 
-impl Pair {
+impl TablePair {
     pub fn new(
         source: Table,
         to: &Database,
@@ -93,7 +99,8 @@ impl Pair {
         Ok(Self { source, target, expiry: Expiry::new(to, &schema), schema, spreads_versions })
     }
 
-    /// Reports the differences within `keys`, in order. With `only_target` it stops at the target's last cell.
+    /// Reports the differences within `keys`, in order, and counts the cells that the target has or
+    /// is to have. With `only_target` it stops at the target's last cell.
     pub fn compare(
         &self,
         keys: &KeyRange,
@@ -104,12 +111,12 @@ impl Pair {
         let is_expiring = |cell: Cell<'_>, position| {
             !self.expiry.keeps(cell.family, position, cell.timestamp, CLOCK_SLACK)
         };
-        let mut report = |key: &[u8], cell: Cell<'_>, position, is_surplus| {
+        let mut report = |key: &[u8], cell: Cell<'_>, position, is_in_target| {
             let is_expiring = is_expiring(cell, position);
-            report(Difference { key, cell, is_surplus, is_expiring })
+            report(Difference { key, cell, is_in_target, is_expiring })
         };
         let (mut target, mut tally) = (self.target_cells(keys), Copied::default());
-        let (mut column, mut newer) = (Column::default(), Timestamp::ZERO);
+        let (mut column, mut newer) = (VersionCounter::default(), Timestamp::ZERO);
         let mut source = self.source.scan(Query::ranges([keys.clone()])).in_parts(PART_BYTES);
         let mut row_has_cells = false;
         while !(only_target && target.peek().is_none())
@@ -120,14 +127,16 @@ impl Pair {
                 let position = column.position(key, &original);
                 newer = self.redate(key, original, (position > 0).then_some(newer))?;
                 let (cell, mut is_there) = (Cell { timestamp: newer, ..original }, false);
-                let is_due = |held: &Result<Held>| {
-                    held.iter().all(|it| place(it.part.key(), &it.cell()) <= place(key, &cell))
+                let is_due = |found: &Result<TargetCell>| {
+                    found
+                        .iter()
+                        .all(|it| sort_key(it.part.key(), &it.cell()) <= sort_key(key, &cell))
                 };
-                while let Some(held) = target.next_if(is_due).transpose()? {
-                    is_there = place(held.part.key(), &held.cell()) == place(key, &cell)
-                        && self.agree(held.cell().value, cell.value);
+                while let Some(found) = target.next_if(is_due).transpose()? {
+                    is_there = sort_key(found.part.key(), &found.cell()) == sort_key(key, &cell)
+                        && self.values_match(found.cell().value, cell.value);
                     if !is_there {
-                        report(held.part.key(), held.cell(), held.position, true)?;
+                        report(found.part.key(), found.cell(), found.position, true)?;
                     }
                 }
                 if !is_there {
@@ -146,19 +155,19 @@ impl Pair {
             tally.rows += u64::from(!part.continues() && std::mem::take(&mut row_has_cells));
             rows_read.fetch_add(u64::from(!part.continues()), Relaxed);
         }
-        for held in target {
-            let held = held?;
-            report(held.part.key(), held.cell(), held.position, true)?;
+        for found in target {
+            let found = found?;
+            report(found.part.key(), found.cell(), found.position, true)?;
         }
         Ok(tally)
     }
 
-    fn target_cells(&self, keys: &KeyRange) -> Peekable<impl Iterator<Item = Result<Held>>> {
-        let mut column = Column::default();
+    fn target_cells(&self, keys: &KeyRange) -> Peekable<impl Iterator<Item = Result<TargetCell>>> {
+        let mut column = VersionCounter::default();
         let cells_of = move |part: Result<Row>| match part {
             Err(error) => vec![Err(error)],
             Ok(part) => Vec::from_iter(part.cells().map(|cell| {
-                Ok(Held {
+                Ok(TargetCell {
                     part: part.clone(),
                     family: cell.family.into(),
                     qualifier: cell.qualifier.into(),
@@ -175,13 +184,14 @@ impl Pair {
             .peekable()
     }
 
-    /// By bytes, so that a NaN equals itself.
-    fn agree(&self, a: Value<'_>, b: Value<'_>) -> bool {
+    /// Compares bytes, so that a NaN equals itself, and types where both tables keep them.
+    fn values_match(&self, a: Value<'_>, b: Value<'_>) -> bool {
         let has_types = self.source.keeps_types() && self.target.keeps_types();
         a.to_bytes() == b.to_bytes() && (!has_types || a.type_name() == b.type_name())
     }
 
-    /// The cell's timestamp in the target, where its column's next newer version has `newer`.
+    /// The timestamp that a cell gets in the target. `newer` is the one that the next newer version
+    /// of its column got.
     fn redate(&self, key: &[u8], cell: Cell<'_>, newer: Option<Timestamp>) -> Result<Timestamp> {
         let granularity = self.schema.granularity;
         match (granularity.floor(cell.timestamp), newer) {
@@ -191,9 +201,9 @@ impl Pair {
                 Ok(newer.saturating_sub(granularity.step()))
             }
             (floor, Some(newer)) if floor >= newer => {
-                let place = Difference { key, cell, is_surplus: false, is_expiring: false };
+                let cell = Difference { key, cell, is_in_target: false, is_expiring: false };
                 Err(Error::invalid(format!(
-                    "the target keeps milliseconds, so {place} would be merged with a newer version; spread the versions to keep both"
+                    "the target keeps milliseconds, so {cell} would be merged with a newer version; spread the versions to keep both"
                 )))
             }
             (floor, _) => Ok(floor),

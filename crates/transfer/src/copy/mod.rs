@@ -1,8 +1,9 @@
 //! Copying a table from one database to another.
 //!
-//! Each pass reads both tables side by side, a range of keys to a thread, and acts on where they
-//! differ. So the target itself is the record of how far a copy has come.
+//! Each pass reads both tables side by side, one range of keys per thread, and acts on their
+//! differences. A copy therefore needs no record of its progress: it can always be run again.
 
+mod copied;
 mod differences;
 
 use std::sync::Mutex;
@@ -14,9 +15,11 @@ use widerow::{
 };
 use widerow_client::{Database, Table};
 
-use self::differences::{Difference, Pair};
-use crate::{PART_BYTES, PART_CELLS};
+pub use self::copied::Copied;
+use self::differences::{Difference, TablePair};
+use crate::cells::{self, PART_BYTES, PART_CELLS};
 
+/// The size of the ranges of keys that the threads take.
 const RANGE_BYTES: u64 = 4 << 20;
 
 /// How a table is copied: its schema, and every version with its timestamp.
@@ -33,31 +36,10 @@ pub struct Copy {
     pub spread_versions: bool,
     /// How many ranges of keys are worked on at once. The default is 4.
     pub threads: usize,
-    /// The source's rows that the pass in hand has read, for another thread to show.
+    /// How many of the source's rows the current pass has read, for a progress display.
     pub rows_read: AtomicU64,
     /// Whether that pass is the last, which verifies.
     pub is_verifying: AtomicBool,
-}
-
-/// What a [`Copy`] did.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Copied {
-    /// The rows that both tables now have.
-    pub rows: u64,
-    /// Their cells.
-    pub cells: u64,
-    /// The cells that had to be written.
-    pub written_cells: u64,
-    /// The source's other cells, which the target's rules do not keep. Bigtable shows such cells
-    /// until it has collected them.
-    pub expired_cells: u64,
-    /// The cells whose timestamps were changed to fit the target's milliseconds.
-    pub redated_cells: u64,
-    /// The cells whose types the target cannot keep. It holds their bytes.
-    pub untyped_cells: u64,
-    /// Whether the target cannot keep the table's metadata.
-    pub lost_metadata: bool,
 }
 
 impl Default for Copy {
@@ -69,9 +51,11 @@ impl Default for Copy {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pass {
-    /// Deals with what only the target has.
+    /// Deletes the cells that only the target has, or stops at the first.
     Clear,
+    /// Writes the cells that only the source has.
     Write,
+    /// Fails at any difference.
     Verify,
 }
 
@@ -87,7 +71,7 @@ impl Copy {
         if let Ok(table) = target.embedded() {
             target = table.with_durability(Durability::Buffered).into();
         }
-        let pair = Pair::new(source.clone(), to, target, self.spread_versions)?;
+        let pair = TablePair::new(source.clone(), to, target, self.spread_versions)?;
 
         let mut start = Vec::new();
         let ranges =
@@ -104,7 +88,8 @@ impl Copy {
         Ok(Copied { written_cells, lost_metadata, ..self.pass(Pass::Verify, &pair, &ranges)? })
     }
 
-    fn pass(&self, pass: Pass, pair: &Pair, ranges: &[KeyRange]) -> Result<Copied> {
+    /// Makes one pass over all the ranges, on several threads.
+    fn pass(&self, pass: Pass, pair: &TablePair, ranges: &[KeyRange]) -> Result<Copied> {
         self.rows_read.store(0, Relaxed);
         self.is_verifying.store(pass == Pass::Verify, Relaxed);
         let (next, total) = (AtomicUsize::new(0), Mutex::new(Copied::default()));
@@ -112,7 +97,7 @@ impl Copy {
             while let Some(keys) = ranges.get(next.fetch_add(1, Relaxed)) {
                 // After a failure the other threads start on nothing new.
                 let tally = self
-                    .pass_over(pass, pair, keys)
+                    .pass_over_range(pass, pair, keys)
                     .inspect_err(|_| next.store(ranges.len(), Relaxed))?;
                 total.lock().into_iter().for_each(|mut total| total.include(&tally));
             }
@@ -129,31 +114,21 @@ impl Copy {
         Ok(total.into_inner().unwrap_or_default())
     }
 
-    fn pass_over(&self, pass: Pass, pair: &Pair, keys: &KeyRange) -> Result<Copied> {
+    fn pass_over_range(&self, pass: Pass, pair: &TablePair, keys: &KeyRange) -> Result<Copied> {
         let mut writes = Writes { pair, mutations: Vec::new(), cells: 0, bytes: 0 };
         let mut written_cells = 0;
         let tally = pair.compare(keys, pass == Pass::Clear, &self.rows_read, |difference| {
-            let Difference { key, cell, is_surplus, is_expiring } = difference;
+            let Difference { key, cell, is_in_target, is_expiring } = difference;
             let (family, qualifier, timestamp) = (cell.family, cell.qualifier, cell.timestamp);
-            match (pass, is_surplus) {
+            match (pass, is_in_target) {
                 (Pass::Write, false) => {
                     written_cells += 1;
-                    crate::restore(
-                        writes.row(
-                            key,
-                            cell.value.as_bytes().map_or(0, <[u8]>::len) + qualifier.len(),
-                        )?,
-                        &pair.schema,
-                        cell,
-                    );
+                    cells::restore(writes.row(key, cells::size_bytes(&cell))?, &pair.schema, cell);
                 }
                 (Pass::Clear, true) if self.overwrite => {
                     let times = TimeRange::new(timestamp..=timestamp);
-                    writes.row(key, qualifier.len())?.push(Operation::DeleteVersions {
-                        family,
-                        qualifier,
-                        times,
-                    });
+                    let delete = Operation::DeleteVersions { family, qualifier, times };
+                    writes.row(key, qualifier.len())?.push(delete);
                 }
                 // It may have expired between the two reads.
                 _ if is_expiring => {}
@@ -176,27 +151,16 @@ impl Copy {
     }
 }
 
-impl Copied {
-    fn include(&mut self, other: &Self) {
-        self.rows += other.rows;
-        self.cells += other.cells;
-        self.written_cells += other.written_cells;
-        self.expired_cells += other.expired_cells;
-        self.redated_cells += other.redated_cells;
-        self.untyped_cells += other.untyped_cells;
-    }
-}
-
-/// Changes on their way to the target.
+/// A batch of mutations for the target.
 struct Writes<'a> {
-    pair: &'a Pair,
+    pair: &'a TablePair,
     mutations: Vec<Mutation>,
     cells: usize,
     bytes: usize,
 }
 
 impl Writes<'_> {
-    /// The mutation for one more cell of a row.
+    /// The mutation to which to add a cell of this size. Sends the batch first if it is full.
     fn row(&mut self, key: &[u8], bytes: usize) -> Result<&mut Mutation> {
         if self.cells >= PART_CELLS || self.bytes >= PART_BYTES {
             self.send()?;

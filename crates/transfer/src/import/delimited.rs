@@ -1,4 +1,4 @@
-//! The lines of a CSV or TSV file.
+//! The [`Source`] for CSV and TSV files.
 
 use std::io::Read;
 use std::ops::RangeInclusive;
@@ -9,17 +9,19 @@ use widerow::Mutation;
 
 use super::fields::Field;
 use super::header::{self, Header};
-use super::lines::Lines;
 use super::mapping::Mapping;
-use super::{Import, Imported, Quotes, Source};
+use super::records::Records;
+use super::report::Imported;
+use super::settings::{Import, Quotes};
+use super::source::Source;
 
 pub struct Delimited {
-    lines: Lines<Box<dyn Read + Send>>,
+    records: Records<Box<dyn Read + Send>>,
     fields: StringRecord,
     /// Without any unnamed columns at its end.
     header: Header,
     mapping: Mapping,
-    /// The header's, with those columns.
+    /// The number of the header's fields, including those unnamed ones.
     width: usize,
     quotes: Option<Quotes>,
     from_line: u64,
@@ -31,13 +33,13 @@ impl Delimited {
     pub fn new(input: impl Read + Send + 'static, import: &Import) -> Result<Self> {
         let Import { quotes, from_line, .. } = *import;
         let wanted = Vec::from_iter(import.columns().map(String::as_str));
-        let (lines, mut header) = header::find(input, &wanted, quotes)?;
+        let (records, mut header) = header::find(input, &wanted, quotes)?;
         let (fields, width) = (StringRecord::from(&header.names[..]), header.names.len());
         while header.names.pop_if(|name| name.is_empty()).is_some() {}
-        let line = format!("line {}", lines.number());
+        let line = format!("line {}", records.first_line());
         let mapping = Mapping::new(&header.names, import).context(line.clone())?;
         let mut source = Self {
-            lines,
+            records,
             fields,
             header,
             mapping,
@@ -46,14 +48,14 @@ impl Delimited {
             from_line,
             multiline_records: None,
         };
-        source.watch_line_breaks().context(line)?;
+        source.check_line_breaks().context(line)?;
         Ok(source)
     }
 
-    /// Keeps stray quotes from joining lines unnoticed, also in a record that starts before
-    /// `from_line` and so would be passed over.
-    fn watch_line_breaks(&mut self) -> Result<()> {
-        let (first, last) = (self.lines.number(), self.lines.last_number());
+    /// Counts a record of several lines, and refuses it if stray quotes may have joined them. That
+    /// includes one that starts before `from_line` and ends after it, which would be skipped.
+    fn check_line_breaks(&mut self) -> Result<()> {
+        let (first, last) = (self.records.first_line(), self.records.last_line());
         if first == last || self.quotes.is_some() {
             return Ok(());
         }
@@ -61,10 +63,11 @@ impl Delimited {
         if last < self.from_line || self.header.is_of_export() {
             return Ok(());
         }
-        self.lines.check_quotes()?;
-        self.lines.check_span(&Vec::from_iter(&self.fields), self.width, self.header.is_padded)
+        self.records.check_quotes()?;
+        self.records.check_span(&Vec::from_iter(&self.fields), self.width, self.header.is_padded)
     }
 
+    /// Refuses a record with the wrong number of fields, or one that repeats the header.
     fn check_shape(&self) -> Result<()> {
         let (fields, names) = (&self.fields, &self.header.names);
         let (found, named) = (fields.len(), names.len());
@@ -82,19 +85,19 @@ impl Delimited {
 
 impl Source for Delimited {
     fn advance(&mut self) -> Result<bool> {
-        let has_record = self.lines.read(&mut self.fields)?;
+        let has_record = self.records.read(&mut self.fields)?;
         if has_record {
-            self.watch_line_breaks()?;
+            self.check_line_breaks()?;
         }
         Ok(has_record)
     }
 
     fn line(&self) -> u64 {
-        self.lines.number()
+        self.records.first_line()
     }
 
     fn fill(&mut self, mutation: &mut Mutation) -> Result<()> {
-        self.lines.check_encoding().and(self.lines.check_quotes())?;
+        self.records.check_encoding().and(self.records.check_quotes())?;
         if self.header.is_padded {
             // To CSV, such a quote is part of the text.
             let quoted = self.fields.iter().any(|field| field.starts_with(" \""));
@@ -110,7 +113,7 @@ impl Source for Delimited {
         })
     }
 
-    fn remark(&self, imported: &mut Imported) {
+    fn add_notes(&self, imported: &mut Imported) {
         imported.titles = self.header.titles;
         imported.multiline_records.clone_from(&self.multiline_records);
     }

@@ -1,4 +1,4 @@
-//! One field as a value or a time. Nothing is guessed: what could mean two things is refused.
+//! Parsing one field as a value or a timestamp. Nothing is guessed: an ambiguous field is refused.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -12,7 +12,6 @@ use serde_json::value::RawValue;
 use widerow::{Error, Timestamp, Value, ValueBuf};
 use widerow_request::check::END_OF_1970;
 
-use super::Import;
 use crate::json::{Parsed, parse_value};
 
 /// What a piece of text is stored as.
@@ -79,6 +78,7 @@ impl Type {
     }
 }
 
+/// One field of a line, not yet parsed.
 #[derive(Clone, Copy)]
 pub enum Field<'a> {
     Missing,
@@ -87,7 +87,7 @@ pub enum Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    /// As it is written, but for the quotes and escapes of a JSON string.
+    /// The field as it is written, except that a JSON string loses its quotes and escapes.
     #[inline]
     pub fn text(self) -> Result<Cow<'a, str>> {
         Ok(match self {
@@ -100,7 +100,7 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// Spaces are text, but no number.
+    /// Whether the field gives no cell. Spaces alone count as a value only for text.
     #[inline]
     pub fn is_missing_as(self, kind: Option<Type>) -> bool {
         matches!(self, Self::Missing)
@@ -108,11 +108,11 @@ impl<'a> Field<'a> {
                 && self.text().is_ok_and(|it| it.trim().is_empty())
     }
 
-    /// With no type given, a JSON list or object is stored as its text.
+    /// The field's value. With no type given, a JSON list or object is stored as its text.
     #[inline]
     pub fn value(self, kind: Option<Type>) -> Result<Parsed<'a>> {
         match (self, kind) {
-            (Self::Text(text), None | Some(Type::Text)) => Ok(Parsed::Plain(Value::Text(text))),
+            (Self::Text(text), None | Some(Type::Text)) => Ok(Parsed::Borrowed(Value::Text(text))),
             (Self::Json(raw), None) if !raw.get().starts_with(['{', '[']) => parse_value(raw),
             _ => Ok(Parsed::Owned(kind.unwrap_or(Type::Text).parse(&self.text()?)?)),
         }
@@ -121,16 +121,15 @@ impl<'a> Field<'a> {
 
 const END_OF_9999: Timestamp = Timestamp::from_secs(253_402_300_800);
 
-/// How the column of timestamps is read.
-pub struct Clock {
+/// Parses the timestamp column.
+pub struct TimeParser {
     format: Option<String>,
     zone: Option<TimeZone>,
 }
 
-impl Clock {
-    pub fn new(import: &Import) -> Result<Self> {
-        let zone = import.time_zone.as_deref().map(TimeZone::get).transpose()?;
-        let format = import.time_format.clone();
+impl TimeParser {
+    pub fn new(format: Option<String>, zone: Option<&str>) -> Result<Self> {
+        let zone = zone.map(TimeZone::get).transpose()?;
         ensure!(
             format.as_deref().is_none_or(|it| it.contains('%') || ["s", "ms", "us"].contains(&it)),
             "a time format is s, ms, us, or a pattern such as %d/%m/%Y"
@@ -138,13 +137,13 @@ impl Clock {
         Ok(Self { format, zone })
     }
 
-    pub fn read(&self, text: &str) -> Result<Timestamp> {
+    pub fn parse(&self, text: &str) -> Result<Timestamp> {
         let number = |micros_each: i64| {
             let micros = text.parse().ok().and_then(|count: i64| count.checked_mul(micros_each));
             micros.map(Timestamp::from_micros).context("expected a whole number")
         };
         // A count in the wrong unit lands in 1970, or so far ahead that it hides all later writes.
-        let likely = |micros_each, earliest| {
+        let plausible = |micros_each, earliest| {
             let time = number(micros_each)?;
             ensure!(
                 (earliest..END_OF_9999).contains(&time),
@@ -153,15 +152,15 @@ impl Clock {
             Ok(time)
         };
         let exact = match self.format.as_deref() {
-            Some("s") => return likely(1_000_000, END_OF_1970),
-            Some("ms") => return likely(1_000, END_OF_1970),
-            Some("us") => return likely(1, Timestamp::ZERO),
+            Some("s") => return plausible(1_000_000, END_OF_1970),
+            Some("ms") => return plausible(1_000, END_OF_1970),
+            Some("us") => return plausible(1, Timestamp::ZERO),
             Some(pattern) => {
                 let time = BrokenDownTime::parse(pattern, text)?;
                 time.to_timestamp().or_else(|_| self.in_zone(time.to_datetime()?))?
             }
             None => match (number(1), text.parse()) {
-                (Ok(_), _) => return likely(1, END_OF_1970),
+                (Ok(_), _) => return plausible(1, END_OF_1970),
                 (_, Ok(exact)) => exact,
                 _ => {
                     let local = text.parse().map_err(|_| anyhow!("expected a time such as 2027-01-31T09:30:00Z; for another spelling give a time format, such as %d/%m/%Y"))?;

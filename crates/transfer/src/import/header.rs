@@ -6,8 +6,8 @@ use std::io::{Cursor, Read};
 use anyhow::{Context, Result, bail};
 use csv::StringRecord;
 
-use super::Quotes;
-use super::lines::Lines;
+use super::records::Records;
+use super::settings::Quotes;
 
 const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
 /// The header must end within this much of the file.
@@ -15,10 +15,11 @@ const SEARCH_BYTES: u64 = 1 << 20;
 /// The most lines of text above the header.
 const MAX_TITLES: usize = 20;
 
+/// The line of a file that names its columns.
 pub struct Header {
-    /// Without spaces around them.
+    /// The columns' names, trimmed.
     pub names: Vec<String>,
-    /// The lines above it that are not blank.
+    /// How many lines above it are not blank.
     pub titles: usize,
     /// Whether a space follows every delimiter, as it then will on the other lines.
     pub is_padded: bool,
@@ -55,12 +56,12 @@ pub fn check_unique(names: &[String], wanted: &str) -> Result<()> {
 }
 
 /// Reads through the header: the widest line that is wider than all above it, and has the `wanted`
-/// columns. Without the first test, a mistyped name could make a header of a line of data.
+/// columns. If it need not be wider, a mistyped name could match a line of data.
 pub fn find(
     mut input: impl Read + Send + 'static,
     wanted: &[&str],
     quotes: Option<Quotes>,
-) -> Result<(Lines<Box<dyn Read + Send>>, Header)> {
+) -> Result<(Records<Box<dyn Read + Send>>, Header)> {
     let mut start = Vec::new();
     input.by_ref().take(SEARCH_BYTES).read_to_end(&mut start)?;
     let missing = |header: &Header| wanted.iter().find(|w| position(&header.names, w).is_none());
@@ -79,10 +80,10 @@ pub fn find(
     };
     let Some((delimiter, header)) = widest(fitting) else {
         // The header may lie at or beyond a line that cannot be read.
-        let mut lines = Lines::new(&start[..], DELIMITERS[0], quotes);
+        let mut records = Records::new(&start[..], DELIMITERS[0], quotes);
         let read = (0..=MAX_TITLES)
-            .try_for_each(|_| lines.read(&mut StringRecord::new()).and(lines.check_encoding()));
-        read.with_context(|| format!("line {}", lines.number()))?;
+            .try_for_each(|_| records.read(&mut StringRecord::new()).and(records.check_encoding()));
+        read.with_context(|| format!("line {}", records.first_line()))?;
         let Some((_, header)) = widest(others) else { bail!("the file is empty") };
         let (name, names) = (missing(&header).unwrap_or(&""), &header.names);
         bail!("the header has no column {name:?}, only {names:?}");
@@ -91,11 +92,12 @@ pub fn find(
     if let Some(next) = next.filter(|next| missing(next).is_none()) {
         bail!("both {:?} and {:?} could be the header; remove one", header.names, next.names);
     }
-    let mut lines = Lines::new(Box::new(Cursor::new(start).chain(input)) as _, delimiter, quotes);
+    let mut records =
+        Records::new(Box::new(Cursor::new(start).chain(input)) as _, delimiter, quotes);
     for _ in 0..=header.titles {
-        lines.read(&mut StringRecord::new())?;
+        records.read(&mut StringRecord::new())?;
     }
-    Ok((lines, header))
+    Ok((records, header))
 }
 
 /// Each line that could be the header.
@@ -104,9 +106,9 @@ fn first_lines(
     delimiter: u8,
     quotes: Option<Quotes>,
 ) -> impl Iterator<Item = Header> {
-    let (mut lines, mut fields) = (Lines::new(start, delimiter, quotes), StringRecord::new());
+    let (mut records, mut fields) = (Records::new(start, delimiter, quotes), StringRecord::new());
     (0..=MAX_TITLES).map_while(move |titles| {
-        lines.read(&mut fields).ok()?.then_some(())?;
+        records.read(&mut fields).ok()?.then_some(())?;
         let is_padded = fields.len() > 1 && fields.iter().skip(1).all(|name| name.starts_with(' '));
         Some(Header {
             names: fields.iter().map(|name| name.trim().into()).collect(),

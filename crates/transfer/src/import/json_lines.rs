@@ -1,4 +1,4 @@
-//! The lines of a JSON Lines file: flat objects, or an export.
+//! The two [`Source`]s for JSON Lines files: one for flat objects, and one for an export.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,14 +14,18 @@ use widerow_client::{Database, Table};
 use widerow_model::errors;
 
 use super::fields::Field;
+use super::header;
 use super::mapping::Mapping;
-use super::{Import, Imported, Source, header};
+use super::report::Imported;
+use super::settings::Import;
+use super::source::Source;
+use crate::cells::restore;
 use crate::json::{Line, Parsed, parse_value};
 
 /// Room for the largest value, with every character escaped.
 const MAX_LINE_BYTES: usize = 7 * MAX_VALUE_BYTES;
 
-/// The lines that are not blank.
+/// Reads the lines that are not blank.
 struct Lines {
     input: BufReader<Box<dyn Read + Send>>,
     text: Vec<u8>,
@@ -55,7 +59,7 @@ impl Lines {
 
     fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let text = str::from_utf8(&self.text).ok().context("the text is not UTF-8")?;
-        // As in two files joined together.
+        // Where two files were joined, a later line may start with a byte-order mark.
         serde_json::from_str(text.trim_start_matches('\u{FEFF}')).map_err(|error| {
             let message = error.to_string();
             let (problem, _) = message.rsplit_once(" at line ").unwrap_or((&message, ""));
@@ -83,7 +87,7 @@ impl Objects {
     pub fn new(input: impl Read + Send + 'static, import: &Import) -> Result<Self> {
         let mut absent_columns = Vec::from_iter(import.columns().cloned());
         absent_columns.dedup();
-        // This finds what is wrong with the settings themselves.
+        // A mapping of only the required columns reports bad settings before any line is read.
         let mut names = Vec::from_iter(import.key.iter().chain(&import.timestamp).cloned());
         names.sort();
         names.dedup();
@@ -126,7 +130,7 @@ impl Source for Objects {
         })
     }
 
-    fn remark(&self, imported: &mut Imported) {
+    fn add_notes(&self, imported: &mut Imported) {
         imported.absent_columns.clone_from(&self.absent_columns);
         let columns = self.import.key.iter().zip(&self.key_kinds);
         let mixed = columns.filter(|(_, kinds)| **kinds == (true, true));
@@ -165,11 +169,13 @@ impl<'a> Visitor<'a> for Members<'a> {
 struct Exported {
     lines: Lines,
     schema: Arc<Schema>,
-    /// Whether the line in hand is still to be given out.
-    is_held: bool,
+    /// Whether the current line is a row that was read while looking for the schema.
+    is_line_pending: bool,
+    /// Whether the file began with a schema, and its end mark has not come yet.
     awaits_end: bool,
 }
 
+/// Reads an export's first line. If that is a schema, makes the table if it is missing.
 pub fn open_export(
     input: impl Read + Send + 'static,
     db: &Database,
@@ -191,13 +197,16 @@ pub fn open_export(
         None => db.table(name)?,
     };
     let schema = table.schema()?;
-    Ok((table, Box::new(Exported { lines, schema, is_held: !has_schema, awaits_end: has_schema })))
+    Ok((
+        table,
+        Box::new(Exported { lines, schema, is_line_pending: !has_schema, awaits_end: has_schema }),
+    ))
 }
 
 impl Source for Exported {
     fn advance(&mut self) -> Result<bool> {
-        while std::mem::take(&mut self.is_held) || self.lines.advance()? {
-            // No row is as short as the last line.
+        while std::mem::take(&mut self.is_line_pending) || self.lines.advance()? {
+            // Only a short line can be the end mark, so rows are not parsed twice.
             let is_end = self.lines.text.len() < 32
                 && self.lines.parse::<Line<'_>>().is_ok_and(|it| it.end.is_some());
             if !is_end {
@@ -231,7 +240,7 @@ impl Source for Exported {
                 (&*cell.family, parse_value(cell.qualifier)?, parse_value(cell.value)?);
             self.schema.family(family).ok_or_else(|| errors::no_family(family))?;
             let (timestamp, value) = (Timestamp::from_micros(cell.timestamp), value.as_value());
-            crate::restore(
+            restore(
                 mutation,
                 &self.schema,
                 Cell { family, qualifier: name(&qualifier)?, timestamp, value, label: None },

@@ -6,12 +6,10 @@ use std::hash::BuildHasher;
 use anyhow::{Result, bail};
 use widerow::{Mutation, Operation};
 
-use super::Import;
-
 /// How many lines are remembered, which takes about 20 MB.
 const MAX_REMEMBERED: usize = 1_000_000;
 
-/// What becomes of a `#` in a key field other than the last, where it looks like the field's end.
+/// What to do with a `#` in a key field other than the last, where it looks like the field's end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum HashInKey {
     /// It stops the import.
@@ -45,13 +43,13 @@ impl HashInKey {
     }
 }
 
-/// The lines that had the key of an earlier one and, if a column dates them, its time too.
+/// The lines that had the key of an earlier one and, with a timestamp column, its timestamp too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Repeats {
-    /// How many.
+    /// How many there were.
     pub lines: u64,
-    /// The number of the first.
+    /// The line number of the first.
     pub first_line: u64,
     /// Whether there may be more, since only the first million keys are remembered.
     pub is_lower_bound: bool,
@@ -62,13 +60,6 @@ pub struct Repeats {
 pub struct SeenKeys(HashSet<u64>);
 
 impl SeenKeys {
-    /// `None` where keys are meant to repeat: in an export's wide rows, and in undated sums.
-    pub fn new(import: &Import) -> Option<Self> {
-        let has_counters = !import.add.is_empty() || import.count.is_some();
-        (!import.key.is_empty() && (import.timestamp.is_some() || !has_counters))
-            .then(Self::default)
-    }
-
     /// Remembers a line, and counts it in `repeats` if it is one.
     pub fn add(&mut self, mutation: &Mutation, line: u64, repeats: &mut Repeats) {
         let time = mutation.operations(true).find_map(|operation| match operation {

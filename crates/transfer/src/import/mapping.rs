@@ -5,15 +5,18 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, bail, ensure};
 use widerow::{AsValue, Mutation, Operation};
 
-use super::fields::{Clock, Field, Type};
-use super::{HashInKey, Import, header};
+use super::fields::{Field, TimeParser, Type};
+use super::header;
+use super::keys::HashInKey;
+use super::settings::Import;
 
-/// What becomes of each of a list of columns.
+/// The role of each of a file's columns: part of the key, the timestamp, a cell or a counter.
 pub struct Mapping {
     /// The positions of the key's columns.
     pub key: Vec<usize>,
     hash_in_key: HashInKey,
-    timestamp: Option<(usize, String, Clock)>,
+    /// The timestamp column's position and name.
+    timestamp: Option<(usize, String, TimeParser)>,
     /// In the order of their cells, which spares the engine a sort.
     columns: Vec<Column>,
     /// The family and the name of the counter of lines.
@@ -45,23 +48,28 @@ impl Mapping {
             |name| position(name).with_context(|| format!("no column is named {name:?}"));
         let key = import.key.iter().map(required).collect::<Result<Vec<_>>>()?;
         let timestamp = match &import.timestamp {
-            Some(name) => Some((required(name)?, name.clone(), Clock::new(import)?)),
+            Some(name) => {
+                let position = required(name)?;
+                let parser =
+                    TimeParser::new(import.time_format.clone(), import.time_zone.as_deref())?;
+                Some((position, name.clone(), parser))
+            }
             None => None,
         };
 
         let mut columns = Vec::new();
         for (at, name) in names.iter().enumerate() {
-            let is_it = |wanted: &String| position(wanted) == Some(at);
-            let family = own_family(import, is_it)?;
-            let kind = import.types.iter().find(|it| is_it(&it.0)).map(|it| it.1);
-            let is_sum = import.add.iter().any(is_it);
-            let mut kinds = import.types.iter().filter(|it| is_it(&it.0)).map(|it| it.1);
+            let names_column = |wanted: &String| position(wanted) == Some(at);
+            let family = explicit_family(import, names_column)?;
+            let kind = import.types.iter().find(|it| names_column(&it.0)).map(|it| it.1);
+            let is_sum = import.add.iter().any(names_column);
+            let mut kinds = import.types.iter().filter(|it| names_column(&it.0)).map(|it| it.1);
             let only = if is_sum { Some(Type::Int) } else { kind };
             ensure!(kinds.all(|it| Some(it) == only), "the column {name:?} is given two types");
             let is_taken = key.contains(&at) || timestamp.as_ref().is_some_and(|it| it.0 == at);
-            let (name, role) = match import.add.iter().find(|it| is_it(it)) {
+            let (name, role) = match import.add.iter().find(|it| names_column(it)) {
                 Some(counter) => (counter.trim(), Role::Sum),
-                // Such a column is also a cell only if that is asked for.
+                // A key or timestamp column is also a cell only if it is given a family or a type.
                 None if is_taken && family.is_none() && kind.is_none() => continue,
                 None => (&**name, Role::Value(kind)),
             };
@@ -72,7 +80,7 @@ impl Mapping {
 
         let mut count = None;
         if let Some(name) = &import.count {
-            let named = own_family(import, |it| it == name)?;
+            let named = explicit_family(import, |it| it == name)?;
             let family =
                 named.or(import.family.as_ref()).context("the count of lines needs a family")?;
             let is_taken =
@@ -93,7 +101,7 @@ impl Mapping {
         })
     }
 
-    /// `field` gives the line's field at a position.
+    /// Overwrites `mutation` with a line's. `field` gives the line's field at a position.
     #[inline]
     pub fn fill<'a>(
         &mut self,
@@ -115,18 +123,16 @@ impl Mapping {
         mutation.restart(&self.key_bytes);
 
         let mut timestamp = None;
-        if let Some((position, name, clock)) = &self.timestamp {
+        if let Some((position, name, parser)) = &self.timestamp {
             let text = field(*position).text()?;
-            timestamp =
-                Some(clock.read(text.trim()).with_context(|| format!("{name:?} is {text:.40?}"))?);
+            timestamp = Some(
+                parser.parse(text.trim()).with_context(|| format!("{name:?} is {text:.40?}"))?,
+            );
         }
         for Column { position, family, name, role } in &self.columns {
             let field = field(*position);
-            if field.is_missing_as(if let Role::Value(kind) = role {
-                *kind
-            } else {
-                Some(Type::Int)
-            }) {
+            let kind = if let Role::Value(kind) = role { *kind } else { Some(Type::Int) };
+            if field.is_missing_as(kind) {
                 continue;
             }
             ensure!(!name.is_empty(), "field {} has no name", position + 1);
@@ -134,26 +140,14 @@ impl Mapping {
                 family.as_deref().with_context(|| format!("the column {name:?} needs a family"))?;
             let qualifier = name.as_bytes();
             let named = || format!("{name:?} is {:.40?}", field.text().unwrap_or_default());
-            match role {
-                Role::Value(kind) => {
-                    let value = field.value(*kind).with_context(named)?;
-                    mutation.push(Operation::Set {
-                        family,
-                        qualifier,
-                        timestamp,
-                        value: value.as_value(),
-                    });
-                }
+            let value = field.value(kind).with_context(named)?;
+            let value = value.as_value();
+            mutation.push(match role {
+                Role::Value(_) => Operation::Set { family, qualifier, timestamp, value },
                 Role::Sum => {
-                    let amount =
-                        field.value(Some(Type::Int)).with_context(named)?.as_value().as_int();
-                    mutation.push(Operation::Increment {
-                        family,
-                        qualifier,
-                        amount: amount.unwrap_or(0),
-                    });
+                    Operation::Increment { family, qualifier, amount: value.as_int().unwrap_or(0) }
                 }
-            }
+            });
         }
         if let Some((family, name)) = &self.count {
             mutation.push(Operation::Increment { family, qualifier: name.as_bytes(), amount: 1 });
@@ -162,9 +156,12 @@ impl Mapping {
     }
 }
 
-/// The family that the settings give to the column whose name passes `is_it`.
-fn own_family(import: &Import, is_it: impl Fn(&String) -> bool) -> Result<Option<&String>> {
-    let mut given = import.families.iter().filter(|it| is_it(&it.0));
+/// The family that the settings give to the column whose name passes `names_column`.
+fn explicit_family(
+    import: &Import,
+    names_column: impl Fn(&String) -> bool,
+) -> Result<Option<&String>> {
+    let mut given = import.families.iter().filter(|it| names_column(&it.0));
     let Some((name, family)) = given.next() else { return Ok(None) };
     ensure!(given.all(|it| it.1 == *family), "the column {name:?} is given two families");
     Ok(Some(family))

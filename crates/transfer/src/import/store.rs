@@ -1,4 +1,4 @@
-//! Storing a source's lines, and keeping an exact account of them.
+//! Storing a source's lines, and recording exactly which of them are stored.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -9,23 +9,27 @@ use widerow::{Durability, Error, ErrorKind, Loader, Mutation, Remedy, Result};
 use widerow_client::{Database, Table};
 
 use super::keys::SeenKeys;
-use super::{Import, Imported, Source, Stopped, error_of};
-use crate::{Expiry, PART_BYTES};
+use super::report::{Imported, Stopped, error_of};
+use super::settings::Import;
+use super::source::Source;
+use crate::cells::PART_BYTES;
+use crate::expiry::Expiry;
 
 const BATCH_LINES: usize = 512;
 /// How soon an interruption is noticed while the input is silent.
-const PATIENCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Lines on their way from the reading thread. Their mutations go back, to be used again.
 #[derive(Default)]
 struct Batch {
     mutations: Vec<Mutation>,
-    /// One for each mutation that is in use.
+    /// The line number of each mutation that is in use.
     lines: Vec<u64>,
     /// Set in the last batch: the source, or the line at which it failed.
     ending: Option<Result<Box<dyn Source>, (u64, Error)>>,
 }
 
+/// Writes batches to the table, through a bulk loader where that is possible.
 struct Store {
     table: Table,
     loader: Option<Loader>,
@@ -35,6 +39,7 @@ struct Store {
     in_doubt_through: Option<u64>,
 }
 
+/// Reads `source` on a new thread, and stores its lines on this one.
 pub fn run(
     import: &Import,
     db: &Database,
@@ -43,13 +48,13 @@ pub fn run(
 ) -> Result<Imported, Box<Stopped>> {
     let mut store = Store::new(import, db, table).map_err(Stopped::before_start)?;
     let ((to_store, batches), (to_reader, spent)) = (mpsc::sync_channel(4), mpsc::channel());
-    // It is never joined, since it may be waiting for input that will not come.
+    // The reading thread is never joined, since it may be waiting for input that will not come.
     let from_line = import.from_line;
     let reader = thread::Builder::new().spawn(move || read(source, from_line, to_store, spent));
     reader.map_err(|cause| Stopped::before_start(Error::new(ErrorKind::Io, cause.to_string())))?;
 
     let mut failure = loop {
-        let mut batch = match batches.recv_timeout(PATIENCE) {
+        let mut batch = match batches.recv_timeout(POLL_INTERVAL) {
             // An interruption also ends the program that feeds a pipe, perhaps within a line.
             _ if import.interrupt.load(Relaxed) => {
                 break Some((None, Error::new(ErrorKind::Closed, "interrupted")));
@@ -66,7 +71,7 @@ pub fn run(
                 break Some((Some(line), cause));
             }
             (_, Some(Ok(source))) => {
-                source.remark(&mut store.stored);
+                source.add_notes(&mut store.stored);
                 break None;
             }
             (_, None) => drop(to_reader.send(batch.mutations)),
@@ -82,6 +87,7 @@ pub fn run(
     }
 }
 
+/// The reading thread. `spent` brings back mutations, whose memory is used again.
 fn read(
     mut source: Box<dyn Source>,
     from_line: u64,
@@ -102,13 +108,13 @@ fn read(
     }
 }
 
-/// False at the end of the source.
+/// Fills a batch. Returns false at the end of the source.
 fn fill(
     source: &mut dyn Source,
     from_line: u64,
     Batch { mutations, lines, .. }: &mut Batch,
 ) -> anyhow::Result<bool> {
-    // One that has held a large line would keep its memory for good.
+    // A mutation that has held a large line is dropped, or it would keep that memory.
     mutations.retain(|mutation| mutation.size_bytes() < PART_BYTES / 64);
     let mut bytes = 0;
     while lines.len() < BATCH_LINES && bytes < PART_BYTES {
@@ -131,7 +137,10 @@ impl Store {
         let schema = table.schema()?;
         let aggregates =
             import.key.is_empty() && schema.families.iter().any(|it| it.aggregate.is_some());
-        let reads = aggregates || !import.add.is_empty() || import.count.is_some();
+        let reads = aggregates || import.has_counters();
+        // Keys are meant to repeat in an export's wide rows, and in counters with no timestamp.
+        let keys_may_repeat =
+            import.key.is_empty() || import.has_counters() && import.timestamp.is_none();
         let embedded = table.embedded().ok();
         let loader = embedded.filter(|_| !reads).map(widerow::Table::loader).transpose()?;
         if import.is_atomic && loader.is_none() {
@@ -145,7 +154,7 @@ impl Store {
             table,
             loader,
             expiry: Expiry::new(db, &schema),
-            seen_keys: SeenKeys::new(import),
+            seen_keys: (!keys_may_repeat).then(SeenKeys::default),
             stored: Imported::default(),
             in_doubt_through: None,
         })
@@ -162,10 +171,10 @@ impl Store {
             };
             if let Err(cause) = result {
                 let is_unknown = |error: &Error| error.kind().remedy() == Remedy::Verify;
-                let later_count = sent.is_some_and(|mut later| {
+                let later_may_be_stored = sent.is_some_and(|mut later| {
                     later.any(|it| it.err().is_none_or(|it| is_unknown(&it)))
                 });
-                self.in_doubt_through = if later_count {
+                self.in_doubt_through = if later_may_be_stored {
                     lines.last().copied()
                 } else {
                     is_unknown(&cause).then_some(line)
@@ -185,8 +194,8 @@ impl Store {
         Ok(())
     }
 
-    /// Each line's result, if they can all go at once with no risk that one is refused and later
-    /// ones are stored.
+    /// Sends a batch at once, and gives each line's result. Gives `None` if the lines must go one by
+    /// one, so that none is stored after one that is refused.
     fn send_together(&self, mutations: &[Mutation]) -> Option<Vec<Result<()>>> {
         if self.loader.is_some() {
             None
@@ -196,15 +205,17 @@ impl Store {
                 result => Some(vec![result.map(drop); mutations.len()]),
             }
         } else {
-            let is_sound =
+            let is_valid_plain_write =
                 |it: &Mutation| Loader::takes(it) && widerow_request::check::mutation(it).is_ok();
-            let results =
-                mutations.iter().all(is_sound).then(|| self.table.apply_each(mutations))?;
+            let results = mutations
+                .iter()
+                .all(is_valid_plain_write)
+                .then(|| self.table.apply_each(mutations))?;
             Some(results.into_iter().map(|result| result.map(drop)).collect())
         }
     }
 
-    /// Makes what was stored durable or, unless it `keeps` them, discards a load's lines.
+    /// Makes the stored lines durable. If `keeps` is false, discards the bulk load instead.
     fn finish(&mut self, db: &Database, keeps: bool) -> Result<()> {
         let is_load = self.loader.is_some();
         let result = match self.loader.take() {

@@ -6,60 +6,66 @@ use anyhow::{Result, bail, ensure};
 use csv::{ErrorKind, StringRecord};
 use widerow::limits::MAX_COMMIT_BYTES;
 
-use super::Quotes;
+use super::settings::Quotes;
 
-const IF_TEXT: &str = "if quotes are plain text in this file, give --quotes none";
+const QUOTES_HINT: &str = "if quotes are plain text in this file, give --quotes none";
 
-pub struct Lines<R>(csv::Reader<Counter<Chain<R, &'static [u8]>>>);
+/// A CSV reader that also tracks line numbers and stray quotes.
+pub struct Records<R>(csv::Reader<LineTracker<Chain<R, &'static [u8]>>>);
 
-impl<R: Read> Lines<R> {
+impl<R: Read> Records<R> {
     pub fn new(input: R, delimiter: u8, quotes: Option<Quotes>) -> Self {
         // With a final line break assured, only an open quote runs into the end of the input.
         let input = BufReader::with_capacity(64 << 10, input.chain(&b"\n"[..]));
         let has_quoting = quotes != Some(Quotes::None);
-        let counter = Counter {
+        let tracker = LineTracker {
             input,
             delimiter,
             has_quoting,
             line: 0,
             last_byte: b'\n',
-            record: Record::default(),
+            record: RecordState::default(),
         };
         let mut builder = csv::ReaderBuilder::new();
         builder.delimiter(delimiter).quoting(has_quoting).has_headers(false).flexible(true);
-        Self(builder.from_reader(counter))
+        Self(builder.from_reader(tracker))
     }
 
     /// Reads the next record that is not blank. False at the end.
     pub fn read(&mut self, fields: &mut StringRecord) -> Result<bool> {
         loop {
-            self.0.get_mut().record = Record::default();
+            self.0.get_mut().record = RecordState::default();
             match self.0.read_record(fields) {
                 Ok(true) => {}
                 Ok(false) => return Ok(false),
                 Err(error) if matches!(error.kind(), ErrorKind::Utf8 { .. }) => {
-                    self.0.get_mut().record.is_not_text = true;
+                    self.0.get_mut().record.is_not_utf8 = true;
                 }
                 Err(error) => bail!(error),
             }
-            ensure!(!self.0.get_ref().record.met_the_end, "a quote is never closed ({IF_TEXT})");
-            if !fields.as_slice().trim().is_empty() || self.0.get_ref().record.is_not_text {
+            ensure!(
+                !self.0.get_ref().record.reached_end,
+                "a quote is never closed ({QUOTES_HINT})"
+            );
+            if !fields.as_slice().trim().is_empty() || self.0.get_ref().record.is_not_utf8 {
                 return Ok(true);
             }
         }
     }
 
-    /// This and [`Self::check_quotes`] are apart from reading, so that a line can be passed over.
+    /// Refuses the last record if it is not UTF-8. This and [`Self::check_quotes`] are separate from
+    /// reading, so that a bad line can be skipped.
     pub fn check_encoding(&self) -> Result<()> {
-        let is_text = !self.0.get_ref().record.is_not_text;
-        ensure!(is_text, "the text is not UTF-8 (save the file as CSV in UTF-8)");
+        let is_utf8 = !self.0.get_ref().record.is_not_utf8;
+        ensure!(is_utf8, "the text is not UTF-8 (save the file as CSV in UTF-8)");
         Ok(())
     }
 
+    /// Refuses the last record if text follows a closing quote in it.
     pub fn check_quotes(&self) -> Result<()> {
         ensure!(
             !self.0.get_ref().record.has_stray_quote,
-            "text follows a closing quote; quote the whole field, and double each quote within it ({IF_TEXT})"
+            "text follows a closing quote; quote the whole field, and double each quote within it ({QUOTES_HINT})"
         );
         Ok(())
     }
@@ -81,50 +87,52 @@ impl<R: Read> Lines<R> {
         ensure!(
             !is_ambiguous,
             "a quoted field runs on to line {}, but each of these lines could be a row of its own \
-             ({IF_TEXT}; if they enclose fields, --quotes csv)",
-            self.last_number()
+             ({QUOTES_HINT}; if they enclose fields, --quotes csv)",
+            self.last_line()
         );
         Ok(())
     }
 
     /// The line, counted from 1, on which the last record read starts.
-    pub fn number(&self) -> u64 {
-        let counter = self.0.get_ref();
-        counter.record.first_line.unwrap_or(counter.line)
+    pub fn first_line(&self) -> u64 {
+        let tracker = self.0.get_ref();
+        tracker.record.first_line.unwrap_or(tracker.line)
     }
 
-    /// The line on which it ends.
-    pub fn last_number(&self) -> u64 {
+    /// The line on which the last record read ends.
+    pub fn last_line(&self) -> u64 {
         self.0.get_ref().line
     }
 }
 
-/// Hands over at most one line at a time, and so knows where the parser is. The `csv` crate's own
-/// positions are off after a blank line or a CRLF. It lets the end of a file close a quote, and
-/// takes text after a closing one, by which a stray quote would swallow the lines up to the next.
-struct Counter<R> {
+/// Feeds the `csv` parser at most one line at a time, and so knows which line it is on.
+///
+/// The parser's own positions are wrong after a blank line or a CRLF. It also lets the end of a file
+/// close a quote, and accepts text after a closing one, so that a stray quote would swallow the
+/// lines up to the next. This reader notes both cases.
+struct LineTracker<R> {
     input: BufReader<R>,
     delimiter: u8,
     has_quoting: bool,
     line: u64,
     last_byte: u8,
-    record: Record,
+    record: RecordState,
 }
 
-/// What has been seen of the record in hand.
+/// What has been seen of the current record.
 #[derive(Default)]
-struct Record {
+struct RecordState {
     first_line: Option<u64>,
     bytes: usize,
-    met_the_end: bool,
-    is_not_text: bool,
+    reached_end: bool,
+    is_not_utf8: bool,
     is_within_quotes: bool,
     /// Whether the last byte was a closing quote.
     has_just_closed: bool,
     has_stray_quote: bool,
 }
 
-impl<R> Counter<R> {
+impl<R> LineTracker<R> {
     /// Follows the quotes of the record's next bytes.
     fn follow_quotes(&mut self, text: &[u8]) {
         let (record, delimiter) = (&mut self.record, self.delimiter);
@@ -146,14 +154,14 @@ impl<R> Counter<R> {
     }
 }
 
-impl<R: Read> Read for Counter<R> {
+impl<R: Read> Read for LineTracker<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
         let available = self.input.fill_buf()?;
         let end = memchr::memchr2(b'\n', b'\r', available).map_or(available.len(), |at| at + 1);
         let mut line = &available[..end];
         let Some(&first_byte) = line.first() else {
-            self.record.met_the_end = true;
+            self.record.reached_end = true;
             return Ok(0);
         };
         let length = line.read(buffer)?;
