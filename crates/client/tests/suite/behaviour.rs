@@ -555,7 +555,7 @@ fn async_handles_work_on_any_runtime(db: &Database) -> Result<()> {
         let table = db.ensure_table("t", [Family::new("f").max_versions(1)]).await?;
         assert_eq!(table.increment("k", "f", "n", 1).await?, expected);
         assert_eq!(ints(table.scan(Query::all()).next().await.transpose()?), [expected]);
-        // Blocking within a task is rude, but no panic.
+        // Blocking within a task is bad practice, but must not panic.
         assert_eq!(ints(db.table("t").await?.blocking().get_row("k")?), [expected]);
         Ok::<_, Error>(())
     };

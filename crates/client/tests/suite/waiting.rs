@@ -1,4 +1,4 @@
-//! No async call holds its thread while the disk syncs.
+//! No async call blocks its thread while the disk syncs.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -25,12 +25,14 @@ fn without_waiting<T: Send>(disk: &SimVfs, work: impl FnOnce() -> T + Send) -> T
     })
 }
 
-/// Unlike the disk's own, this gives up, so that a test that has failed does not hang.
-fn wait_for_held_sync(disk: &SimVfs) {
-    let deadline = Instant::now() + Duration::from_secs(3);
+/// Returns whether a sync is being held. It gives up, so that a test that has failed does not hang.
+#[must_use]
+fn wait_for_held_sync(disk: &SimVfs) -> bool {
+    let deadline = Instant::now() + Duration::from_secs(8);
     while disk.held_syncs() == 0 && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(1));
     }
+    disk.held_syncs() > 0
 }
 
 fn set(key: &str) -> Mutation {
@@ -61,7 +63,7 @@ fn embedded_calls_leave_the_thread_during_a_schema_change() -> Result<()> {
     without_waiting(&disk, || {
         calls.retain_mut(|call| {
             let is_pending = call.poll_unpin(&mut Context::from_waker(Waker::noop())).is_pending();
-            wait_for_held_sync(&disk);
+            assert!(wait_for_held_sync(&disk));
             is_pending
         });
     });
@@ -82,7 +84,7 @@ fn the_last_async_handle_closes_in_the_background() -> Result<()> {
         disk.hold_syncs("");
         without_waiting(&disk, || {
             drop(handles);
-            wait_for_held_sync(&disk);
+            assert!(wait_for_held_sync(&disk));
         });
     }
     Ok(())
@@ -101,11 +103,12 @@ fn a_server_answers_reads_while_admin_calls_wait_for_a_sync() -> Result<()> {
         let mut calls = Vec::from_iter((0..2 * SPARE_THREADS).map(|number| {
             scope.spawn(move || db.create_table(&number.to_string(), [Family::new("f")]).map(drop))
         }));
-        wait_for_held_sync(&disk);
+        let is_sync_held = wait_for_held_sync(&disk);
         calls.push(scope.spawn(|| table.apply_each(&[set("a"), set("b")]).remove(0).map(drop)));
         // The calls have no way to say that they have arrived.
         thread::sleep(Duration::from_millis(500));
         assert!(without_waiting(&disk, || table.get_row("k"))?.is_some());
+        assert!(is_sync_held);
         calls.into_iter().try_for_each(|call| call.join().unwrap())
     })
 }
