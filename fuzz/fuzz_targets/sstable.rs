@@ -1,4 +1,4 @@
-//! Every way of reading a sorted file in which one page was patched and its checksum made good.
+//! Reads, in every way, a sorted file in which one page was patched and given a valid checksum.
 
 #![no_main]
 
@@ -11,19 +11,19 @@ use widerow_fuzz::{FAMILIES, merge, patch};
 use widerow_model::HashedKey;
 use widerow_row::{Body, Builder, Deletes, Delta, Entry};
 use widerow_sstable::{
-    Compression, Cursor, FileMetadata, FileStore, FileStoreOptions, Lead, ReadOptions, Reading,
-    Search, SsTable, Writer,
+    CacheGuard, CacheLookup, Compression, Cursor, FileMetadata, FileStore, FileStoreOptions,
+    ReadOptions, RowHint, SsTable, Writer,
 };
 use widerow_testkit::Choices;
 
 const NUMBER: u64 = 1;
 const CHECKSUM_BYTES: usize = 4;
 
-/// A sound file.
+/// An undamaged file.
 struct Template {
     bytes: Vec<u8>,
     metadata: FileMetadata,
-    /// Without their checksums, the last first.
+    /// The pages' ranges without their checksums, the last page first.
     pages: Vec<Range<usize>>,
     rows: u8,
 }
@@ -31,8 +31,8 @@ struct Template {
 /// Many rows in a block, under each codec; and more blocks than one partition holds. Patches reach
 /// the payloads through the pages too small to shrink, and through LZ4's literal bytes.
 static TEMPLATES: LazyLock<[Template; 3]> = LazyLock::new(|| {
-    let (quick, tight) = (Compression::Lz4, Compression::Zstd);
-    [template(12, 200, quick), template(12, 400, tight), template(90, 1, quick)]
+    let (lz4, zstd) = (Compression::Lz4, Compression::Zstd);
+    [template(12, 200, lz4), template(12, 400, zstd), template(90, 1, lz4)]
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -53,18 +53,18 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let vfs = SimVfs::new(0);
     let store = store(&vfs, memory_map);
-    let is_sound = bytes == template.bytes;
+    let is_intact = bytes == template.bytes;
     vfs.set_contents(store.path(NUMBER), bytes);
     let file = SsTable::new(store.clone(), template.metadata.clone());
     let results = [
         file.get(HashedKey::new(&key), None, 0, read_options).and_then(read_row),
-        file.get(HashedKey::new(&key), lead(&file, &key), 0, read_options).and_then(read_row),
+        file.get(HashedKey::new(&key), hint(&file, &key), 0, read_options).and_then(read_row),
         scan(&file, &key, false, read_options),
         scan(&file, &key, true, read_options),
         file.sample(random as u64).map(drop),
     ];
     for error in results.into_iter().filter_map(Result::err) {
-        assert!(!is_sound, "{error}");
+        assert!(!is_intact, "{error}");
         assert_eq!(error.kind().remedy(), Remedy::Repair);
         assert_eq!(error.path(), Some(&*store.path(NUMBER)));
     }
@@ -108,7 +108,7 @@ fn template(rows: u8, block_bytes: usize, compression: Compression) -> Template 
     Template { pages: find_pages(&bytes), bytes, metadata, rows }
 }
 
-/// A page ends where its checksum first comes out right.
+/// Finds the pages. Each ends where its checksum first matches.
 fn find_pages(bytes: &[u8]) -> Vec<Range<usize>> {
     let (mut pages, mut start) = (Vec::new(), 0);
     while start < bytes.len() {
@@ -140,10 +140,10 @@ fn time(seconds: usize) -> Timestamp {
     Timestamp::from_secs(seconds as i64)
 }
 
-fn lead(file: &SsTable, key: &[u8]) -> Option<Lead> {
-    Reading::with(|reading| {
-        let mut search = Search::start(file, HashedKey::new(key), reading);
-        search.approach(HashedKey::new(key), reading);
-        search.lead()
+fn hint(file: &SsTable, key: &[u8]) -> Option<RowHint> {
+    CacheGuard::with(|guard| {
+        let mut lookup = CacheLookup::start(file, HashedKey::new(key), guard);
+        lookup.prefetch_row(HashedKey::new(key), guard);
+        lookup.hint()
     })
 }

@@ -1,11 +1,11 @@
-//! How much a full compaction would free.
+//! Estimating how much space a full compaction would free.
 
 use std::collections::BTreeMap;
 
 use widerow_model::{Result, Timestamp};
 use widerow_tree::Tree;
 
-use crate::survey::Probe;
+use crate::garbage_sampler::LivenessCheck;
 
 /// Estimates the dead bytes in the files of `tree`, from `samples` evenly spread places.
 pub fn estimate_garbage_bytes(
@@ -23,10 +23,10 @@ pub fn estimate_garbage_bytes(
     let stride = total.div_ceil(samples.max(1)).max(1);
     let (mut next, mut passed, mut taken, mut dead) = (random() % stride, 0, 0, 0);
     for (position, file) in files.into_values() {
-        let probe = Probe::new(tree, position, now).with_memtables();
+        let liveness = LivenessCheck::new(tree, position, now).with_memtables();
         passed += file.metadata().size_bytes;
         while next < passed {
-            dead += u128::from(!probe.is_alive(file, random())?);
+            dead += u128::from(!liveness.is_alive(file, random())?);
             (next, taken) = (next + stride, taken + 1);
         }
     }

@@ -13,16 +13,18 @@ use crate::CompactionContext;
 /// The files made of one table's sealed memtables, ready to be installed.
 #[derive(Default)]
 pub struct FlushOutput {
+    /// How many memtables the files replace.
     memtables: usize,
-    /// The table's epoch when they were written. Range deletes up to it have been applied.
+    /// The table's epoch when the files were written. Range tombstones up to it have been applied.
     epoch: u64,
     /// Oldest first, each with its id.
     runs: Vec<(u64, Vec<Arc<Slice>>)>,
 }
 
 impl FlushOutput {
-    /// Writes what `view` sees of the `count` oldest memtables of `tree`, as it is at `now`. Later
-    /// ones were started at `sealed_at`. After an error, [`Self::files`] lists what was finished.
+    /// Writes what `view` sees of the `count` oldest memtables of `tree`, under the rules at `now`.
+    /// Newer memtables were started at `sealed_at`. After an error, [`Self::files`] lists the files
+    /// that were finished.
     pub fn write(
         &mut self,
         (tree, count): (&Tree, usize),
@@ -48,12 +50,13 @@ impl FlushOutput {
             rows.seek(KeyRange::ALL)?;
             self.runs.push((context.take_number(), Vec::new()));
             while rows.peek()?.is_some() {
+                let warm_cache = tree.is_read();
                 let file = context.write_file(
                     &mut rows,
                     &policy,
                     deletes,
                     Compression::Lz4,
-                    tree.is_read(),
+                    warm_cache,
                 )?;
                 if let Some((_, slices)) = self.runs.last_mut() {
                     slices.extend(file.map(|file| Slice::whole(file, epoch)));
@@ -68,7 +71,8 @@ impl FlushOutput {
         self.runs.iter().flat_map(|(_, slices)| slices).map(|slice| &slice.file)
     }
 
-    /// Puts the runs in place of the memtables, in a tree that may have moved on since.
+    /// Replaces the memtables with the runs, in a tree that may have changed since they were
+    /// written.
     pub fn install(&self, tree: &mut Tree) {
         tree.memtables.truncate(tree.memtables.len() - self.memtables);
         for (id, slices) in &self.runs {

@@ -1,4 +1,4 @@
-//! A merge of neighbouring runs, and the choice of its next step.
+//! A job: a merge of neighbouring runs, and the choice of its next step.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -18,22 +18,23 @@ pub(crate) enum Purpose {
     Merge,
     /// To leave nothing dead. It is moved only if its bounds prove it clean.
     Sweep,
-    /// To free the space that a survey found dead. It is rewritten.
+    /// To free the space that sampling found dead. It is rewritten.
     Collect,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
     pub purpose: Purpose,
-    /// The ids of the runs, which fall with age. The output goes to the lowest.
+    /// The ids of the input runs. The output goes to the lowest, which is the oldest.
     pub runs: RangeInclusive<u64>,
-    /// The keys still to do.
+    /// The keys that are still to be merged.
     pub keys: KeyRange,
-    /// An epoch, and a time before which, in that epoch, no newer source had been written.
+    /// For a sweep: an epoch, and a time before which every commit is in the job's runs. It holds
+    /// only while the table stays in that epoch.
     pub flushed_at: Option<(u64, Timestamp)>,
 }
 
-/// Slices that are chained together by shared keys.
+/// A group of slices that overlap, directly or through one another.
 struct Cluster<'a> {
     keys: KeyRange,
     slices: Vec<&'a Arc<Slice>>,
@@ -45,14 +46,14 @@ impl Job {
         Some(Self { purpose, runs: runs.last()?.id()..=runs.first()?.id(), keys, flushed_at: None })
     }
 
-    /// `None` if the job is done, or cannot go on because of a barrier.
+    /// Plans the next step. `None` if the job is done, or cannot go on because of a barrier.
     pub fn next_step(&self, tree: &Tree, now: Timestamp, tuning: &Tuning) -> Option<Step> {
         let clusters = self.clusters(tree);
         let keys = clusters.first()?.keys.hull(&clusters.last()?.keys).intersect(&self.keys);
-        let mut step = self.step_over(tree, keys, now)?;
-        let policy = tree.policy_at(step.epoch, now, step.settled);
+        let mut step = self.plan_rewrite(tree, keys, now)?;
+        let policy = tree.policy_at(step.epoch, now, step.deletes_seen_until);
 
-        let is_sound = |cluster: &Cluster<'_>| {
+        let can_move = |cluster: &Cluster<'_>| {
             let [slice] = cluster.slices[..] else { return false };
             let metadata = slice.file.metadata();
             let is_clean = || {
@@ -74,11 +75,11 @@ impl Job {
         let is_large = |cluster: &Cluster<'_>| {
             cluster.slices[0].file.metadata().data_bytes >= tuning.file_bytes as u64 / 8
         };
-        let can_stay = |cluster: &&Cluster<'_>| is_large(cluster) && is_sound(cluster);
+        let can_stay = |cluster: &&Cluster<'_>| is_large(cluster) && can_move(cluster);
         let to_rewrite = clusters.iter().take_while(|cluster| !can_stay(cluster)).count();
         let (count, moves) = match to_rewrite {
             0 => (clusters.iter().take_while(can_stay).count(), true),
-            1 => (1, is_sound(&clusters[0])),
+            1 => (1, can_move(&clusters[0])),
             count => (count, false),
         };
         step.keys = clusters[0].keys.hull(&clusters[count - 1].keys).intersect(&self.keys);
@@ -90,6 +91,7 @@ impl Job {
         Some(step)
     }
 
+    /// The job's remaining slices, grouped by overlap, in key order.
     fn clusters<'a>(&self, tree: &'a Tree) -> Vec<Cluster<'a>> {
         let runs = tree.runs.iter().filter(|run| self.runs.contains(&run.id()));
         let mut slices: Vec<_> = runs.flat_map(|run| run.within(&self.keys)).collect();
@@ -107,8 +109,8 @@ impl Job {
         clusters
     }
 
-    /// Works out what a rewrite of `keys` may remove, from what lies above and below the job.
-    fn step_over(&self, tree: &Tree, keys: KeyRange, now: Timestamp) -> Option<Step> {
+    /// Plans a rewrite of `keys`. What it may remove depends on the newer and the older sources.
+    fn plan_rewrite(&self, tree: &Tree, keys: KeyRange, now: Timestamp) -> Option<Step> {
         let slices_of = |is_wanted: &dyn Fn(u64) -> bool| -> Vec<&Arc<Slice>> {
             let runs = tree.runs.iter().filter(|run| is_wanted(run.id()));
             runs.flat_map(|run| run.within(&keys)).collect()
@@ -117,7 +119,8 @@ impl Job {
         let inputs = slices_of(&|id| self.runs.contains(&id));
         let is_bottom = slices_of(&|id| id < *self.runs.start()).is_empty();
 
-        // The output may rise past a barrier only with everything below it, and may never sink.
+        // The output may move to a later epoch, past a barrier, only if nothing lies below the job.
+        // It may never move back past one.
         let ceiling =
             above.iter().map(|slice| slice.epoch).fold(tree.oldest_memtable_epoch(), u64::min);
         let lowest = inputs.iter().map(|slice| slice.epoch).min()?;
@@ -129,7 +132,7 @@ impl Job {
         let versions_deleted_above =
             tree.memtables.iter().any(|memtable| memtable.deletes_versions())
                 || above.iter().any(|slice| slice.file.metadata().bounds.deletes_versions);
-        let settled = match self.flushed_at {
+        let deletes_seen_until = match self.flushed_at {
             _ if !versions_deleted_above => Timestamp::MAX,
             Some((epoch, time)) if epoch == tree.epoch => time,
             _ => Timestamp::ZERO,
@@ -139,13 +142,13 @@ impl Job {
         input.runs.retain(|run| self.runs.contains(&run.id()));
         Some(Step {
             work: Work::Rewrite,
-            of_job: true,
+            is_part_of_job: true,
             input,
             runs: self.runs.clone(),
             keys,
             epoch,
             now,
-            settled,
+            deletes_seen_until,
             deletes: if is_bottom { Deletes::Drop } else { Deletes::Keep },
             compression: match (self.purpose, is_bottom) {
                 (Purpose::Sweep, _) | (Purpose::Merge, true) => Compression::Zstd,

@@ -1,4 +1,4 @@
-//! Which job a table runs next.
+//! The [`Planner`], which chooses a table's next compaction job.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,22 +9,22 @@ use std::time::Duration;
 use widerow_model::{KeyRange, Result, Timestamp};
 use widerow_tree::{Run, Tree};
 
+use crate::garbage_sampler::GarbageSampler;
 use crate::job::{Job, Purpose};
-use crate::survey::GarbageSampler;
 use crate::{Step, Tuning};
 
 /// A lookup in one more run takes about as long as merging this many bytes.
 const BYTES_MERGED_PER_LOOKUP: u64 = 32;
-/// And a merge's syncs take about as long as merging this many.
+/// A merge's syncs take about as long as merging this many bytes.
 const MERGE_OVERHEAD_BYTES: u64 = 256 << 10;
 
 /// One table's compaction in progress. None of it is stored: after a restart, the runs that a job
 /// had half merged are simply runs.
 #[derive(Default)]
 pub struct Planner {
-    /// Each job is over newer runs than the one before, and goes first.
+    /// A stack: each job is over newer runs than the one before, and the last runs first.
     jobs: Vec<Job>,
-    survey: GarbageSampler,
+    sampler: GarbageSampler,
     /// For each run, the table's count of reads when it appeared.
     reads_before: BTreeMap<u64, u64>,
 }
@@ -36,12 +36,10 @@ impl Planner {
         if let Some(step) = Step::drop_expired(tree, now) {
             return Some(step);
         }
-        if self.jobs.is_empty()
-            && tree
-                .barriers
-                .first()
-                .is_some_and(|oldest| oldest.epoch <= tree.oldest_memtable_epoch())
-        {
+        // Once all that is older than a barrier has been flushed, a sweep can remove the barrier.
+        let oldest_barrier = tree.barriers.first().map(|barrier| barrier.epoch);
+        let is_flushed = oldest_barrier.is_some_and(|epoch| epoch <= tree.oldest_memtable_epoch());
+        if self.jobs.is_empty() && is_flushed {
             self.jobs.extend(Job::new(Purpose::Sweep, &tree.runs, KeyRange::ALL));
         }
         let runs = self.free_runs(tree);
@@ -57,7 +55,8 @@ impl Planner {
         None
     }
 
-    /// How many of the newest runs to merge because reading past them has cost as much as that will.
+    /// How many of the newest runs to merge because reads have spent as much on them as the merge
+    /// would cost.
     fn count_by_reads(&mut self, tree: &Tree, runs: &[Arc<Run>]) -> usize {
         let reads = tree.reads.load(Ordering::Relaxed);
         let first_seen =
@@ -76,7 +75,7 @@ impl Planner {
 
     /// Notes that `step` has been installed.
     pub fn record(&mut self, step: &Step) {
-        let is_its_job = |job: &&mut Job| step.of_job && job.runs == step.runs;
+        let is_its_job = |job: &&mut Job| step.is_part_of_job && job.runs == step.runs;
         if let Some(job) = self.jobs.last_mut().filter(is_its_job) {
             job.keys.start = step.keys.end.clone().unwrap_or_default();
             if job.keys.is_empty() {
@@ -94,7 +93,7 @@ impl Planner {
         &tree.runs[..tree.runs.iter().take_while(is_free).count()]
     }
 
-    /// Starts, in place of all jobs, one that leaves nothing on disk that was dead at `flushed_at`.
+    /// Replaces all jobs with a sweep, which leaves nothing on disk that was dead at `flushed_at`.
     /// The runs must hold every commit before then, and no step may be under way.
     pub fn sweep(&mut self, tree: &Tree, flushed_at: (u64, Timestamp)) {
         let job = Job::new(Purpose::Sweep, &tree.runs, KeyRange::ALL);
@@ -106,7 +105,8 @@ impl Planner {
         self.jobs.first().is_some_and(|job| job.purpose == Purpose::Sweep)
     }
 
-    /// Starts a merge of any runs, counted from the newest, unless a job has one of them.
+    /// Starts a merge of the runs at these positions, counted from the newest. Returns false if
+    /// there is nothing to merge, or if a job has one of these runs or a newer one.
     pub fn merge(&mut self, tree: &Tree, runs: Range<usize>, keys: KeyRange) -> bool {
         let runs = tree.runs.get(runs.start..runs.end.min(tree.runs.len())).unwrap_or_default();
         let is_free =
@@ -116,8 +116,8 @@ impl Planner {
         job.map(|job| self.jobs.push(job)).is_some()
     }
 
-    /// Samples a few files, if that is due at `uptime`, and starts a job on any that is largely
-    /// dead. `random` gives the places to sample. False if nothing was due.
+    /// Samples the next file, if that is due at `uptime`, and starts a job on it if it is largely
+    /// dead. `random` picks the bytes to sample. Returns false if nothing was due.
     pub fn sample_garbage(
         &mut self,
         tree: &Tree,
@@ -125,10 +125,11 @@ impl Planner {
         uptime: Duration,
         random: &mut dyn FnMut() -> u64,
     ) -> Result<bool> {
-        if !self.jobs.is_empty() || !tree.barriers.is_empty() || !self.survey.is_due(tree, uptime) {
+        if !self.jobs.is_empty() || !tree.barriers.is_empty() || !self.sampler.is_due(tree, uptime)
+        {
             return Ok(false);
         }
-        self.jobs.extend(self.survey.advance(tree, now, random)?);
+        self.jobs.extend(self.sampler.sample_next(tree, now, random)?);
         Ok(true)
     }
 }

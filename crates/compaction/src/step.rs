@@ -1,4 +1,4 @@
-//! One installable piece of compaction.
+//! A step: the part of a compaction that is written and installed as one.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -10,8 +10,10 @@ use widerow_tree::{AllCommits, MergingCursor, Run, Slice, Tree};
 
 use crate::CompactionContext;
 
+/// How a step makes its output.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
+    /// The input is merged into a new file.
     Rewrite,
     /// The output is known from the start, and no file is read.
     Move,
@@ -20,7 +22,8 @@ pub(crate) enum Work {
 /// Replaces a range of keys in neighbouring runs with slices in the oldest of them.
 pub struct Step {
     pub(crate) work: Work,
-    pub(crate) of_job: bool,
+    /// False for a drop of expired files, which advances no job.
+    pub(crate) is_part_of_job: bool,
     /// The runs, with the rules, as they were when the step was planned.
     pub(crate) input: Tree,
     pub(crate) runs: RangeInclusive<u64>,
@@ -28,14 +31,15 @@ pub struct Step {
     /// The epoch of the output.
     pub(crate) epoch: u64,
     pub(crate) now: Timestamp,
-    pub(crate) settled: Timestamp,
+    /// See [`Tree::policy_at`].
+    pub(crate) deletes_seen_until: Timestamp,
     pub(crate) deletes: Deletes,
     pub(crate) compression: Compression,
     pub(crate) output: Vec<Arc<Slice>>,
 }
 
 impl Step {
-    /// The step that drops a stretch of files whose cells are all gone, unread.
+    /// The step that drops, without reading them, neighbouring files whose cells are all dead.
     pub(crate) fn drop_expired(tree: &Tree, now: Timestamp) -> Option<Self> {
         let policy = tree.policy(now);
         tree.runs.iter().enumerate().rev().find_map(|(position, run)| {
@@ -50,13 +54,13 @@ impl Step {
             let keys = dead.map(|slice| slice.keys.clone()).reduce(|a, b| a.hull(&b))?;
             Some(Self {
                 work: Work::Move,
-                of_job: false,
+                is_part_of_job: false,
                 input: Tree { epoch: tree.epoch, runs: vec![run.clone()], ..Tree::default() },
                 runs: run.id()..=run.id(),
                 keys,
                 epoch: tree.epoch,
                 now,
-                settled: now,
+                deletes_seen_until: now,
                 deletes: Deletes::Drop,
                 compression: Compression::Lz4,
                 output: Vec::new(),
@@ -85,14 +89,10 @@ impl Step {
         }
         let mut rows = MergingCursor::new(&self.input, &AllCommits, false, ReadOptions::BACKGROUND);
         rows.seek(self.keys.clone())?;
-        let policy = self.input.policy_at(self.epoch, self.now, self.settled);
-        let file = context.write_file(
-            &mut rows,
-            &policy,
-            self.deletes,
-            self.compression,
-            self.input.is_read(),
-        )?;
+        let policy = self.input.policy_at(self.epoch, self.now, self.deletes_seen_until);
+        let warm_cache = self.input.is_read();
+        let file =
+            context.write_file(&mut rows, &policy, self.deletes, self.compression, warm_cache)?;
         self.output = Vec::from_iter(file.map(|file| Slice::whole(file, self.epoch)));
         if let Some(next) = rows.peek()? {
             self.keys.end = Some(next.into());
@@ -116,7 +116,8 @@ impl Step {
             && runs.all(|run| run.within(&self.keys).iter().all(|slice| is_in_place(run, slice)))
     }
 
-    /// Puts the output in place of the input, in a tree that may have moved on since.
+    /// Replaces the input with the output, in a tree that may have changed since the step was
+    /// planned.
     pub fn install(&self, tree: &mut Tree) {
         let target = *self.runs.start();
         let mut slices = tree.trim(self.output.clone(), self.planned_in());

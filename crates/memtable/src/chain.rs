@@ -1,4 +1,4 @@
-//! One row's deltas, and the folding that keeps them few.
+//! A chain: one row's deltas, and the folds (merges of neighbouring deltas) that keep it short.
 //!
 //! Deltas are folded when several of like size have gathered, as digits carry in a counter. So a
 //! row of `n` cells has about `log n` deltas, and a cell is copied as often.
@@ -12,30 +12,31 @@ use widerow_model::retention::{Policy, Rules};
 use widerow_model::{Result, Timestamp};
 use widerow_row::{Builder, Deletes, Delta, Deltas, Fragments, Merge, Record};
 
-/// What a record takes besides its bytes, with the slack of its chain.
+/// The memory that a record takes besides its bytes, with the spare capacity of its chain.
 const LINK_BYTES: usize = 2 * size_of::<Link>() + SharedBytes::OVERHEAD_BYTES;
 /// The fewest deltas in a fold. Most of a small fold's cost is in starting it.
 const FOLD_WIDTH: usize = 6;
-/// The most. A merge looks at every delta for each cell.
+/// The most deltas in a fold, since a merge looks at every delta for each cell.
 const MAX_FOLD_WIDTH: usize = 64;
-/// Deltas up to this size count as alike.
+/// Deltas up to this size count as being of like size.
 const SMALL_BYTES: usize = 256;
-/// Folds run on a writer's time, so none takes in more than this.
+/// The most input to one fold, since a commit waits for it.
 const MAX_FOLD_BYTES: usize = 2 << 20;
-/// A longer delta is cut into records, so that reads can enter it at a column.
-const WHOLE_BYTES: usize = 16 << 10;
+/// A longer delta is cut into records of `FRAGMENT_BYTES`, so that reads can seek to a column.
+const MAX_UNCUT_BYTES: usize = 16 << 10;
 const FRAGMENT_BYTES: usize = 2 << 10;
 /// How far down the chain a fold looks for work.
 const MAX_CANDIDATES: usize = 4;
 
-/// What a fold must know of those who read the memtable.
+/// The sequence numbers at which the memtable is being read. No fold may cross one.
 pub trait Snapshots {
-    /// No reader that starts from now on will stop short of this sequence number.
+    /// The lowest sequence number at which a reader that starts from now on can read.
     fn visible(&self) -> u64;
-    /// Whether a running reader sees the sequence numbers up to one in `range`, and no further.
+    /// Whether a running reader reads at a sequence number in `range`.
     fn any_within(&self, range: Range<u64>) -> bool;
 }
 
+/// One delta in a chain.
 struct Link {
     sequence: u64,
     /// A bound on the timestamps of this delta and all older ones.
@@ -43,12 +44,14 @@ struct Link {
     contents: Contents,
 }
 
+/// The records of a delta.
 struct Contents {
     first: Record,
     /// All the records, if there are several.
     fragments: Option<Arc<Fragmented>>,
 }
 
+/// The records of a delta that was cut into several.
 struct Fragmented {
     records: Vec<Record>,
     size_bytes: usize,
@@ -71,7 +74,8 @@ impl Link {
         fragments.as_ref().map_or(first.bytes().len(), |all| all.size_bytes)
     }
 
-    /// The memory that is freed with it. An arena is counted as a whole.
+    /// The memory that dropping the link frees: none if it lies in an arena, which counts as a
+    /// whole.
     #[inline]
     fn own_bytes(&self) -> usize {
         if self.contents.first.has_own_buffer() { self.size_bytes() + LINK_BYTES } else { 0 }
@@ -84,38 +88,39 @@ impl Link {
     }
 }
 
-/// Oldest first, and never empty once its row is in the table.
+/// A row's deltas, oldest first. Never empty once the row is in the index.
 #[derive(Default)]
 pub(crate) struct Chain {
     links: SmallVec<[Link; 1]>,
-    merged: Option<Box<Merged>>,
+    merged: Option<Box<MergedRow>>,
 }
 
-/// The whole row, files included, as a reader once merged it. Later readers use it in place of
-/// all that it was made of. Flushes ignore it.
-struct Merged {
-    /// It deletes the row, so that nothing older is looked at.
+/// The whole row, files included, as a reader merged it. Later readers use it in place of the
+/// deltas that it was made of. Flushes ignore it.
+struct MergedRow {
+    /// Starts with a row delete, so that readers look at nothing older.
     record: Record,
-    /// The last commit that it includes. A fold may later join that with newer ones, and laying
-    /// such a delta over the merged row is harmless.
+    /// The last commit that it includes. A fold may later join that commit with newer ones;
+    /// applying the joined delta over the merged row is harmless.
     sequence: u64,
     /// The clock at which the rules were applied to it.
     now: Timestamp,
 }
 
-impl Merged {
+impl MergedRow {
     fn size_bytes(&self) -> isize {
         (self.record.bytes().len() + LINK_BYTES) as isize
     }
 }
 
-/// Adjacent deltas on their way to becoming one.
-pub(crate) struct Fold {
+/// Neighbouring deltas to be merged, which is done without the chain's lock.
+pub(crate) struct FoldPlan {
     span: Range<usize>,
     deltas: Deltas,
 }
 
-pub(crate) struct Folded {
+/// The delta that replaces the links in `span`.
+pub(crate) struct FoldOutput {
     span: Range<usize>,
     contents: Contents,
 }
@@ -139,7 +144,7 @@ impl Chain {
         }
     }
 
-    /// Gives the change in size.
+    /// Adds the newest delta. Returns the growth in bytes.
     #[inline]
     pub fn push(&mut self, sequence: u64, first: Record, newest: Timestamp) -> usize {
         let newest = self.links.last().map_or(newest, |older| older.newest.max(newest));
@@ -152,25 +157,26 @@ impl Chain {
 
     /// Whether the newest delta has too many entries to be searched one by one.
     #[inline]
-    pub fn is_unwieldy(&self) -> bool {
+    pub fn needs_fragmenting(&self) -> bool {
         let newest = self.links.last().map(|link| &link.contents.first);
         newest.is_some_and(|record| {
-            record.bytes().len() > WHOLE_BYTES && record.entries().nth(512).is_some()
+            record.bytes().len() > MAX_UNCUT_BYTES && record.entries().nth(512).is_some()
         })
     }
 
-    /// Whether a fold may find work. It is cheap, and errs towards yes.
+    /// Whether a fold may find work: a cheap test with false positives.
     #[inline]
     pub fn is_foldable(&self) -> bool {
         self.may_hide() || self.may_merge()
     }
 
+    /// Whether the newest deltas are of like size and enough for a fold, or the newest must be cut.
     #[inline]
     fn may_merge(&self) -> bool {
         let are_alike = |[oldest, newer @ ..]: &[Link; FOLD_WIDTH]| {
             oldest.size_bytes() <= SMALL_BYTES.max(newer.iter().map(Link::size_bytes).sum())
         };
-        self.is_unwieldy() || self.links.last_chunk().is_some_and(are_alike)
+        self.needs_fragmenting() || self.links.last_chunk().is_some_and(are_alike)
     }
 
     /// Whether the newest delta looks as if it could hide the one before, as a counter's does.
@@ -181,10 +187,10 @@ impl Chain {
             || newest.size_bytes() <= SMALL_BYTES && older.size_bytes() <= SMALL_BYTES
     }
 
-    /// Drops the deltas that the newest visible one hides, if no reader can see them. That needs no
-    /// merge. Gives the change in size.
-    pub fn drop_hidden(&mut self, readers: &impl Snapshots, rules: &Rules) -> isize {
-        let [earlier @ .., newest] = self.up_to(readers.visible()) else { return 0 };
+    /// Drops, without a merge, the deltas that the newest visible one hides, unless a snapshot can
+    /// see them. Returns the change in size.
+    pub fn drop_hidden(&mut self, snapshots: &impl Snapshots, rules: &Rules) -> isize {
+        let [earlier @ .., newest] = self.up_to(snapshots.visible()) else { return 0 };
         let (record, end) = (&newest.contents.first, earlier.len());
         let start = match earlier {
             [_, ..] if record.row_deleted() => 0,
@@ -196,7 +202,7 @@ impl Chain {
             }
             _ => return 0,
         };
-        if readers.any_within(earlier[start].sequence..newest.sequence) {
+        if snapshots.any_within(earlier[start].sequence..newest.sequence) {
             return 0;
         }
         let freed: usize = self.links.drain(start..end).map(|link| link.own_bytes()).sum();
@@ -206,15 +212,16 @@ impl Chain {
         -(freed as isize)
     }
 
-    /// Gives the change in size.
+    /// Stores the merged row, unless it lacks the newest delta. Returns the change in size.
     pub fn cache_merged_row(&mut self, record: Record, visible: u64, now: Timestamp) -> isize {
         let newest = self.links.last().map(|link| link.sequence);
         let Some(sequence) = newest.filter(|newest| *newest <= visible) else { return 0 };
-        let merged = Merged { record, sequence, now };
+        let merged = MergedRow { record, sequence, now };
         merged.size_bytes() - self.merged.replace(merged.into()).map_or(0, |old| old.size_bytes())
     }
 
-    /// With a clock, a merged row may stand in for the older deltas.
+    /// Visits the deltas up to `visible`, newest first. Given `now`, a cached merged row may
+    /// replace the older ones.
     #[inline]
     pub fn visit<B>(
         &self,
@@ -230,10 +237,8 @@ impl Chain {
         let mut links = self.up_to(visible);
         while let [older @ .., link] = links {
             if let Some(merged) = merged.filter(|merged| link.sequence <= merged.sequence) {
-                return visit(
-                    Delta { first: merged.record.clone(), rest: None, epoch },
-                    Timestamp::ZERO,
-                );
+                let delta = Delta { first: merged.record.clone(), rest: None, epoch };
+                return visit(delta, Timestamp::ZERO);
             }
             visit(link.delta(epoch), older.last().map_or(Timestamp::ZERO, |next| next.newest))?;
             links = older;
@@ -249,26 +254,29 @@ impl Chain {
         }
     }
 
-    pub fn plan_fold(&self, readers: &impl Snapshots, epoch: u64) -> Option<Fold> {
+    /// Picks the deltas to merge next, if any.
+    pub fn plan_fold(&self, snapshots: &impl Snapshots, epoch: u64) -> Option<FoldPlan> {
         self.may_merge().then_some(())?;
         // No reader can come between the deltas of one commit, whether it is visible yet or not.
         let newest = self.links.last()?.sequence;
         let earlier = self.up_to(newest.saturating_sub(1)).len();
         let of_commit = || {
-            foldable_span(&self.links[earlier..], readers)
+            foldable_span(&self.links[earlier..], snapshots)
                 .map(|span| span.start + earlier..span.end + earlier)
         };
-        let span = match self.is_unwieldy() {
+        let span = match self.needs_fragmenting() {
             true => self.links.len() - 1..self.links.len(),
-            false => foldable_span(self.up_to(readers.visible()), readers).or_else(of_commit)?,
+            false => {
+                foldable_span(self.up_to(snapshots.visible()), snapshots).or_else(of_commit)?
+            }
         };
         let mut deltas = Deltas::default();
         self.links[span.clone()].iter().rev().for_each(|link| deltas.push(link.delta(epoch)));
-        Some(Fold { span, deltas })
+        Some(FoldPlan { span, deltas })
     }
 
-    /// Gives the change in size.
-    pub fn install(&mut self, Folded { span, contents }: Folded) -> isize {
+    /// Replaces the folded deltas with the fold's output. Returns the change in size.
+    pub fn install(&mut self, FoldOutput { span, contents }: FoldOutput) -> isize {
         let freed: usize = self.links[span.clone()].iter().map(Link::own_bytes).sum();
         self.links[span.end - 1].contents = contents;
         let growth = self.links[span.end - 1].own_bytes() as isize - freed as isize;
@@ -277,8 +285,8 @@ impl Chain {
     }
 }
 
-/// The newest span of links that is worth folding and that no reader splits.
-fn foldable_span(links: &[Link], readers: &impl Snapshots) -> Option<Range<usize>> {
+/// The newest span of links that is worth folding and that no snapshot splits.
+fn foldable_span(links: &[Link], snapshots: &impl Snapshots) -> Option<Range<usize>> {
     (1..=links.len()).rev().take(MAX_CANDIDATES).find_map(|end| {
         let (mut start, mut bytes) = (end - 1, links[end - 1].size_bytes());
         while let Some(older) = links[..start].last()
@@ -286,7 +294,7 @@ fn foldable_span(links: &[Link], readers: &impl Snapshots) -> Option<Range<usize
             && older_bytes <= SMALL_BYTES.max(bytes)
             && older_bytes + bytes <= MAX_FOLD_BYTES
             && end - start < MAX_FOLD_WIDTH
-            && !readers.any_within(older.sequence..links[start].sequence)
+            && !snapshots.any_within(older.sequence..links[start].sequence)
         {
             (start, bytes) = (start - 1, bytes + older_bytes);
         }
@@ -294,9 +302,9 @@ fn foldable_span(links: &[Link], readers: &impl Snapshots) -> Option<Range<usize
     })
 }
 
-impl Fold {
-    /// Merges the deltas. Those in memory cannot fail to be read.
-    pub fn run(self, policy: &Policy<'_>) -> Option<Folded> {
+impl FoldPlan {
+    /// Merges the deltas. They are in memory, so no read error can occur.
+    pub fn run(self, policy: &Policy<'_>) -> Option<FoldOutput> {
         let Self { span, deltas } = self;
         let mut records = Vec::new();
         let last = Builder::with_scratch(|builder| {
@@ -315,6 +323,6 @@ impl Fold {
             let size_bytes = records.iter().map(|record| record.bytes().len() + LINK_BYTES).sum();
             Arc::new(Fragmented { records, size_bytes })
         });
-        Some(Folded { span, contents: Contents { first, fragments } })
+        Some(FoldOutput { span, contents: Contents { first, fragments } })
     }
 }

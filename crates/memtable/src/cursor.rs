@@ -1,4 +1,4 @@
-//! Walking a memtable in key order.
+//! Reading a memtable in key order, which is built on demand.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -18,6 +18,7 @@ use crate::{Memtable, RowId};
 /// The most keys copied under one hold of a lock, so that other scans never wait long.
 const MAX_BATCH: usize = 256;
 
+/// A copy of a row's key.
 #[derive(PartialEq, Eq)]
 struct Key(SmallVec<[u8; 24]>);
 
@@ -42,9 +43,9 @@ impl PartialOrd for Key {
     }
 }
 
-/// The keys of the rows numbered below `len`.
+/// The keys of the rows numbered below `len`, sorted.
 #[derive(Default)]
-pub(crate) struct Order {
+pub(crate) struct SortedKeys {
     keys: RwLock<BTreeMap<Key, RowId>>,
     len: AtomicU32,
 }
@@ -52,20 +53,20 @@ pub(crate) struct Order {
 impl Memtable {
     /// Whether a commit after `sequence` has written any row in `keys`.
     pub fn is_range_written_after(&self, keys: &KeyRange, sequence: u64) -> bool {
-        self.catch_up();
-        let order = self.order.keys.read();
+        self.sort_new_keys();
+        let order = self.sorted_keys.keys.read();
         let rows = order.range(Key::new(&keys.start)..);
         rows.take_while(|(key, _)| keys.ends_after(&key.0))
             .any(|(_, row)| self.rows.chain(*row).read().last_write() > sequence)
     }
 
-    /// Puts the rows that have appeared since the last call in order.
-    fn catch_up(&self) {
+    /// Adds the rows that have appeared since the last call to the sorted keys.
+    fn sort_new_keys(&self) {
         let wanted = self.rows.len();
-        if self.order.len.load(Acquire) >= wanted {
+        if self.sorted_keys.len.load(Acquire) >= wanted {
             return;
         }
-        let order = &mut *self.order.keys.write();
+        let order = &mut *self.sorted_keys.keys.write();
         let with_key = |row| (Key::new(self.rows.chain(row).read().key()), row);
         let mut keys = Vec::from_iter((order.len() as u32..wanted).map(RowId).map(with_key));
         keys.sort_unstable_by(|a, b| a.0.cmp(&b.0));
@@ -74,7 +75,7 @@ impl Memtable {
         } else {
             order.extend(keys);
         }
-        self.order.len.store(order.len() as u32, Release);
+        self.sorted_keys.len.store(order.len() as u32, Release);
     }
 }
 
@@ -86,7 +87,7 @@ pub struct Cursor {
     reverse: bool,
     batch: Vec<(Key, RowId)>,
     index: usize,
-    /// How many keys the batch was to have. Fewer mean that the range has no more.
+    /// How many keys the batch asked for. If it got fewer, the range has no more.
     batch_len: usize,
 }
 
@@ -99,7 +100,7 @@ impl Cursor {
         now: Option<Timestamp>,
         reverse: bool,
     ) -> Self {
-        memtable.catch_up();
+        memtable.sort_new_keys();
         Self { memtable, visible, now, reverse, batch: Vec::new(), index: 0, batch_len: 0 }
     }
 
@@ -114,8 +115,9 @@ impl Cursor {
         self.fill(from, range);
     }
 
+    /// Copies the next batch of keys, starting at `from`.
     fn fill(&mut self, from: Bound<Key>, range: &KeyRange) {
-        let order = self.memtable.order.keys.read();
+        let order = self.memtable.sorted_keys.keys.read();
         let copy = |(key, row): (&Key, &RowId)| (Key::new(&key.0), *row);
         self.batch.clear();
         self.batch.reserve(self.batch_len);
@@ -128,19 +130,19 @@ impl Cursor {
             let keys = order.range((from, Bound::Unbounded)).take(self.batch_len);
             self.batch.extend(keys.take_while(|(key, _)| range.ends_after(&key.0)).map(copy));
         }
-        // Rows lie in the order of their arrival, so each would be two cache misses in a row.
+        // Rows are stored in order of arrival, so each would cost two dependent cache misses.
         let rows = &self.memtable.rows;
         self.batch.iter().for_each(|(_, row)| rows.prefetch(*row));
         self.batch.iter().for_each(|(_, row)| rows.chain(*row).read().prefetch_newest());
     }
 
-    /// The key of the row in hand, or `None` at the end.
+    /// The current row's key, or `None` at the end.
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         self.batch.get(self.index).map(|(key, _)| &key.0[..])
     }
 
-    /// Visits the visible deltas of the row in hand, newest first. There may be none.
+    /// Visits the current row's visible deltas, newest first. There may be none.
     #[inline]
     pub fn visit(&self, mut visit: impl FnMut(Delta)) {
         let Some(&(_, row)) = self.batch.get(self.index) else { return };
@@ -151,7 +153,7 @@ impl Cursor {
         });
     }
 
-    /// Moves to the next row, given a range that ends where the one sought does.
+    /// Moves to the next row. `range` must end where the one given to [`Self::seek`] does.
     #[inline]
     pub fn advance(&mut self, range: &KeyRange) {
         self.index += 1;

@@ -1,8 +1,8 @@
-//! Key ranges that scans have found to hold no live row.
+//! Gaps: key ranges that scans have found to hold no live row.
 //!
 //! A queue is read at its head and deleted from there, so each read would pass over every row
-//! deleted before it. A scan that has done so notes the range, and later ones start beyond it. What
-//! is removed stays removed, so only a later write can end a gap; the journal tells of those.
+//! deleted before it. A scan that has done so records the range, and later ones start beyond it.
+//! Dead cells stay dead, so only a later write can shrink a gap; the write history lists those.
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
@@ -17,11 +17,11 @@ use crate::Memtable;
 
 const MAX_GAPS: usize = 64;
 
-/// A range with no kept cell in the whole table, from one moment on.
+/// A range with no live cell in the whole table, as of a sequence number and a time.
 pub struct Gap {
-    /// The range. One end is where the scans that meet it start.
+    /// The range. A scan can use the gap only if it starts at the same key.
     pub keys: KeyRange,
-    /// Whether they run in reverse.
+    /// Whether the gap serves reverse scans.
     pub reverse: bool,
     /// The last commit that is known to have left it empty.
     pub sequence: u64,
@@ -31,9 +31,9 @@ pub struct Gap {
 
 #[derive(Default)]
 pub(crate) struct Gaps {
-    noted: Mutex<Vec<Gap>>,
-    /// Spares scans the lock, in the many tables that have none.
-    are_any: AtomicBool,
+    list: Mutex<Vec<Gap>>,
+    /// Lets scans skip the lock in the many tables that have no gaps.
+    has_any: AtomicBool,
 }
 
 impl Gap {
@@ -48,21 +48,24 @@ impl Gap {
 }
 
 impl Memtable {
-    /// Keeps track of the writes from now on, for a gap whose end a scan has yet to find.
+    /// Keeps the whole write history from now on, for a gap whose end a scan has yet to find.
     pub fn expect_gap(&self, gap: &Gap) {
-        self.rows.keep_journal_after(gap.sequence);
+        self.rows.keep_history_after(gap.sequence);
     }
 
-    /// Remembers a gap. This memtable was the newest of the tree that showed it, above `older`.
+    /// Records a gap. This must be the newest memtable of the tree that was scanned, and `older`
+    /// the others.
     pub fn note_gap(&self, gap: Gap, older: &[Arc<Memtable>]) {
-        // A commit may have been sealed while it waited for its sync. This journal lacks it.
+        // A commit's memtable may have been sealed while it waited for its sync. This memtable's
+        // history lacks such a commit.
         let is_outdated = older.iter().any(|sealed| sealed.rows.last_written() > gap.sequence);
-        // This comes first, so that the journal is whole for the next scan even if this gap is lost.
-        if !self.rows.keep_journal_after(gap.sequence) || is_outdated {
+        // The history is kept first, so that it is whole for the next scan even if this gap is
+        // dropped.
+        if !self.rows.keep_history_after(gap.sequence) || is_outdated {
             return;
         }
-        self.gaps.are_any.store(true, Relaxed);
-        let mut gaps = self.gaps.noted.lock();
+        self.gaps.has_any.store(true, Relaxed);
+        let mut gaps = self.gaps.list.lock();
         gaps.retain(|other| !other.starts_like(&gap));
         if gaps.len() == MAX_GAPS {
             gaps.remove(0);
@@ -70,9 +73,10 @@ impl Memtable {
         gaps.push(gap);
     }
 
-    /// Narrows `scan`, a range and the moment at which it is to be read, by the gap at its start.
+    /// The keys that `scan` has left to read after the gap at its start, if there is one. `scan`
+    /// holds the scan's range, direction, sequence number and time.
     pub fn skip_gap(&self, scan: &Gap) -> Option<KeyRange> {
-        let mut gaps = self.gaps.are_any.load(Relaxed).then(|| self.gaps.noted.lock())?;
+        let mut gaps = self.gaps.has_any.load(Relaxed).then(|| self.gaps.list.lock())?;
         let applies = |gap: &&mut Gap| {
             gap.starts_like(scan) && gap.sequence <= scan.sequence && gap.now <= scan.now
         };

@@ -1,7 +1,7 @@
-//! From a key's hash to its row, for one writer at a time and readers that take no lock.
+//! The hash index from keys to rows, for one writer at a time and readers that take no lock.
 //!
-//! It is a table with linear probing that is at most half full. Growing makes a new table and leaves
-//! the old one to the readers that are in it. They miss only rows that were not visible when they
+//! It is a table with linear probing that is at most half full. Growing makes a new table and keeps
+//! the old one for the readers that are in it. They miss only rows that were not visible when they
 //! began.
 
 use std::sync::OnceLock;
@@ -10,27 +10,30 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crossbeam::utils::CachePadded;
 
-use crate::RowId;
-
 const FIRST_SLOTS: usize = 16;
 
-/// A slot is 0, or a hash whose low bits, which chose its place, hold the row's number plus one.
+/// A row's number in its memtable. Rows are numbered as they first appear.
+#[derive(Clone, Copy, Debug)]
+pub struct RowId(pub(crate) u32);
+
+/// A slot is 0 if empty. Otherwise it holds a hash whose low bits, which chose the slot, are
+/// replaced by the row's number plus one.
 type Table = Box<[AtomicU32]>;
 
 #[derive(Default)]
 pub(crate) struct Index {
     /// How many tables have been made. The last is in use.
-    made: AtomicUsize,
+    table_count: AtomicUsize,
     /// Each is twice the size of the one before.
     tables: [OnceLock<Table>; 28],
-    /// Apart from what lookups read, since each new row writes it.
+    /// The number of rows. Each new row writes it, so it has a cache line of its own.
     rows: CachePadded<AtomicU32>,
 }
 
 impl Index {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.made.load(Acquire) == 0
+        self.table_count.load(Acquire) == 0
     }
 
     #[inline]
@@ -40,16 +43,16 @@ impl Index {
 
     #[inline]
     fn table(&self) -> Option<&Table> {
-        self.tables.get(self.made.load(Acquire).wrapping_sub(1))?.get()
+        self.tables.get(self.table_count.load(Acquire).wrapping_sub(1))?.get()
     }
 
-    /// The first answer that `test` gives for a row that may have this hash.
+    /// The first `Some` that `test` returns for a row that may have this hash.
     #[inline]
     pub fn find<T>(&self, hash: u32, mut test: impl FnMut(RowId) -> Option<T>) -> Option<T> {
         let table = self.table()?;
-        let (mask, mut place) = (table.len() as u32 - 1, hash);
+        let (mask, mut position) = (table.len() as u32 - 1, hash);
         loop {
-            let slot = table[(place & mask) as usize].load(Acquire);
+            let slot = table[(position & mask) as usize].load(Acquire);
             if slot == 0 {
                 return None;
             } else if (slot ^ hash) & !mask == 0
@@ -57,11 +60,11 @@ impl Index {
             {
                 return found;
             }
-            place = place.wrapping_add(1);
+            position = position.wrapping_add(1);
         }
     }
 
-    /// Adds the last of the rows that have these hashes.
+    /// Adds the newest row. `hashes` holds every row's hash, by row number.
     #[inline]
     pub fn add_last(&self, hashes: &[u32]) {
         match self.table().filter(|table| 2 * hashes.len() <= table.len()) {
@@ -73,21 +76,21 @@ impl Index {
 
     #[cold]
     fn grow(&self, hashes: &[u32]) {
-        let made = self.made.load(Relaxed);
-        let table = Table::from_iter((0..FIRST_SLOTS << made).map(|_| AtomicU32::new(0)));
+        let table_count = self.table_count.load(Relaxed);
+        let table = Table::from_iter((0..FIRST_SLOTS << table_count).map(|_| AtomicU32::new(0)));
         (0..hashes.len()).for_each(|row| add(&table, hashes, row));
-        self.tables[made].get_or_init(|| table);
-        self.made.store(made + 1, Release);
+        self.tables[table_count].get_or_init(|| table);
+        self.table_count.store(table_count + 1, Release);
     }
 }
 
 #[inline]
 fn add(table: &Table, hashes: &[u32], row: usize) {
-    let (mask, mut place) = (table.len() as u32 - 1, hashes[row]);
-    while table[(place & mask) as usize].load(Relaxed) != 0 {
-        place = place.wrapping_add(1);
+    let (mask, mut position) = (table.len() as u32 - 1, hashes[row]);
+    while table[(position & mask) as usize].load(Relaxed) != 0 {
+        position = position.wrapping_add(1);
     }
-    table[(place & mask) as usize].store(hashes[row] & !mask | (row as u32 + 1), Release);
+    table[(position & mask) as usize].store(hashes[row] & !mask | (row as u32 + 1), Release);
 }
 
 #[cfg(test)]

@@ -4,57 +4,43 @@
 //! a scan or a flush asks for it, so a load that nobody scans never pays for a tree insert.
 //!
 //! Any thread may read. Inserts must come one at a time, in rising sequence order, and a fold must
-//! exclude the other writers of its row.
-//! `order` and `gaps` are locked before anything in `rows`, never after.
+//! exclude the other writers of its row. Lock order: `sorted_keys` or `gaps`, then anything in
+//! `rows`.
 
 mod chain;
 mod cursor;
 mod gaps;
 mod index;
-mod journal;
-mod rows;
+mod row_map;
+mod stats;
+mod write_history;
 
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use crossbeam::utils::CachePadded;
 use widerow_model::retention::Policy;
 use widerow_model::{HashedKey, Timestamp};
 use widerow_row::{Delta, Record};
 
-use crate::cursor::Order;
+use crate::cursor::SortedKeys;
 use crate::gaps::Gaps;
-use crate::rows::Rows;
+use crate::row_map::RowMap;
+use crate::stats::Stats;
 
 pub use crate::chain::Snapshots;
 pub use crate::cursor::Cursor;
 pub use crate::gaps::Gap;
-pub use crate::rows::RowId;
+pub use crate::index::RowId;
+pub use crate::row_map::Inserted;
 
 /// The deltas that one table gained in one epoch since the last flush.
 pub struct Memtable {
     epoch: u64,
-    rows: Rows,
-    order: CachePadded<Order>,
+    rows: RowMap,
+    sorted_keys: CachePadded<SortedKeys>,
     gaps: Gaps,
-    summary: CachePadded<Summary>,
-}
-
-/// These are written before the commit that changes them becomes visible, and that publication
-/// orders them, so relaxed accesses are enough.
-#[derive(Default)]
-struct Summary {
-    size_bytes: AtomicUsize,
-    newest: AtomicI64,
-    deletes_versions: AtomicBool,
-}
-
-/// What [`Memtable::insert`] did.
-pub struct Inserted {
-    /// How much the memtable grew.
-    pub bytes: usize,
-    /// The row, if [`Memtable::fold`] may find work in it.
-    pub foldable: Option<RowId>,
+    stats: CachePadded<Stats>,
 }
 
 impl Memtable {
@@ -62,10 +48,10 @@ impl Memtable {
     pub fn new(epoch: u64) -> Self {
         Self {
             epoch,
-            rows: Rows::default(),
-            order: CachePadded::default(),
+            rows: RowMap::default(),
+            sorted_keys: CachePadded::default(),
             gaps: Gaps::default(),
-            summary: CachePadded::default(),
+            stats: CachePadded::default(),
         }
     }
 
@@ -77,7 +63,7 @@ impl Memtable {
     /// An estimate of the memory in use, key order included.
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        self.summary.size_bytes.load(Ordering::Relaxed)
+        self.stats.size_bytes.load(Ordering::Relaxed)
     }
 
     /// Whether nothing has been inserted.
@@ -86,15 +72,15 @@ impl Memtable {
         self.rows.index.is_empty()
     }
 
-    /// No cell here is dated later than this.
+    /// An upper bound on the timestamps of the cells.
     #[inline]
     pub fn newest(&self) -> Timestamp {
-        Timestamp::from_micros(self.summary.newest.load(Ordering::Relaxed))
+        Timestamp::from_micros(self.stats.newest.load(Ordering::Relaxed))
     }
 
     /// Whether any delta deletes a range of versions.
     pub fn deletes_versions(&self) -> bool {
-        self.summary.deletes_versions.load(Ordering::Relaxed)
+        self.stats.deletes_versions.load(Ordering::Relaxed)
     }
 
     /// Whether a commit after `sequence` has written the row.
@@ -109,27 +95,27 @@ impl Memtable {
         let inserted = self.rows.insert(key, sequence, record, &bounds);
         self.resize(inserted.bytes as isize);
         let newest = self.newest().max(bounds.times.newest);
-        self.summary.newest.store(newest.as_micros(), Ordering::Relaxed);
+        self.stats.newest.store(newest.as_micros(), Ordering::Relaxed);
         if bounds.deletes_versions {
-            self.summary.deletes_versions.store(true, Ordering::Relaxed);
+            self.stats.deletes_versions.store(true, Ordering::Relaxed);
         }
         inserted
     }
 
-    /// Merges some of the row's deltas that no reader can tell apart, to keep its chain short.
-    /// Gives the change in size.
-    pub fn fold(&self, row: RowId, readers: &impl Snapshots, policy: &Policy<'_>) -> isize {
+    /// Shortens the row's chain by merging deltas that no snapshot lies between. Returns the change
+    /// in size.
+    pub fn fold(&self, row: RowId, snapshots: &impl Snapshots, policy: &Policy<'_>) -> isize {
         let mut chain = self.rows.chain(row).write();
-        let dropped = chain.drop_hidden(readers, policy.rules);
-        let plan = chain.plan_fold(readers, self.epoch);
+        let dropped = chain.drop_hidden(snapshots, policy.rules);
+        let plan = chain.plan_fold(snapshots, self.epoch);
         drop(chain);
         let folded = plan.and_then(|plan| plan.run(policy));
         self.resize(dropped + folded.map_or(0, |it| self.rows.chain(row).write().install(it)))
     }
 
-    /// Keeps `record`, a row as merged from this memtable and all older sources at `now`, for later
-    /// readers. It must delete the row, and `visible` must have been read before its deltas were.
-    /// Gives the change in size.
+    /// Caches `record`, the row as merged from this memtable and all older sources at `now`, for
+    /// later readers. The record must start with a row delete, which hides those sources, and
+    /// `visible` must have been read before the deltas were. Returns the change in size.
     pub fn cache_merged_row(
         &self,
         key: HashedKey<'_>,
@@ -145,15 +131,17 @@ impl Memtable {
 
     #[inline]
     fn resize(&self, growth: isize) -> isize {
-        self.summary.size_bytes.fetch_add(growth as usize, Ordering::Relaxed);
+        self.stats.size_bytes.fetch_add(growth as usize, Ordering::Relaxed);
         growth
     }
 
-    /// Visits the row's deltas, newest first, each with a bound on the timestamps of those left.
+    /// Visits the row's deltas, newest first, each with an upper bound on the older ones'
+    /// timestamps.
     ///
-    /// `visible` gives the highest sequence number to show. It is called under the lock that folds
-    /// take, so a reader of one row needs no entry among the [`Snapshots`]. A reader of the whole
-    /// table gives its clock as `now`, and may then be shown a [remembered](Self::cache_merged_row) row.
+    /// `visible` returns the highest sequence number to show. It is called under the lock that
+    /// folds take, so a reader of one row needs no entry among the [`Snapshots`]. A reader of the
+    /// whole tree passes its clock as `now`, and may then be shown a [cached
+    /// row](Self::cache_merged_row).
     #[inline]
     pub fn visit<B>(
         &self,

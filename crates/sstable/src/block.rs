@@ -1,11 +1,11 @@
-//! A few kilobytes of records, sorted by key.
+//! A block: a few kilobytes of records, sorted by key.
 //!
 //! ```text
 //! block = (length:varint  record)*
 //! ```
 //!
-//! Keys are stored whole, so a record can be lent out as it is. The partition's row table says
-//! where each starts.
+//! Keys are stored whole, so a read can return a record without copying it. The partition's row
+//! table holds each record's offset.
 
 use std::ops::Range;
 
@@ -15,12 +15,12 @@ use widerow_bytes::codec::Decoder;
 /// A verified, uncompressed block.
 pub(crate) type Block = SharedBytes;
 
-/// No record starts later than this, so that the row table can point at it.
+/// The limit on a record's offset in its block, which must fit in a row table entry.
 pub(crate) const MAX_BLOCK_BYTES: usize = 8 << 10;
 /// Keeps a walk through a block short, and a partition's row table small.
 pub(crate) const MAX_BLOCK_ROWS: usize = 32;
 
-/// The place of the record whose length is at `offset`. `None` at the end.
+/// The byte range of the record whose length prefix is at `offset`. `None` at the block's end.
 #[inline(always)]
 pub(crate) fn record_at(block: &[u8], offset: usize) -> Option<Range<usize>> {
     let mut decoder = Decoder::new(block.get(offset..)?);
@@ -29,7 +29,7 @@ pub(crate) fn record_at(block: &[u8], offset: usize) -> Option<Range<usize>> {
     Some(end - len..end)
 }
 
-/// The places of all the records.
+/// The byte ranges of all the block's records.
 #[inline]
 pub(crate) fn records(block: &[u8]) -> impl Iterator<Item = Range<usize>> {
     std::iter::successors(record_at(block, 0), |record| record_at(block, record.end))

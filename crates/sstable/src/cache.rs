@@ -1,11 +1,11 @@
 //! The cache of partition indexes and blocks.
 //!
-//! It has no hash table. Each file has a [`Shelf`] for each partition, and a loaded shelf has a
-//! slot for each block, so a lookup is two cache misses; a general-purpose cache took six. Eviction
-//! is CLOCK: a hand goes round the loaded shelves, and takes what has not been used since it last
-//! passed.
+//! The cache has no hash table. Each file has a [`CacheEntry`] for each partition, and a loaded
+//! entry has a slot for each block, so a lookup costs two CPU cache misses; a general-purpose cache
+//! took six. Eviction is CLOCK: a hand goes round the loaded entries, and evicts what has not been
+//! used since it last passed.
 //!
-//! The ring is locked before a shelf, never after.
+//! Lock order: the ring, then an entry.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
@@ -15,16 +15,18 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::block::Block;
-use crate::shelf::{Loaded, Shelf, weight};
+use crate::cache_entry::{CacheEntry, LoadedPartition, block_size_bytes};
 
-pub(crate) type Shelves = Arc<[Shelf]>;
+/// One file's entries, by partition number.
+pub(crate) type CacheEntries = Arc<[CacheEntry]>;
 
 #[derive(Default)]
 pub(crate) struct Cache {
     capacity_bytes: AtomicUsize,
     size_bytes: AtomicUsize,
-    /// The loaded shelves, in the order that the hand will reach them.
-    ring: Mutex<VecDeque<(Weak<[Shelf]>, usize)>>,
+    /// The loaded entries, as a file and a partition number, in the order that the hand reaches
+    /// them.
+    ring: Mutex<VecDeque<(Weak<[CacheEntry]>, usize)>>,
 }
 
 impl Cache {
@@ -32,7 +34,7 @@ impl Cache {
         self.size_bytes.load(Relaxed)
     }
 
-    /// Whether a little more can go in without pushing anything out.
+    /// Whether a little more can be inserted without an eviction.
     pub fn has_room(&self) -> bool {
         self.size_bytes() < self.capacity_bytes.load(Relaxed) / 16 * 15
     }
@@ -42,42 +44,45 @@ impl Cache {
         self.make_room();
     }
 
-    pub fn insert_partition(&self, shelves: &Shelves, at: usize, partition: Loaded) {
+    pub fn insert_partition(&self, entries: &CacheEntries, at: usize, partition: LoadedPartition) {
         let (bytes, mut ring) = (partition.size_bytes(), self.ring.lock());
-        shelves[at].load(partition, || {
+        entries[at].load(partition, || {
             self.size_bytes.fetch_add(bytes, Relaxed);
-            ring.push_back((Arc::downgrade(shelves), at));
+            ring.push_back((Arc::downgrade(entries), at));
         });
         drop(ring);
         self.make_room();
     }
 
-    /// Once the cache is full, a block must be wanted twice in one round of the hand. So a long scan
-    /// cannot push out what is read often, and most of its blocks never leave the processor's cache.
-    pub fn insert_block(&self, shelf: &Shelf, slot: usize, block: &Block) {
-        let is_wanted = self.has_room() || shelf.note_use(slot);
-        if is_wanted && weight(block) <= self.capacity_bytes.load(Relaxed) / 4 {
-            shelf.load_block(slot, block, || _ = self.size_bytes.fetch_add(weight(block), Relaxed));
+    /// Offers a block to the cache. A full cache admits it only on its second use in one round of
+    /// the hand. So a long scan cannot evict what is read often, and most of the scan's blocks
+    /// never leave the CPU cache.
+    pub fn insert_block(&self, entry: &CacheEntry, slot: usize, block: &Block) {
+        let is_wanted = self.has_room() || entry.mark_used(slot);
+        if is_wanted && block_size_bytes(block) <= self.capacity_bytes.load(Relaxed) / 4 {
+            entry.load_block(slot, block, || {
+                _ = self.size_bytes.fetch_add(block_size_bytes(block), Relaxed)
+            });
             self.make_room();
         }
     }
 
-    /// Takes out all of a file that nobody reads any more.
-    pub fn forget(&self, shelves: &Shelves) {
+    /// Evicts everything of a file that is being dropped.
+    pub fn remove_file(&self, entries: &CacheEntries) {
         self.ring
             .lock()
-            .retain(|(other, _)| !std::ptr::addr_eq(other.as_ptr(), Arc::as_ptr(shelves)));
-        shelves
-            .iter()
-            .for_each(|shelf| _ = self.size_bytes.fetch_sub(shelf.sweep(true).0, Relaxed));
+            .retain(|(other, _)| !std::ptr::addr_eq(other.as_ptr(), Arc::as_ptr(entries)));
+        for entry in entries.iter() {
+            self.size_bytes.fetch_sub(entry.evict(true).0, Relaxed);
+        }
     }
 
     fn make_room(&self) {
         while self.size_bytes() > self.capacity_bytes.load(Relaxed) {
-            // The ring stays free while the sweep waits for readers.
+            // The ring is unlocked during the eviction, which waits for readers.
             let Some((file, at)) = self.ring.lock().pop_front() else { return };
             let (freed, is_loaded) =
-                file.upgrade().map_or((0, false), |shelves| shelves[at].sweep(false));
+                file.upgrade().map_or((0, false), |entries| entries[at].evict(false));
             self.size_bytes.fetch_sub(freed, Relaxed);
             if is_loaded {
                 self.ring.lock().push_back((file, at));

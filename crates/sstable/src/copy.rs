@@ -1,4 +1,4 @@
-//! Giving a file, or what is left of it, to another database.
+//! Linking or copying a file, or its undamaged rows, into another database.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::{Corruption, FileStore, SsTable, WalkItem, Writer};
 const BUFFER_BYTES: u64 = 1 << 20;
 
 impl SsTable {
-    /// Gives the file a second name in `to`. False if that cannot be done, as on another file system.
+    /// Hard-links the file into `to`. Returns false if that fails, as it does across file systems.
     pub fn link(&self, to: &FileStore) -> Result<bool> {
         // A file that is missing or cut short must not go unnoticed.
         self.index()?;
@@ -46,7 +46,7 @@ impl SsTable {
         let metadata = self.metadata();
         let mut writer =
             Writer::create(to.clone(), metadata.number, block_bytes, metadata.compression)?;
-        self.walk(|part| match part {
+        self.walk(|item| match item {
             WalkItem::Block { records, .. } => records
                 .iter()
                 .filter(|record| lost_at(record.key()).is_none())

@@ -1,4 +1,4 @@
-//! Walking a file's rows in either direction.
+//! A cursor over a file's rows, in either direction.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::block::{self, Block, MAX_BLOCK_BYTES};
 use crate::partition::{BLOCKS_PER_PARTITION, Partition};
 use crate::{ReadOptions, SsTable};
 
-/// A place at one row of a file, or past its end.
+/// A position at one row of a file, or past its end.
 pub struct Cursor {
     file: Arc<SsTable>,
     read_options: ReadOptions,
@@ -21,16 +21,16 @@ pub struct Cursor {
     partition: Arc<Partition>,
     number: u32,
     block: Slicer,
-    /// Where the record in hand lies. Empty at the end.
+    /// The current record's range in the block. Empty at the end.
     record: Range<usize>,
-    /// In reverse, the ends of the block's records before the one in hand.
+    /// In reverse, the end offsets of the block's records before the current one.
     earlier_ends: SmallVec<[u32; 32]>,
-    /// The address of the next block, if it was cached. It is loaded while this one is read.
-    ahead: usize,
+    /// The address of the next block if it was cached, or 0. It is only used to prefetch.
+    next_address: usize,
 }
 
 impl Cursor {
-    /// At the first row not below `key` or, in reverse, the last row below it.
+    /// A cursor at the first row not below `key` or, in reverse, at the last row below it.
     pub fn new(
         file: Arc<SsTable>,
         key: &[u8],
@@ -50,7 +50,7 @@ impl Cursor {
             block,
             record: 0..0,
             earlier_ends,
-            ahead: 0,
+            next_address: 0,
         };
         cursor.enter(Some(number), true)?;
         while cursor.key().is_some_and(|found| compare(found, key).is_lt() != reverse) {
@@ -59,20 +59,20 @@ impl Cursor {
         Ok(cursor)
     }
 
-    /// The key of the row in hand, or `None` at the end.
+    /// The current row's key, or `None` at the end.
     #[inline(always)]
     pub fn key(&self) -> Option<&[u8]> {
         self.has_row()
             .then(|| Record::key_of(self.block.get(self.record.clone()).unwrap_or_default()))
     }
 
-    /// Whether the end is still to come.
+    /// Whether the cursor is at a row.
     #[inline(always)]
     pub fn has_row(&self) -> bool {
         !self.record.is_empty()
     }
 
-    /// The row in hand, labelled with `epoch`.
+    /// The current row's delta, labelled with `epoch`.
     #[inline(always)]
     pub fn delta(&mut self, epoch: u64) -> Result<Delta> {
         self.file.delta(self.number, self.block.part(self.record.clone()), epoch, self.read_options)
@@ -81,9 +81,9 @@ impl Cursor {
     /// Moves to the next row.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
-        if self.ahead != 0 {
+        if self.next_address != 0 {
             prefetch(
-                (self.ahead + self.record.start - 16) as *const u8,
+                (self.next_address + self.record.start - 16) as *const u8,
                 self.record.len().min(1024) + 16,
             );
         }
@@ -104,7 +104,7 @@ impl Cursor {
         if self.reverse { -1 } else { 1 }
     }
 
-    /// Moves to the nearest block from `next` on in which a row starts that the reader needs.
+    /// Moves to the nearest block, from `next` on, that starts a row and that the reader needs.
     fn enter(&mut self, mut next: Option<u32>, is_seek: bool) -> Result<()> {
         self.record = 0..0;
         let count = self.file.index()?.block_count;
@@ -116,7 +116,7 @@ impl Cursor {
             next = match self.partition.row_start(number) {
                 Some(start) if self.reverse => Some(start),
                 Some(start) => Some(self.file.gallop(start, number, |_, _| true)? + 1),
-                None if self.partition.matters(number, self.read_options.times) => {
+                None if self.partition.is_needed(number, self.read_options.times) => {
                     return self.open_block(is_seek);
                 }
                 None => number.checked_add_signed(self.direction()),
@@ -126,10 +126,10 @@ impl Cursor {
     }
 
     fn open_block(&mut self, is_seek: bool) -> Result<()> {
-        let was_prefetched = !is_seek && self.ahead != 0;
-        let (block, ahead) =
+        let was_prefetched = !is_seek && self.next_address != 0;
+        let (block, next_address) =
             self.file.block(self.number, &self.partition, self.read_options, self.direction())?;
-        (self.block, self.ahead) = (block.into(), ahead);
+        (self.block, self.next_address) = (block.into(), next_address);
         if !was_prefetched {
             prefetch(self.block.as_ptr(), self.block.len().min(MAX_BLOCK_BYTES));
         }

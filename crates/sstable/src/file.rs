@@ -1,4 +1,4 @@
-//! Reading one finished file.
+//! The [`SsTable`]: reading one finished file's indexes and blocks, through the cache.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,50 +6,30 @@ use std::sync::{Arc, OnceLock};
 
 use widerow_bytes::SharedBytes;
 use widerow_bytes::codec::Decoder;
-use widerow_model::{Bounds, Error, ErrorKind, KeyRange, Result, TimeRange, errors};
-use widerow_row::{Delta, Record};
+use widerow_model::{Error, ErrorKind, Result, TimeRange, errors};
+use widerow_row::Record;
 
 use crate::block::{self, Block};
+use crate::cache_entry::LoadedPartition;
+use crate::file_store::FileStore;
 use crate::index::{FOOTER_BYTES, Footer, Index, VERSION};
 use crate::partition::{BLOCKS_PER_PARTITION, Partition};
 use crate::row_table::RowTable;
-use crate::shelf::Loaded;
-use crate::store::FileStore;
-use crate::wide_row::WideRow;
-use crate::{Compression, Reading};
+use crate::{CacheGuard, FileMetadata};
 
-/// What the manifest records of a file, so that most questions need not open it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileMetadata {
-    /// Names the file.
-    pub number: u64,
-    /// Its exact size.
-    pub size_bytes: u64,
-    /// The size of its records before compression.
-    pub data_bytes: u64,
-    /// How it was compressed.
-    pub compression: Compression,
-    /// From its first key to just after its last.
-    pub keys: KeyRange,
-    /// The bounds of all its records.
-    pub bounds: Bounds,
-    /// For each family, the bounds of the records that mention it.
-    pub families: Vec<(Vec<u8>, Bounds)>,
-}
-
-/// What a reader needs of a file.
+/// Which cells a reader needs, and whether it fills the cache.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadOptions {
     /// Cells outside this range may be left out. Deletes never are.
     pub times: TimeRange,
-    /// Whether the blocks read are worth a place in the cache.
+    /// Whether the blocks that are read go into the cache, and count as hits or misses.
     pub cache: bool,
 }
 
 impl ReadOptions {
-    /// Everything, for a user.
+    /// All cells, cached: for users' reads.
     pub const FOREGROUND: Self = Self { times: TimeRange::ALL, cache: true };
-    /// Everything, once, for background work.
+    /// All cells, not cached: for background work, which reads each block once.
     pub const BACKGROUND: Self = Self { times: TimeRange::ALL, cache: false };
 }
 
@@ -73,16 +53,16 @@ impl SsTable {
         &self.metadata
     }
 
-    /// Has the file deleted when its last reader lets go. No durable manifest may name it.
+    /// Marks the file for removal when its last reader drops it. No durable manifest may name it.
     pub fn mark_obsolete(&self) {
         if !self.obsolete.swap(true, Ordering::Relaxed) {
             self.store.pinned_bytes.fetch_add(self.metadata.size_bytes, Ordering::Relaxed);
         }
     }
 
-    /// Whether a reader with this `read_options` needs the file at all.
+    /// Whether the file may hold anything that a reader with these options needs.
     #[inline]
-    pub fn matters(&self, read_options: ReadOptions) -> bool {
+    pub fn is_needed(&self, read_options: ReadOptions) -> bool {
         let bounds = &self.metadata.bounds;
         bounds.deletes || !bounds.times.intersect(read_options.times).is_empty()
     }
@@ -91,16 +71,12 @@ impl SsTable {
     pub fn warm(&self) -> Result<()> {
         for number in (0..self.index()?.block_count).take_while(|_| self.store.cache.has_room()) {
             let partition = self.partition(number / BLOCKS_PER_PARTITION)?;
-            self.cache_block(
-                number,
-                &self.read_block(number, &partition, ReadOptions::BACKGROUND)?,
-            )?;
+            self.cache_block(number, &self.page(partition.info(number).page.clone())?)?;
         }
         Ok(())
     }
 
-    /// The record at a place chosen by `random`, with each stored byte about as likely as any
-    /// other, and how far into the record that place is.
+    /// Picks a stored byte by `random`, about uniformly. Returns its record, and its offset there.
     pub fn sample(&self, random: u64) -> Result<(Record, usize)> {
         let offset = (random >> 16) % self.metadata.size_bytes.max(1);
         let pages = &self.index()?.pages;
@@ -116,8 +92,8 @@ impl SsTable {
         Ok((self.record(number, block.part(record))?, depth))
     }
 
-    /// Cuts the file into pieces of about half a megabyte: each one's lowest key and its size.
-    pub fn pieces(&self) -> Result<impl Iterator<Item = (Vec<u8>, u64)>> {
+    /// The lowest key and the stored size of each partition, which is about half a megabyte.
+    pub fn partition_sizes(&self) -> Result<impl Iterator<Item = (Vec<u8>, u64)>> {
         let Index { separators, pages, .. } = self.index()?;
         let start = |at: usize| at.checked_sub(1).map_or(0, |before| pages[before].end);
         Ok((0..pages.len())
@@ -153,28 +129,35 @@ impl SsTable {
         }))
     }
 
-    /// Looks at a partition's index, loading it first if need be.
+    /// Calls `read` with partition `at`, which it loads into the cache if need be.
     #[inline(always)]
-    pub(crate) fn with_partition<T>(&self, at: u32, look: impl Fn(&Loaded) -> T) -> Result<T> {
+    pub(crate) fn with_partition<T>(
+        &self,
+        at: u32,
+        read: impl Fn(&LoadedPartition) -> T,
+    ) -> Result<T> {
         let index = self.index()?;
-        if let Some(found) = Reading::with(|it| index.shelves[at as usize].loaded(it).map(&look)) {
+        if let Some(found) =
+            CacheGuard::with(|guard| index.cache_entries[at as usize].loaded(guard).map(&read))
+        {
             return Ok(found);
         }
         let loaded = self.read_partition(index, at)?;
-        let found = look(&loaded);
-        self.store.cache.insert_partition(&index.shelves, at as usize, loaded);
+        let found = read(&loaded);
+        self.store.cache.insert_partition(&index.cache_entries, at as usize, loaded);
         Ok(found)
     }
 
+    /// Reads partition `at` from the file, bypassing the cache.
     #[cold]
-    pub(crate) fn read_partition(&self, index: &Index, at: u32) -> Result<Loaded> {
+    pub(crate) fn read_partition(&self, index: &Index, at: u32) -> Result<LoadedPartition> {
         let page = &index.pages[at as usize];
         let payload = self.page(page.clone())?;
         let mut decoder = Decoder::new(&payload);
         let partition = Partition::decode(&mut decoder, index.blocks_of(at));
         let loaded = partition.zip(RowTable::decode(decoder.rest()));
         loaded
-            .map(|(partition, rows)| Loaded::new(partition, rows))
+            .map(|(partition, rows)| LoadedPartition::new(partition, rows))
             .ok_or_else(|| self.malformed(page.start, "index"))
     }
 
@@ -193,23 +176,24 @@ impl SsTable {
         direction: i32,
     ) -> Result<(Block, usize)> {
         let (at, slot) = (number / BLOCKS_PER_PARTITION, (number % BLOCKS_PER_PARTITION) as usize);
-        let shelf = &self.index()?.shelves[at as usize];
-        let (cached, ahead) = Reading::with(|reading| {
-            let ahead = shelf.block(slot.wrapping_add_signed(direction as isize), reading);
-            (shelf.block(slot, reading).cloned(), ahead.map_or(0, |block| block.as_ptr().addr()))
+        let entry = &self.index()?.cache_entries[at as usize];
+        let (cached, neighbour) = CacheGuard::with(|guard| {
+            let neighbour = entry.block(slot.wrapping_add_signed(direction as isize), guard);
+            (entry.block(slot, guard).cloned(), neighbour.map_or(0, |block| block.as_ptr().addr()))
         });
         let Some(block) = cached else {
-            return Ok((self.read_block(number, partition, read_options)?, ahead));
+            return Ok((self.read_block(number, partition, read_options)?, neighbour));
         };
-        self.note_hit(number, read_options);
-        Ok((block, ahead))
+        self.record_hit(number, read_options);
+        Ok((block, neighbour))
     }
 
+    /// Counts a cache hit on block `number`, and marks the block as used.
     #[inline(always)]
-    pub(crate) fn note_hit(&self, number: u32, read_options: ReadOptions) {
+    pub(crate) fn record_hit(&self, number: u32, read_options: ReadOptions) {
         if let Some(index) = self.loaded_index().filter(|_| read_options.cache) {
-            let shelf = &index.shelves[(number / BLOCKS_PER_PARTITION) as usize];
-            shelf.note_use((number % BLOCKS_PER_PARTITION) as usize);
+            let entry = &index.cache_entries[(number / BLOCKS_PER_PARTITION) as usize];
+            entry.mark_used((number % BLOCKS_PER_PARTITION) as usize);
             self.store.hits.add_one();
         }
     }
@@ -229,29 +213,14 @@ impl SsTable {
     }
 
     fn cache_block(&self, number: u32, block: &Block) -> Result<()> {
-        let shelf = &self.index()?.shelves[(number / BLOCKS_PER_PARTITION) as usize];
-        self.store.cache.insert_block(shelf, (number % BLOCKS_PER_PARTITION) as usize, block);
+        let entry = &self.index()?.cache_entries[(number / BLOCKS_PER_PARTITION) as usize];
+        self.store.cache.insert_block(entry, (number % BLOCKS_PER_PARTITION) as usize, block);
         Ok(())
     }
 
     #[inline(always)]
     pub(crate) fn record(&self, number: u32, bytes: SharedBytes) -> Result<Record> {
         Record::new(bytes).ok_or_else(|| self.malformed_block(number))
-    }
-
-    /// The delta whose first record is `bytes`, of block `number`.
-    #[inline(always)]
-    pub(crate) fn delta(
-        self: &Arc<Self>,
-        number: u32,
-        bytes: SharedBytes,
-        epoch: u64,
-        read_options: ReadOptions,
-    ) -> Result<Delta> {
-        let first = self.record(number, bytes)?;
-        let wide_row =
-            || Arc::new(WideRow { file: self.clone(), start: number, read_options }) as _;
-        Ok(Delta { rest: first.continues().then(wide_row), first, epoch })
     }
 
     #[inline]
@@ -278,7 +247,7 @@ impl Drop for SsTable {
         store.close_handle(*number);
         if let Some(index) = self.index.get() {
             store.resident_bytes.fetch_sub(index.size_bytes(), Ordering::Relaxed);
-            store.cache.forget(&index.shelves);
+            store.cache.remove_file(&index.cache_entries);
         }
         if *self.obsolete.get_mut() {
             store.pinned_bytes.fetch_sub(*size_bytes, Ordering::Relaxed);

@@ -12,36 +12,32 @@ use std::ops::Range;
 use widerow_bytes::codec::{Decoder, put_varint};
 
 use crate::Separators;
-use crate::cache::Shelves;
+use crate::cache::CacheEntries;
+use crate::cache_entry::CacheEntry;
 use crate::partition::BLOCKS_PER_PARTITION;
-use crate::shelf::Shelf;
 
 pub(crate) const VERSION: u32 = 1;
 pub(crate) const FOOTER_BYTES: u64 = 25;
 const MAGIC: [u8; 8] = *b"widerowT";
 
 pub(crate) struct Index {
-    /// At least one.
+    /// The number of blocks in the file: at least one.
     pub block_count: u32,
     pub separators: Separators,
     /// Where each partition's index lies in the file.
     pub pages: Vec<Range<u64>>,
-    /// Each partition's place in the cache.
-    pub shelves: Shelves,
+    /// Each partition's entry in the cache.
+    pub cache_entries: CacheEntries,
 }
 
 impl Index {
     pub fn new(block_count: u32, separators: Separators, pages: Vec<Range<u64>>) -> Self {
-        Self {
-            block_count,
-            separators,
-            shelves: pages.iter().map(|_| Shelf::default()).collect(),
-            pages,
-        }
+        let cache_entries = pages.iter().map(|_| CacheEntry::default()).collect();
+        Self { block_count, separators, pages, cache_entries }
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.separators.size_bytes() + size_of_val(&*self.pages) + size_of_val(&*self.shelves)
+        self.separators.size_bytes() + size_of_val(&*self.pages) + size_of_val(&*self.cache_entries)
     }
 
     /// The numbers of a partition's blocks.

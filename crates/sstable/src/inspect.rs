@@ -1,23 +1,23 @@
-//! Reading all of a file, past any damage.
+//! Verifying a whole file, and reading past any damage, for check, dump and salvage.
 
 use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
 
-use widerow_model::{Bounds, Error, HashedKey, KeyRange, Result};
+use widerow_model::{Error, HashedKey, KeyRange, Result};
 use widerow_row::Record;
 
 use crate::partition::BLOCKS_PER_PARTITION;
-use crate::row_table::{Place, RowTable};
+use crate::row_table::{RowPosition, RowTable};
 use crate::{Compression, FileMetadata, FileStore, SsTable, block, page};
 
-/// What [`SsTable::walk`] comes upon.
+/// A part of a file, as [`SsTable::walk`] reports it.
 pub enum WalkItem<'a> {
-    /// A sound block.
+    /// An undamaged block.
     Block {
         /// Where it lies in the file.
         page: Range<u64>,
-        /// What it holds.
+        /// Its records.
         records: &'a [Record<&'a [u8]>],
     },
     /// A part that cannot be read.
@@ -27,37 +27,30 @@ pub enum WalkItem<'a> {
 /// Damage, and the rows that it touches.
 #[derive(Clone, Debug)]
 pub struct Corruption {
-    /// Names the file and the place.
+    /// The error, which names the file and the offset.
     pub cause: Error,
-    /// Holds every row that cannot be read whole. Empty if only an index is lost.
+    /// A range that covers every row that cannot be read whole. Empty if only an index is lost.
     pub keys: KeyRange,
     /// Whether a lookup can still tell that the file lacks a row in that range.
     pub is_indexed: bool,
 }
 
 impl SsTable {
-    /// A handle, good only for [`Self::walk`] and what is built on it, on a file that no manifest
-    /// describes.
+    /// Opens a file that no manifest describes. Its metadata is a placeholder, so the result serves
+    /// only for [`Self::walk`] and the methods built on it.
     pub fn unlisted(store: &Arc<FileStore>, number: u64) -> Result<Arc<Self>> {
-        let metadata = FileMetadata {
-            number,
-            size_bytes: store.vfs.open(&store.path(number))?.size()?,
-            data_bytes: 0,
-            compression: Compression::Zstd,
-            keys: KeyRange::ALL,
-            bounds: Bounds::EMPTY,
-            families: Vec::new(),
-        };
+        let mut metadata = FileMetadata::blank(number, Compression::Zstd);
+        metadata.size_bytes = store.vfs.open(&store.path(number))?.size()?;
         Ok(Self::new(store.clone(), metadata))
     }
 
-    /// Reads and verifies every page, in order and past the cache.
+    /// Reads and verifies every page in order, bypassing the cache.
     pub fn walk<E>(&self, visit: impl FnMut(WalkItem<'_>) -> Result<(), E>) -> Result<(), E> {
-        let mut walk = Walk { file: self, visit, order: Order::default() };
+        let mut walk = Walk { file: self, visit, validator: BlockValidator::default() };
         let index = match self.index() {
             Ok(index) => index,
             Err(cause) => {
-                walk.carve(0..u64::MAX)?;
+                walk.read_unindexed(0..u64::MAX)?;
                 return walk.corruption(cause, KeyRange::ALL, false);
             }
         };
@@ -67,7 +60,8 @@ impl SsTable {
                 Ok(loaded) => loaded,
                 Err(cause) => {
                     let start = at.checked_sub(1).map_or(0, |before| index.pages[before].end);
-                    let keys = if walk.carve(start..page.start)? { KeyRange::NONE } else { keys };
+                    let keys =
+                        if walk.read_unindexed(start..page.start)? { KeyRange::NONE } else { keys };
                     walk.corruption(cause, keys, false)?;
                     continue;
                 }
@@ -80,11 +74,8 @@ impl SsTable {
                     Ok(_) => self.malformed(info.page.start, "block"),
                     Err(cause) => cause,
                 };
-                walk.corruption(
-                    cause,
-                    loaded.partition().separators.range(slot, keys.end.clone()),
-                    true,
-                )?;
+                let keys = loaded.partition().separators.range(slot, keys.end.clone());
+                walk.corruption(cause, keys, true)?;
             }
         }
         Ok(())
@@ -93,8 +84,8 @@ impl SsTable {
     /// All the damage in the file, in key order.
     pub fn corruptions(&self) -> Vec<Corruption> {
         let mut corruptions = Vec::new();
-        let Ok(()) = self.walk(|part| {
-            if let WalkItem::Corruption(corruption) = part {
+        let Ok(()) = self.walk(|item| {
+            if let WalkItem::Corruption(corruption) = item {
                 corruptions.push(corruption);
             }
             Ok::<_, Infallible>(())
@@ -103,45 +94,47 @@ impl SsTable {
     }
 }
 
+/// The state of one [`SsTable::walk`].
 struct Walk<'a, V> {
     file: &'a SsTable,
     visit: V,
-    order: Order,
+    validator: BlockValidator,
 }
 
 impl<V: FnMut(WalkItem<'_>) -> Result<(), E>, E> Walk<'_, V> {
-    /// False if the block is malformed. `listing` is its partition's row table, and its place there.
+    /// Validates and reports a block. Returns false if it is malformed. `listing` is its
+    /// partition's row table, and the block's position in the partition.
     fn block(
         &mut self,
         block: &[u8],
         page: &Range<u64>,
         listing: Option<(&RowTable, usize)>,
     ) -> Result<bool, E> {
-        let Some(records) = self.order.admit(block, listing) else { return Ok(false) };
+        let Some(records) = self.validator.validate(block, listing) else { return Ok(false) };
         (self.visit)(WalkItem::Block { page: page.clone(), records: &records }).map(|()| true)
     }
 
-    /// `keys` is what an index says of the blocks concerned.
+    /// Reports damage. `keys` is the range that an index records for the damaged blocks.
     fn corruption(&mut self, cause: Error, mut keys: KeyRange, is_indexed: bool) -> Result<(), E> {
-        let Order { last_key, continues, follows_flaw } = &mut self.order;
+        let BlockValidator { last_key, continues, follows_corruption } = &mut self.validator;
         if !keys.is_empty() || is_indexed {
             let after_last = KeyRange::key(&last_key).end.unwrap_or_default();
             keys.start = if *continues { last_key.clone() } else { keys.start.max(after_last) };
-            *follows_flaw = true;
+            *follows_corruption = true;
         }
         (self.visit)(WalkItem::Corruption(Corruption { cause, keys, is_indexed }))
     }
 
-    /// Reads the blocks in `range` with no index, by trying checksums, as far as they are sound.
-    /// Says whether they fill it.
-    fn carve(&mut self, range: Range<u64>) -> Result<bool, E> {
+    /// Reads the blocks in `range` without an index, finding each page's end by its checksum, up to
+    /// the first damage. Returns whether it reached the end of the range.
+    fn read_unindexed(&mut self, range: Range<u64>) -> Result<bool, E> {
         let number = self.file.metadata().number;
         let bytes = self.file.store.readable_part(number, range.clone());
         let (mut rest, mut offset) = (&bytes[..], range.start);
         for is_index in (0..=BLOCKS_PER_PARTITION).map(|n| n == BLOCKS_PER_PARTITION).cycle() {
             let Some(found) = page::find(number, offset, rest) else { break };
             let page = offset..offset + found.len() as u64;
-            let Ok(payload) = page::unpack(number, offset, found) else { break };
+            let Ok(payload) = page::decode(number, offset, found) else { break };
             if !is_index && !self.block(&payload, &page, None)? {
                 break;
             }
@@ -151,50 +144,52 @@ impl<V: FnMut(WalkItem<'_>) -> Result<(), E>, E> Walk<'_, V> {
     }
 }
 
-/// What the blocks so far demand of the next.
+/// Checks each block against the end of the one before.
 #[derive(Default)]
-struct Order {
+struct BlockValidator {
     last_key: Vec<u8>,
     /// Whether that row goes on in the next block.
     continues: bool,
-    follows_flaw: bool,
+    follows_corruption: bool,
 }
 
-impl Order {
+impl BlockValidator {
     /// The records of a block, if they are whole, in order, and where the row table says.
-    fn admit<'a>(
+    fn validate<'a>(
         &mut self,
         block: &'a [u8],
         listing: Option<(&RowTable, usize)>,
     ) -> Option<Vec<Record<&'a [u8]>>> {
         let (mut records, mut offset) = (Vec::new(), 0);
         let (mut last_key, mut continues) = (&self.last_key[..], self.continues);
-        for place in block::records(block) {
-            let bytes = &block[place.clone()];
-            let (key, record) = (Record::key_of(bytes), Record::new(bytes).filter(is_whole)?);
-            let follows_flaw = self.follows_flaw && offset == 0;
+        for range in block::records(block) {
+            let bytes = &block[range.clone()];
+            let (key, record) = (Record::key_of(bytes), Record::new(bytes).filter(is_well_formed)?);
+            let follows_corruption = self.follows_corruption && offset == 0;
             let is_listed = |(rows, block): (&RowTable, usize)| {
                 let hash = HashedKey::new(key).hash;
                 let mut candidates = (0..).map_while(|skip| rows.candidate(hash, skip));
-                candidates.any(|found| found == Place { block, offset })
+                candidates.any(|found| found == RowPosition { block, offset })
             };
             let is_in_place = match record.continued() {
-                true => follows_flaw && key > last_key || continues && key == last_key,
+                true => follows_corruption && key > last_key || continues && key == last_key,
                 false => {
-                    key > last_key && (follows_flaw || !continues) && listing.is_none_or(is_listed)
+                    key > last_key
+                        && (follows_corruption || !continues)
+                        && listing.is_none_or(is_listed)
                 }
             };
             is_in_place.then_some(())?;
-            (last_key, continues, offset) = (key, record.continues(), place.end);
+            (last_key, continues, offset) = (key, record.continues(), range.end);
             records.push(record);
         }
         (offset > 0 && offset == block.len()).then_some(())?;
-        *self = Self { last_key: last_key.into(), continues, follows_flaw: false };
+        *self = Self { last_key: last_key.into(), continues, follows_corruption: false };
         Some(records)
     }
 }
 
-fn is_whole(record: &Record<&[u8]>) -> bool {
+fn is_well_formed(record: &Record<&[u8]>) -> bool {
     let mut entries = record.entries();
     while entries.bytes_left() > 0 {
         if entries.next().is_none() {

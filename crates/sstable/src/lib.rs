@@ -10,31 +10,33 @@
 
 mod block;
 mod cache;
+mod cache_entry;
 mod copy;
 mod cursor;
 mod file;
+mod file_store;
 mod index;
 mod inspect;
 mod lookup;
+mod metadata;
 mod page;
 mod partition;
 mod per_thread;
 mod row_table;
 mod separators;
-mod shelf;
-mod store;
 mod wide_row;
 mod writer;
 
 pub use cursor::Cursor;
-pub use file::{FileMetadata, ReadOptions, SsTable};
+pub use file::{ReadOptions, SsTable};
+pub use file_store::{FileStore, FileStoreOptions};
 pub use inspect::{Corruption, WalkItem};
-pub use lookup::{Lead, Search};
+pub use lookup::{CacheLookup, RowHint};
+pub use metadata::FileMetadata;
 pub use page::Compression;
-pub use per_thread::Reading;
+pub use per_thread::CacheGuard;
 pub use separators::Separators;
-pub use store::{FileStore, FileStoreOptions};
 pub use writer::Writer;
 
-/// The ending of these files' names.
+/// The extension of these files' names.
 pub const EXTENSION: &str = "sst";

@@ -1,8 +1,8 @@
 //! Finding one row in one file.
 //!
-//! That misses the processor's cache for the row table, for the block's slot and for the row. A
-//! reader of several files takes each step of a [`Search`] in all of them before the next, so that
-//! their misses overlap.
+//! A lookup misses the CPU cache for the row table, for the block's slot and for the row. A reader
+//! of several files takes each step of a [`CacheLookup`] in all of them before the next step, so
+//! that their misses overlap.
 
 use std::sync::Arc;
 
@@ -11,79 +11,80 @@ use widerow_model::{HashedKey, Result};
 use widerow_row::{Delta, Record};
 
 use crate::block::{self, Block};
+use crate::cache_entry::CacheEntry;
 use crate::partition::BLOCKS_PER_PARTITION;
-use crate::row_table::{Place, RowTable};
-use crate::shelf::Shelf;
-use crate::{ReadOptions, Reading, SsTable};
+use crate::row_table::{RowPosition, RowTable};
+use crate::{CacheGuard, ReadOptions, SsTable};
 
-/// How much of a row a search asks memory for before it knows the row's length.
+/// How much of a row is prefetched before its length is known.
 const ROW_PREFETCH_BYTES: usize = 448;
 
-/// A look for one key in what is cached of a file.
+/// A lookup of one key in the cached part of a file, in steps that each prefetch for the next.
 #[derive(Clone, Copy, Default)]
-pub struct Search<'a> {
-    /// The key's partition, if that is loaded, and its number.
-    partition: Option<(&'a Shelf, &'a RowTable, u32)>,
-    found: Option<(&'a Block, Place)>,
+pub struct CacheLookup<'a> {
+    /// The cache entry, row table and number of the key's partition, if that is loaded.
+    partition: Option<(&'a CacheEntry, &'a RowTable, u32)>,
+    found: Option<(&'a Block, RowPosition)>,
 }
 
 /// Where a row probably lies: its block, that block's number, and an offset.
-pub struct Lead(Block, u32, u32);
+pub struct RowHint(Block, u32, u32);
 
-impl<'a> Search<'a> {
-    /// Finds the partition, and starts loading its row table.
+impl<'a> CacheLookup<'a> {
+    /// Finds the key's partition, and prefetches its row table's bucket.
     #[inline(always)]
-    pub fn start(file: &'a SsTable, key: HashedKey<'_>, reading: &'a Reading) -> Self {
+    pub fn start(file: &'a SsTable, key: HashedKey<'_>, guard: &'a CacheGuard) -> Self {
         let partition = file.loaded_index().and_then(
             #[inline(always)]
             |index| {
                 let at = index.separators.find(key.bytes)?;
-                let rows = &index.shelves[at].loaded(reading)?.rows;
+                let rows = &index.cache_entries[at].loaded(guard)?.rows;
                 rows.prefetch(key.hash);
-                Some((&index.shelves[at], rows, at as u32))
+                Some((&index.cache_entries[at], rows, at as u32))
             },
         );
         Self { partition, found: None }
     }
 
-    /// Starts loading the row. False if the file is known not to have it.
+    /// Probes the row table and prefetches the row. Returns false if the file is known to lack it.
     #[inline(always)]
-    pub fn approach(&mut self, key: HashedKey<'_>, reading: &'a Reading) -> bool {
-        let Some((shelf, rows, _)) = self.partition else { return true };
-        let Some(place) = rows.candidate(key.hash, 0) else { return false };
-        self.found = shelf.block(place.block, reading).map(|block| (block, place));
-        self.found.inspect(|(block, _)| block.prefetch(place.offset, ROW_PREFETCH_BYTES));
+    pub fn prefetch_row(&mut self, key: HashedKey<'_>, guard: &'a CacheGuard) -> bool {
+        let Some((entry, rows, _)) = self.partition else { return true };
+        let Some(position) = rows.candidate(key.hash, 0) else { return false };
+        self.found = entry.block(position.block, guard).map(|block| (block, position));
+        self.found.inspect(|(block, _)| block.prefetch(position.offset, ROW_PREFETCH_BYTES));
         true
     }
 
-    /// What was found, in a form that outlasts the reading.
+    /// The row's probable position, in a form that outlives the guard.
     #[inline(always)]
-    pub fn lead(&self) -> Option<Lead> {
-        let ((_, _, at), (block, place)) = (self.partition?, self.found?);
-        let number = at * BLOCKS_PER_PARTITION + place.block as u32;
-        Some(Lead(block.clone(), number, place.offset as u32))
+    pub fn hint(&self) -> Option<RowHint> {
+        let ((_, _, at), (block, position)) = (self.partition?, self.found?);
+        let number = at * BLOCKS_PER_PARTITION + position.block as u32;
+        Some(RowHint(block.clone(), number, position.offset as u32))
     }
 }
 
 impl SsTable {
-    /// The row's delta, if the file has one, labelled with `epoch`.
+    /// The row's delta, if the file has one, labelled with `epoch`. A `hint` is tried first.
     #[inline(always)]
     pub fn get(
         self: &Arc<Self>,
         key: HashedKey<'_>,
-        lead: Option<Lead>,
+        hint: Option<RowHint>,
         epoch: u64,
         read_options: ReadOptions,
     ) -> Result<Option<Delta>> {
-        if let Some(lead @ Lead(_, number, _)) = lead
-            && let Some(delta) = self.follow(lead, key, epoch, read_options)?
+        if let Some(hint @ RowHint(_, number, _)) = hint
+            && let Some(delta) = self.read_at_hint(hint, key, epoch, read_options)?
         {
-            self.note_hit(number, read_options);
+            self.record_hit(number, read_options);
             return Ok(Some(delta));
         }
         self.try_each_candidate(key, epoch, read_options)
     }
 
+    /// Tries each row table entry with the key's fingerprint, reading from the file as needed.
     fn try_each_candidate(
         self: &Arc<Self>,
         key: HashedKey<'_>,
@@ -96,14 +97,14 @@ impl SsTable {
             let found = self.with_partition(at as u32, |loaded| {
                 Some((loaded.rows.candidate(key.hash, skip)?, loaded.partition().clone()))
             })?;
-            let Some((place, partition)) = found else { break };
-            let number = at as u32 * BLOCKS_PER_PARTITION + place.block as u32;
+            let Some((position, partition)) = found else { break };
+            let number = at as u32 * BLOCKS_PER_PARTITION + position.block as u32;
             if number >= index.block_count {
                 return Err(self.malformed(index.pages[at].start, "index"));
-            } else if partition.matters(number, read_options.times) {
+            } else if partition.is_needed(number, read_options.times) {
                 let (block, _) = self.block(number, &partition, read_options, 0)?;
-                let lead = Lead(block, number, place.offset as u32);
-                if let delta @ Some(_) = self.follow(lead, key, epoch, read_options)? {
+                let hint = RowHint(block, number, position.offset as u32);
+                if let delta @ Some(_) = self.read_at_hint(hint, key, epoch, read_options)? {
                     return Ok(delta);
                 }
             }
@@ -111,17 +112,18 @@ impl SsTable {
         Ok(None)
     }
 
+    /// The delta at the hinted position, if that row has this key.
     #[inline(always)]
-    fn follow(
+    fn read_at_hint(
         self: &Arc<Self>,
-        Lead(block, number, offset): Lead,
+        RowHint(block, number, offset): RowHint,
         key: HashedKey<'_>,
         epoch: u64,
         read_options: ReadOptions,
     ) -> Result<Option<Delta>> {
-        let place = block::record_at(&block, offset as usize);
-        let bytes = block.part(place.ok_or_else(|| self.malformed_block(number))?);
-        let is_it = equal(Record::key_of(&bytes), key.bytes);
-        is_it.then(|| self.delta(number, bytes, epoch, read_options)).transpose()
+        let range = block::record_at(&block, offset as usize);
+        let bytes = block.part(range.ok_or_else(|| self.malformed_block(number))?);
+        let is_match = equal(Record::key_of(&bytes), key.bytes);
+        is_match.then(|| self.delta(number, bytes, epoch, read_options)).transpose()
     }
 }

@@ -1,11 +1,11 @@
-//! The checksummed, perhaps compressed, unit of a file.
+//! A page: the unit in which a file is checksummed and compressed.
 //!
 //! ```text
 //! page = payload  codec:u8 (0 plain, 1 zstd frame, 2 length:varint and LZ4 block)  checksum:u32
 //! ```
 //!
 //! The checksum is the CRC-32 of payload and codec, started from a seed that depends on the file's
-//! number and the page's offset. So a sound page in the wrong place is damage too.
+//! number and the page's offset. So an intact page at the wrong offset fails its check too.
 
 use std::cell::RefCell;
 
@@ -17,9 +17,9 @@ const PLAIN: u8 = 0;
 const ZSTD: u8 = 1;
 const LZ4: u8 = 2;
 const ZSTD_LEVEL: i32 = 1;
-/// A larger page is one large value. Those arrive faster than any codec runs, so they are left plain
-/// until they settle.
-const MAX_QUICK_BYTES: usize = 32 << 10;
+/// A larger page holds one large value. Such values arrive faster than any codec runs, so LZ4 files
+/// store them plain, and they are compressed when compaction rewrites them with zstd.
+const MAX_LZ4_BYTES: usize = 32 << 10;
 /// Above any page that a writer makes: a block holds at most one value of the greatest size.
 const MAX_PAYLOAD_BYTES: u64 = 128 << 20;
 
@@ -38,31 +38,31 @@ fn checksum(file: u64, offset: u64, bytes: &[u8]) -> [u8; 4] {
 pub enum Compression {
     /// LZ4, for data that will soon be written again. It is about three times as fast.
     Lz4,
-    /// zstd, for data that has settled.
+    /// zstd, for data that is unlikely to be rewritten soon.
     Zstd,
 }
 
 /// Turns payloads into pages.
-pub(crate) struct Packer {
+pub(crate) struct PageEncoder {
     file: u64,
     compression: Option<Compression>,
     zstd: Option<Compressor<'static>>,
     scratch: Vec<u8>,
-    /// How many pages in a row have not shrunk, and how many to leave untried because of it.
-    misses: u32,
-    untried: u32,
+    /// How many pages in a row have not shrunk, and how many to store plain before the next try.
+    failures: u32,
+    pages_to_skip: u32,
 }
 
-impl Packer {
+impl PageEncoder {
     pub fn new(file: u64, compression: Option<Compression>) -> Self {
         let zstd = (compression == Some(Compression::Zstd))
             .then(|| Compressor::new(ZSTD_LEVEL).ok())
             .flatten();
-        Self { file, compression, zstd, scratch: Vec::new(), misses: 0, untried: 0 }
+        Self { file, compression, zstd, scratch: Vec::new(), failures: 0, pages_to_skip: 0 }
     }
 
     /// Appends to `out` the page of `payload`, to be stored at `offset`.
-    pub fn pack(&mut self, payload: &[u8], offset: u64, out: &mut Vec<u8>) {
+    pub fn encode(&mut self, payload: &[u8], offset: u64, out: &mut Vec<u8>) {
         let start = out.len();
         match self.compress(payload) {
             Some((codec, len)) => {
@@ -80,18 +80,18 @@ impl Packer {
         out.extend(checksum(self.file, offset, &out[start..]));
     }
 
-    /// The codec and the length of what is now in `scratch`, if it is worth the work of reading.
+    /// Compresses into `scratch`. Returns the codec and the length, if that saves over a sixteenth.
     fn compress(&mut self, payload: &[u8]) -> Option<(u8, usize)> {
-        if self.compression? == Compression::Lz4 && payload.len() > MAX_QUICK_BYTES {
+        if self.compression? == Compression::Lz4 && payload.len() > MAX_LZ4_BYTES {
             return None;
         }
-        if self.untried > 0 {
-            self.untried -= 1;
+        if self.pages_to_skip > 0 {
+            self.pages_to_skip -= 1;
             return None;
         }
         let room = lz4_flex::block::get_maximum_output_size(payload.len());
         self.scratch.resize(room.max(self.scratch.len()), 0);
-        let packed = match &mut self.zstd {
+        let compressed = match &mut self.zstd {
             Some(zstd) => {
                 zstd.compress_to_buffer(payload, &mut self.scratch[..]).ok().map(|len| (ZSTD, len))
             }
@@ -99,14 +99,14 @@ impl Packer {
                 .ok()
                 .map(|len| (LZ4, len)),
         };
-        let packed = packed.filter(|(_, len)| *len < payload.len() - payload.len() / 16);
-        self.misses = if packed.is_some() { 0 } else { self.misses + 1 };
-        self.untried = (self.misses / 4).min(15);
-        packed
+        let compressed = compressed.filter(|(_, len)| *len < payload.len() - payload.len() / 16);
+        self.failures = if compressed.is_some() { 0 } else { self.failures + 1 };
+        self.pages_to_skip = (self.failures / 4).min(15);
+        compressed
     }
 }
 
-/// The page that starts `bytes`, for when no index says where it ends.
+/// Finds the page at the start of `bytes` by its checksum, for when no index says where it ends.
 pub(crate) fn find(file: u64, offset: u64, bytes: &[u8]) -> Option<&[u8]> {
     let (mut hasher, mut covered) = (hasher(file, offset), 0);
     for up_to_codec in bytes.split_inclusive(|byte| [PLAIN, ZSTD, LZ4].contains(byte)) {
@@ -119,10 +119,10 @@ pub(crate) fn find(file: u64, offset: u64, bytes: &[u8]) -> Option<&[u8]> {
     None
 }
 
-/// Verifies a page and gives its payload. The error says what is wrong with it.
+/// Verifies and decompresses a page. The error says what is wrong with it.
 #[inline]
-pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<SharedBytes, &'static str> {
-    // Its lines are wanted all at once, not one after the other as the checksum would ask.
+pub(crate) fn decode(file: u64, offset: u64, page: &[u8]) -> Result<SharedBytes, &'static str> {
+    // Fetches the cache lines in parallel; the checksum would wait for them one by one.
     prefetch(page.as_ptr(), page.len().min(4 << 10));
     let (covered, stored) = page.split_last_chunk().ok_or("the page is too short")?;
     if checksum(file, offset, covered) != *stored {
@@ -131,13 +131,13 @@ pub(crate) fn unpack(file: u64, offset: u64, page: &[u8]) -> Result<SharedBytes,
     match covered.split_last() {
         _ if covered.len() > SharedBytes::MAX_BYTES => Err("the page is too long"),
         Some((&PLAIN, payload)) => Ok(payload.into()),
-        Some((&ZSTD, frame)) => unpack_zstd(frame).ok_or("the page does not decompress"),
-        Some((&LZ4, block)) => unpack_lz4(block).ok_or("the page does not decompress"),
+        Some((&ZSTD, frame)) => decompress_zstd(frame).ok_or("the page does not decompress"),
+        Some((&LZ4, block)) => decompress_lz4(block).ok_or("the page does not decompress"),
         _ => Err("the page's codec is unknown"),
     }
 }
 
-fn unpack_zstd(frame: &[u8]) -> Option<SharedBytes> {
+fn decompress_zstd(frame: &[u8]) -> Option<SharedBytes> {
     thread_local!(static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default());
     fill(zstd::zstd_safe::get_frame_content_size(frame).ok()??, |out| {
         let mut run = |context: &mut Decompressor<'_>| context.decompress_to_buffer(frame, out);
@@ -147,7 +147,7 @@ fn unpack_zstd(frame: &[u8]) -> Option<SharedBytes> {
     })
 }
 
-fn unpack_lz4(bytes: &[u8]) -> Option<SharedBytes> {
+fn decompress_lz4(bytes: &[u8]) -> Option<SharedBytes> {
     let mut decoder = Decoder::new(bytes);
     fill(decoder.varint()?, |out| lz4_flex::block::decompress_into(decoder.rest(), out).ok())
 }

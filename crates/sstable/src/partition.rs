@@ -22,13 +22,14 @@ pub(crate) const BLOCKS_PER_PARTITION: u32 = 128;
 /// An index keeps no more of a qualifier than this. A shortened one only starts a search earlier.
 pub(crate) const MAX_INDEXED_QUALIFIER_BYTES: usize = 256;
 
+/// A block's entry in its partition's index.
 #[derive(Clone)]
 pub(crate) struct BlockInfo {
     /// Where the block's page lies in the file.
     pub page: Range<u64>,
     pub times: TimeRange,
-    /// The block has deletes or starts a wide row, so it matters whatever its times.
-    pub essential: bool,
+    /// The block has deletes or starts a wide row, so a time range cannot skip it.
+    pub unskippable: bool,
     pub continuation: Option<Box<Continuation>>,
 }
 
@@ -40,21 +41,20 @@ pub(crate) struct Continuation {
     pub qualifier: Box<[u8]>,
 }
 
+/// A partition's decoded index.
 pub(crate) struct Partition {
     pub separators: Separators,
     /// As many as there are separators, and at least one.
     pub blocks: Vec<BlockInfo>,
-    /// Whether any block goes on with a wide row. If not, a scan of cached blocks needs no entry.
+    /// Whether any block continues a wide row. If none does, a scan of cached blocks skips
+    /// `blocks`.
     has_wide_rows: bool,
 }
 
 impl Partition {
     pub fn new(separators: Separators, blocks: Vec<BlockInfo>) -> Self {
-        Self {
-            has_wide_rows: blocks.iter().any(|block| block.continuation.is_some()),
-            separators,
-            blocks,
-        }
+        let has_wide_rows = blocks.iter().any(|block| block.continuation.is_some());
+        Self { separators, blocks, has_wide_rows }
     }
 
     /// The entry of the file's block `number`, which is in this partition.
@@ -63,7 +63,7 @@ impl Partition {
         &self.blocks[(number % BLOCKS_PER_PARTITION) as usize]
     }
 
-    /// Where the wide row starts that block `number` goes on with, if it does.
+    /// If block `number` continues a wide row, the block in which that row starts.
     #[inline]
     pub fn row_start(&self, number: u32) -> Option<u32> {
         let continuation =
@@ -73,9 +73,9 @@ impl Partition {
 
     /// Whether a reader of the cells in `times` needs block `number`.
     #[inline]
-    pub fn matters(&self, number: u32, times: TimeRange) -> bool {
+    pub fn is_needed(&self, number: u32, times: TimeRange) -> bool {
         times == TimeRange::ALL
-            || self.info(number).essential
+            || self.info(number).unskippable
             || !self.info(number).times.intersect(times).is_empty()
     }
 
@@ -96,7 +96,7 @@ impl Partition {
                 *before = time.as_micros();
             }
             let blocks_back = block.continuation.as_ref().map_or(0, |at| at.blocks_back);
-            put_varint(out, u64::from(blocks_back) << 1 | u64::from(block.essential));
+            put_varint(out, u64::from(blocks_back) << 1 | u64::from(block.unskippable));
             if let Some(at) = &block.continuation {
                 put_bytes(out, &at.family);
                 put_bytes(out, &at.qualifier);
@@ -125,7 +125,7 @@ impl Partition {
             };
             let [oldest, newest] = [oldest, newest].map(Timestamp::from_micros);
             let times = TimeRange { oldest, newest };
-            blocks.push(BlockInfo { page, times, essential: kind & 1 != 0, continuation });
+            blocks.push(BlockInfo { page, times, unskippable: kind & 1 != 0, continuation });
         }
         Some(Self::new(separators, blocks))
     }

@@ -1,4 +1,5 @@
-//! Reading the cache, and counting hits, without a write that threads share.
+//! Per-thread slots, through which threads guard their reads of the cache and count hits without
+//! writing to a shared cache line.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -6,16 +7,16 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use parking_lot::RwLock;
 
 const SLOTS: usize = u64::BITS as usize;
-/// For the threads that find every other slot taken.
+/// The slot of the threads that find every other one taken.
 const SHARED_SLOT: usize = SLOTS - 1;
 
 /// A bit for each slot that a living thread has.
 static TAKEN: AtomicU64 = AtomicU64::new(1 << SHARED_SLOT);
 
-/// A thread's right to the same slot everywhere.
-struct Lease(usize);
+/// The index of a thread's slot in every per-thread array. It is freed when the thread ends.
+struct ThreadSlot(usize);
 
-impl Lease {
+impl ThreadSlot {
     fn take() -> Self {
         let take_lowest = |taken: u64| taken.checked_add(1).map(|carried| taken | carried);
         let before = TAKEN.fetch_update(Acquire, Relaxed, take_lowest);
@@ -23,7 +24,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for ThreadSlot {
     fn drop(&mut self) {
         // The next holder must see this thread's last counts.
         if self.0 != SHARED_SLOT {
@@ -34,8 +35,8 @@ impl Drop for Lease {
 
 #[inline(always)]
 fn own_slot() -> usize {
-    thread_local!(static LEASE: Lease = Lease::take());
-    LEASE.try_with(|lease| lease.0 % SLOTS).unwrap_or(SHARED_SLOT)
+    thread_local!(static SLOT: ThreadSlot = ThreadSlot::take());
+    SLOT.try_with(|slot| slot.0 % SLOTS).unwrap_or(SHARED_SLOT)
 }
 
 #[derive(Default)]
@@ -44,19 +45,19 @@ struct Slot<T>(T);
 
 static READERS: [Slot<RwLock<()>>; SLOTS] = [const { Slot(RwLock::new(())) }; _];
 
-/// While it lasts, nothing that it has seen in any cache is freed. Its thread must do no I/O and
-/// start no other.
-pub struct Reading(());
+/// Keeps everything that was read from any cache allocated for as long as it lives. Evictions wait
+/// for it, so its thread must do no I/O and take no second guard.
+pub struct CacheGuard(());
 
-impl Reading {
-    /// Makes one last for as long as `look` runs.
+impl CacheGuard {
+    /// Calls `read` with a guard.
     #[inline(always)]
-    pub fn with<T>(look: impl FnOnce(&Self) -> T) -> T {
+    pub fn with<T>(read: impl FnOnce(&Self) -> T) -> T {
         let _slot = READERS[own_slot()].0.read();
-        look(&Self(()))
+        read(&Self(()))
     }
 
-    /// Waits for those under way. Later ones see what this thread did before the call.
+    /// Waits for all live guards to end. Later guards see what this thread did before the call.
     pub(crate) fn wait_for_all() {
         // A write, so that it also reaches the threads that take their slots after it.
         let mut taken = TAKEN.fetch_or(0, AcqRel);
@@ -68,15 +69,15 @@ impl Reading {
 }
 
 /// An exact count, to which each thread adds in a cache line of its own.
-pub(crate) struct Hits(Box<[Slot<AtomicU64>; SLOTS]>);
+pub(crate) struct StripedCounter(Box<[Slot<AtomicU64>; SLOTS]>);
 
-impl Default for Hits {
+impl Default for StripedCounter {
     fn default() -> Self {
         Self(Box::new(std::array::from_fn(|_| Slot::default())))
     }
 }
 
-impl Hits {
+impl StripedCounter {
     #[inline]
     pub fn add_one(&self) {
         let slot = own_slot();
@@ -101,13 +102,13 @@ mod tests {
 
     #[test]
     fn no_hit_is_lost_among_more_threads_than_slots() {
-        let (hits, all_have_leases) = (Hits::default(), Barrier::new(100));
+        let (hits, all_have_slots) = (StripedCounter::default(), Barrier::new(100));
         for _ in 0..2 {
             std::thread::scope(|scope| {
                 for _ in 0..100 {
                     scope.spawn(|| {
                         hits.add_one();
-                        all_have_leases.wait();
+                        all_have_slots.wait();
                         (1..10_000).for_each(|_| hits.add_one());
                     });
                 }

@@ -7,8 +7,8 @@
 //! ```
 //!
 //! The top half of a key's hash picks a bucket, and its low 12 bits, or 1 if those are zero, are
-//! the fingerprint. An entry that finds its bucket full goes to the next, or from the last to the
-//! first. About one absent key in 250 meets its fingerprint.
+//! the fingerprint. An entry whose bucket is full goes to the next, or from the last to the first.
+//! About one absent key in 250 is a false positive.
 
 use widerow_bytes::prefetch;
 
@@ -18,7 +18,7 @@ const ROWS_PER_BUCKET: usize = 13;
 
 /// Where a row's first record lies in its partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct RowPosition {
     pub block: usize,
     pub offset: usize,
 }
@@ -35,11 +35,11 @@ fn fingerprint(hash: u64) -> u32 {
 }
 
 impl RowTable {
-    /// From the hash and the place of each row.
-    pub fn new(rows: &[(u64, Place)]) -> Self {
+    /// Builds a table from each row's hash and position.
+    pub fn new(rows: &[(u64, RowPosition)]) -> Self {
         let mut table = Self(vec![Bucket::default(); rows.len() / ROWS_PER_BUCKET + 1].into());
         let mut filled = vec![0; table.0.len()];
-        for &(hash, Place { block, offset }) in rows {
+        for &(hash, RowPosition { block, offset }) in rows {
             let mut bucket = table.home(hash);
             while filled[bucket] == ENTRIES {
                 bucket = (bucket + 1) % filled.len();
@@ -61,9 +61,9 @@ impl RowTable {
         prefetch(&self.0[self.home(hash)], 2 * size_of::<Bucket>());
     }
 
-    /// The place that may hold the row with this hash, after `skip` others that do not.
+    /// A position that may hold the row with this hash, after skipping the first `skip` candidates.
     #[inline(always)]
-    pub fn candidate(&self, hash: u64, mut skip: usize) -> Option<Place> {
+    pub fn candidate(&self, hash: u64, mut skip: usize) -> Option<RowPosition> {
         let (before, from_home) = self.0.split_at(self.home(hash));
         for Bucket(entries) in from_home.iter().chain(before) {
             let is_match = |(index, entry): (usize, &u32)| {
@@ -74,7 +74,7 @@ impl RowTable {
             while matches != 0 {
                 if skip == 0 {
                     let entry = entries[matches.trailing_zeros() as usize] as usize;
-                    return Some(Place { block: entry >> 13 & 0x7f, offset: entry & 0x1fff });
+                    return Some(RowPosition { block: entry >> 13 & 0x7f, offset: entry & 0x1fff });
                 }
                 (matches, skip) = (matches & (matches - 1), skip - 1);
             }
@@ -110,17 +110,17 @@ mod tests {
 
     use super::*;
 
-    fn row(number: usize) -> (u64, Place) {
+    fn row(number: usize) -> (u64, RowPosition) {
         let hash = HashedKey::new(format!("user#{number}").as_bytes()).hash;
-        (hash, Place { block: number / 32 % 128, offset: number % 32 * 256 })
+        (hash, RowPosition { block: number / 32 % 128, offset: number % 32 * 256 })
     }
 
     #[test]
     fn finds_every_row_and_few_others() {
         let table = RowTable::new(&Vec::from_iter((0..4096).map(row)));
-        for (hash, place) in (0..4096).map(row) {
+        for (hash, position) in (0..4096).map(row) {
             assert!(
-                (0..).map_while(|skip| table.candidate(hash, skip)).any(|found| found == place)
+                (0..).map_while(|skip| table.candidate(hash, skip)).any(|found| found == position)
             );
         }
         let false_matches =
@@ -134,7 +134,7 @@ mod tests {
         let hash = HashedKey::new(b"").hash;
         assert_eq!(hash, 0x2d06_8005_38d3_94c2);
         let mut bytes = Vec::new();
-        RowTable::new(&[(hash, Place { block: 1, offset: 2 })]).encode(&mut bytes);
+        RowTable::new(&[(hash, RowPosition { block: 1, offset: 2 })]).encode(&mut bytes);
         assert_eq!((bytes.len(), &bytes[..5]), (64, &[0x02, 0x20, 0x20, 0x4c, 0][..]));
     }
 }

@@ -11,15 +11,17 @@ use widerow_model::KeyRange;
 /// Sorted byte strings. A search compares one word of each, taken from behind their shared prefix.
 #[derive(Debug, Default)]
 pub struct Separators {
+    /// The first eight bytes of each suffix, as a number.
     heads: Box<[u64]>,
     /// The shared prefix, then each suffix.
     bytes: Box<[u8]>,
     prefix_len: usize,
+    /// Where each suffix ends in `bytes`.
     ends: Box<[u32]>,
 }
 
 impl Separators {
-    /// From keys in rising order.
+    /// Builds the list from keys in ascending order.
     pub fn new(keys: &[impl AsRef<[u8]>]) -> Self {
         let (Some(first), Some(last)) = (keys.first(), keys.last()) else { return Self::default() };
         let prefix = &first.as_ref()[..shared_prefix(first.as_ref(), last.as_ref())];
@@ -62,7 +64,7 @@ impl Separators {
         KeyRange { start: self.key(index), end: next.or(end) }
     }
 
-    /// The index of the last one that is not above `key`.
+    /// The index of the last separator that is not above `key`.
     #[inline(always)]
     pub fn find(&self, key: &[u8]) -> Option<usize> {
         let prefix = &self.bytes[..self.prefix_len];

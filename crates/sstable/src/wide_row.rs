@@ -1,19 +1,19 @@
-//! Finding the way through a row that spans blocks.
+//! Reading a wide row: one whose records span several blocks.
 
 use std::sync::Arc;
 
-use widerow_bytes::compare;
+use widerow_bytes::{SharedBytes, compare};
 use widerow_model::{Error, Result};
-use widerow_row::{Fragments, Record};
+use widerow_row::{Delta, Fragments, Record};
 
 use crate::partition::{BLOCKS_PER_PARTITION, MAX_INDEXED_QUALIFIER_BYTES, Partition};
 use crate::{ReadOptions, SsTable, block};
 
-/// A row that has blocks of its own, one record in each.
-pub(crate) struct WideRow {
-    pub file: Arc<SsTable>,
-    pub start: u32,
-    pub read_options: ReadOptions,
+/// The records of a wide row, one in each block from `start` on.
+struct WideRow {
+    file: Arc<SsTable>,
+    start: u32,
+    read_options: ReadOptions,
 }
 
 impl Fragments for WideRow {
@@ -21,13 +21,11 @@ impl Fragments for WideRow {
         let mut blocks = RowBlocks::new(&self.file, self.start)?;
         let mut number = self.start + from;
         while let Some(partition) = blocks.partition_of(number)? {
-            if partition.matters(number, self.read_options.times) {
+            if partition.is_needed(number, self.read_options.times) {
                 let (block, _) = self.file.block(number, partition, self.read_options, 0)?;
-                let place = block::record_at(&block, 0).unwrap_or_default();
-                return Ok(Some((
-                    number - self.start,
-                    self.file.record(number, block.part(place))?,
-                )));
+                let range = block::record_at(&block, 0).unwrap_or_default();
+                let record = self.file.record(number, block.part(range))?;
+                return Ok(Some((number - self.start, record)));
             }
             number += 1;
         }
@@ -44,8 +42,24 @@ impl Fragments for WideRow {
 }
 
 impl SsTable {
-    /// The last block from `from` on that goes on with the row that starts in block `start`, and
-    /// whose first column passes `is_early`. `from` itself is not tested.
+    /// The delta whose first record is `bytes`, which lie in block `number`.
+    #[inline(always)]
+    pub(crate) fn delta(
+        self: &Arc<Self>,
+        number: u32,
+        bytes: SharedBytes,
+        epoch: u64,
+        read_options: ReadOptions,
+    ) -> Result<Delta> {
+        let first = self.record(number, bytes)?;
+        let wide_row =
+            || Arc::new(WideRow { file: self.clone(), start: number, read_options }) as _;
+        Ok(Delta { rest: first.continues().then(wide_row), first, epoch })
+    }
+
+    /// Finds, by exponential search, the last block from `from` on that continues the row that
+    /// starts in block `start`, and whose first column passes `is_early`. `from` itself is not
+    /// tested.
     pub(crate) fn gallop(
         &self,
         start: u32,
@@ -71,30 +85,30 @@ impl SsTable {
     }
 }
 
-/// Looks up the later blocks of one row, keeping the last partition in hand.
+/// Looks up the later blocks of one row, and keeps the last partition that it used.
 struct RowBlocks<'a> {
     file: &'a SsTable,
     start: u32,
     count: u32,
-    held: Option<(u32, Arc<Partition>)>,
+    current: Option<(u32, Arc<Partition>)>,
 }
 
 impl<'a> RowBlocks<'a> {
     fn new(file: &'a SsTable, start: u32) -> Result<Self> {
-        Ok(Self { file, start, count: file.index()?.block_count, held: None })
+        Ok(Self { file, start, count: file.index()?.block_count, current: None })
     }
 
-    /// The partition of block `number`, if that goes on with the row.
+    /// The partition of block `number`, if that block continues the row.
     #[inline]
     fn partition_of(&mut self, number: u32) -> Result<Option<&Partition>> {
         if number >= self.count {
             return Ok(None);
         }
         let at = number / BLOCKS_PER_PARTITION;
-        if self.held.as_ref().is_none_or(|(held, _)| *held != at) {
-            self.held = Some((at, self.file.partition(at)?));
+        if self.current.as_ref().is_none_or(|(current, _)| *current != at) {
+            self.current = Some((at, self.file.partition(at)?));
         }
-        let partition = self.held.as_ref().map(|(_, partition)| &**partition);
+        let partition = self.current.as_ref().map(|(_, partition)| &**partition);
         Ok(partition.filter(|partition| partition.row_start(number) == Some(self.start)))
     }
 }

@@ -1,4 +1,4 @@
-//! Writing a file.
+//! Writing a sorted file: records into blocks, blocks into partitions, then the index and footer.
 
 use std::mem::take;
 use std::ops::Range;
@@ -12,15 +12,15 @@ use widerow_vfs::File;
 
 use crate::block::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
 use crate::index::{Footer, Index, VERSION};
-use crate::page::Packer;
+use crate::page::PageEncoder;
 use crate::partition::{
     BLOCKS_PER_PARTITION, BlockInfo, Continuation, MAX_INDEXED_QUALIFIER_BYTES, Partition,
 };
-use crate::row_table::{Place, RowTable};
+use crate::row_table::{RowPosition, RowTable};
 use crate::{Compression, FileMetadata, FileStore, Separators, SsTable};
 
 const WRITE_BUFFER_BYTES: usize = 512 << 10;
-/// The disk writes each such piece while the next is made.
+/// Writeback starts in pieces of this size, so that the disk works while the next is encoded.
 const WRITEBACK_BYTES: u64 = 2 << 20;
 
 /// Writes records, in order, to a new file. Dropped unfinished, it removes the file.
@@ -29,23 +29,23 @@ pub struct Writer {
     block_bytes: usize,
     metadata: FileMetadata,
     last_key: Vec<u8>,
-    /// The block in hand, and what the index will say of it.
+    /// The unfinished block, with its row count and bounds.
     block: Vec<u8>,
     block_rows: usize,
     block_bounds: Bounds,
     /// The first block of the last row added.
     row_start: u32,
-    /// The partition in hand.
+    /// The unfinished partition.
     separators: Vec<Vec<u8>>,
     blocks: Vec<BlockInfo>,
-    rows: Vec<(u64, Place)>,
+    rows: Vec<(u64, RowPosition)>,
     /// The finished partitions.
     partition_separators: Vec<Vec<u8>>,
     partition_pages: Vec<Range<u64>>,
 }
 
 impl Writer {
-    /// Creates the file with this number. A block passes `block_bytes` only if one record does.
+    /// Creates the file with this number. A block exceeds `block_bytes` only if one record does.
     pub fn create(
         store: Arc<FileStore>,
         number: u64,
@@ -53,19 +53,18 @@ impl Writer {
         compression: Compression,
     ) -> Result<Self> {
         let file = store.vfs.create(&store.path(number))?;
-        let packer = Packer::new(number, Some(compression));
+        let encoder = PageEncoder::new(number, Some(compression));
         Ok(Self {
-            output: Output { store, file, packer, buffer: Vec::new(), written: 0, finished: false },
-            block_bytes: block_bytes.min(MAX_BLOCK_BYTES),
-            metadata: FileMetadata {
-                number,
-                size_bytes: 0,
-                data_bytes: 0,
-                compression,
-                keys: KeyRange::ALL,
-                bounds: Bounds::EMPTY,
-                families: Vec::new(),
+            output: Output {
+                store,
+                file,
+                encoder,
+                buffer: Vec::new(),
+                written: 0,
+                finished: false,
             },
+            block_bytes: block_bytes.min(MAX_BLOCK_BYTES),
+            metadata: FileMetadata::blank(number, compression),
             last_key: Vec::new(),
             block: Vec::new(),
             block_rows: 0,
@@ -98,11 +97,11 @@ impl Writer {
         if self.block.is_empty() {
             self.separators.push(self.separator(key.bytes, record.continued()));
         }
-        let place = Place { block: self.blocks.len(), offset: self.block.len() };
+        let position = RowPosition { block: self.blocks.len(), offset: self.block.len() };
         put_bytes(&mut self.block, record.bytes());
         self.block_rows += 1;
         self.block_bounds.include(&bounds);
-        self.summarize(record, &bounds);
+        self.update_metadata(record, &bounds);
         if record.continued() {
             let (family, qualifier) = record.first_column();
             let qualifier = qualifier[..qualifier.len().min(MAX_INDEXED_QUALIFIER_BYTES)].into();
@@ -111,12 +110,13 @@ impl Writer {
             return self.finish_block(Some(continuation.into()), false);
         }
         self.row_start = self.block_count();
-        self.rows.push((key.hash, place));
+        self.rows.push((key.hash, position));
         self.last_key.clear();
         self.last_key.extend_from_slice(key.bytes);
         if wide { self.finish_block(None, true) } else { Ok(()) }
     }
 
+    /// The separator of a block that starts with `key`: a short key above those before the block.
     fn separator(&self, key: &[u8], continued: bool) -> Vec<u8> {
         match (continued, self.last_key.is_empty()) {
             (true, _) => [key, &[0]].concat(),
@@ -125,7 +125,7 @@ impl Writer {
         }
     }
 
-    fn summarize(&mut self, record: &Record<impl AsRef<[u8]>>, bounds: &Bounds) {
+    fn update_metadata(&mut self, record: &Record<impl AsRef<[u8]>>, bounds: &Bounds) {
         let metadata = &mut self.metadata;
         if metadata.data_bytes == 0 {
             metadata.keys.start = record.key().into();
@@ -166,12 +166,8 @@ impl Writer {
         self.block.clear();
         self.block_rows = 0;
         let Bounds { times, deletes, .. } = take(&mut self.block_bounds);
-        self.blocks.push(BlockInfo {
-            page,
-            times,
-            essential: deletes || starts_wide_row,
-            continuation,
-        });
+        let unskippable = deletes || starts_wide_row;
+        self.blocks.push(BlockInfo { page, times, unskippable, continuation });
         if self.blocks.len() == BLOCKS_PER_PARTITION as usize {
             self.finish_partition()?;
         }
@@ -200,7 +196,7 @@ impl Writer {
         let separators = Separators::new(&self.partition_separators);
         let index = Index::new(block_count, separators, self.partition_pages);
         let index_offset = self.output.encoded_page(|out| index.encode(out))?.start;
-        self.output.packer = Packer::new(self.metadata.number, None);
+        self.output.encoder = PageEncoder::new(self.metadata.number, None);
         let footer = self
             .output
             .encoded_page(|out| Footer { index_offset, version: VERSION }.encode(out))?;
@@ -213,11 +209,11 @@ impl Writer {
     }
 }
 
-/// Pages on their way to the file.
+/// Encodes pages and writes them to the file through a buffer.
 struct Output {
     store: Arc<FileStore>,
     file: Box<dyn File>,
-    packer: Packer,
+    encoder: PageEncoder,
     buffer: Vec<u8>,
     written: u64,
     finished: bool,
@@ -231,10 +227,10 @@ impl Output {
         self.page(&payload)
     }
 
-    /// Adds a page, and gives its place.
+    /// Adds a page, and returns its range in the file.
     fn page(&mut self, payload: &[u8]) -> Result<Range<u64>> {
         let offset = self.written + self.buffer.len() as u64;
-        self.packer.pack(payload, offset, &mut self.buffer);
+        self.encoder.encode(payload, offset, &mut self.buffer);
         let end = self.written + self.buffer.len() as u64;
         if self.buffer.len() >= WRITE_BUFFER_BYTES {
             self.drain()?;

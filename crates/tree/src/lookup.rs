@@ -1,4 +1,4 @@
-//! Reading one row.
+//! Point lookups: reading one row from the memtables and then the runs.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use widerow_model::retention::Policy;
 use widerow_model::{HashedKey, Result, Timestamp};
 use widerow_row::{CellBuf, Deletes, Delta, Deltas, Merge, Probe};
-use widerow_sstable::{Lead, ReadOptions, Reading, Search};
+use widerow_sstable::{CacheGuard, CacheLookup, ReadOptions, RowHint};
 
 use crate::{ReadView, Slice, Tree};
 
@@ -34,7 +34,7 @@ impl Tree {
 
     /// The newest kept cell of a column.
     ///
-    /// The search ends at a delete of the column, or at a cell that no older source can outdate.
+    /// The search ends at a delete of the column, or when no older source can hold a later cell.
     #[inline]
     pub fn latest(
         &self,
@@ -68,8 +68,8 @@ impl Tree {
         Ok(latest)
     }
 
-    /// Visits the row's deltas, newest first, until `visit` says that it is done. Each comes with a
-    /// bound on the timestamps of those left.
+    /// Visits the row's deltas, newest first, until `visit` returns true. Each comes with an upper
+    /// bound on the older ones' timestamps.
     #[inline(always)]
     fn visit(
         &self,
@@ -97,19 +97,19 @@ impl Tree {
                 return result;
             }
         }
-        // Counting a sample keeps readers from fighting over the counter.
+        // Only one key in 16 is counted, which keeps contention on the counter low.
         if key.hash >> 12 & 15 == 0 && read_options.cache {
-            self.note_reads(16);
+            self.count_reads(16);
         }
-        let mut leads = SmallVec::<[_; 4]>::new();
+        let mut hints = SmallVec::<[_; 4]>::new();
         if !self.runs.is_empty() {
-            Reading::with(
+            CacheGuard::with(
                 #[inline(always)]
-                |reading| self.search_cache(key, read_options, reading, &mut leads),
+                |guard| self.search_cache(key, read_options, guard, &mut hints),
             );
         }
-        for (index, slice, lead) in &mut leads {
-            if let Some(delta) = slice.file.get(key, lead.take(), slice.epoch, read_options)?
+        for (index, slice, hint) in &mut hints {
+            if let Some(delta) = slice.file.get(key, hint.take(), slice.epoch, read_options)?
                 && visit(delta, newest_run_from(*index + 1))?
             {
                 break;
@@ -118,34 +118,34 @@ impl Tree {
         Ok(())
     }
 
-    /// Lists each run that may hold the row, with its slice and what the cache knows.
+    /// Lists each run that may hold the row: its position, its slice, and any hint from the cache.
     #[inline(always)]
     fn search_cache<'a>(
         &'a self,
         key: HashedKey<'_>,
         read_options: ReadOptions,
-        reading: &Reading,
-        leads: &mut SmallVec<[(usize, &'a Slice, Option<Lead>); 4]>,
+        guard: &CacheGuard,
+        hints: &mut SmallVec<[(usize, &'a Slice, Option<RowHint>); 4]>,
     ) {
-        let mut searches = SmallVec::<[_; 8]>::new();
+        let mut lookups = SmallVec::<[_; 8]>::new();
         for (index, run) in self.runs.iter().enumerate() {
             if let Some(slice) =
-                run.slice_at(key.bytes).filter(|slice| slice.file.matters(read_options))
+                run.slice_at(key.bytes).filter(|slice| slice.file.is_needed(read_options))
             {
-                searches.push((index, slice, Search::start(&slice.file, key, reading), true));
+                lookups.push((index, slice, CacheLookup::start(&slice.file, key, guard), true));
             }
         }
-        for (_, _, search, may_hold) in &mut searches {
-            *may_hold = search.approach(key, reading);
+        for (_, _, lookup, may_hold) in &mut lookups {
+            *may_hold = lookup.prefetch_row(key, guard);
         }
-        for (index, slice, search, _) in searches.iter().filter(|(.., may_hold)| *may_hold) {
-            leads.push((*index, slice, search.lead()));
+        for (index, slice, lookup, _) in lookups.iter().filter(|(.., may_hold)| *may_hold) {
+            hints.push((*index, slice, lookup.hint()));
         }
     }
 }
 
-/// Finds the newest kept cell in `deltas`, and says whether that is final. Older deltas have no cell
-/// later than `older`.
+/// Stores the newest kept cell of `deltas` in `latest`, and returns whether that is final, given
+/// that older deltas have no cell later than `older`.
 #[inline(never)]
 fn merge_latest(
     deltas: &mut Deltas,

@@ -1,12 +1,12 @@
-//! Sorted runs of files.
+//! Sorted runs, and the slices of files that they consist of.
 
 use std::sync::Arc;
 
 use widerow_model::{Bounds, KeyRange, Timestamp};
 use widerow_sstable::{Separators, SsTable};
 
-/// The rows of a file that still count. A merge or a range delete narrows a file without
-/// rewriting it, and the file goes when its last slice does.
+/// A key range of a file. A merge or a range delete narrows a slice without rewriting the file,
+/// which is removed when its last slice is dropped.
 pub struct Slice {
     /// The file.
     pub file: Arc<SsTable>,
@@ -55,7 +55,7 @@ impl Run {
         Arc::new(Self { id, slices, starts, bounds })
     }
 
-    /// Tells the run from the others of its database.
+    /// The run's id, which is unique in its database. Newer runs have higher ids.
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -70,7 +70,7 @@ impl Run {
         &self.bounds
     }
 
-    /// No cell here is dated later than this.
+    /// An upper bound on the timestamps of the cells.
     #[inline]
     pub fn newest(&self) -> Timestamp {
         self.bounds.times.newest
@@ -96,9 +96,8 @@ impl Run {
     /// The positions of the slices that share a key with `keys`.
     pub(crate) fn overlapping(&self, keys: &KeyRange) -> std::ops::Range<usize> {
         let first = self.slices.partition_point(|slice| !slice.keys.ends_after(&keys.start));
-        first
-            ..first
-                + self.slices[first..].partition_point(|slice| keys.ends_after(&slice.keys.start))
+        let len = self.slices[first..].partition_point(|slice| keys.ends_after(&slice.keys.start));
+        first..first + len
     }
 
     /// The slices that share a key with `keys`.

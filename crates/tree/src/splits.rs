@@ -5,8 +5,8 @@ use widerow_model::Result;
 use crate::Tree;
 
 impl Tree {
-    /// Rising keys about `part_bytes` apart, each with the bytes in files before it. The last is
-    /// the empty key, with the size of the whole tree.
+    /// Ascending keys about `part_bytes` apart, each with the size of the files' data before it.
+    /// The last is the empty key, with the size of the whole tree.
     pub fn split_points(&self, part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>> {
         let mut pieces = Vec::new();
         for slice in self.slices() {
@@ -14,7 +14,9 @@ impl Tree {
             if slice.is_whole() && size_bytes <= part_bytes / 8 {
                 pieces.push((slice.keys.start.clone(), size_bytes));
             } else {
-                pieces.extend(slice.file.pieces()?.filter(|(key, _)| slice.keys.contains(key)));
+                pieces.extend(
+                    slice.file.partition_sizes()?.filter(|(key, _)| slice.keys.contains(key)),
+                );
             }
         }
         pieces.sort_unstable();

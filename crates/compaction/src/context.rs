@@ -1,4 +1,4 @@
-//! Turning merged rows into files.
+//! The [`CompactionContext`], through which flushes, merges and bulk loads write rows to files.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -11,7 +11,7 @@ use widerow_tree::MergingCursor;
 
 use crate::Tuning;
 
-/// A row of up to this many blocks' worth stays in one record, which reads can lend out.
+/// A row of up to this many blocks' worth stays in one record, which reads need not copy.
 const WHOLE_ROW_BLOCKS: usize = 4;
 /// A file ends after this many files' worth of input, however little was kept.
 const MAX_INPUT_FILES: usize = 8;
@@ -19,9 +19,9 @@ const MAX_INPUT_FILES: usize = 8;
 /// What flushes and merges need of the database.
 #[derive(Clone, Copy)]
 pub struct CompactionContext<'a> {
-    /// Where files go.
+    /// The store that new files are created in.
     pub store: &'a Arc<FileStore>,
-    /// How they are cut.
+    /// The sizes of blocks and files.
     pub tuning: Tuning,
     /// The next unused number for a file or a run.
     pub next_number: &'a AtomicU64,
@@ -34,14 +34,15 @@ impl CompactionContext<'_> {
         self.next_number.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Writes rows until they end or a file is full. Gives no file if nothing was kept.
+    /// Writes rows until they end or a file is full. Returns no file if nothing was kept. With
+    /// `warm_cache`, reads the new file into the cache.
     pub(crate) fn write_file(
         &self,
         rows: &mut MergingCursor,
         policy: &Policy<'_>,
         deletes: Deletes,
         compression: Compression,
-        is_read: bool,
+        warm_cache: bool,
     ) -> Result<Option<Arc<SsTable>>> {
         let Tuning { block_bytes, file_bytes, .. } = self.tuning;
         let whole_row_bytes = WHOLE_ROW_BLOCKS * block_bytes;
@@ -78,9 +79,9 @@ impl CompactionContext<'_> {
             }
         }
         let file = output.writer.map(Writer::finish).transpose()?;
-        if let Some(file) = file.as_ref().filter(|_| is_read) {
-            // Readers would otherwise meet a cold file where warm rows were. They will also meet,
-            // and report, whatever stops this.
+        if let Some(file) = file.as_ref().filter(|_| warm_cache) {
+            // The file replaces rows that were cached. An error is ignored, since readers will meet
+            // and report it.
             let _ = file.warm();
         }
         Ok(file)
@@ -108,12 +109,8 @@ impl Output<'_> {
             Some(writer) => writer,
             none => {
                 let (store, number) = (self.context.store.clone(), self.context.take_number());
-                none.insert(Writer::create(
-                    store,
-                    number,
-                    self.context.tuning.block_bytes,
-                    self.compression,
-                )?)
+                let block_bytes = self.context.tuning.block_bytes;
+                none.insert(Writer::create(store, number, block_bytes, self.compression)?)
             }
         };
         writer.add(record)

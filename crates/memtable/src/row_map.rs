@@ -1,4 +1,4 @@
-//! The rows of a memtable. Each has a lock of its own, so that threads share no other to read.
+//! A memtable's rows, by key and by number. Each has a lock of its own, and lookups take no other.
 
 use std::ops::RangeInclusive;
 
@@ -8,29 +8,32 @@ use widerow_bytes::{Arena, SharedBytes, equal, prefetch};
 use widerow_model::{Bounds, HashedKey};
 use widerow_row::Record;
 
-use crate::Inserted;
 use crate::chain::Chain;
-use crate::index::Index;
-use crate::journal::Journal;
+use crate::index::{Index, RowId};
+use crate::write_history::WriteHistory;
 
-/// A row's hash slots and place in key order, with the slack of their containers.
+/// The memory for a row's hash slots and sorted key, with their containers' spare capacity.
 const ROW_BYTES: usize = 88;
 const CHUNK_ROWS: usize = 32;
 /// A row that a caller holds keeps its whole arena alive.
 const MAX_ARENA_BYTES: usize = 64 << 10;
 /// A larger record could leave too much of an arena unused.
-const MAX_PACKED_BYTES: usize = MAX_ARENA_BYTES / 8;
+const MAX_ARENA_RECORD_BYTES: usize = MAX_ARENA_BYTES / 8;
 
-/// A row's place in its memtable. Rows are numbered as they first appear.
-#[derive(Clone, Copy, Debug)]
-pub struct RowId(pub(crate) u32);
+/// What an insert did.
+pub struct Inserted {
+    /// How much the memtable grew.
+    pub bytes: usize,
+    /// The row, if a fold may find work in it.
+    pub foldable: Option<RowId>,
+}
 
 #[derive(Default)]
-pub(crate) struct Rows {
+pub(crate) struct RowMap {
     pub index: CachePadded<Index>,
     chains: boxcar::Vec<Box<Chunk>>,
-    /// It is locked before a chain, never after.
-    intake: CachePadded<Mutex<Intake>>,
+    /// Locked before a chain, never after.
+    state: CachePadded<Mutex<InsertState>>,
 }
 
 /// Chains of one cache line each. Those beyond the last row are empty.
@@ -38,16 +41,16 @@ pub(crate) struct Rows {
 #[repr(align(64))]
 struct Chunk([RwLock<Chain>; CHUNK_ROWS]);
 
-/// What inserts keep up.
+/// The state that inserts maintain under one lock.
 #[derive(Default)]
-struct Intake {
+struct InsertState {
     /// Half of each row's hash, so that growing the index touches no row.
     hashes: Vec<u32>,
-    journal: Journal,
+    history: WriteHistory,
     arena: Option<Arena>,
 }
 
-impl Rows {
+impl RowMap {
     pub fn len(&self) -> u32 {
         self.index.len()
     }
@@ -67,7 +70,7 @@ impl Rows {
         self.find(key, |row| self.chain(row).read()).map(|(_, chain)| chain)
     }
 
-    /// The row with this key, and its chain as `lock` gives it.
+    /// The row with this key, and its chain as locked by `lock`.
     #[inline]
     pub fn find<G: std::ops::Deref<Target = Chain>>(
         &self,
@@ -79,20 +82,21 @@ impl Rows {
         })
     }
 
-    /// The last commit that brought a cell.
+    /// The last commit that wrote a cell.
     pub fn last_written(&self) -> u64 {
-        self.intake.lock().journal.last_sequence()
+        self.state.lock().history.last_sequence()
     }
 
-    /// See [`Journal::keep_after`].
-    pub fn keep_journal_after(&self, sequence: u64) -> bool {
-        self.intake.lock().journal.keep_after(sequence)
+    /// See [`WriteHistory::keep_after`].
+    pub fn keep_history_after(&self, sequence: u64) -> bool {
+        self.state.lock().history.keep_after(sequence)
     }
 
-    /// Visits the keys of the rows that gained cells in these commits, which the journal has kept.
+    /// Visits the keys of the rows that gained cells in these commits, which the history must
+    /// cover.
     pub fn written_within(&self, sequences: RangeInclusive<u64>, mut visit: impl FnMut(&[u8])) {
-        let journal = &self.intake.lock().journal;
-        journal.within(sequences).for_each(|row| visit(self.chain(row).read().key()));
+        let history = &self.state.lock().history;
+        history.within(sequences).for_each(|row| visit(self.chain(row).read().key()));
     }
 
     #[inline]
@@ -103,43 +107,44 @@ impl Rows {
         record: &Record<&[u8]>,
         bounds: &Bounds,
     ) -> Inserted {
-        let (intake, newest) = (&mut *self.intake.lock(), bounds.times.newest);
+        let (state, newest) = (&mut *self.state.lock(), bounds.times.newest);
         let (row, mut bytes, is_foldable) = match self.find(key, |row| self.chain(row).write()) {
             Some((row, mut chain)) => {
                 (row, chain.push(sequence, record.to_shared(), newest), chain.is_foldable())
             }
             None => {
                 let (row, mut bytes) =
-                    (RowId(intake.hashes.len() as u32), ROW_BYTES + key.bytes.len());
-                if intake.hashes.len().is_multiple_of(CHUNK_ROWS) {
+                    (RowId(state.hashes.len() as u32), ROW_BYTES + key.bytes.len());
+                if state.hashes.len().is_multiple_of(CHUNK_ROWS) {
                     self.chains.push(Box::default());
                     bytes += size_of::<Chunk>();
                 }
-                let first = intake.pack(record, &mut bytes).unwrap_or_else(|| record.to_shared());
+                let first =
+                    state.copy_to_arena(record, &mut bytes).unwrap_or_else(|| record.to_shared());
                 let mut chain = self.chain(row).write();
                 bytes += chain.push(sequence, first, newest);
-                intake.hashes.push(key.hash as u32);
-                self.index.add_last(&intake.hashes);
+                state.hashes.push(key.hash as u32);
+                self.index.add_last(&state.hashes);
                 (row, bytes, chain.is_foldable())
             }
         };
         if bounds.depth > 0 {
-            bytes += intake.journal.push(sequence, row);
+            bytes += state.history.push(sequence, row);
         }
         Inserted { bytes, foldable: is_foldable.then_some(row) }
     }
 }
 
-impl Intake {
-    /// Copies a row's first record, which is often its only one, next to those of other rows, unless
-    /// it is large. Adds the memory that this takes to `bytes`.
+impl InsertState {
+    /// Copies a row's first record, which is often its only one, into an arena shared with other
+    /// rows, unless it is large. Adds any memory that it allocates to `bytes`.
     #[inline]
-    fn pack(&mut self, record: &Record<&[u8]>, bytes: &mut usize) -> Option<Record> {
+    fn copy_to_arena(&mut self, record: &Record<&[u8]>, bytes: &mut usize) -> Option<Record> {
         let len = record.bytes().len();
         self.arena.as_mut().and_then(|arena| record.copy_to(arena)).or_else(|| {
             // Arenas grow with the memtable, so that a small one stays small.
             let records = self.hashes.len() / 2;
-            (records > 1 && len <= MAX_PACKED_BYTES).then_some(())?;
+            (records > 1 && len <= MAX_ARENA_RECORD_BYTES).then_some(())?;
             let size = MAX_ARENA_BYTES.min(len.saturating_mul(records));
             *bytes += size + SharedBytes::OVERHEAD_BYTES;
             record.copy_to(self.arena.insert(Arena::new(size)))

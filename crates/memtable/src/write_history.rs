@@ -1,6 +1,7 @@
-//! Which rows gained cells, in the order of commits.
+//! The write history: which rows gained cells, in commit order.
 //!
-//! Only gaps need it, and most tables have none. So it forgets all but its end until a scan finds one.
+//! Only gaps need it, and most tables have none. So it keeps only its latest entries until a scan
+//! finds a gap.
 
 use std::ops::RangeInclusive;
 
@@ -12,35 +13,36 @@ const RECENT_ENTRIES: usize = 1 << 11;
 type Entry = (u64, RowId);
 
 #[derive(Default)]
-pub(crate) struct Journal {
+pub(crate) struct WriteHistory {
     entries: Vec<Entry>,
-    /// It has all the commits after this one.
-    last_forgotten: Option<u64>,
+    /// The history is complete for the commits after this one.
+    last_dropped: Option<u64>,
     keeps_all: bool,
 }
 
-impl Journal {
-    /// Gives the growth in bytes.
+impl WriteHistory {
+    /// Records a write. Returns the growth in bytes.
     #[inline]
     pub fn push(&mut self, sequence: u64, row: RowId) -> usize {
         if self.entries.len() == 2 * RECENT_ENTRIES && !self.keeps_all {
-            self.last_forgotten = Some(self.entries[RECENT_ENTRIES - 1].0);
+            self.last_dropped = Some(self.entries[RECENT_ENTRIES - 1].0);
             self.entries.drain(..RECENT_ENTRIES);
         }
         self.entries.push((sequence, row));
-        if self.keeps_all || self.last_forgotten.is_none() { size_of::<Entry>() } else { 0 }
+        if self.keeps_all || self.last_dropped.is_none() { size_of::<Entry>() } else { 0 }
     }
 
-    /// Stops forgetting, and says whether it has all the commits after `sequence`.
+    /// Stops dropping old entries. Returns whether the history has all commits after `sequence`.
     pub fn keep_after(&mut self, sequence: u64) -> bool {
         self.keeps_all = true;
-        self.last_forgotten <= Some(sequence)
+        self.last_dropped <= Some(sequence)
     }
 
     pub fn last_sequence(&self) -> u64 {
         self.entries.last().map_or(0, |(sequence, _)| *sequence)
     }
 
+    /// The rows that these commits wrote, newest first.
     pub fn within(&self, sequences: RangeInclusive<u64>) -> impl Iterator<Item = RowId> {
         let (first, last) = sequences.into_inner();
         let latest = self.entries.iter().rev().skip_while(move |(sequence, _)| *sequence > last);
@@ -53,17 +55,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_vouches_for_the_commits_that_it_has_whole_and_no_others() {
+    fn claims_to_be_complete_only_for_the_commits_that_it_has_whole() {
         // In batches of three, so that the cut falls within one.
-        let batches = |journal: &mut Journal, rows: std::ops::Range<u32>| {
-            rows.for_each(|row| _ = journal.push(u64::from(row / 3), RowId(row)));
+        let batches = |history: &mut WriteHistory, rows: std::ops::Range<u32>| {
+            rows.for_each(|row| _ = history.push(u64::from(row / 3), RowId(row)));
         };
-        let (mut journal, rows) = (Journal::default(), 3 * RECENT_ENTRIES as u32);
-        batches(&mut journal, 0..rows);
+        let (mut history, rows) = (WriteHistory::default(), 3 * RECENT_ENTRIES as u32);
+        batches(&mut history, 0..rows);
         let cut = RECENT_ENTRIES as u64 / 3;
-        assert!(!journal.keep_after(cut - 1) && journal.keep_after(cut));
-        batches(&mut journal, rows..4 * rows);
-        let kept = journal.within(cut + 1..=u64::MAX).map(|row| row.0);
+        assert!(!history.keep_after(cut - 1) && history.keep_after(cut));
+        batches(&mut history, rows..4 * rows);
+        let kept = history.within(cut + 1..=u64::MAX).map(|row| row.0);
         assert!(kept.eq((3 * (cut as u32 + 1)..4 * rows).rev()));
     }
 }

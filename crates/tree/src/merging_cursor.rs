@@ -1,4 +1,4 @@
-//! Walking the rows of all sources together.
+//! The [`MergingCursor`]: a scan over all of a tree's memtables and runs in key order.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use widerow_sstable::ReadOptions;
 
 use crate::{ReadView, Run, Tree};
 
-/// What a run adds to a short scan, which no row table can spare it.
+/// The cost of a short scan in each run, in lookups. No row table lets a scan skip a run.
 const LOOKUPS_PER_SCAN: u64 = 12;
 
 /// Walks a key range, and gathers each row's deltas.
@@ -23,34 +23,34 @@ pub struct MergingCursor {
     sources: Vec<Source>,
     /// The sources that have rows left, by their next key and then by age.
     queue: SmallVec<[usize; 16]>,
-    /// How many at the front of the queue have given their row. They move on at the next call, so
-    /// that a scan that ends here reads nothing further.
+    /// How many sources at the front of the queue have yielded their row. They advance at the next
+    /// call, so that a scan that ends here reads nothing further.
     taken: usize,
-    /// The run that gave the last row alone, and the key at which it meets another source or the
-    /// range's end. That key is empty if there is none.
+    /// If the last row came from one run alone: that source, and the key at which it meets another
+    /// source or the range's end. The key is empty if there is neither.
     limit: Option<(usize, SmallVec<[u8; 32]>)>,
     keys: KeyRange,
     reverse: bool,
 }
 
 impl MergingCursor {
-    /// A walk from a fixed viewpoint. Call [`Self::seek`] first.
+    /// A cursor over `tree` as `view` sees it. Call [`Self::seek`] first.
     pub fn new(
         tree: &Tree,
         view: &impl ReadView,
         reverse: bool,
         read_options: ReadOptions,
     ) -> Self {
-        tree.note_reads(if read_options.cache { LOOKUPS_PER_SCAN } else { 0 });
+        tree.count_reads(if read_options.cache { LOOKUPS_PER_SCAN } else { 0 });
         let mut sources = Vec::with_capacity(tree.memtables.len() + tree.runs.len());
         for memtable in tree.memtables.iter().filter(|memtable| !memtable.is_empty()) {
-            let erased = KeyRange::union(tree.deleted_since(memtable.epoch()).cloned().collect());
+            let deleted = KeyRange::union(tree.deleted_since(memtable.epoch()).cloned().collect());
             let cursor =
                 memtable::Cursor::new(memtable.clone(), view.visible(), view.now(), reverse);
-            sources.push(Source::Memtable(MemtableRows { cursor, erased }));
+            sources.push(Source::Memtable(MemtableCursor { cursor, deleted }));
         }
         sources.extend(tree.runs.iter().map(|run| {
-            Source::Run(RunRows { run: run.clone(), read_options, slices: 0..0, current: None })
+            Source::Run(RunCursor { run: run.clone(), read_options, slices: 0..0, current: None })
         }));
         Self {
             sources,
@@ -91,10 +91,10 @@ impl MergingCursor {
     #[inline(always)]
     pub fn next_unmerged(&mut self) -> Result<Option<Delta>> {
         let Some((front, limit)) = &self.limit else { return Ok(None) };
-        if let Source::Run(rows) = &mut self.sources[*front] {
-            rows.advance(&self.keys, self.reverse)?;
+        if let Source::Run(source) = &mut self.sources[*front] {
+            source.advance(&self.keys, self.reverse)?;
             let before = if self.reverse { Ordering::Greater } else { Ordering::Less };
-            if let Some(SliceRows { cursor, epoch, .. }) = &mut rows.current
+            if let Some(SliceCursor { cursor, epoch, .. }) = &mut source.current
                 && (limit.is_empty()
                     || cursor.key().is_some_and(|key| compare(key, limit) == before))
             {
@@ -106,7 +106,7 @@ impl MergingCursor {
         Ok(None)
     }
 
-    /// Gives `deltas` the next row, which has at least one. False at the end of the range.
+    /// Fills `deltas` with the next row's, at least one. Returns false at the end of the range.
     #[inline]
     pub fn next(&mut self, deltas: &mut Deltas) -> Result<bool> {
         deltas.clear();
@@ -117,6 +117,7 @@ impl MergingCursor {
         Ok(true)
     }
 
+    /// The general case of [`Self::next`], which compares all the sources.
     fn next_of_all(&mut self, deltas: &mut Deltas) -> Result<bool> {
         while deltas.is_empty() {
             if self.peek()?.is_none() {
@@ -126,19 +127,19 @@ impl MergingCursor {
             let is_same = |at: &usize| key_at(*at).zip(key_at(0)).is_some_and(|(a, b)| equal(a, b));
             self.taken = 1 + (1..self.queue.len()).take_while(is_same).count();
             if self.taken == 1 && matches!(self.sources[self.queue[0]], Source::Run(_)) {
-                let rival = key_at(1);
+                let next_key = key_at(1);
                 let end = if self.reverse {
                     Some(&self.keys.start[..])
                 } else {
                     self.keys.end.as_deref()
                 };
                 let limit =
-                    rival.filter(|key| is_before_end(&self.keys, key, self.reverse)).or(end);
+                    next_key.filter(|key| is_before_end(&self.keys, key, self.reverse)).or(end);
                 self.limit = Some((self.queue[0], SmallVec::from_slice(limit.unwrap_or_default())));
             }
             for &index in &self.queue[..self.taken] {
                 if !deltas.row_deleted() {
-                    self.sources[index].give(deltas)?;
+                    self.sources[index].collect_deltas(deltas)?;
                 }
             }
         }
@@ -165,29 +166,30 @@ impl MergingCursor {
     }
 }
 
-/// Whether a walk in this direction has not yet left `keys` behind at `key`.
+/// Whether `key` comes before the end of `keys`, in the scan's direction.
 #[inline(always)]
 fn is_before_end(keys: &KeyRange, key: &[u8], reverse: bool) -> bool {
     if reverse { compare(key, &keys.start).is_ge() } else { keys.ends_after(key) }
 }
 
+/// A cursor over one memtable or run.
 #[allow(clippy::large_enum_variant, reason = "most sources are runs")]
 enum Source {
-    Memtable(MemtableRows),
-    Run(RunRows),
+    Memtable(MemtableCursor),
+    Run(RunCursor),
 }
 
 impl Source {
     fn seek(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
         match self {
-            Self::Memtable(rows) => {
-                rows.cursor.seek(keys);
-                rows.pass_erased(keys, reverse);
+            Self::Memtable(source) => {
+                source.cursor.seek(keys);
+                source.skip_deleted(keys, reverse);
                 Ok(())
             }
-            Self::Run(rows) => {
-                rows.slices = rows.run.overlapping(keys);
-                rows.next_slice(keys, reverse)
+            Self::Run(source) => {
+                source.slices = source.run.overlapping(keys);
+                source.next_slice(keys, reverse)
             }
         }
     }
@@ -195,17 +197,17 @@ impl Source {
     #[inline(always)]
     fn key(&self) -> Option<&[u8]> {
         match self {
-            Self::Memtable(rows) => rows.cursor.key(),
-            Self::Run(rows) => rows.current.as_ref()?.cursor.key(),
+            Self::Memtable(source) => source.cursor.key(),
+            Self::Run(source) => source.current.as_ref()?.cursor.key(),
         }
     }
 
     #[inline(always)]
-    fn give(&mut self, deltas: &mut Deltas) -> Result<()> {
+    fn collect_deltas(&mut self, deltas: &mut Deltas) -> Result<()> {
         match self {
-            Self::Memtable(rows) => rows.cursor.visit(|delta| deltas.push(delta)),
-            Self::Run(RunRows { current: Some(rows), .. }) => {
-                deltas.push(rows.cursor.delta(rows.epoch)?)
+            Self::Memtable(source) => source.cursor.visit(|delta| deltas.push(delta)),
+            Self::Run(RunCursor { current: Some(source), .. }) => {
+                deltas.push(source.cursor.delta(source.epoch)?)
             }
             Self::Run(_) => {}
         }
@@ -215,29 +217,29 @@ impl Source {
     #[inline(always)]
     fn advance(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
         match self {
-            Self::Memtable(rows) => {
-                rows.cursor.advance(keys);
-                rows.pass_erased(keys, reverse);
+            Self::Memtable(source) => {
+                source.cursor.advance(keys);
+                source.skip_deleted(keys, reverse);
             }
-            Self::Run(rows) => rows.advance(keys, reverse)?,
+            Self::Run(source) => source.advance(keys, reverse)?,
         }
         Ok(())
     }
 }
 
-struct MemtableRows {
+struct MemtableCursor {
     cursor: memtable::Cursor,
-    /// Sorted and apart.
-    erased: Vec<KeyRange>,
+    /// The ranges that later range tombstones delete, sorted and disjoint.
+    deleted: Vec<KeyRange>,
 }
 
-impl MemtableRows {
+impl MemtableCursor {
     #[inline(always)]
-    fn pass_erased(&mut self, keys: &KeyRange, reverse: bool) {
-        while !self.erased.is_empty()
+    fn skip_deleted(&mut self, keys: &KeyRange, reverse: bool) {
+        while !self.deleted.is_empty()
             && let Some(key) = self.cursor.key()
-            && let at = self.erased.partition_point(|keys| !keys.ends_after(key))
-            && let Some(hole) = self.erased.get(at).filter(|keys| keys.contains(key))
+            && let at = self.deleted.partition_point(|keys| !keys.ends_after(key))
+            && let Some(hole) = self.deleted.get(at).filter(|keys| keys.contains(key))
         {
             let beyond = match (reverse, hole.end.clone()) {
                 (true, _) => KeyRange::new(..&hole.start[..]),
@@ -249,22 +251,22 @@ impl MemtableRows {
     }
 }
 
-struct RunRows {
+struct RunCursor {
     run: Arc<Run>,
     read_options: ReadOptions,
     /// The positions of the slices not yet opened.
     slices: Range<usize>,
-    current: Option<SliceRows>,
+    current: Option<SliceCursor>,
 }
 
-struct SliceRows {
+struct SliceCursor {
     cursor: sstable::Cursor,
     epoch: u64,
     /// The slice's keys, if its file goes on beyond them.
     limit: Option<KeyRange>,
 }
 
-impl SliceRows {
+impl SliceCursor {
     #[inline(always)]
     fn has_row(&self, reverse: bool) -> bool {
         match &self.limit {
@@ -274,7 +276,7 @@ impl SliceRows {
     }
 }
 
-impl RunRows {
+impl RunCursor {
     #[inline(always)]
     fn advance(&mut self, keys: &KeyRange, reverse: bool) -> Result<()> {
         let Some(current) = &mut self.current else { return Ok(()) };
@@ -286,7 +288,7 @@ impl RunRows {
         self.current = None;
         while let Some(at) = if reverse { self.slices.next_back() } else { self.slices.next() } {
             let slice = &self.run.slices()[at];
-            if !slice.file.matters(self.read_options) {
+            if !slice.file.is_needed(self.read_options) {
                 continue;
             }
             let from = match reverse {
@@ -300,9 +302,9 @@ impl RunRows {
             let cursor =
                 sstable::Cursor::new(slice.file.clone(), from, reverse, self.read_options)?;
             let limit = (!slice.is_whole()).then(|| slice.keys.clone());
-            let rows = SliceRows { cursor, epoch: slice.epoch, limit };
-            if rows.has_row(reverse) {
-                self.current = Some(rows);
+            let source = SliceCursor { cursor, epoch: slice.epoch, limit };
+            if source.has_row(reverse) {
+                self.current = Some(source);
                 break;
             }
         }

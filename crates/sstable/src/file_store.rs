@@ -1,4 +1,4 @@
-//! What the files of one database share: a directory, a cache, and a cap on open handles.
+//! The [`FileStore`]: the directory, cache and open handles that a database's sorted files share.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
@@ -15,7 +15,7 @@ use widerow_model::{Error, ErrorKind, Result, errors};
 use widerow_vfs::{File, Vfs};
 
 use crate::cache::Cache;
-use crate::per_thread::Hits;
+use crate::per_thread::StripedCounter;
 use crate::{FileMetadata, page};
 
 /// A quarter of the mappings that Linux allows a process by default.
@@ -23,7 +23,7 @@ const MAX_MAPPINGS: usize = 16_000;
 
 type Handles = quick_cache::sync::Cache<u64, Handle, UnitWeighter, FixedState>;
 
-/// How a [`FileStore`] reads.
+/// The settings of a [`FileStore`].
 #[derive(Clone, Copy, Debug)]
 pub struct FileStoreOptions {
     /// The memory for indexes, filters and blocks.
@@ -34,33 +34,34 @@ pub struct FileStoreOptions {
     pub max_open_files: usize,
 }
 
-/// The home of a database's sorted files.
+/// Opens, caches and removes a database's sorted files.
 pub struct FileStore {
     pub(crate) vfs: Arc<dyn Vfs>,
     dir: PathBuf,
     memory_map: bool,
     pub(crate) cache: Cache,
-    pub(crate) hits: Hits,
-    pub(crate) misses: Hits,
+    pub(crate) hits: StripedCounter,
+    pub(crate) misses: StripedCounter,
     handles: Handles,
-    /// The files that are kept open whatever the cap, because another process may delete them.
-    held: RwLock<BTreeMap<u64, Handle>>,
+    /// Handles that stay open whatever the cap, because another process may delete their files.
+    kept_open: RwLock<BTreeMap<u64, Handle>>,
     mapped_bytes: Arc<AtomicU64>,
-    /// The top indexes, which stay with their files.
+    /// The size of the top indexes, which stay in memory as long as their files are in use.
     pub(crate) resident_bytes: AtomicUsize,
-    /// Files that the database has replaced and that readers still hold.
+    /// The size of the obsolete files that readers still pin.
     pub(crate) pinned_bytes: AtomicU64,
-    /// Files whose removal has failed so far. `None` once the directory is no longer ours.
-    leftovers: RwLock<Option<Vec<PathBuf>>>,
+    /// Files whose removal has failed so far. `None` after [`Self::release`].
+    failed_removals: RwLock<Option<Vec<PathBuf>>>,
 }
 
+/// An open file, read through a mapping or with system calls.
 #[derive(Clone)]
 pub(crate) enum Handle {
     Mapped(Arc<Mapping>),
     Open(Arc<dyn File>),
 }
 
-/// A file's bytes, which count towards a total for as long as they are mapped.
+/// A mapped file, and the total of mapped bytes that includes it until it is dropped.
 pub(crate) struct Mapping(Bytes, Arc<AtomicU64>);
 
 impl Drop for Mapping {
@@ -70,15 +71,15 @@ impl Drop for Mapping {
 }
 
 impl Handle {
-    /// Lends out `range`, which lies within the file.
+    /// Calls `read` with the bytes in `range`, which must lie within the file.
     #[inline]
-    pub fn read<T>(&self, range: Range<u64>, look: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    pub fn read<T>(&self, range: Range<u64>, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         match self {
-            Self::Mapped(mapping) => look(&mapping.0[range.start as usize..range.end as usize]),
+            Self::Mapped(mapping) => read(&mapping.0[range.start as usize..range.end as usize]),
             Self::Open(file) => {
                 let mut bytes = vec![0; (range.end - range.start) as usize];
                 file.read_at(range.start, &mut bytes)?;
-                look(&bytes)
+                read(&bytes)
             }
         }
     }
@@ -98,9 +99,9 @@ impl FileStore {
             dir,
             memory_map,
             cache: Cache::default(),
-            hits: Hits::default(),
-            misses: Hits::default(),
-            held: RwLock::default(),
+            hits: StripedCounter::default(),
+            misses: StripedCounter::default(),
+            kept_open: RwLock::default(),
             mapped_bytes: Arc::default(),
             handles: Handles::with_options(
                 limits,
@@ -110,7 +111,7 @@ impl FileStore {
             ),
             resident_bytes: AtomicUsize::new(0),
             pinned_bytes: AtomicU64::new(0),
-            leftovers: RwLock::new(Some(Vec::new())),
+            failed_removals: RwLock::new(Some(Vec::new())),
         };
         store.set_cache_bytes(cache_bytes);
         Ok(Arc::new(store))
@@ -146,12 +147,12 @@ impl FileStore {
     /// is missing or has the wrong size is left for its reader to report.
     pub fn hold<'a>(&self, files: impl Iterator<Item = &'a FileMetadata>) -> Result<()> {
         let sizes = BTreeMap::from_iter(files.map(|file| (file.number, file.size_bytes)));
-        let mut held = self.held.write();
-        held.retain(|number, _| sizes.contains_key(number));
+        let mut kept_open = self.kept_open.write();
+        kept_open.retain(|number, _| sizes.contains_key(number));
         for (number, size_bytes) in sizes {
-            if let Entry::Vacant(place) = held.entry(number) {
+            if let Entry::Vacant(entry) = kept_open.entry(number) {
                 match self.open(number, size_bytes) {
-                    Ok(handle) => drop(place.insert(handle)),
+                    Ok(handle) => drop(entry.insert(handle)),
                     Err(error) if error.kind() == ErrorKind::Corrupt => {}
                     Err(error) => return Err(error),
                 }
@@ -165,30 +166,30 @@ impl FileStore {
         self.pinned_bytes.load(Ordering::Relaxed)
     }
 
-    /// Lets go of all memory, mappings and descriptors that no reader holds, and removes no file
-    /// from now on. The next recovery will find those that readers still hold.
+    /// Frees all memory, mappings and descriptors that no reader holds, and stops removing files.
+    /// The next recovery removes the obsolete files that readers still pin.
     pub fn release(&self) {
-        *self.leftovers.write() = None;
+        *self.failed_removals.write() = None;
         self.cache.set_capacity(0);
         self.handles.clear();
-        self.held.write().clear();
+        self.kept_open.write().clear();
     }
 
-    /// Removes a file that nothing refers to, or remembers it for [`Self::remove_leftovers`].
+    /// Removes a file that nothing refers to. On failure, queues it for [`Self::remove_leftovers`].
     pub fn remove(&self, path: PathBuf) {
         let remove = |_: &_| self.vfs.remove(&path);
-        let result = self.leftovers.read().as_ref().map_or(Ok(()), remove);
+        let result = self.failed_removals.read().as_ref().map_or(Ok(()), remove);
         if result.is_err_and(|error| error.kind() != ErrorKind::NotFound)
-            && let Some(leftovers) = &mut *self.leftovers.write()
+            && let Some(failed_removals) = &mut *self.failed_removals.write()
         {
-            leftovers.push(path);
+            failed_removals.push(path);
         }
     }
 
-    /// Tries again to remove the files that could not be.
+    /// Retries the removals that have failed.
     pub fn remove_leftovers(&self) {
-        let leftovers = self.leftovers.write().as_mut().map(std::mem::take);
-        leftovers.into_iter().flatten().for_each(|path| self.remove(path));
+        let failed_removals = self.failed_removals.write().as_mut().map(std::mem::take);
+        failed_removals.into_iter().flatten().for_each(|path| self.remove(path));
     }
 
     pub(crate) fn close_handle(&self, number: u64) {
@@ -207,11 +208,11 @@ impl FileStore {
         if range.start > range.end || range.end > size_bytes {
             return Err(damaged("a page is out of bounds"));
         }
-        let unpack = |page: &[u8]| page::unpack(number, range.start, page).map_err(damaged);
-        self.handle(number, size_bytes)?.read(range.clone(), unpack)
+        let decode = |page: &[u8]| page::decode(number, range.start, page).map_err(damaged);
+        self.handle(number, size_bytes)?.read(range.clone(), decode)
     }
 
-    /// The start of `range`, up to the file's end or the first failed read.
+    /// The bytes of `range`, cut short at the file's end or the first failed read.
     pub(crate) fn readable_part(&self, number: u64, range: Range<u64>) -> Vec<u8> {
         let (mut bytes, mut buffer) = (Vec::new(), [0; 4 << 10]);
         let Ok(file) = self.vfs.open(&self.path(number)) else { return bytes };
@@ -233,8 +234,8 @@ impl FileStore {
 
     #[cold]
     fn load_handle(&self, number: u64, size_bytes: u64) -> Result<Handle> {
-        let held = self.held.read().get(&number).cloned();
-        let handle = held.map_or_else(|| self.open(number, size_bytes), Ok)?;
+        let kept_open = self.kept_open.read().get(&number).cloned();
+        let handle = kept_open.map_or_else(|| self.open(number, size_bytes), Ok)?;
         self.handles.insert(number, handle.clone());
         Ok(handle)
     }
@@ -243,17 +244,12 @@ impl FileStore {
         let file = self.vfs.open(&self.path(number)).map_err(errors::missing_is_damage)?;
         let mapping = self.memory_map.then(|| file.map()).transpose()?;
         let found = mapping.as_ref().map_or_else(|| file.size(), |bytes| Ok(bytes.len() as u64))?;
-        check_size(file.as_ref(), found, size_bytes)?;
+        if found != size_bytes {
+            let problem = format!("the file has {found} bytes instead of {size_bytes}");
+            return Err(errors::corrupt(file.path(), found.min(size_bytes), problem));
+        }
         let Some(bytes) = mapping else { return Ok(Handle::Open(file.into())) };
         self.mapped_bytes.fetch_add(found, Ordering::Relaxed);
         Ok(Handle::Mapped(Mapping(bytes, self.mapped_bytes.clone()).into()))
     }
-}
-
-fn check_size(file: &dyn File, found: u64, expected: u64) -> Result<()> {
-    if found != expected {
-        let problem = format!("the file has {found} bytes instead of {expected}");
-        return Err(errors::corrupt(file.path(), found.min(expected), problem));
-    }
-    Ok(())
 }

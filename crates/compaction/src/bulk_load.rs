@@ -9,7 +9,7 @@ use widerow_tree::{AllCommits, MergingCursor, Run, Slice, Tree};
 
 use crate::CompactionContext;
 
-/// Sorted runs in the making. Dropping them deletes the files.
+/// The runs that a bulk load has written so far. Dropping it deletes their files.
 #[derive(Default)]
 pub struct BulkLoad {
     /// Newest first.
@@ -35,8 +35,8 @@ impl BulkLoad {
         Ok(())
     }
 
-    /// A file joins the oldest run that lies above all that it overlaps, so input that comes in
-    /// order makes one run.
+    /// Adds a file to the oldest run that is newer than all that it overlaps, so that sorted input
+    /// makes one run.
     fn push(&mut self, slice: Arc<Slice>) {
         let free = self.runs.iter().take_while(|run| run.within(&slice.keys).is_empty()).count();
         match free.checked_sub(1).map(|position| &mut self.runs[position]) {
@@ -59,7 +59,7 @@ impl BulkLoad {
         Ok(())
     }
 
-    /// The load alone, under the rules of `tree` and in its epoch.
+    /// A tree of only the loaded runs, with the rules and the epoch of `tree`.
     pub fn as_tree(&self, tree: &Tree) -> Tree {
         let runs = self.runs.iter().map(|run| in_epoch(run, 0, tree.epoch)).collect();
         Tree { epoch: tree.epoch, rules: tree.rules.clone(), runs, ..Tree::default() }
@@ -70,9 +70,10 @@ impl BulkLoad {
         self.runs.iter().flat_map(|run| run.slices()).map(|slice| &slice.file)
     }
 
-    /// Makes the runs the newest of a tree whose memtables are empty. The files are then the caller's.
+    /// Makes the runs the newest of a tree whose memtables are empty. The caller then owns the
+    /// files.
     pub fn install(mut self, tree: &mut Tree, context: CompactionContext<'_>) {
-        // What readers have noted in the memtable is out of date.
+        // A new memtable drops the gaps that scans recorded, which the new rows may fill.
         tree.start_epoch();
         for run in self.runs.drain(..).rev() {
             tree.runs.insert(0, in_epoch(&run, context.take_number(), tree.epoch));

@@ -1,8 +1,8 @@
 //! Finding dead space by sampling.
 //!
 //! A cell dies by a delete, an overwrite, a newer version or the clock, often because of another
-//! file. Rather than keep statistics on each cause, a survey picks stored bytes at random and asks
-//! the merge whether they are still alive.
+//! file. Rather than keep statistics on each cause, the sampler picks stored bytes at random and
+//! asks the merge whether they are still alive.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,28 +15,29 @@ use widerow_tree::{AllCommits, Slice, Tree};
 
 use crate::job::{Job, Purpose};
 
-/// A file with this share of dead bytes is rewritten, and takes neighbours with half of it along.
+/// A file with this share of dead bytes is rewritten, with those neighbours that have half of it.
 const DEAD_SHARE: f64 = 0.3;
-/// A first look at a file, and a longer one if that found something.
+/// The sizes of a file's first sample, and of the second that is taken if the first finds garbage.
 const SAMPLES: [usize; 2] = [24, 96];
-/// The pause between rounds, for each file. It keeps surveys to about 1% of a core.
+/// The pause between rounds, for each file. It keeps sampling to about 1% of a core.
 const PAUSE_PER_FILE: Duration = Duration::from_millis(50);
 /// A cell further down its column than this is taken to be alive.
 const MAX_VERSIONS_WALKED: usize = 10_000;
 
-/// A round over all of a table's files, oldest run first.
+/// Samples a table's files in rounds, oldest run first.
 #[derive(Default)]
 pub(crate) struct GarbageSampler {
     /// The numbers of the files still to be sampled, the next one last.
     pending: Vec<u64>,
-    /// The table's epoch and files when the round began. With no change, only the clock can kill.
+    /// The table's epoch and files when the round began. While they stay the same, cells can die
+    /// only by expiry.
     seen: (u64, Vec<u64>),
     changed: bool,
     next_round: Duration,
 }
 
 impl GarbageSampler {
-    /// Whether files are waiting. Starts a round if it is time for one.
+    /// Whether any file waits to be sampled. Starts a round if it is time for one.
     pub fn is_due(&mut self, tree: &Tree, uptime: Duration) -> bool {
         if self.pending.is_empty() && uptime >= self.next_round {
             let files: Vec<_> = tree.slices().map(|slice| slice.file.metadata().number).collect();
@@ -51,33 +52,33 @@ impl GarbageSampler {
         !self.pending.is_empty()
     }
 
-    /// Samples the next file.
-    pub fn advance(
+    /// Samples the next file. Returns a job that rewrites it, if enough of it is dead.
+    pub fn sample_next(
         &mut self,
         tree: &Tree,
         now: Timestamp,
         random: &mut dyn FnMut() -> u64,
     ) -> Result<Option<Job>> {
         let number = self.pending.pop();
-        let place = tree.runs.iter().enumerate().find_map(|(position, run)| {
+        let found = tree.runs.iter().enumerate().find_map(|(position, run)| {
             let is_wanted = |slice: &Arc<Slice>| Some(slice.file.metadata().number) == number;
             Some((position, run.slices().iter().position(is_wanted)?))
         });
-        let Some((position, index)) = place else { return Ok(None) };
-        let probe = Probe::new(tree, position, now);
+        let Some((position, index)) = found else { return Ok(None) };
+        let liveness = LivenessCheck::new(tree, position, now);
         let slices = tree.runs[position].slices();
         let slice = &slices[index];
         let mut families = slice.file.metadata().families.iter();
         if !self.changed
-            && families.all(|(name, bounds)| probe.policy.keeps_all(slice.epoch, name, bounds))
-            || !probe.is_dead_beyond(&slice.file, DEAD_SHARE, random)?
+            && families.all(|(name, bounds)| liveness.policy.keeps_all(slice.epoch, name, bounds))
+            || !liveness.has_dead_share(&slice.file, DEAD_SHARE, random)?
         {
             return Ok(None);
         }
         let mut keys = slice.file.metadata().keys.clone();
         for side in [slices[..index].iter().rev().collect(), Vec::from_iter(&slices[index + 1..])] {
             for neighbour in side {
-                if !probe.is_dead_beyond(&neighbour.file, DEAD_SHARE / 2.0, random)? {
+                if !liveness.has_dead_share(&neighbour.file, DEAD_SHARE / 2.0, random)? {
                     break;
                 }
                 keys = keys.hull(&neighbour.keys);
@@ -87,47 +88,49 @@ impl GarbageSampler {
     }
 }
 
-/// Judges the files of one run as a job over it and all newer runs would.
-pub(crate) struct Probe<'a> {
+/// Tests whether bytes of one run would survive a merge of that run with all newer ones.
+pub(crate) struct LivenessCheck<'a> {
     tree: &'a Tree,
     position: usize,
     newer: Tree,
     policy: Policy<'a>,
 }
 
-impl<'a> Probe<'a> {
+impl<'a> LivenessCheck<'a> {
     pub fn new(tree: &'a Tree, position: usize, now: Timestamp) -> Self {
         let versions_deleted = tree.memtables.iter().any(|memtable| memtable.deletes_versions());
-        let settled = if versions_deleted { Timestamp::ZERO } else { now };
+        let deletes_seen_until = if versions_deleted { Timestamp::ZERO } else { now };
         let newer = Tree { runs: tree.runs[..position].into(), ..Tree::default() };
-        Self { tree, position, newer, policy: tree.policy_at(tree.epoch, now, settled) }
+        Self { tree, position, newer, policy: tree.policy_at(tree.epoch, now, deletes_seen_until) }
     }
 
-    /// Judges as a job would after a flush.
+    /// Also takes the memtables into account, as a merge after a flush would.
     pub fn with_memtables(mut self) -> Self {
         self.newer.memtables.clone_from(&self.tree.memtables);
         self.newer.range_tombstones.clone_from(&self.tree.range_tombstones);
         self
     }
 
-    fn is_dead_beyond(
+    /// Whether samples show at least `share` of the file to be dead.
+    fn has_dead_share(
         &self,
         file: &Arc<SsTable>,
         share: f64,
         random: &mut dyn FnMut() -> u64,
     ) -> Result<bool> {
-        for (samples, bar) in SAMPLES.into_iter().zip([share / 2.0, share]) {
+        for (samples, threshold) in SAMPLES.into_iter().zip([share / 2.0, share]) {
             let mut dead = 0;
             for _ in 0..samples {
                 dead += usize::from(!self.is_alive(file, random())?);
             }
-            if (dead as f64) < bar * samples as f64 {
+            if (dead as f64) < threshold * samples as f64 {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
+    /// Whether the stored byte that `random` picks belongs to a live cell or a needed delete.
     pub fn is_alive(&self, file: &Arc<SsTable>, random: u64) -> Result<bool> {
         let (record, offset) = file.sample(random)?;
         let slice = self.tree.runs[self.position].slice_at(record.key());
@@ -151,6 +154,7 @@ impl<'a> Probe<'a> {
         }
     }
 
+    /// Whether `cell`, which lies in `slice`, survives a merge with the newer sources.
     fn is_kept(&self, slice: &Slice, key: HashedKey<'_>, cell: &Entry<'_>) -> Result<bool> {
         let (policy, timestamp) = (&self.policy, cell.timestamp);
         let retention = policy.rules.of(cell.family);
@@ -163,11 +167,9 @@ impl<'a> Probe<'a> {
             return Ok(false);
         }
         let source = deltas.len();
-        slice
-            .file
-            .get(key, None, slice.epoch, read_options)?
-            .into_iter()
-            .for_each(|delta| deltas.push(delta));
+        if let Some(delta) = slice.file.get(key, None, slice.epoch, read_options)? {
+            deltas.push(delta);
+        }
         merge.start(&deltas, Deletes::Drop)?;
         if !merge.find(policy, cell.family, cell.qualifier)? {
             return Ok(false);

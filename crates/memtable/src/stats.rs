@@ -1,0 +1,12 @@
+//! A memtable's size, and bounds on what it holds.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+
+/// These fields are written before the commit that changes them becomes visible. That publication
+/// orders them, so relaxed accesses are enough.
+#[derive(Default)]
+pub(crate) struct Stats {
+    pub size_bytes: AtomicUsize,
+    pub newest: AtomicI64,
+    pub deletes_versions: AtomicBool,
+}
