@@ -1,4 +1,4 @@
-//! What a scenario works with: one engine, the flags, and somewhere to put figures.
+//! A scenario's context: one engine, the flags, and the results file.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use widerow_benches::Dataset;
 
 use crate::args::Args;
 use crate::engines::{Setup, Unsupported};
-use crate::report::{count, figure};
+use crate::line::Line;
+use crate::numbers::{count, figure};
 use crate::results::{self, Sample};
-use crate::scenarios::Scenario;
 use crate::store::Store;
 use crate::timing::Run;
 
@@ -19,13 +19,21 @@ pub struct Bench<'a> {
     pub engine: &'a str,
     /// The label of the figures recorded from now on.
     pub size: String,
-    scenario: &'a Scenario,
+    scenario: &'a str,
+    /// The scenario's lines that the flags select.
+    lines: Vec<&'a Line>,
     results: &'a Path,
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(args: &'a Args, scenario: &'a Scenario, engine: &'a str, results: &'a Path) -> Self {
-        Self { args, engine, size: String::new(), scenario, results }
+    pub fn new(
+        args: &'a Args,
+        scenario: &'a str,
+        lines: Vec<&'a Line>,
+        engine: &'a str,
+        results: &'a Path,
+    ) -> Self {
+        Self { args, engine, size: String::new(), scenario, lines, results }
     }
 
     /// Makes an empty database for `data`, and labels the coming figures with its size.
@@ -35,14 +43,14 @@ impl<'a> Bench<'a> {
         Store::open(self.engine, data, setup)
     }
 
-    /// When to stop a load that is too slow: after `lines` times the length of a timed line.
-    pub fn patience(&self, lines: u32) -> Duration {
+    /// The time at which a slow load is cut off: `lines` times the length of a timed line.
+    pub fn time_limit(&self, lines: u32) -> Duration {
         if self.args.full { Duration::MAX } else { self.args.seconds * lines }
     }
 
     /// Whether a selected line of this scenario has a name that starts with `prefix`.
     pub fn wants(&self, prefix: &str) -> bool {
-        self.scenario.selected_lines(self.args).any(|line| line.name.starts_with(prefix))
+        self.lines.iter().any(|line| line.name.starts_with(prefix))
     }
 
     /// Measures and records a line, if it is selected and the engine can do it.
@@ -73,7 +81,7 @@ impl<'a> Bench<'a> {
         eprintln!("  {line:20} {engine:23} {:>9}", figure(value));
         let latency = |fraction| run.map_or(0.0, |run| run.percentile_micros(fraction));
         let sample = Sample {
-            scenario: self.scenario.name.into(),
+            scenario: self.scenario.into(),
             line: line.into(),
             engine: engine.into(),
             figure: value,
@@ -85,6 +93,6 @@ impl<'a> Bench<'a> {
     }
 
     fn is_selected(&self, name: &str) -> bool {
-        self.scenario.selected_lines(self.args).any(|line| line.name == name)
+        self.lines.iter().any(|line| line.name == name)
     }
 }

@@ -1,4 +1,4 @@
-//! What every engine's reads are fed to.
+//! The checksum that every engine's reads are fed to.
 
 /// A Fletcher sum over 8-byte words. It makes each engine touch every byte that it returns, at the
 /// same small cost, and is compared with the expected one after the clock has stopped.

@@ -8,6 +8,8 @@ pub mod args;
 pub mod bench;
 pub mod digest;
 pub mod engines;
+pub mod line;
+pub mod numbers;
 pub mod process;
 pub mod report;
 pub mod results;

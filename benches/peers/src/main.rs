@@ -18,7 +18,9 @@ fn main() -> Result<()> {
     let args = Args::parse();
     if let [scenario, engine, results] = &args.worker[..] {
         let scenario = SCENARIOS.iter().find(|s| s.name == scenario).context("no such scenario")?;
-        return (scenario.run)(&mut Bench::new(&args, scenario, engine, Path::new(results)));
+        let lines = scenario.selected_lines(&args).collect();
+        let mut bench = Bench::new(&args, scenario.name, lines, engine, Path::new(results));
+        return (scenario.run)(&mut bench);
     }
     let scenarios = Vec::from_iter(SCENARIOS.iter().filter(|s| s.is_selected(&args)));
     ensure!(!scenarios.is_empty(), "no line is selected; see --list, and give csv its --csv");
@@ -58,7 +60,7 @@ fn run_rounds(args: &Args, scenarios: &[&Scenario], results: &Path) -> Result<Ve
         // Made here, so that there is a report even if no worker gets as far as a figure.
         File::options().create(true).append(true).open(results)?;
         for scenario in scenarios {
-            let mut engines = scenario.field.engines();
+            let mut engines = scenario.engine_set.engines();
             engines.retain(|engine| args.selects_engine(engine));
             // Each round starts with another engine, so that none always has the same place.
             for engine in engines.iter().cycle().skip(round).take(engines.len()) {

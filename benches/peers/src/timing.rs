@@ -19,7 +19,7 @@ pub struct Plan {
     pub stride: u64,
 }
 
-/// What a [`Plan`] did.
+/// The result of running a [`Plan`].
 pub struct Run {
     pub elapsed: Duration,
     /// Sorted.
@@ -28,11 +28,11 @@ pub struct Run {
     pub weight: u64,
     /// Whether the engine was stopped before it had done what the others were asked to.
     pub cut_off: bool,
-    shares: Vec<Share>,
+    thread_runs: Vec<ThreadRun>,
 }
 
 /// One thread's part of a run.
-struct Share {
+struct ThreadRun {
     start: Instant,
     end: Instant,
     done: u64,
@@ -48,7 +48,7 @@ impl Plan {
 
     pub fn run(self, operation: impl Fn(u64, &mut Digest) -> Result<()> + Sync) -> Result<Run> {
         let (barrier, operation) = (&Barrier::new(self.threads as usize), &operation);
-        let mut shares = thread::scope(|scope| {
+        let mut thread_runs = thread::scope(|scope| {
             let spawn = |thread| {
                 scope.spawn(move || {
                     barrier.wait();
@@ -61,20 +61,20 @@ impl Plan {
                 .map(|r| r.map_err(|_| anyhow!("a thread panicked"))?)
                 .collect::<Result<Vec<_>>>()
         })?;
-        let start = shares.iter().map(|share| share.start).min();
-        let end = shares.iter().map(|share| share.end).max();
+        let start = thread_runs.iter().map(|thread_run| thread_run.start).min();
+        let end = thread_runs.iter().map(|thread_run| thread_run.end).max();
         let elapsed = end.zip(start).map_or(Duration::ZERO, |(end, start)| end - start);
         let mut latencies = Vec::new();
-        shares.iter_mut().for_each(|share| latencies.append(&mut share.latencies));
+        thread_runs.iter_mut().for_each(|thread_run| latencies.append(&mut thread_run.latencies));
         latencies.sort_unstable();
-        Ok(Run { elapsed, latencies, weight: 1, cut_off: false, shares })
+        Ok(Run { elapsed, latencies, weight: 1, cut_off: false, thread_runs })
     }
 
     fn run_share(
         self,
         thread: u64,
         operation: impl Fn(u64, &mut Digest) -> Result<()>,
-    ) -> Result<Share> {
+    ) -> Result<ThreadRun> {
         let (mut answers, mut latencies) = (Digest::default(), Vec::with_capacity(1 << 16));
         let (start, mut done) = (Instant::now(), 0);
         let mut numbers = (thread..self.operations).step_by(self.threads as usize);
@@ -93,13 +93,13 @@ impl Plan {
             }
             before = if self.stride == 1 { after } else { Instant::now() };
         }
-        Ok(Share { start, end: Instant::now(), done, answers, latencies })
+        Ok(ThreadRun { start, end: Instant::now(), done, answers, latencies })
     }
 }
 
 impl Run {
     pub fn done(&self) -> u64 {
-        self.shares.iter().map(|share| share.done).sum()
+        self.thread_runs.iter().map(|thread_run| thread_run.done).sum()
     }
 
     pub fn per_second(&self) -> f64 {
@@ -114,7 +114,7 @@ impl Run {
 
     /// The numbers of the operations that ran.
     pub fn numbers(&self) -> impl Iterator<Item = u64> {
-        (0..self.shares.len()).flat_map(|thread| self.numbers_of(thread))
+        (0..self.thread_runs.len()).flat_map(|thread| self.numbers_of(thread))
     }
 
     /// Fails unless the answers were those that `expect` gives for the same operations.
@@ -132,16 +132,18 @@ impl Run {
         expect: impl Fn(u64, &mut Digest),
         view: fn(Digest) -> Digest,
     ) -> Result<Self> {
-        for (thread, share) in self.shares.iter().enumerate() {
+        for (thread, thread_run) in self.thread_runs.iter().enumerate() {
             let mut expected = Digest::default();
             self.numbers_of(thread).for_each(|n| expect(n, &mut expected));
-            let (got, expected) = (view(share.answers), view(expected));
+            let (got, expected) = (view(thread_run.answers), view(expected));
             ensure!(got == expected, "wrong answers: got {got:?}, expected {expected:?}");
         }
         Ok(self)
     }
 
     fn numbers_of(&self, thread: usize) -> impl Iterator<Item = u64> {
-        (thread as u64..).step_by(self.shares.len()).take(self.shares[thread].done as usize)
+        (thread as u64..)
+            .step_by(self.thread_runs.len())
+            .take(self.thread_runs[thread].done as usize)
     }
 }

@@ -1,4 +1,4 @@
-//! What makes a read followed by a write atomic, in an engine that has no such call.
+//! Row locks, which make a read-modify-write atomic in an engine that has no call for it.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -2,7 +2,7 @@
 
 use super::{CUT_OFF_NOTE, Report, latencies, marked_figure};
 use crate::engines::{WIDEROW, base_name};
-use crate::scenarios::BARE_DISK;
+use crate::line::BARE_DISK;
 
 impl Report {
     pub fn markdown(&self) -> String {

@@ -6,8 +6,10 @@ mod text;
 
 use crate::args::Args;
 use crate::engines::WIDEROW;
+use crate::line::{BARE_DISK, Line, Target};
+use crate::numbers::figure;
 use crate::results::Sample;
-use crate::scenarios::{BARE_DISK, Line, SCENARIOS, Target};
+use crate::scenarios::SCENARIOS;
 
 const CUT_OFF_NOTE: &str = "* Cut off by time, and rated on what it had done.";
 
@@ -105,25 +107,6 @@ fn judge(target: Target, medians: &[Sample]) -> Option<Verdict> {
         }
         _ => others.iter().filter_map(against).min_by(|a, b| a.ratio.total_cmp(&b.ratio)),
     }
-}
-
-/// A whole number with its thousands marked.
-pub fn count(number: u64) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", count(number / 1000), number % 1000),
-    }
-}
-
-/// A measurement to three digits.
-pub fn figure(value: f64) -> String {
-    let (value, suffix) = match value {
-        1e6.. => (value / 1e6, "M"),
-        1e3.. => (value / 1e3, "k"),
-        _ => (value, ""),
-    };
-    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
-    format!("{value:.decimals$}{suffix}")
 }
 
 fn marked_figure(sample: &Sample) -> String {

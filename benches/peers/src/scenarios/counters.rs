@@ -9,7 +9,7 @@ use widerow_benches::{Dataset, Shape, draw};
 
 use crate::bench::Bench;
 use crate::engines::{Keep, Setup};
-use crate::report::count;
+use crate::numbers::count;
 use crate::store::Store;
 use crate::timing::Plan;
 
@@ -23,7 +23,7 @@ pub fn many(bench: &mut Bench) -> Result<()> {
     bench.size = format!("{} increments of {} counters", count(increments), count(COUNTERS));
     let counts = Vec::from_iter((0..COUNTERS).map(|_| AtomicI64::new(0)));
     bench.line("increment", || {
-        store.time_writes(increments, bench.patience(3), |n| {
+        store.time_writes(increments, bench.time_limit(3), |n| {
             let rank = draw(1, n, COUNTERS);
             increment(&store, rank, counts[rank as usize].fetch_add(1, Relaxed) + 1)
         })

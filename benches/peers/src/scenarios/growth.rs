@@ -7,7 +7,7 @@ use widerow_benches::{Dataset, Shape};
 
 use crate::bench::Bench;
 use crate::engines::{Scan, Setup};
-use crate::report::count;
+use crate::numbers::count;
 
 const LINES: [&str; 4] = ["write-row", "read-cell", "read-row", "scan-full"];
 

@@ -80,7 +80,7 @@ fn ycsb_step(mix: char, store: &Store, zipf: &Zipf, n: u64) -> Step {
 }
 
 fn time(store: &mut Store, plan: Plan, step: impl Fn(&Store, u64) -> Step + Sync) -> Result<Run> {
-    let run = store.settled(plan.run(|n, got| perform(store, step(store, n), got))?)?;
+    let run = store.add_background_time(plan.run(|n, got| perform(store, step(store, n), got))?)?;
     let run = run.check_unordered(|n, expected| {
         let Step { read, scan, .. } = step(store, n);
         read.into_iter().for_each(|rank| store.expect_row(rank, expected));
@@ -89,7 +89,7 @@ fn time(store: &mut Store, plan: Plan, step: impl Fn(&Store, u64) -> Step + Sync
     let mut inserted = Vec::new();
     for n in run.numbers() {
         let Step { update, insert, .. } = step(store, n);
-        update.into_iter().for_each(|(rank, column)| store.note(rank, column, UPDATED));
+        update.into_iter().for_each(|(rank, column)| store.set_generation(rank, column, UPDATED));
         inserted.extend(insert);
     }
     // Updates are checked exactly by the scan that ends the scenario.

@@ -12,53 +12,30 @@ mod transfers;
 mod usual;
 mod wide;
 
-use std::fmt;
-
 use anyhow::Result;
 use widerow_benches::{Keys, Shape};
 
 use crate::args::Args;
 use crate::bench::Bench;
 use crate::engines::{self, LMDB, WIDEROW, Width, bank};
-
-/// The name under which the bare overwrite-and-sync loop is recorded.
-pub const BARE_DISK: &str = "bare-disk";
+use crate::line::{Line, Target};
 
 pub struct Scenario {
     pub name: &'static str,
-    pub field: Field,
+    pub engine_set: EngineSet,
     pub lines: &'static [Line],
     pub run: fn(&mut Bench) -> Result<()>,
 }
 
 /// The engines that a scenario is for.
 #[derive(Clone, Copy)]
-pub enum Field {
+pub enum EngineSet {
     All,
     LogStructured,
     /// Each kind of transaction runs as an engine of its own.
     Transactional,
     /// widerow is compared with itself.
-    Alone,
-}
-
-pub struct Line {
-    pub name: &'static str,
-    pub unit: &'static str,
-    pub target: Target,
-}
-
-/// What widerow's figure should be.
-#[derive(Clone, Copy)]
-pub enum Target {
-    /// At least this many times the highest peer's.
-    Above(f64),
-    /// At most the lowest peer's divided by this.
-    Below(f64),
-    /// At least this fraction of [`BARE_DISK`]'s.
-    NearDisk(f64),
-    /// Under this, whatever the peers do.
-    Under(f64),
+    WiderowOnly,
 }
 
 impl Scenario {
@@ -71,7 +48,7 @@ impl Scenario {
     }
 }
 
-impl Field {
+impl EngineSet {
     pub fn engines(self) -> Vec<&'static str> {
         match self {
             Self::All => engines::names().collect(),
@@ -79,17 +56,7 @@ impl Field {
                 engines::names().filter(|name| !name.starts_with(LMDB)).collect()
             }
             Self::Transactional => bank::names().collect(),
-            Self::Alone => vec![WIDEROW],
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Above(ratio) | Self::Below(ratio) => write!(f, "{ratio}x"),
-            Self::NearDisk(ratio) => write!(f, "{ratio}x the disk"),
-            Self::Under(limit) => write!(f, "under {limit}"),
+            Self::WiderowOnly => vec![WIDEROW],
         }
     }
 }
@@ -115,7 +82,7 @@ const fn all(
     lines: &'static [Line],
     run: fn(&mut Bench) -> Result<()>,
 ) -> Scenario {
-    Scenario { name, field: Field::All, lines, run }
+    Scenario { name, engine_set: EngineSet::All, lines, run }
 }
 
 const MAIN: &[Line] = &[
@@ -174,18 +141,24 @@ pub const SCENARIOS: &[Scenario] = &[
     all("main", MAIN, usual::run),
     all("counters", &[twice("increment")], counters::many),
     all("synced", SYNCED, synced::run),
-    Scenario { field: Field::Transactional, ..all("transfers", TRANSFERS, transfers::run) },
+    Scenario {
+        engine_set: EngineSet::Transactional,
+        ..all("transfers", TRANSFERS, transfers::run)
+    },
     all("wide-columns", WIDE, |b| wide::run(b, Width::Columns)),
     all("wide-versions", WIDE, |b| wide::run(b, Width::Versions)),
     all("ttl", TTL, sustained::time_series),
-    Scenario { field: Field::LogStructured, ..all("small-memory", SHAPE, shapes::small_memory) },
+    Scenario {
+        engine_set: EngineSet::LogStructured,
+        ..all("small-memory", SHAPE, shapes::small_memory)
+    },
     all("values-64k", LARGE, |b| shapes::large_values(b, 64 << 10)),
     all("values-1m", LARGE, |b| shapes::large_values(b, 1 << 20)),
     all("paced", PACED, sustained::paced),
     all("stall", STALL, sustained::overwrites),
     all("queue", QUEUE, queue::run),
-    Scenario { field: Field::Alone, ..all("hot", HOT, counters::hot) },
-    Scenario { field: Field::Alone, ..all("growth", GROWTH, growth::run) },
+    Scenario { engine_set: EngineSet::WiderowOnly, ..all("hot", HOT, counters::hot) },
+    Scenario { engine_set: EngineSet::WiderowOnly, ..all("growth", GROWTH, growth::run) },
     all("shape-keys-8", SHAPE, |b| shapes::run(b, Shape { keys: Keys::Binary, ..USUAL })),
     all("shape-keys-200", SHAPE, |b| shapes::run(b, Shape { keys: Keys::Long, ..USUAL })),
     all("shape-prefix", SHAPE, |b| shapes::run(b, Shape { keys: Keys::SharedPrefix, ..USUAL })),

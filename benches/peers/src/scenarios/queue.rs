@@ -8,13 +8,13 @@ use widerow_benches::{Dataset, Keys, Shape};
 
 use crate::bench::Bench;
 use crate::engines::{Scan, Setup};
-use crate::report::count;
+use crate::numbers::count;
 use crate::store::Store;
 use crate::timing::{Plan, Run};
 
 /// Rows that stay, just before the queue's first key.
 const BESIDE: u64 = 10;
-/// The takes that show the cost with almost nothing deleted.
+/// The first dequeues, which show the cost with almost nothing deleted.
 const FRESH_TAKES: u64 = 100;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
@@ -31,7 +31,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let fresh = take(&store, BESIDE..BESIDE + FRESH_TAKES, time)?;
     let keys = Vec::from_iter((BESIDE + fresh.done()..head).map(|rank| store.data.key(rank)));
     keys.chunks(1000).try_for_each(|batch| store.engine.delete_rows(batch))?;
-    store.settle()?;
+    store.wait_until_idle()?;
 
     bench.line("scan-beside", || {
         let end = store.data.key(BESIDE);

@@ -19,7 +19,7 @@ pub fn run(bench: &mut Bench, shape: Shape) -> Result<()> {
 /// There are many shapes, so each gets little time.
 pub fn briefly(bench: &mut Bench, data: Dataset) -> Result<()> {
     let store = bench.open(data, Setup::USUAL)?;
-    measure(bench, &store, bench.patience(1), bench.args.seconds / 4)
+    measure(bench, &store, bench.time_limit(1), bench.args.seconds / 4)
 }
 
 /// The data is ten times the engine's memory. The system's page cache is not limited.
@@ -29,18 +29,18 @@ pub fn small_memory(bench: &mut Bench) -> Result<()> {
     let memory_bytes = memory_bytes.max(LEAST_MEMORY_BYTES);
     let store = bench.open(data, Setup { memory_bytes, ..Setup::USUAL })?;
     bench.size += &format!(", {} MiB of memory", memory_bytes >> 20);
-    measure(bench, &store, bench.patience(5), bench.args.seconds)
+    measure(bench, &store, bench.time_limit(5), bench.args.seconds)
 }
 
 pub fn large_values(bench: &mut Bench, value_bytes: usize) -> Result<()> {
     let rows = (bench.args.rows * 128).div_ceil(value_bytes as u64);
     let data = Dataset::generate(Shape { cells: 1, value_bytes, ..Shape::USUAL }, rows);
     let store = bench.open(data, Setup::USUAL)?;
-    measure(bench, &store, bench.patience(3), bench.args.seconds / 2)
+    measure(bench, &store, bench.time_limit(3), bench.args.seconds / 2)
 }
 
-fn measure(bench: &Bench, store: &Store, patience: Duration, time: Duration) -> Result<()> {
-    bench.rate("write-row", &store.load(patience)?)?;
+fn measure(bench: &Bench, store: &Store, time_limit: Duration, time: Duration) -> Result<()> {
+    bench.rate("write-row", &store.load(time_limit)?)?;
     store.compact()?;
     store.check_all()?;
     store.warm()?;

@@ -9,7 +9,7 @@ use widerow_benches::{Dataset, Keys, Shape, draw};
 
 use crate::bench::Bench;
 use crate::engines::{Keep, Setup};
-use crate::report::count;
+use crate::numbers::count;
 use crate::timing::Plan;
 
 const PACE_PER_SECOND: u64 = 10_000;
@@ -27,7 +27,7 @@ pub fn time_series(bench: &mut Bench) -> Result<()> {
         if rank.is_multiple_of(1024) {
             let mut marks = marks.lock().unwrap_or_else(PoisonError::into_inner);
             marks.push_back((Instant::now(), rank));
-            // One stretch goes for each that comes, as in a steady state.
+            // One range of rows expires for each that is written, as in a steady state.
             if let Some((_, old)) = marks.pop_front_if(|(time, _)| time.elapsed() > ttl) {
                 store.engine.expire_before(&store.data.key(old))?;
             }
@@ -79,9 +79,10 @@ pub fn overwrites(bench: &mut Bench) -> Result<()> {
 
     let (rank, generation) = (|n| draw(1, n, rows), |n| (n / rows) as u8);
     let write = |n| store.engine.write_rows(&[store.data.row(rank(n), generation(n))]);
-    let run = store.settled(Plan::lasting(time).run(|n, _| write(n))?)?;
+    let run = store.add_background_time(Plan::lasting(time).run(|n, _| write(n))?)?;
     for n in run.numbers() {
-        (0..store.data.columns.len()).for_each(|column| store.note(rank(n), column, generation(n)));
+        (0..store.data.columns.len())
+            .for_each(|column| store.set_generation(rank(n), column, generation(n)));
     }
     store.check_rows(run.numbers().map(rank).take(2000))?;
     bench.rate("overwrite-row", &run)?;

@@ -7,10 +7,10 @@ use std::sync::mpsc;
 use anyhow::{Result, ensure};
 use widerow_benches::{Dataset, Shape};
 
-use super::BARE_DISK;
 use crate::bench::Bench;
 use crate::engines::{Setup, WIDEROW};
-use crate::report::count;
+use crate::line::BARE_DISK;
+use crate::numbers::count;
 use crate::store::Store;
 use crate::timing::{Plan, Run};
 
@@ -26,7 +26,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         store.bulk_load(half * preloaded..(half + 1) * preloaded)?;
         store.engine.flush()?;
     }
-    store.settle()?;
+    store.wait_until_idle()?;
     bench.size = format!("rows of {} B", count(store.data.row(0, 0).size_bytes() as u64));
 
     if bench.engine == WIDEROW && bench.wants("1-thread") {
@@ -38,7 +38,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         bench.line(line, || {
             let rank = |n| store.data.arrival(first + n);
             let run = Plan { threads, ..plan }.run(|n, _| store.write_row(rank(n)))?;
-            let run = store.settled(run)?;
+            let run = store.add_background_time(run)?;
             store.check_rows(run.numbers().map(rank))?;
             first += run.numbers().max().map_or(0, |last| last + 1);
             Ok(run)
@@ -50,7 +50,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 
 fn one_counter(store: &Store, plan: Plan) -> Result<Run> {
     let (key, (sender, sums)) = (store.data.missing_key(0), mpsc::channel());
-    let run = store.settled(plan.run(|_, _| Ok(sender.send(store.engine.increment(&key)?)?))?)?;
+    let run = store
+        .add_background_time(plan.run(|_, _| Ok(sender.send(store.engine.increment(&key)?)?))?)?;
     let mut sums = Vec::from_iter(sums.try_iter());
     sums.sort_unstable();
     ensure!(sums.into_iter().eq(1..=run.done() as i64), "a sum was skipped or returned twice");

@@ -13,8 +13,8 @@ use widerow_benches::{Dataset, Shape, draw};
 use crate::bench::Bench;
 use crate::engines::Setup;
 use crate::engines::bank::{self, Bank, Transfer};
+use crate::numbers::count;
 use crate::process;
-use crate::report::count;
 use crate::timing::{Plan, Run};
 
 /// Accounts of even rank are in the first table, and those of odd rank in the second.
@@ -31,7 +31,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 
     bench.size = format!("{} transfers among {accounts} accounts", count(transfers));
     for (line, threads) in [("buffered-1-thread", 1), ("buffered-2-threads", 2)] {
-        let plan = Plan { threads, operations: transfers, ..Plan::lasting(bench.patience(12)) };
+        let plan = Plan { threads, operations: transfers, ..Plan::lasting(bench.time_limit(12)) };
         bench.line(line, || measure(bench.engine, &data, Setup::USUAL, plan))?;
     }
 
@@ -49,7 +49,7 @@ fn measure(engine: &str, data: &Dataset, setup: Setup, plan: Plan) -> Result<Run
     let bank = &*bank::open(engine, dir.path(), data, setup)?;
     load(bank, data)?;
     check(bank, data, std::iter::empty())?;
-    settle(bank)?;
+    wait_until_idle(bank)?;
 
     let mut run = plan.run(|n, _| {
         let (ranks, amount) = draw_transfer(data, n);
@@ -60,7 +60,7 @@ fn measure(engine: &str, data: &Dataset, setup: Setup, plan: Plan) -> Result<Run
         run.cut_off = run.done() < plan.operations;
         bank.flush()?;
     }
-    run.elapsed += settle(bank)? - end;
+    run.elapsed += wait_until_idle(bank)? - end;
     check(bank, data, run.numbers())?;
     Ok(run)
 }
@@ -81,11 +81,11 @@ fn load(bank: &dyn Bank, data: &Dataset) -> Result<()> {
         }
         bank.flush()?;
     }
-    settle(bank).map(drop)
+    wait_until_idle(bank).map(drop)
 }
 
 /// Waits for background work to end, and returns when it did.
-fn settle(bank: &dyn Bank) -> Result<Instant> {
+fn wait_until_idle(bank: &dyn Bank) -> Result<Instant> {
     bank.wait_for_background()?;
     process::wait_until_quiet()
 }

@@ -38,7 +38,7 @@ fn load(bench: &Bench, store: &Store) -> Result<()> {
         return store.bulk_load(0..store.data.rows);
     }
     let before = process::written_bytes()?;
-    let mut run = store.time_load(bench.patience(18))?;
+    let mut run = store.time_load(bench.time_limit(18))?;
     let written = process::written_bytes()? - before;
     let stored = run.done() * store.data.row(0, 0).size_bytes() as u64;
     bench.rate("write-row", &run)?;
@@ -49,11 +49,11 @@ fn load(bench: &Bench, store: &Store) -> Result<()> {
 
 fn overwrite(bench: &Bench, store: &mut Store) -> Result<()> {
     let timed = store.data.rows / 2;
-    bench.rate("replace-cell", &store.overwrite(timed, bench.patience(6))?)?;
+    bench.rate("replace-cell", &store.overwrite(timed, bench.time_limit(6))?)?;
     if bench.wants("overwritten") {
         // Every engine is left with the same overwrites in its files, and more in memory.
         store.engine.flush()?;
-        store.settle()?;
+        store.wait_until_idle()?;
         store.bulk_overwrite(timed..timed + store.data.rows / 10)?;
         point_reads(bench, store, "overwritten")?;
     }

@@ -5,7 +5,7 @@ use widerow_benches::{Dataset, Shape};
 
 use crate::bench::Bench;
 use crate::engines::{Keep, Setup, Unsupported, Width};
-use crate::report::count;
+use crate::numbers::count;
 use crate::timing::Plan;
 
 const ROWS: u64 = 2;
@@ -33,7 +33,7 @@ pub fn run(bench: &mut Bench, width: Width) -> Result<()> {
         }
     }
     engine.flush()?;
-    store.settle()?;
+    store.wait_until_idle()?;
 
     // Reads come first, so that every engine's rows are of the same length.
     let read_newest = |plan: Plan, appended: u64| {
@@ -47,7 +47,7 @@ pub fn run(bench: &mut Bench, width: Width) -> Result<()> {
     let plan = Plan::lasting(bench.args.seconds);
     bench.line("newest-100", || read_newest(plan, 0))?;
     bench.line("append", || {
-        let run = store.time_writes(cells * ROWS, bench.patience(2), |n| {
+        let run = store.time_writes(cells * ROWS, bench.time_limit(2), |n| {
             let (row, n) = (n % ROWS, cells + n / ROWS);
             engine.append(&data.key(row), width, n, &[value(row, n)])
         })?;

@@ -35,53 +35,53 @@ impl Store {
     }
 
     /// Waits for background work to end, and returns when it did.
-    pub fn settle(&self) -> Result<Instant> {
+    pub fn wait_until_idle(&self) -> Result<Instant> {
         self.engine.wait_for_background()?;
         process::wait_until_quiet()
     }
 
     /// Adds to a run the time that its background work still takes.
-    pub fn settled(&self, mut run: Run) -> Result<Run> {
+    pub fn add_background_time(&self, mut run: Run) -> Result<Run> {
         let start = Instant::now();
-        run.elapsed += self.settle()? - start;
+        run.elapsed += self.wait_until_idle()? - start;
         Ok(run)
     }
 
-    /// As [`Store::settled`], after a flush, so that no engine gains by putting work off.
-    pub fn flushed(&self, mut run: Run) -> Result<Run> {
+    /// As [`Store::add_background_time`], after a flush, so that no engine gains by putting work off.
+    pub fn add_flush_time(&self, mut run: Run) -> Result<Run> {
         let start = Instant::now();
         self.engine.flush()?;
         run.elapsed += start.elapsed();
-        self.settled(run)
+        self.add_background_time(run)
     }
 
     pub fn compact(&self) -> Result<()> {
         self.engine.flush()?;
         self.engine.compact()?;
-        self.settle().map(drop)
+        self.wait_until_idle().map(drop)
     }
 
-    /// Notes that a cell has been overwritten.
-    pub fn note(&mut self, rank: u64, column: usize, generation: u8) {
-        let place = self.place(rank, column);
-        if place >= self.generations.len() {
-            self.generations.resize(place + 1, 0);
+    /// Records that a cell has been overwritten with `generation`.
+    pub fn set_generation(&mut self, rank: u64, column: usize, generation: u8) {
+        let cell_index = self.cell_index(rank, column);
+        if cell_index >= self.generations.len() {
+            self.generations.resize(cell_index + 1, 0);
         }
-        self.generations[place] = generation;
+        self.generations[cell_index] = generation;
     }
 
     /// What a cell should hold.
     pub fn value(&self, rank: u64, column: usize) -> &[u8] {
-        let generation = self.generations.get(self.place(rank, column));
+        let generation = self.generations.get(self.cell_index(rank, column));
         self.data.value(rank, column, generation.copied().unwrap_or(0))
     }
 
-    /// What a read of a row should give.
+    /// Adds to `digest` what a read of a row should return.
     pub fn expect_row(&self, rank: u64, digest: &mut Digest) {
         (0..self.data.columns.len()).for_each(|column| digest.add(self.value(rank, column)));
     }
 
-    /// What a scan over whole rows should give.
+    /// Adds to `digest` what a scan over whole rows should return.
     pub fn expect_rows(&self, ranks: impl Iterator<Item = u64>, digest: &mut Digest) {
         for rank in ranks {
             digest.add(&self.data.key(rank));
@@ -89,7 +89,7 @@ impl Store {
         }
     }
 
-    fn place(&self, rank: u64, column: usize) -> usize {
+    fn cell_index(&self, rank: u64, column: usize) -> usize {
         rank as usize * self.data.columns.len() + column
     }
 }

@@ -36,31 +36,31 @@ impl Store {
     }
 
     /// Times `operations` writes with the flush and compactions that they cause. An engine that
-    /// runs out of patience is rated on what it did.
+    /// reaches the time limit is rated on what it did.
     pub fn time_writes(
         &self,
         operations: u64,
-        patience: Duration,
+        time_limit: Duration,
         write: impl Fn(u64) -> Result<()> + Sync,
     ) -> Result<Run> {
-        let mut run = Plan { operations, ..Plan::lasting(patience) }.run(|n, _| write(n))?;
+        let mut run = Plan { operations, ..Plan::lasting(time_limit) }.run(|n, _| write(n))?;
         run.cut_off = run.done() < operations;
-        self.flushed(run)
+        self.add_flush_time(run)
     }
 
     /// Times the writing of the dataset, a row to a commit.
-    pub fn time_load(&self, patience: Duration) -> Result<Run> {
-        self.time_writes(self.data.rows, patience, |n| self.write_row(self.data.arrival(n)))
+    pub fn time_load(&self, time_limit: Duration) -> Result<Run> {
+        self.time_writes(self.data.rows, time_limit, |n| self.write_row(self.data.arrival(n)))
     }
 
     /// As [`Store::time_load`], and then adds whatever was cut off.
-    pub fn load(&self, patience: Duration) -> Result<Run> {
-        let run = self.time_load(patience)?;
+    pub fn load(&self, time_limit: Duration) -> Result<Run> {
+        let run = self.time_load(time_limit)?;
         self.bulk_load(run.done()..self.data.rows)?;
         Ok(run)
     }
 
-    /// Writes some of the dataset's arrivals the quick way: sorted, and many to a commit.
+    /// Writes some of the dataset's rows, untimed: sorted, and many to a commit.
     pub fn bulk_load(&self, arrivals: Range<u64>) -> Result<()> {
         let mut ranks = Vec::from_iter(arrivals.map(|n| self.data.arrival(n)));
         ranks.sort_unstable();
@@ -71,15 +71,15 @@ impl Store {
     }
 
     /// Times `count` overwrites of random cells, and then does those that were cut off.
-    pub fn overwrite(&mut self, count: u64, patience: Duration) -> Result<Run> {
+    pub fn overwrite(&mut self, count: u64, time_limit: Duration) -> Result<Run> {
         let replace = |n| self.replace_cell(self.overwritten_cell(n), REPLACED);
-        let run = self.time_writes(count, patience, replace)?;
+        let run = self.time_writes(count, time_limit, replace)?;
         self.note_overwrites(0..run.done());
         self.bulk_overwrite(run.done()..count)?;
         Ok(run)
     }
 
-    /// Goes on with the sequence of [`Store::overwrite`] the quick way.
+    /// Continues the sequence of [`Store::overwrite`], untimed and many to a commit.
     pub fn bulk_overwrite(&mut self, numbers: Range<u64>) -> Result<()> {
         let mut cells = Vec::from_iter(numbers.clone().map(|n| self.overwritten_cell(n)));
         cells.sort_unstable();
@@ -99,7 +99,7 @@ impl Store {
     fn note_overwrites(&mut self, numbers: Range<u64>) {
         for n in numbers {
             let (rank, column) = self.overwritten_cell(n);
-            self.note(rank, column, REPLACED);
+            self.set_generation(rank, column, REPLACED);
         }
     }
 }
