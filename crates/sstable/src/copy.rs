@@ -29,8 +29,8 @@ impl SsTable {
         copy.sync().map(|()| Self::new(to.clone(), self.metadata().clone()))
     }
 
-    /// Writes the rows that `corruptions` do not touch to a file of the same number in `to`, if there
-    /// are any. Damage beyond those is an error.
+    /// Writes the rows that `corruptions` do not touch, if there are any, to a file of the same
+    /// number in `to`. Any further damage is an error.
     pub fn copy_sound_rows(
         &self,
         corruptions: &[Corruption],

@@ -148,7 +148,7 @@ impl<V: FnMut(WalkItem<'_>) -> Result<(), E>, E> Walk<'_, V> {
 #[derive(Default)]
 struct BlockValidator {
     last_key: Vec<u8>,
-    /// Whether that row goes on in the next block.
+    /// Whether that row continues in the next block.
     continues: bool,
     follows_corruption: bool,
 }

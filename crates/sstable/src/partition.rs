@@ -7,7 +7,7 @@
 //!
 //! A block's separator is above every key before the block, and not above its first key. Both
 //! times are steps from those of the entry before. The low bit of `kind` forbids skipping the
-//! block by its times. The other bits, if not zero, say that the block goes on with a wide row
+//! block by its times. The other bits, if not zero, say that the block continues a wide row
 //! that started that many blocks back: then its separator is the row's key and a zero byte, and
 //! its first column follows. The row table holds the rows that start in the partition.
 

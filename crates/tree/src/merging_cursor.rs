@@ -262,7 +262,7 @@ struct RunCursor {
 struct SliceCursor {
     cursor: sstable::Cursor,
     epoch: u64,
-    /// The slice's keys, if its file goes on beyond them.
+    /// The slice's keys, if its file has rows outside them.
     limit: Option<KeyRange>,
 }
 
