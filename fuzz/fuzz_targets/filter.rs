@@ -1,5 +1,5 @@
-//! The text inside filters. Any pattern or label is refused or runs, and any bytes, quoted as
-//! Bigtable's clients quote them, match themselves and nothing longer.
+//! Fuzzes the patterns and labels in filters. Each is refused or runs without a panic. Any bytes,
+//! quoted as Bigtable's clients quote them, match themselves and nothing longer.
 
 #![no_main]
 
@@ -37,7 +37,7 @@ fn check_quoting(text: &[u8]) {
     assert!(!passes(&mut program, &[text, b"\n"].concat()));
 }
 
-/// Whether a row comes through whose key, qualifier and value are all `subject`.
+/// Whether the program passes a cell whose row key, qualifier and value are all `subject`.
 fn passes(program: &mut Program, subject: &[u8]) -> bool {
     let (timestamp, value) = (Timestamp::ZERO, Value::Bytes(subject));
     let cell = Cell { family: "f", qualifier: subject, timestamp, value, label: None };

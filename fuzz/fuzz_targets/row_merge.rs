@@ -1,4 +1,4 @@
-//! Well-formed deltas, however they are grouped and cut into records, merge into what a map gives.
+//! Merges well-formed deltas, grouped and split into records at random, and compares with a map.
 
 #![no_main]
 
@@ -33,7 +33,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
 });
 
-/// Makes up one put or delete, and applies it to `cells`.
+/// The delta of one random write or delete, which is also applied to `cells`.
 fn change(choices: &mut Choices<'_>, cells: &mut Cells) -> Delta {
     let (family, qualifier) = (choices.pick(&FAMILIES), choices.pick(&[&b""[..], b"q", b"q\0"]));
     let time = Timestamp::from_secs(choices.below(8) as i64);

@@ -1,4 +1,4 @@
-//! The one error type.
+//! The error type of every widerow call.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The call is malformed, or passes one of the `limits`.
+    /// The call is malformed, or exceeds one of the `limits`.
     InvalidInput,
     /// The database, table or family does not exist.
     NotFound,
@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Closed,
     /// The database was opened read-only.
     ReadOnly,
-    /// This database, as a rule a remote one, cannot do this.
+    /// This database does not support the call. Usually it is a remote one.
     Unsupported,
     /// The remote database did not accept the credentials, or there are none.
     Denied,
@@ -37,12 +37,12 @@ pub enum ErrorKind {
     Unavailable,
     /// Another handle, in this process or another, has the directory open.
     Locked,
-    /// The write was held back for longer than the caller allowed.
+    /// Back-pressure delayed the write for longer than the caller allowed.
     Busy,
-    /// Another change has overtaken the transaction, which must be made again from its start.
+    /// The transaction conflicts with another change, and must be run again from its start.
     Conflict,
-    /// The call depends on a cell that has expired only if a leap of the system's clock is true,
-    /// which is not known yet.
+    /// The system clock has leapt forward and is not trusted yet, and the call depends on a cell
+    /// that has expired only if the new time is right.
     ClockInDoubt,
     /// The disk or the quota is full.
     NoSpace,
@@ -66,7 +66,7 @@ pub enum Remedy {
     /// Nothing changed, and the same call will fail again.
     FixCall,
     /// The change may have been applied. Repeat it only if that is harmless, or read it back. If
-    /// the disk failed, a read settles it only once a sync or a write has succeeded again.
+    /// the disk failed, a read is conclusive only after a sync or a write has succeeded again.
     Verify,
     /// The files need attention.
     Repair,
@@ -116,7 +116,7 @@ impl Error {
         self.edit(|details| details.source = Some(source.into().into()))
     }
 
-    /// This error, as that of one row. See [`Self::row_key`].
+    /// This error, naming the row that caused it. See [`Self::row_key`].
     #[must_use]
     pub fn with_row(self, table: &str, key: &[u8]) -> Self {
         self.edit(|details| details.row = Some((table.into(), key.into())))
@@ -147,7 +147,8 @@ impl Error {
         self.0.path.as_deref()
     }
 
-    /// The key of the row that failed a commit, as by its condition, an overflow or a conflict.
+    /// The key of the row that made a commit fail, for instance by a condition, an overflow or a
+    /// conflict.
     pub fn row_key(&self) -> Option<&[u8]> {
         self.0.row.as_ref().map(|(_, key)| &key[..])
     }

@@ -1,4 +1,4 @@
-//! Constructors for the errors that several crates raise. They are no part of the library's API.
+//! Constructors for the errors that several crates raise. They are not part of the public API.
 
 use std::path::Path;
 use std::{fmt, io};

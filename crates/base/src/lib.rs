@@ -1,4 +1,4 @@
-//! The error and timestamp types that every other crate of widerow uses.
+//! The error and timestamp types that widerow's other crates share.
 
 mod error;
 pub mod errors;

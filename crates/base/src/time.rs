@@ -120,7 +120,7 @@ impl TimeRange {
         Self { oldest: self.oldest.max(other.oldest), newest: self.newest.min(other.newest) }
     }
 
-    /// A range that holds both.
+    /// A range that covers both, and any gap between them.
     #[inline]
     pub fn hull(self, other: Self) -> Self {
         Self { oldest: self.oldest.min(other.oldest), newest: self.newest.max(other.newest) }

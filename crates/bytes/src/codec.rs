@@ -1,4 +1,4 @@
-//! The primitives of every stored format: little-endian words, LEB128 numbers and counted bytes.
+//! The primitives of every stored format: LEB128 varints, length-prefixed bytes and lists.
 
 /// Appends `number` in groups of seven bits, lowest first.
 #[inline(always)]
@@ -112,7 +112,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// Counted bytes that must be UTF-8.
+    /// Length-prefixed bytes that must be UTF-8.
     pub fn text(&mut self) -> Option<&'a str> {
         str::from_utf8(self.bytes()?).ok()
     }
@@ -124,7 +124,7 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// Finishes a varint from `rest`, and says how many of those bytes it took.
+/// Decodes a varint of several bytes. Returns it, and how many bytes of `rest` it used.
 #[inline]
 fn long_varint(first: u8, rest: &[u8]) -> Option<(u64, usize)> {
     let mut number = u64::from(first & 0x7f);

@@ -3,8 +3,8 @@
 
 const CACHE_LINE_BYTES: usize = 64;
 
-/// Starts loading `len` bytes at `address` into the processor's cache, so that their misses overlap.
-/// The memory need not be valid.
+/// Starts loading `len` bytes at `address` into the processor's cache. The address need not be
+/// valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T, len: usize) {
     for offset in (0..len).step_by(CACHE_LINE_BYTES) {
@@ -17,7 +17,7 @@ pub fn prefetch<T>(address: *const T, len: usize) {
     }
 }
 
-/// `bytes` as text. Short ASCII, which most names and values are, costs no function call.
+/// `bytes` as text, if they are UTF-8. ASCII, which most names and values are, is checked inline.
 #[inline(always)]
 pub fn as_text(bytes: &[u8]) -> Option<&str> {
     let high_bits = match (bytes.as_chunks::<8>().0, bytes.last_chunk()) {
@@ -38,12 +38,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stray_byte_is_found_at_any_place() {
-        for len in 1..40 {
+    fn a_stray_byte_is_found_at_any_offset() {
+        for len in 1..if cfg!(miri) { 18 } else { 40 } {
             assert_eq!(as_text(&vec![b'a'; len]), Some(&*"a".repeat(len)));
-            for place in 0..len {
+            for offset in 0..len {
                 let mut bytes = vec![b'a'; len];
-                bytes[place] = 0x80;
+                bytes[offset] = 0x80;
                 assert_eq!(as_text(&bytes), None);
             }
         }

@@ -1,6 +1,7 @@
 //! Comparing short byte strings, such as keys and qualifiers, without calling `memcmp`.
 
-/// The first eight bytes as a number that sorts as they do. Equal numbers decide nothing.
+/// The first eight bytes, padded with zeros, as a big-endian number. If two strings' numbers
+/// differ, the strings are in the same order. If not, the strings must be compared in full.
 #[inline(always)]
 pub fn abbreviate(bytes: &[u8]) -> u64 {
     // Overlapping loads, because a copy of a variable length would be a function call.
@@ -18,8 +19,8 @@ pub fn abbreviate(bytes: &[u8]) -> u64 {
     }
 }
 
-/// Orders two byte strings. Keys and names are short, so this beats a call of `memcmp`, which
-/// can also stall for long on the dangling pointer of an empty string.
+/// Orders two byte strings. For short keys and names this is faster than calling `memcmp`, which
+/// can also be very slow on the dangling pointer of an empty string.
 #[inline(always)]
 pub fn compare(mut a: &[u8], mut b: &[u8]) -> std::cmp::Ordering {
     while let (Some((word, rest)), Some((other, other_rest))) =
@@ -33,24 +34,24 @@ pub fn compare(mut a: &[u8], mut b: &[u8]) -> std::cmp::Ordering {
     abbreviate(a).cmp(&abbreviate(b)).then(a.len().cmp(&b.len()))
 }
 
-/// A byte string that many others are compared with.
+/// A byte string stored with its abbreviation, to be compared with many others.
 #[derive(Clone, Debug)]
 pub struct AbbreviatedKey {
     /// See [`abbreviate`].
-    pub head: u64,
+    pub abbreviation: u64,
     bytes: Box<[u8]>,
 }
 
 impl AbbreviatedKey {
     /// Copies `bytes`.
     pub fn new(bytes: &[u8]) -> Self {
-        Self { head: abbreviate(bytes), bytes: bytes.into() }
+        Self { abbreviation: abbreviate(bytes), bytes: bytes.into() }
     }
 
-    /// The order of `other`, whose abbreviation is `head`, against this one.
+    /// How `other`, whose abbreviation is given, compares with this key.
     #[inline(always)]
-    pub fn place(&self, head: u64, other: &[u8]) -> std::cmp::Ordering {
-        match head.cmp(&self.head) {
+    pub fn order_of(&self, abbreviation: u64, other: &[u8]) -> std::cmp::Ordering {
+        match abbreviation.cmp(&self.abbreviation) {
             order if order.is_ne() => order,
             _ if self.bytes.len() <= 8 => other.len().cmp(&self.bytes.len()),
             _ => compare(other, &self.bytes),
@@ -84,10 +85,14 @@ mod tests {
     fn shortcuts_agree_with_the_order_of_slices() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut bytes = || -> Vec<u8> { (0..rng.usize(..12)).map(|_| rng.u8(..9) / 8).collect() };
-        for _ in 0..100_000 {
+        for _ in 0..if cfg!(miri) { 200 } else { 100_000 } {
             let (a, b) = (bytes(), bytes());
             assert_eq!(compare(&a, &b), a.cmp(&b), "{a:?} {b:?}");
-            assert_eq!(AbbreviatedKey::new(&b).place(abbreviate(&a), &a), a.cmp(&b), "{a:?} {b:?}");
+            assert_eq!(
+                AbbreviatedKey::new(&b).order_of(abbreviate(&a), &a),
+                a.cmp(&b),
+                "{a:?} {b:?}"
+            );
             assert_eq!(equal(&a, &b), a == b, "{a:?} {b:?}");
         }
     }

@@ -1,7 +1,7 @@
-//! Counted references to parts of buffers.
+//! Reference-counted slices of immutable buffers.
 //!
-//! A part of an `Arc<[u8]>` takes four words to hold, or a bounds check at each use. This takes two
-//! and none, and rows are little else.
+//! An `Arc<[u8]>` with a range takes four words, or a bounds check at each use. [`SharedBytes`]
+//! takes two words and no check, which matters because a row is little more than one of these.
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
@@ -13,17 +13,17 @@ use std::sync::atomic::{AtomicUsize, fence};
 
 use crate::intrinsics::prefetch;
 
-/// What a buffer keeps just before its bytes.
+/// Stored directly before a buffer's bytes.
 struct Header {
-    /// How many [`SharedBytes`] there are of it.
+    /// The number of references to the buffer.
     count: AtomicUsize,
     capacity: usize,
 }
 
-/// Bytes that never change, in a buffer that is freed with its last part.
+/// An immutable part of a buffer. The buffer is freed when its last part is dropped.
 pub struct SharedBytes {
     // The `len` bytes at `start` are initialised, lie `offset` bytes into a buffer, and are never
-    // written again. This holds one of that buffer's counts.
+    // written again. This value holds one reference to that buffer.
     start: NonNull<u8>,
     len: u32,
     offset: u32,
@@ -37,14 +37,14 @@ unsafe impl Sync for SharedBytes {}
 impl SharedBytes {
     /// The longest buffer. The limits on commits, pages and rows keep far below it.
     pub const MAX_BYTES: usize = (1 << 31) - 64;
-    /// The header's and the allocator's share of a buffer.
+    /// The memory that a buffer takes beyond its bytes, for the header and the allocator.
     pub const OVERHEAD_BYTES: usize = 2 * size_of::<Header>();
 
-    /// A buffer of `len` zeros, as `write` leaves them if it gives true.
+    /// Allocates `len` zeros and lets `write` fill them in. `None` if it returns false.
     #[inline]
     pub fn filled(len: usize, write: impl FnOnce(&mut [u8]) -> bool) -> Option<Self> {
         let mut buffer = Self::with_capacity(len);
-        // SAFETY: the buffer has room for them, and nothing else refers to it.
+        // SAFETY: the buffer has room for `len` bytes, and nothing else refers to it.
         let bytes = unsafe {
             buffer.start.write_bytes(0, len);
             std::slice::from_raw_parts_mut(buffer.start.as_ptr(), len)
@@ -65,7 +65,7 @@ impl SharedBytes {
         buffer
     }
 
-    /// The bytes in `range`, or none if that is out of bounds.
+    /// Narrows this to `range`, or to nothing if that is out of bounds.
     #[inline(always)]
     pub fn part(mut self, range: Range<usize>) -> Self {
         let Range { start, end } = if self.get(range.clone()).is_some() { range } else { 0..0 };
@@ -82,14 +82,14 @@ impl SharedBytes {
         self.offset == 0 && unsafe { self.header().as_ref() }.capacity == self.len()
     }
 
-    /// Starts loading `len` bytes from `offset` on, and the count, into the processor's cache.
+    /// Starts loading the reference count, and `len` bytes at `offset`, into the processor's cache.
     #[inline(always)]
     pub fn prefetch(&self, offset: usize, len: usize) {
         prefetch(self.header().as_ptr(), 1);
         prefetch(self.as_ptr().wrapping_add(offset), len);
     }
 
-    /// The empty start of a new buffer.
+    /// Allocates a buffer, and returns an empty part at its start.
     #[inline]
     fn with_capacity(capacity: usize) -> Self {
         let layout = layout(capacity);
@@ -106,7 +106,7 @@ impl SharedBytes {
     /// The buffer must have room for `bytes` after this part, and no other part may reach there.
     #[inline(always)]
     unsafe fn push(&mut self, bytes: &[u8]) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees the room, and exclusive access to it.
         unsafe {
             let end = self.start.add(self.len as usize);
             end.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
@@ -116,14 +116,14 @@ impl SharedBytes {
 
     #[inline(always)]
     fn header(&self) -> NonNull<Header> {
-        // SAFETY: it lies there, in the same allocation.
+        // SAFETY: the header directly precedes the buffer's bytes, in the same allocation.
         unsafe { self.start.sub(self.offset as usize + size_of::<Header>()).cast() }
     }
 
     #[inline(always)]
-    fn add_counts(&self, counts: usize) {
-        // Only clones that are forgotten on purpose could take the count so far, as with `Arc`.
-        if self.count().fetch_add(counts, Relaxed) > isize::MAX as usize {
+    fn add_references(&self, references: usize) {
+        // As with `Arc`, only leaked clones could bring the count near an overflow.
+        if self.count().fetch_add(references, Relaxed) > isize::MAX as usize {
             std::process::abort();
         }
     }
@@ -138,7 +138,7 @@ impl SharedBytes {
 #[inline]
 fn layout(capacity: usize) -> Layout {
     assert!(capacity <= SharedBytes::MAX_BYTES, "a buffer of {capacity} bytes");
-    // SAFETY: the alignment is that of a type, and the size is below `isize::MAX` on any machine.
+    // SAFETY: the alignment is that of a type, and the size is below `isize::MAX` on any target.
     unsafe {
         Layout::from_size_align_unchecked(size_of::<Header>() + capacity, align_of::<Header>())
     }
@@ -147,7 +147,7 @@ fn layout(capacity: usize) -> Layout {
 impl Clone for SharedBytes {
     #[inline(always)]
     fn clone(&self) -> Self {
-        self.add_counts(1);
+        self.add_references(1);
         Self { ..*self }
     }
 }
@@ -158,7 +158,7 @@ impl Drop for SharedBytes {
         #[inline(never)]
         unsafe fn free(header: NonNull<Header>) {
             fence(Acquire);
-            // SAFETY: the caller's promise. The layout is the one that it was allocated with.
+            // SAFETY: the caller held the last reference, and this is the allocation's layout.
             unsafe { dealloc(header.cast().as_ptr(), layout(header.as_ref().capacity)) }
         }
         if self.count().fetch_sub(1, Release) == 1 {
@@ -173,7 +173,7 @@ impl Deref for SharedBytes {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: see the fields.
+        // SAFETY: the bytes are initialised and immutable, and `self` keeps them allocated.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len as usize) }
     }
 }
@@ -198,22 +198,22 @@ impl fmt::Debug for SharedBytes {
     }
 }
 
-/// Lends out many parts of one buffer, taking their counts in bulk.
+/// Makes many parts of one buffer. It takes their references in batches, to save atomic operations.
 pub struct Slicer {
     whole: SharedBytes,
-    /// The counts that it holds besides that of `whole`.
+    /// The references taken and not yet given to a part.
     spare: usize,
 }
 
 impl Slicer {
-    const BULK: usize = 32;
+    const BATCH: usize = 32;
 
     /// As [`SharedBytes::part`].
     #[inline(always)]
     pub fn part(&mut self, range: Range<usize>) -> SharedBytes {
         if self.spare == 0 {
-            self.whole.add_counts(Self::BULK);
-            self.spare = Self::BULK;
+            self.whole.add_references(Self::BATCH);
+            self.spare = Self::BATCH;
         }
         self.spare -= 1;
         SharedBytes { ..self.whole }.part(range)
@@ -240,28 +240,29 @@ impl Drop for Slicer {
     #[inline]
     fn drop(&mut self) {
         if self.spare > 0 {
+            // `whole` still holds a reference, so this is never the last and needs no ordering.
             self.whole.count().fetch_sub(self.spare, Relaxed);
         }
     }
 }
 
-/// A buffer that is handed out part by part, so that small parts cost no allocation of their own.
+/// Copies small byte strings into one buffer, so that they need no allocations of their own.
 pub struct Arena {
-    /// Empty, and just after the last part handed out.
+    /// An empty part, directly after the last copy.
     end: SharedBytes,
-    room: usize,
+    free_bytes: usize,
 }
 
 impl Arena {
     /// An arena with room for `bytes`.
     pub fn new(bytes: usize) -> Self {
-        Self { end: SharedBytes::with_capacity(bytes), room: bytes }
+        Self { end: SharedBytes::with_capacity(bytes), free_bytes: bytes }
     }
 
     /// A copy of `bytes`, if they fit.
     #[inline]
     pub fn copy(&mut self, bytes: &[u8]) -> Option<SharedBytes> {
-        self.room = self.room.checked_sub(bytes.len())?;
+        self.free_bytes = self.free_bytes.checked_sub(bytes.len())?;
         let mut part = self.end.clone();
         // SAFETY: there is room, and no part reaches beyond `end`, which then moves past this one.
         unsafe {
@@ -269,7 +270,6 @@ impl Arena {
             self.end.start = self.end.start.add(bytes.len());
         }
         self.end.offset += part.len;
-        prefetch(self.end.as_ptr(), self.room.min(bytes.len() + 64));
         Some(part)
     }
 }
@@ -285,16 +285,17 @@ mod tests {
         assert!(whole.clone().part(3..8).is_empty());
         drop(whole);
         assert_eq!(*std::thread::spawn(move || part).join().unwrap(), *b"ero");
-        assert_eq!(*SharedBytes::filled(2, |bytes| bytes.len() == 2).unwrap(), [0, 0]);
+        let write = |bytes: &mut [u8]| std::mem::replace(&mut bytes[1], 7) == 0;
+        assert_eq!(*SharedBytes::filled(2, write).unwrap(), [0, 7]);
         assert!(SharedBytes::filled(2, |_| false).is_none());
     }
 
     #[test]
-    fn a_lender_gives_back_the_counts_that_it_did_not_use() {
+    fn a_slicer_releases_the_references_that_it_did_not_use() {
         let whole = SharedBytes::from(&b"widerow"[..]);
-        let mut lender = Slicer::from(whole.clone());
-        let parts = Vec::from_iter((0..40).map(|_| lender.part(4..7)));
-        drop(lender);
+        let mut slicer = Slicer::from(whole.clone());
+        let parts = Vec::from_iter((0..40).map(|_| slicer.part(4..7)));
+        drop(slicer);
         assert_eq!(whole.count().load(Relaxed), 41);
         assert!(parts.iter().all(|part| **part == *b"row"));
     }

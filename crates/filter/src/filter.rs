@@ -2,12 +2,13 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use widerow_model::{Comparison, KeyRange, Result, TimeRange, Timestamp, ValueBuf};
+use widerow_model::{Comparison, KeyRange, TimeRange, Timestamp, ValueBuf};
 
-/// Maps a row's kept cells, in order, to the cells that a read returns.
+/// Selects and transforms the cells that a read returns from each row.
 ///
-/// Patterns are RE2 over raw bytes, and must match the whole subject. Value filters see a value
-/// as [`Value::to_bytes`](widerow_model::Value::to_bytes) gives it.
+/// A filter sees, in order, the cells that the retention rules keep. Patterns are RE2 over raw
+/// bytes, and must match the whole subject. Value filters see a value as
+/// [`Value::to_bytes`](widerow_model::Value::to_bytes) gives it.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]
@@ -31,7 +32,7 @@ pub enum Filter {
     Columns(String, KeyRange),
     /// Cells whose value's bytes lie in the range.
     ValueRange(Bound<Vec<u8>>, Bound<Vec<u8>>),
-    /// Cells whose typed value stands in this relation to the one given.
+    /// Cells whose typed value, on the left, compares in this way with the given one.
     ValueIs(Comparison, ValueBuf),
     /// Cells whose value has the mask's length and all of its bits.
     ValueBitmask(Vec<u8>),
@@ -39,8 +40,8 @@ pub enum Filter {
     Times(TimeRange),
     /// All but this many of the row's first cells.
     SkipCells(u64),
-    /// This many of the row's first cells; at least 1. In a scan that goes on after a
-    /// bookmark (`Query::after`) it counts from there, and so gives the next page.
+    /// This many of the row's first cells; at least 1. In a scan that resumes after a bookmark
+    /// (`Query::after`) it counts from the bookmark, and so gives the next page.
     FirstCells(u64),
     /// This many of each column's newest cells; at least 1.
     Latest(u64),
@@ -108,22 +109,17 @@ impl Filter {
         }
     }
 
-    /// The first answer that `look` gives for this filter or one within it.
-    fn find_map<'a, T>(&'a self, look: &impl Fn(&'a Self) -> Option<T>) -> Option<T> {
-        look(self).or_else(|| match self {
+    /// The first `Some` that `visit` returns for this filter or one nested in it.
+    fn find_map<'a, T>(&'a self, visit: &impl Fn(&'a Self) -> Option<T>) -> Option<T> {
+        visit(self).or_else(|| match self {
             Self::Chain(members) | Self::Interleave(members) => {
-                members.iter().find_map(|member| member.find_map(look))
+                members.iter().find_map(|member| member.find_map(visit))
             }
             Self::Condition { test, then, otherwise } => {
-                [test, then, otherwise].into_iter().find_map(|member| member.find_map(look))
+                [test, then, otherwise].into_iter().find_map(|member| member.find_map(visit))
             }
             _ => None,
         })
-    }
-
-    /// Checks the whole tree: patterns, numbers, labels, sinks, size and depth.
-    pub fn validate(&self) -> Result<()> {
-        crate::graph::Graph::build(self).map(drop)
     }
 }
 

@@ -1,8 +1,8 @@
-//! Checks a filter and turns its tree into a graph along which single cells travel.
+//! Validates a filter and compiles its tree into a graph that cells pass through one at a time.
 //!
 //! Each node names where its output goes. A chain is thus a path, an interleave is a fork whose
-//! paths join again, and a sink is an edge to the output. All copies of a cell arrive before the
-//! next cell sets out, so the output is in order without any merging.
+//! paths join again, and a sink is an edge to the output. All copies of a cell are emitted before
+//! the next cell is fed, so the output is in order without any merging.
 //!
 //! The graph is built from the output backwards: every edge leads to a lower index.
 
@@ -11,9 +11,9 @@ use widerow_model::errors::check_limit;
 use widerow_model::limits::{MAX_COPIES, MAX_DEPTH, MAX_LABEL_BYTES, MAX_NODES};
 use widerow_model::{Error, KeyRange, Result};
 
-use crate::Filter;
+use crate::filter::Filter;
 use crate::pattern::Pattern;
-use crate::predicate::{Predicate, Span};
+use crate::predicate::{ByteRange, Predicate};
 
 /// Where a cell goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,21 +28,24 @@ pub(super) struct Node {
     pub next: Edge,
 }
 
+/// What a node does with a cell. Most variants correspond to one of [`Filter`].
 pub(super) enum Step {
-    Keep(Predicate),
+    Predicate(Predicate),
     Key(Pattern),
     Sample(f64),
     Skip(u64),
     First {
         limit: u64,
-        /// Whether it counts from a scan's bookmark. In a condition's test it does not.
-        is_page: bool,
+        /// Whether it starts counting after a scan's bookmark. In a condition's test it does not.
+        from_bookmark: bool,
     },
     Latest(u64),
     Strip,
     Label(String),
+    /// Sends a copy of the cell along each edge.
     Fork(Vec<Edge>),
-    /// A condition's start. Until the node at `verdict` has decided, cells go on to the test.
+    /// A condition's start. Cells go to its test until the node at `verdict` is decided, and then
+    /// to the chosen branch.
     Branch {
         verdict: usize,
     },
@@ -61,20 +64,29 @@ pub(super) struct Graph {
     pub shape: Shape,
 }
 
-/// How simple a graph is.
+/// Which of [`Program::select`](crate::Program::select)'s fast paths a graph allows.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Shape {
-    /// One path through every node, each of which judges a cell alone.
+    /// A single path of predicates, each of which looks at one cell alone.
     Predicates,
-    /// One path that drops cells and changes none, the same way each time.
+    /// A single path that may also count cells or test the key, but changes no cell and samples no
+    /// row.
     Path,
     Other,
+}
+
+impl Filter {
+    /// Checks the whole filter: patterns, numbers, labels, sinks, size and depth.
+    pub fn validate(&self) -> Result<()> {
+        Graph::build(self).map(drop)
+    }
 }
 
 impl Graph {
     pub fn build(filter: &Filter) -> Result<Self> {
         let mut builder = Builder::default();
-        let Part { entry, has_labels, .. } = builder.add(filter, Edge::Output, Place::default())?;
+        let Subgraph { entry, has_labels, .. } =
+            builder.add(filter, Edge::Output, Nesting::default())?;
         let nodes = builder.nodes;
         let has_conditions = nodes.iter().any(|node| matches!(node.step, Step::Branch { .. }));
         let shape = Shape::of(&nodes, entry);
@@ -88,7 +100,7 @@ impl Shape {
         let is_path = edges.eq([Edge::Output].into_iter().chain((0..nodes.len()).map(Edge::Node)));
         nodes.iter().fold(if is_path { Self::Predicates } else { Self::Other }, |shape, node| {
             match node.step {
-                Step::Keep(_) => shape,
+                Step::Predicate(_) => shape,
                 Step::Key(_) | Step::Skip(_) | Step::First { .. } | Step::Latest(_)
                     if shape != Self::Other =>
                 {
@@ -107,80 +119,81 @@ struct Builder {
     compiled_bytes: usize,
 }
 
-/// Where a filter stands in the tree.
+/// What encloses a filter in the tree.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Nesting {
     depth: usize,
     in_condition: bool,
     in_test: bool,
 }
 
-/// A filter that has been added.
-struct Part {
+/// What the builder knows about the nodes of one filter.
+struct Subgraph {
     entry: Edge,
     has_labels: bool,
-    /// At least 1, and no fewer than the copies that it makes of a cell.
+    /// An upper bound, at least 1, on the copies of one cell that it outputs.
     copies: usize,
-    /// The same for any place within it, such as a test, whose copies never come out.
-    peak: usize,
+    /// The same bound for any point inside it, including tests, whose copies are not output.
+    peak_copies: usize,
 }
 
-impl Part {
-    fn plain(entry: Edge) -> Self {
-        Self { entry, has_labels: false, copies: 1, peak: 1 }
+impl Subgraph {
+    fn single(entry: Edge) -> Self {
+        Self { entry, has_labels: false, copies: 1, peak_copies: 1 }
     }
 }
 
 impl Builder {
     /// Adds `filter`, with its output going to `next`.
-    fn add(&mut self, filter: &Filter, next: Edge, place: Place) -> Result<Part> {
+    fn add(&mut self, filter: &Filter, next: Edge, nesting: Nesting) -> Result<Subgraph> {
         self.filters += 1;
-        check_limit("the filter's nesting", place.depth, MAX_DEPTH)?;
+        check_limit("the filter's nesting", nesting.depth, MAX_DEPTH)?;
         check_limit("the number of nodes in the filter", self.filters, MAX_NODES)?;
-        let below = Place { depth: place.depth + 1, ..place };
-        let part = match filter {
-            Filter::Chain(members) => self.chain(members, next, below)?,
-            Filter::Interleave(members) => self.interleave(members, next, below)?,
+        let inner = Nesting { depth: nesting.depth + 1, ..nesting };
+        let subgraph = match filter {
+            Filter::Chain(members) => self.chain(members, next, inner)?,
+            Filter::Interleave(members) => self.interleave(members, next, inner)?,
             Filter::Condition { test, then, otherwise } => {
-                self.condition([test, then, otherwise], next, below)?
+                self.condition([test, then, otherwise], next, inner)?
             }
-            Filter::Sink if place.in_condition => {
+            Filter::Sink if nesting.in_condition => {
                 return Err(Error::invalid("a sink is not allowed inside a condition"));
             }
             leaf => {
                 let has_labels = matches!(leaf, Filter::Label(_));
-                Part { has_labels, ..Part::plain(self.leaf(leaf, next, place)?) }
+                Subgraph { has_labels, ..Subgraph::single(self.leaf(leaf, next, nesting)?) }
             }
         };
-        check_limit("the number of copies that the filter makes", part.peak, MAX_COPIES)?;
-        Ok(part)
+        check_limit(
+            "the number of copies that the filter makes",
+            subgraph.peak_copies,
+            MAX_COPIES,
+        )?;
+        Ok(subgraph)
     }
 
-    fn chain(&mut self, members: &[Filter], next: Edge, place: Place) -> Result<Part> {
-        members.iter().rev().try_fold(Part::plain(next), |rest, member| {
-            let part = self.add(member, rest.entry, place)?;
-            if part.has_labels && rest.has_labels {
+    fn chain(&mut self, members: &[Filter], next: Edge, nesting: Nesting) -> Result<Subgraph> {
+        members.iter().rev().try_fold(Subgraph::single(next), |rest, member| {
+            let subgraph = self.add(member, rest.entry, nesting)?;
+            if subgraph.has_labels && rest.has_labels {
                 return Err(Error::invalid("only one member of a chain may contain a label"));
             }
-            let copies = part.copies.saturating_mul(rest.copies);
-            let peak = part.peak.max(part.copies.saturating_mul(rest.peak));
-            Ok(Part {
-                entry: part.entry,
-                has_labels: part.has_labels || rest.has_labels,
-                copies,
-                peak,
-            })
+            let copies = subgraph.copies.saturating_mul(rest.copies);
+            let peak_copies =
+                subgraph.peak_copies.max(subgraph.copies.saturating_mul(rest.peak_copies));
+            let has_labels = subgraph.has_labels || rest.has_labels;
+            Ok(Subgraph { entry: subgraph.entry, has_labels, copies, peak_copies })
         })
     }
 
-    fn interleave(&mut self, members: &[Filter], next: Edge, place: Place) -> Result<Part> {
-        let (mut entries, mut has_labels, mut copies, mut peak) = (Vec::new(), false, 0, 0);
+    fn interleave(&mut self, members: &[Filter], next: Edge, nesting: Nesting) -> Result<Subgraph> {
+        let (mut entries, mut has_labels, mut copies, mut peak_copies) = (Vec::new(), false, 0, 0);
         for member in members {
-            let part = self.add(member, next, place)?;
-            entries.push(part.entry);
-            has_labels |= part.has_labels;
-            copies += part.copies;
-            peak += part.peak;
+            let subgraph = self.add(member, next, nesting)?;
+            entries.push(subgraph.entry);
+            has_labels |= subgraph.has_labels;
+            copies += subgraph.copies;
+            peak_copies += subgraph.peak_copies;
         }
         // Only a true fork recurses at run time, so the bound on copies also bounds the stack.
         let entry = match entries[..] {
@@ -188,25 +201,26 @@ impl Builder {
             [only] => only,
             _ => self.push(Step::Fork(entries), Edge::Nowhere),
         };
-        Ok(Part { entry, has_labels, copies: copies.max(1), peak: peak.max(1) })
+        Ok(Subgraph { entry, has_labels, copies: copies.max(1), peak_copies: peak_copies.max(1) })
     }
 
-    fn condition(&mut self, parts: [&Filter; 3], next: Edge, place: Place) -> Result<Part> {
+    fn condition(&mut self, parts: [&Filter; 3], next: Edge, nesting: Nesting) -> Result<Subgraph> {
         let [test, then, otherwise] = parts;
-        let place = Place { in_condition: true, ..place };
-        let (then, otherwise) = (self.add(then, next, place)?, self.add(otherwise, next, place)?);
+        let nesting = Nesting { in_condition: true, ..nesting };
+        let (then, otherwise) =
+            (self.add(then, next, nesting)?, self.add(otherwise, next, nesting)?);
         let verdict = self.nodes.len();
         self.push(Step::Verdict { then: then.entry, otherwise: otherwise.entry }, Edge::Nowhere);
-        let test = self.add(test, Edge::Node(verdict), Place { in_test: true, ..place })?;
-        Ok(Part {
+        let test = self.add(test, Edge::Node(verdict), Nesting { in_test: true, ..nesting })?;
+        Ok(Subgraph {
             entry: self.push(Step::Branch { verdict }, test.entry),
             has_labels: test.has_labels || then.has_labels || otherwise.has_labels,
             copies: then.copies.max(otherwise.copies),
-            peak: test.peak.max(then.peak).max(otherwise.peak),
+            peak_copies: test.peak_copies.max(then.peak_copies).max(otherwise.peak_copies),
         })
     }
 
-    fn leaf(&mut self, filter: &Filter, next: Edge, place: Place) -> Result<Edge> {
+    fn leaf(&mut self, filter: &Filter, next: Edge, nesting: Nesting) -> Result<Edge> {
         let mut compile = |pattern: &[u8]| Pattern::compile(pattern, &mut self.compiled_bytes);
         let step = match filter {
             Filter::PassAll => return Ok(next),
@@ -218,32 +232,36 @@ impl Builder {
                 return Err(Error::invalid(format!("{problem}, not {share}")));
             }
             Filter::FamilyRegex(pattern) => {
-                Step::Keep(Predicate::Family(compile(pattern.as_bytes())?))
+                Step::Predicate(Predicate::Family(compile(pattern.as_bytes())?))
             }
-            Filter::QualifierRegex(pattern) => Step::Keep(Predicate::Qualifier(compile(pattern)?)),
-            Filter::ValueRegex(pattern) => Step::Keep(Predicate::Value(compile(pattern)?)),
-            Filter::Columns(family, qualifiers) => Step::Keep(Predicate::Columns(
+            Filter::QualifierRegex(pattern) => {
+                Step::Predicate(Predicate::Qualifier(compile(pattern)?))
+            }
+            Filter::ValueRegex(pattern) => Step::Predicate(Predicate::Value(compile(pattern)?)),
+            Filter::Columns(family, qualifiers) => Step::Predicate(Predicate::Columns(
                 AbbreviatedKey::new(family.as_bytes()),
-                Span::new(qualifiers),
+                ByteRange::new(qualifiers),
             )),
             Filter::ValueRange(start, end) => {
                 let values = KeyRange::new::<Vec<u8>>((start.as_ref(), end.as_ref()));
-                Step::Keep(Predicate::ValueRange(Span::new(&values)))
+                Step::Predicate(Predicate::ValueRange(ByteRange::new(&values)))
             }
             Filter::ValueIs(comparison, value) => {
-                Step::Keep(Predicate::ValueIs(*comparison, value.clone()))
+                Step::Predicate(Predicate::ValueIs(*comparison, value.clone()))
             }
-            Filter::ValueBitmask(mask) => Step::Keep(Predicate::ValueBitmask(mask.clone())),
-            Filter::Times(times) => Step::Keep(Predicate::Times(*times)),
+            Filter::ValueBitmask(mask) => Step::Predicate(Predicate::ValueBitmask(mask.clone())),
+            Filter::Times(times) => Step::Predicate(Predicate::Times(*times)),
             Filter::FirstCells(0) | Filter::Latest(0) => {
                 return Err(Error::invalid("a filter's limit on cells must be at least 1"));
             }
             Filter::SkipCells(count) => Step::Skip(*count),
-            Filter::FirstCells(count) => Step::First { limit: *count, is_page: !place.in_test },
+            Filter::FirstCells(count) => {
+                Step::First { limit: *count, from_bookmark: !nesting.in_test }
+            }
             Filter::Latest(count) => Step::Latest(*count),
             Filter::StripValue => Step::Strip,
             Filter::Label(label) => Step::Label(checked_label(label)?),
-            // `add` deals with the last three.
+            // Only `BlockAll` gets here: `add` handles the other three.
             Filter::BlockAll
             | Filter::Chain(_)
             | Filter::Interleave(_)

@@ -1,7 +1,11 @@
-//! Bigtable's filter algebra.
+//! Row filters, with Bigtable's semantics.
+//!
+//! Users write a [`Filter`]. A read compiles it to a [`Program`], reads the cells in the program's
+//! [`Selection`], and feeds them to it one at a time. `graph.rs` compiles, and `pass.rs` executes.
 
 mod filter;
 mod graph;
+mod pass;
 mod pattern;
 mod predicate;
 mod program;
@@ -11,5 +15,6 @@ mod selection;
 mod tests;
 
 pub use filter::{Filter, is_random, unknown_family};
-pub use program::{Flow, Program};
+pub use predicate::Flow;
+pub use program::Program;
 pub use selection::Selection;

@@ -5,22 +5,32 @@ use std::cmp::Ordering;
 use widerow_bytes::{AbbreviatedKey, abbreviate};
 use widerow_model::{AsValue, Cell, Comparison, KeyRange, TimeRange, Value, ValueBuf};
 
-use crate::Flow;
 use crate::pattern::Pattern;
+
+/// Which cell a program needs next. The variants are ordered by how much they skip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flow {
+    /// The next cell.
+    Next,
+    /// The rest of this column cannot affect this pass.
+    NextColumn,
+    /// The rest of the row cannot affect this pass.
+    EndOfRow,
+}
 
 pub(super) enum Predicate {
     Family(Pattern),
     Qualifier(Pattern),
-    Columns(AbbreviatedKey, Span),
+    Columns(AbbreviatedKey, ByteRange),
     Times(TimeRange),
     Value(Pattern),
-    ValueRange(Span),
+    ValueRange(ByteRange),
     ValueIs(Comparison, ValueBuf),
     ValueBitmask(Vec<u8>),
 }
 
 impl Predicate {
-    /// `None` if the cell passes. Otherwise, how much after it is sure to fail too.
+    /// `None` if the cell passes. Otherwise, how many of the following cells are sure to fail too.
     #[inline(always)]
     pub fn rejects(&self, cell: &Cell<'_>) -> Option<Flow> {
         let (passes, flow) = match self {
@@ -28,16 +38,18 @@ impl Predicate {
             Self::Qualifier(pattern) => (pattern.matches(cell.qualifier), Flow::NextColumn),
             Self::Columns(family, qualifiers) => {
                 let name = cell.family.as_bytes();
-                let place = family.place(abbreviate(name), name);
-                let place = place.then_with(|| qualifiers.place(cell.qualifier));
-                (place.is_eq(), if place.is_gt() { Flow::EndOfRow } else { Flow::NextColumn })
+                let order = family.order_of(abbreviate(name), name);
+                let order = order.then_with(|| qualifiers.order_of(cell.qualifier));
+                (order.is_eq(), if order.is_gt() { Flow::EndOfRow } else { Flow::NextColumn })
             }
             Self::Times(times) if cell.timestamp < times.oldest => (false, Flow::NextColumn),
             Self::Times(times) => (cell.timestamp <= times.newest, Flow::Next),
             Self::Value(pattern) => {
                 (test_bytes(cell.value, |bytes| pattern.matches(bytes)), Flow::Next)
             }
-            Self::ValueRange(span) => (test_bytes(cell.value, |it| span.contains(it)), Flow::Next),
+            Self::ValueRange(range) => {
+                (test_bytes(cell.value, |it| range.contains(it)), Flow::Next)
+            }
             Self::ValueIs(comparison, value) => {
                 (comparison.holds(cell.value, value.as_value()), Flow::Next)
             }
@@ -53,39 +65,44 @@ impl Predicate {
     }
 }
 
-/// A range of byte strings, ready for many tests.
-pub(super) struct Span {
+/// A range of byte strings whose bounds are abbreviated for fast comparison.
+pub(super) struct ByteRange {
     start: AbbreviatedKey,
     end: Option<AbbreviatedKey>,
-    /// How far above that of `start` the abbreviation of anything inside can be.
+    /// The abbreviation of `end` minus that of `start`.
     width: u64,
 }
 
-impl Span {
+impl ByteRange {
     pub fn new(range: &KeyRange) -> Self {
         let (start, end) =
             (AbbreviatedKey::new(&range.start), range.end.as_deref().map(AbbreviatedKey::new));
-        let width = end.as_ref().map_or(u64::MAX, |end| end.head).saturating_sub(start.head);
+        let width = end
+            .as_ref()
+            .map_or(u64::MAX, |end| end.abbreviation)
+            .saturating_sub(start.abbreviation);
         Self { start, end, width }
     }
 
     /// Whether `bytes` lie before the range, inside it or beyond it.
     #[inline(always)]
-    fn place(&self, bytes: &[u8]) -> Ordering {
-        let head = abbreviate(bytes);
-        if self.start.place(head, bytes).is_lt() {
+    fn order_of(&self, bytes: &[u8]) -> Ordering {
+        let abbreviation = abbreviate(bytes);
+        if self.start.order_of(abbreviation, bytes).is_lt() {
             Ordering::Less
-        } else if self.end.as_ref().is_some_and(|end| end.place(head, bytes).is_ge()) {
+        } else if self.end.as_ref().is_some_and(|end| end.order_of(abbreviation, bytes).is_ge()) {
             Ordering::Greater
         } else {
             Ordering::Equal
         }
     }
 
-    /// Values come in no order, so one test for both sides is much easier to predict than two.
+    /// Whether `bytes` lie inside. Values are unsorted, so it first tests both bounds with one
+    /// comparison, whose branch is much easier to predict than two.
     #[inline(always)]
     fn contains(&self, bytes: &[u8]) -> bool {
-        abbreviate(bytes).wrapping_sub(self.start.head) <= self.width && self.place(bytes).is_eq()
+        abbreviate(bytes).wrapping_sub(self.start.abbreviation) <= self.width
+            && self.order_of(bytes).is_eq()
     }
 }
 
@@ -104,12 +121,7 @@ fn test_bytes(value: Value<'_>, test: impl FnOnce(&[u8]) -> bool) -> bool {
             word = number.to_be_bytes();
             &word
         }
-        Value::Bool(truth) => {
-            if truth {
-                &[1]
-            } else {
-                &[0]
-            }
-        }
+        Value::Bool(true) => &[1],
+        Value::Bool(false) => &[0],
     })
 }

@@ -14,7 +14,7 @@ const POSIX_CLASSES: [&str; 14] = [
     "space", "upper", "word", "xdigit",
 ];
 
-/// What a pattern comes to.
+/// A translated pattern.
 pub(super) enum Translation {
     /// It matches these bytes and nothing else.
     Literal(Vec<u8>),

@@ -1,15 +1,15 @@
-//! Works out which cells a filter needs, so that a read can leave the others in their files.
+//! Works out which cells a filter needs, so that a read can skip the others.
 
 use widerow_model::{KeyRange, TimeRange};
 
-use crate::Filter;
+use crate::filter::Filter;
 
 type Columns = Vec<(String, KeyRange)>;
 
 /// Lists of columns are intersected pair by pair, up to this many pairs.
 const MAX_PAIRS: usize = 1 << 10;
 
-/// The cells that can make a difference. The reader may leave out any others.
+/// The cells that can affect a filter's output. A read may skip any others.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
     /// Families and ranges of their qualifiers, sorted and disjoint. `None` for all.
@@ -23,7 +23,7 @@ impl Selection {
     const NOTHING: Self = Self { columns: Some(Vec::new()), times: TimeRange::EMPTY };
 }
 
-/// The cells on which the fate of one cell can depend.
+/// Which cells can affect whether one cell passes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Scope {
     Cell,
@@ -31,15 +31,15 @@ pub(super) enum Scope {
     Row,
 }
 
-/// What a filter asks of its input.
-pub(super) struct Needs {
+/// What a filter needs of its input.
+pub(super) struct Requirements {
     pub selection: Selection,
     pub scope: Scope,
     has_sink: bool,
 }
 
-impl Needs {
-    /// `filter` must have been checked, which bounds the recursion.
+impl Requirements {
+    /// Analyses a filter, which must have been validated so that the recursion is bounded.
     pub fn of(filter: &Filter) -> Self {
         match filter {
             Filter::BlockAll => Self::only(Selection::NOTHING),
@@ -56,13 +56,15 @@ impl Needs {
             }
             Filter::Sink => Self { has_sink: true, ..Self::all(Scope::Cell) },
             Filter::Chain(members) => {
-                members.iter().map(Self::of).fold(Self::all(Scope::Cell), Self::then)
+                members.iter().map(Self::of).fold(Self::all(Scope::Cell), Self::chained)
             }
             Filter::Interleave(members) => {
                 let nothing = Self::only(Selection::NOTHING);
-                let mut needs = members.iter().map(Self::of).fold(nothing, Self::beside);
-                needs.selection.columns = needs.selection.columns.map(sorted_and_disjoint);
-                needs
+                let mut requirements =
+                    members.iter().map(Self::of).fold(nothing, Self::interleaved);
+                requirements.selection.columns =
+                    requirements.selection.columns.map(sorted_and_disjoint);
+                requirements
             }
             Filter::PassAll
             | Filter::KeyRegex(_)
@@ -86,8 +88,9 @@ impl Needs {
         Self { selection, scope: Scope::Cell, has_sink: false }
     }
 
-    /// A later filter narrows the selection only by cells that no earlier one counts or sinks.
-    fn then(self, next: Self) -> Self {
+    /// The requirements of `self` followed by `next`. The later filter may narrow the selection
+    /// only by cells that the earlier one neither counts nor sends to a sink.
+    fn chained(self, next: Self) -> Self {
         let Selection { mut columns, mut times } = self.selection;
         if !self.has_sink && self.scope <= Scope::Column {
             columns = match (columns, next.selection.columns) {
@@ -102,8 +105,8 @@ impl Needs {
         Self { selection: Selection { columns, times }, scope, has_sink }
     }
 
-    /// Leaves the columns unsorted.
-    fn beside(self, other: Self) -> Self {
+    /// The requirements of two members of an interleave. Leaves the columns unsorted.
+    fn interleaved(self, other: Self) -> Self {
         let columns = self.selection.columns.zip(other.selection.columns).map(|(mut all, more)| {
             all.extend(more);
             all
@@ -114,7 +117,7 @@ impl Needs {
     }
 }
 
-/// Holds at least the columns that are in both lists.
+/// The columns in both lists, or a superset of them if the lists are long.
 fn intersection(left: Columns, right: Columns) -> Columns {
     if left.len() * right.len() > MAX_PAIRS {
         return std::cmp::min_by_key(left, right, Vec::len);

@@ -1,10 +1,12 @@
-//! What increments, appends and aggregates make of a value.
+//! Computes the new value for an increment, an append or an aggregate.
 
 use std::fmt;
 
-use crate::errors::check_limit;
+use widerow_base::errors::check_limit;
+use widerow_base::{Error, ErrorKind, Result};
+
 use crate::limits::MAX_VALUE_BYTES;
-use crate::{Aggregate, AsValue, Error, ErrorKind, Result, Value, ValueBuf};
+use crate::{Aggregate, AsValue, Value, ValueBuf};
 
 /// A column's family and qualifier, for messages.
 #[derive(Clone, Copy)]
@@ -16,17 +18,17 @@ impl fmt::Display for Name<'_> {
     }
 }
 
-/// Computes on one column.
+/// The read-modify-write operations on one column.
 #[derive(Clone, Copy)]
 pub struct Arithmetic<'a> {
-    /// For messages.
+    /// The column, for error messages.
     pub name: Name<'a>,
-    /// See `Mutation::untyped`.
+    /// Whether values are treated as plain bytes. See `Mutation::untyped`.
     pub is_untyped: bool,
 }
 
 impl Arithmetic<'_> {
-    /// An increment's sum.
+    /// Adds `amount` to `value`, for an increment.
     #[inline]
     pub fn add(self, value: Value<'_>, amount: i64) -> Result<i64> {
         let name = self.name;
@@ -43,7 +45,7 @@ impl Arithmetic<'_> {
         })
     }
 
-    /// An aggregate's next state.
+    /// Combines an aggregate cell's value, if it has one, with `input`.
     pub fn accumulate(self, aggregate: Aggregate, state: Option<i64>, input: i64) -> Result<i64> {
         match (state, aggregate) {
             (None, _) => Ok(input),
@@ -76,8 +78,6 @@ impl Arithmetic<'_> {
 }
 
 fn wrong_type(name: Name<'_>, value: Value<'_>, verb: &str) -> Error {
-    Error::new(
-        ErrorKind::WrongType,
-        format!("{name} holds {}, which cannot be {verb}", value.type_name()),
-    )
+    let message = format!("{name} holds {}, which cannot be {verb}", value.type_name());
+    Error::new(ErrorKind::WrongType, message)
 }

@@ -1,11 +1,11 @@
 //! A summary of some cells, from which retention can often be decided without reading them.
 
-use crate::TimeRange;
+use widerow_base::TimeRange;
 
 /// What is known of a record, a block or a file without reading its entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
-    /// Holds the timestamp of every cell.
+    /// A range that covers the timestamp of every cell.
     pub times: TimeRange,
     /// No column has more cells than this in one delta. Zero only if there are no cells.
     pub depth: u32,
@@ -20,7 +20,7 @@ impl Bounds {
     pub const EMPTY: Self =
         Self { times: TimeRange::EMPTY, depth: 0, deletes: false, deletes_versions: false };
 
-    /// Widens these bounds to hold `other`.
+    /// Widens these bounds to cover `other`.
     #[inline]
     pub fn include(&mut self, other: &Self) {
         self.times = self.times.hull(other.times);

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{Timestamp, Value};
+use widerow_base::Timestamp;
+
+use crate::Value;
 
 /// One version of one column, borrowed from its `Row`.
 #[derive(Clone, Copy, PartialEq)]
@@ -11,7 +13,7 @@ pub struct Cell<'a> {
     pub family: &'a str,
     /// The column's name within the family.
     pub qualifier: &'a [u8],
-    /// The version.
+    /// The timestamp, which identifies the version.
     pub timestamp: Timestamp,
     /// The contents.
     pub value: Value<'a>,
@@ -27,7 +29,7 @@ impl fmt::Debug for Cell<'_> {
     }
 }
 
-/// A place inside a row from which a later scan can go on.
+/// The address of a cell, after which a later scan can resume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bookmark {
     /// The row's key.

@@ -1,4 +1,4 @@
-//! Ranges of row keys.
+//! Ranges of row keys, and hashed keys.
 
 use std::ops::{Bound, RangeBounds};
 
@@ -9,7 +9,7 @@ use widerow_bytes::compare;
 pub struct KeyRange {
     /// The lowest key inside. Empty for the start of the table.
     pub start: Vec<u8>,
-    /// The lowest key beyond. `None` for the end of the table.
+    /// The lowest key after the range. `None` for the end of the table.
     pub end: Option<Vec<u8>>,
 }
 
@@ -83,7 +83,7 @@ impl KeyRange {
         Self { start: (&self.start).min(&other.start).clone(), end }
     }
 
-    /// What is left without `hole`: up to two ranges, in order.
+    /// The parts of this range outside `hole`: up to two ranges, in order.
     pub fn without(&self, hole: &Self) -> impl Iterator<Item = Self> + use<> {
         let before = Self { start: Vec::new(), end: Some(hole.start.clone()) };
         let after = hole.end.clone().map(|start| Self { start, end: None });
@@ -111,7 +111,7 @@ impl KeyRange {
     }
 }
 
-/// A row key with its hash, which every source of a lookup shares.
+/// A row key with its hash, so that a lookup hashes once for all memtables and files.
 #[derive(Clone, Copy, Debug)]
 pub struct HashedKey<'a> {
     /// The key.

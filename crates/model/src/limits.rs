@@ -41,11 +41,11 @@ pub const MAX_LABEL_BYTES: usize = 15;
 pub const MAX_TOKEN_BYTES: usize = 1 << 10;
 /// How long an idempotency token is remembered.
 pub const TOKEN_LIFETIME: Duration = Duration::from_mins(15);
-/// How often a transaction's closure is run before its conflict is given up on.
+/// How many times a transaction's closure is run before its conflict is returned as an error.
 pub const MAX_TRANSACTION_ATTEMPTS: u32 = 50;
-/// The longest step forward of the system's clock that is believed at once.
+/// The longest forward step of the system clock that is trusted at once.
 pub const MAX_TRUSTED_LEAP: Duration = Duration::from_mins(5);
-/// How long the system's clock must keep to a longer step before that is believed.
+/// How long a longer step must last before it is trusted.
 pub const LEAP_PROBATION: Duration = Duration::from_mins(11);
 /// The shortest maximum age.
 pub const MIN_MAX_AGE: Duration = Duration::from_millis(1);

@@ -1,31 +1,34 @@
-//! The one retention function.
+//! Decides which cells the retention rules keep.
 //!
-//! However rules are nested, a cell that is further from the newest, or older, is never kept in
-//! place of one that is nearer or younger. So a rule is a staircase: for each position in a
-//! column, the greatest age that a cell there may have.
+//! A cell's *position* is the number of newer cells in its column. However a [`Rule`] is nested, it
+//! amounts to a maximum age for each position, and that age never rises with the position.
+//! [`Retention`] stores this step function. [`Rules`] holds one for each family, and a [`Policy`]
+//! adds the time and the earlier rules that still apply to old data.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use widerow_base::micros;
+use widerow_base::{Timestamp, micros};
 use widerow_bytes::compare;
 
-use crate::{Bounds, Family, Rule, Timestamp};
+use crate::{Bounds, Family, Rule};
 
+/// The maximum age that keeps every cell.
 const FOREVER: i64 = i64::MAX;
+/// The maximum age that keeps none.
 const NEVER: i64 = -1;
 
 /// A [`Rule`] in the form that reads apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
-    /// The greatest age in microseconds of a column's newest cell.
+    /// The maximum age, in microseconds, of a column's newest cell.
     first_age: i64,
-    /// Each position at which the greatest age drops, and what it drops to.
+    /// Each position at which the maximum age drops, and the age from there on.
     steps: Vec<(u32, i64)>,
 }
 
-/// What a family that no longer exists keeps.
-static NOTHING: Retention = Retention { first_age: NEVER, steps: Vec::new() };
+/// The retention of a family that has been dropped.
+static KEEP_NOTHING: Retention = Retention { first_age: NEVER, steps: Vec::new() };
 
 impl Retention {
     /// Compiles a validated rule.
@@ -40,7 +43,7 @@ impl Retention {
         Self { first_age, steps }
     }
 
-    /// One that keeps no more than any of `retentions`.
+    /// A retention that keeps a cell only if all of `retentions` do.
     fn strictest<'a>(retentions: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let first_age = retentions.clone().map(|one| one.first_age).min().unwrap_or(NEVER);
         let first_step = retentions.filter_map(|one| Some(one.steps.first()?.0)).min();
@@ -55,11 +58,11 @@ impl Retention {
                 || age != NEVER && timestamp.as_micros() >= now.as_micros().saturating_sub(age)
         };
         let step = self.steps.iter().take_while(|(from, _)| *from <= position).last();
-        within(self.first_age, at.now) && step.is_none_or(|&(_, age)| within(age, at.for_older))
+        within(self.first_age, at.now) && step.is_none_or(|&(_, age)| within(age, at.older_now))
     }
 
-    /// The staircase, from the top: a cell is kept if, for some step, it has fewer than so many
-    /// newer cells and is at most so old. `None` is no limit.
+    /// The rule as pairs of limits, in order of position. A cell is kept if, for some pair, it has
+    /// fewer newer cells than the first and is no older than the second. `None` is no limit.
     pub fn stairs(&self) -> impl Iterator<Item = (Option<u32>, Option<Duration>)> {
         let ends = self.steps.iter().map(|step| Some(step.0)).chain([None]);
         let ages = [self.first_age].into_iter().chain(self.steps.iter().map(|step| step.1));
@@ -67,7 +70,7 @@ impl Retention {
         ends.zip(ages).filter(|(_, age)| *age != NEVER).map(move |(end, age)| (end, limit(age)))
     }
 
-    /// Whether a cell's fate can depend on the cells above it.
+    /// Whether keeping a cell can depend on the number of newer ones.
     pub fn counts_versions(&self) -> bool {
         !self.steps.is_empty()
     }
@@ -78,7 +81,7 @@ impl Retention {
         self.steps.first() == Some(&(1, NEVER))
     }
 
-    /// Whether a cell's fate can depend on the clock.
+    /// Whether keeping a cell can depend on the clock.
     pub fn expires(&self) -> bool {
         let ages = self.steps.iter().map(|&(_, age)| age).chain([self.first_age]);
         ages.into_iter().any(|age| age != FOREVER && age != NEVER)
@@ -96,6 +99,7 @@ impl Retention {
     }
 }
 
+/// Collects the number of each `MaxVersions` in `rule`.
 fn version_limits(rule: &Rule, out: &mut Vec<u32>) {
     match rule {
         Rule::MaxVersions(versions) => out.push(*versions),
@@ -106,6 +110,7 @@ fn version_limits(rule: &Rule, out: &mut Vec<u32>) {
     }
 }
 
+/// The maximum age, in microseconds, that `rule` allows at `position`.
 fn max_age(rule: &Rule, position: u32) -> i64 {
     let of = |member| max_age(member, position);
     match rule {
@@ -121,22 +126,23 @@ fn max_age(rule: &Rule, position: u32) -> i64 {
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
     now: Timestamp,
-    /// The clock for ages that hold only below a column's newest cell.
-    for_older: Timestamp,
+    /// The time for the maximum ages that apply only below a column's newest cell.
+    older_now: Timestamp,
 }
 
 impl Moment {
     /// For a merge that sees every delete of versions made so far.
     #[inline]
     pub fn exact(now: Timestamp) -> Self {
-        Self { now, for_older: now }
+        Self { now, older_now: now }
     }
 
-    /// For a merge that sees only the deletes of versions made up to `settled`. A later one can
-    /// have made an old cell its column's newest, so ages that depend on the position stop there.
+    /// For a merge that sees only the deletes of versions made up to `seen_until`. A later delete
+    /// may have made an old cell its column's newest, so ages that depend on the position are
+    /// measured at that time instead of `now`.
     #[inline]
-    pub fn with_unseen_deletes(now: Timestamp, settled: Timestamp) -> Self {
-        Self { now, for_older: settled.min(now) }
+    pub fn with_unseen_deletes(now: Timestamp, seen_until: Timestamp) -> Self {
+        Self { now, older_now: seen_until.min(now) }
     }
 }
 
@@ -169,7 +175,7 @@ impl Rules {
     /// The retention at an index from [`Self::find`]. A missing family keeps nothing.
     #[inline]
     pub fn at(&self, index: Option<usize>) -> &Retention {
-        index.map_or(&NOTHING, |index| &self.families[index].1)
+        index.map_or(&KEEP_NOTHING, |index| &self.families[index].1)
     }
 
     /// The retention of the family of this name.
@@ -190,13 +196,13 @@ impl Rules {
     }
 }
 
-/// A past change of rules. What was written before it is first read under the rules and clock
-/// of that moment, so that what they had removed stays removed.
+/// A past change of a table's rules. Data written before it is first read under the old rules, at
+/// the time of the change, so that the cells that they had removed stay removed.
 #[derive(Clone, Debug)]
 pub struct Barrier {
     /// The barrier applies to deltas of lower epochs.
     pub epoch: u64,
-    /// The families that outlived the change, with their rules before it.
+    /// The families that survived the change, with their old rules.
     pub families: Arc<[Family]>,
     /// Those rules, compiled.
     pub rules: Rules,
@@ -211,38 +217,38 @@ impl Barrier {
     }
 }
 
-/// All that decides which cells a merge keeps.
+/// Everything that decides which cells a merge keeps, apart from deletes.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy<'a> {
-    /// Oldest first. The merge must be given all that lies below each.
+    /// The barriers, oldest first. A merge that applies one must include every delta older than it.
     pub barriers: &'a [Barrier],
-    /// Applied last.
+    /// The current rules, which are applied after the barriers.
     pub rules: &'a Rules,
     /// When `rules` are applied.
     pub at: Moment,
 }
 
 impl Policy<'_> {
-    /// Whether a lone delta of `epoch` provably loses no cell, whichever families it has. Above
-    /// every barrier, there are none but today's.
+    /// Whether a row's only delta, of `epoch`, provably keeps every cell, whichever families it
+    /// has. A delta that is newer than all barriers can hold only current families.
     #[inline(always)]
     pub fn keeps_any_family(&self, epoch: u64, bounds: &Bounds) -> bool {
         self.barriers.last().is_none_or(|newest| newest.epoch <= epoch)
             && self.rules.strictest.keeps_all(bounds, self.at)
     }
 
-    /// Whether today's rules keep the newest cell of a column that the table has.
+    /// Whether the current rules keep a column's newest cell. The table must have `family`.
     #[inline(always)]
     pub fn keeps_newest(&self, family: &[u8], timestamp: Timestamp) -> bool {
         let keeps = |retention: &Retention| retention.keeps(0, timestamp, self.at);
         keeps(&self.rules.strictest) || keeps(self.rules.of(family))
     }
 
-    /// Whether a lone delta of `epoch` provably loses no cell of `family`.
+    /// Whether a row's only delta, of `epoch`, provably keeps every cell of `family`.
     #[inline]
     pub fn keeps_all(&self, epoch: u64, family: &[u8], bounds: &Bounds) -> bool {
         self.rules.of(family).keeps_all(bounds, self.at)
-            && self.above(epoch).all(|barrier| {
+            && self.barriers_after(epoch).all(|barrier| {
                 barrier.rules.of(family).keeps_all(bounds, Moment::exact(barrier.clock))
             })
     }
@@ -250,12 +256,12 @@ impl Policy<'_> {
     /// Whether a delta of `epoch` provably keeps no cell of `family`.
     pub fn keeps_none(&self, epoch: u64, family: &[u8], bounds: &Bounds) -> bool {
         self.rules.of(family).keeps_none(bounds, self.at)
-            || self.above(epoch).any(|barrier| {
+            || self.barriers_after(epoch).any(|barrier| {
                 barrier.rules.of(family).keeps_none(bounds, Moment::exact(barrier.clock))
             })
     }
 
-    fn above(&self, epoch: u64) -> impl Iterator<Item = &Barrier> {
+    fn barriers_after(&self, epoch: u64) -> impl Iterator<Item = &Barrier> {
         self.barriers.iter().filter(move |barrier| epoch < barrier.epoch)
     }
 }

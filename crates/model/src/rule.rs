@@ -3,9 +3,10 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
-use crate::errors::check_limit;
+use widerow_base::errors::check_limit;
+use widerow_base::{Error, Result};
+
 use crate::limits::{MAX_DEPTH, MAX_RULE_NODES, MIN_MAX_AGE};
-use crate::{Error, Result};
 
 /// Says which of a column's cells are removed. A removed cell is never seen again.
 ///
@@ -41,7 +42,7 @@ impl Rule {
         Rule::Intersection(vec![self, other])
     }
 
-    /// As [`Self::or`], in place of any limit of the same kind that was joined in that way.
+    /// As [`Self::or`], but replaces any limit of the same kind that `or` added earlier.
     pub(crate) fn with_limit(self, limit: Rule) -> Rule {
         let is_replaced = |rule: &Rule| discriminant(rule) == discriminant(&limit);
         let members = match self {

@@ -16,11 +16,14 @@ pub fn encode(out: &mut Vec<u8>, rule: &Rule) {
     match rule {
         Rule::KeepAll => out.push(0),
         Rule::MaxVersions(versions) => {
-            [1, u64::from(*versions)].into_iter().for_each(|word| put_varint(out, word))
+            out.push(1);
+            put_varint(out, u64::from(*versions));
         }
-        Rule::MaxAge(age) => [2, age.as_secs(), age.subsec_nanos().into()]
-            .into_iter()
-            .for_each(|word| put_varint(out, word)),
+        Rule::MaxAge(age) => {
+            out.push(2);
+            put_varint(out, age.as_secs());
+            put_varint(out, age.subsec_nanos().into());
+        }
         Rule::Union(members) | Rule::Intersection(members) => {
             out.push(if matches!(rule, Rule::Union(_)) { 3 } else { 4 });
             put_list(out, members, encode);
@@ -28,7 +31,7 @@ pub fn encode(out: &mut Vec<u8>, rule: &Rule) {
     }
 }
 
-/// `None` if the bytes are malformed.
+/// Reads a rule. `None` if the bytes are malformed.
 pub fn decode(decoder: &mut Decoder<'_>) -> Option<Rule> {
     rule(decoder, 0)
 }

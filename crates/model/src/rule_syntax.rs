@@ -12,9 +12,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::errors::check_limit;
+use widerow_base::errors::check_limit;
+use widerow_base::{Error, Result};
+
+use crate::Rule;
 use crate::limits::MAX_DEPTH;
-use crate::{Error, Result, Rule};
 
 /// Each unit with its microseconds, smallest first.
 const UNITS: [(&str, u128); 6] = [
@@ -33,7 +35,7 @@ impl fmt::Display for Rule {
 }
 
 fn write_rule(rule: &Rule, nested: bool, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let (members, joint) = match rule {
+    let (members, separator) = match rule {
         Rule::KeepAll => (&[][..], ""),
         Rule::MaxVersions(versions) => return write!(f, "maxversions={versions}"),
         Rule::MaxAge(age) => {
@@ -51,7 +53,7 @@ fn write_rule(rule: &Rule, nested: bool, f: &mut fmt::Formatter<'_>) -> fmt::Res
         _ => {
             let (open, close) = if nested { ("(", ")") } else { ("", "") };
             for (position, member) in members.iter().enumerate() {
-                f.write_str(if position == 0 { open } else { joint })?;
+                f.write_str(if position == 0 { open } else { separator })?;
                 write_rule(member, true, f)?;
             }
             f.write_str(close)

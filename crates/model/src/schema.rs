@@ -1,101 +1,14 @@
-//! What a table is made of, and how that changes.
+//! A table's schema, and changes to it.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
-use crate::errors::{self, check_limit};
-use crate::limits::{MAX_FAMILIES, MAX_FAMILY_NAME_BYTES, MAX_METADATA_BYTES};
+use widerow_base::errors::{self, check_limit};
+use widerow_base::{Error, ErrorKind, Result, Timestamp};
+
+use crate::limits::{MAX_FAMILIES, MAX_METADATA_BYTES};
 use crate::retention::Retention;
-use crate::{Error, ErrorKind, Result, Rule, Timestamp};
-
-/// A named group of columns with one retention rule.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub struct Family {
-    /// 1 to 64 letters, digits, `-`, `_` or `.`.
-    pub name: String,
-    /// Which cells are removed.
-    pub rule: Rule,
-    /// If set, the cells are integers that only `accumulate` writes. It cannot be altered.
-    pub aggregate: Option<Aggregate>,
-}
-
-/// How an aggregate family folds an input into a cell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Aggregate {
-    /// Adds it.
-    Sum,
-    /// Keeps the lower.
-    Min,
-    /// Keeps the higher.
-    Max,
-}
-
-impl Aggregate {
-    const NAMES: [(&str, Self); 3] = [("sum", Self::Sum), ("min", Self::Min), ("max", Self::Max)];
-}
-
-/// `sum`, `min` or `max`.
-impl fmt::Display for Aggregate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Self::NAMES.iter().filter(|it| it.1 == *self).try_for_each(|it| f.write_str(it.0))
-    }
-}
-
-impl FromStr for Aggregate {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found = Self::NAMES.iter().find(|it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1);
-        found.ok_or_else(|| {
-            Error::invalid(format!("the aggregate must be sum, min or max, not {name:?}"))
-        })
-    }
-}
-
-impl Family {
-    /// A family that keeps every cell.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), rule: Rule::KeepAll, aggregate: None }
-    }
-
-    /// Also removes all but the newest `versions` cells of each column. A second call replaces
-    /// the number.
-    pub fn max_versions(self, versions: u32) -> Self {
-        Self { rule: self.rule.with_limit(Rule::MaxVersions(versions)), ..self }
-    }
-
-    /// Also removes cells whose timestamps are further back than `age`. A second call replaces it.
-    pub fn max_age(self, age: Duration) -> Self {
-        Self { rule: self.rule.with_limit(Rule::MaxAge(age)), ..self }
-    }
-
-    /// Replaces the rule.
-    pub fn rule(self, rule: Rule) -> Self {
-        Self { rule, ..self }
-    }
-
-    /// Makes this an aggregate family.
-    pub fn aggregate(self, aggregate: Aggregate) -> Self {
-        Self { aggregate: Some(aggregate), ..self }
-    }
-
-    fn validate(&self) -> Result<()> {
-        let name = &self.name;
-        check_limit("the family name's length in bytes", name.len(), MAX_FAMILY_NAME_BYTES)?;
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        {
-            return Err(Error::invalid(format!(
-                "the family name {name:?} must be made of letters, digits, '-', '_' and '.'"
-            )));
-        }
-        self.rule.validate()
-    }
-}
+use crate::{Family, Rule};
 
 /// The finest step between a table's timestamps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -103,7 +16,7 @@ pub enum Granularity {
     /// Assigned timestamps rise strictly.
     #[default]
     Micros,
-    /// Assigned timestamps are rounded down and may tie; finer given ones are refused.
+    /// Assigned timestamps are rounded down and may tie. Finer timestamps from callers are refused.
     Millis,
 }
 
@@ -215,13 +128,12 @@ impl Schema {
         self.validated()
     }
 
-    /// What this schema, of the named table, lacks of `wanted`, if nothing in it differs.
+    /// The alterations that add the families and metadata of `wanted` that this schema lacks.
+    /// Fails, naming `table`, if the two disagree on anything that both have.
     pub fn additions(&self, table: &str, wanted: &Schema) -> Result<Vec<Alteration>> {
         let differs = |what: String| {
-            Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("the table {table:?} exists with {what}"),
-            ))
+            let message = format!("the table {table:?} exists with {what}");
+            Err(Error::new(ErrorKind::AlreadyExists, message))
         };
         if self.granularity != wanted.granularity {
             return differs(format!("the granularity {:?}", self.granularity));
@@ -231,10 +143,8 @@ impl Schema {
             match self.family(&family.name) {
                 None => additions.push(Alteration::AddFamily(family.clone())),
                 Some(found) if found.aggregate != family.aggregate => {
-                    return differs(format!(
-                        "another kind of aggregation in the family {:?}",
-                        found.name
-                    ));
+                    let name = &found.name;
+                    return differs(format!("another kind of aggregation in the family {name:?}"));
                 }
                 Some(found) if Retention::new(&found.rule) == Retention::new(&family.rule) => {}
                 Some(found) => {

@@ -46,12 +46,12 @@ impl<'a> Value<'a> {
         if let Self::Float(number) = self { Some(number) } else { None }
     }
 
-    /// The truth, if this is a boolean.
+    /// The value, if this is a boolean.
     pub fn as_bool(self) -> Option<bool> {
         if let Self::Bool(truth) = self { Some(truth) } else { None }
     }
 
-    /// The bytes that value filters see: numbers as eight, big-endian, and a boolean as one.
+    /// The bytes that value filters see. A number is eight bytes, big-endian, and a boolean is one.
     pub fn to_bytes(self) -> Cow<'a, [u8]> {
         match self {
             Self::Bytes(bytes) => bytes.into(),
@@ -167,6 +167,17 @@ impl AsValue for ValueBuf {
     }
 }
 
+/// A [`Value`] whose bytes or text are stored as a `B`, such as a range of a buffer.
+#[derive(Clone, PartialEq)]
+#[allow(missing_docs, reason = "the variants are those of `Value`")]
+pub enum StoredValue<B> {
+    Bytes(B),
+    Text(B),
+    Int(i64),
+    Float(f64),
+    Bool(bool),
+}
+
 /// A relation between two values. Values of different types are unequal and have no order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Comparison {
@@ -185,7 +196,7 @@ pub enum Comparison {
 }
 
 impl Comparison {
-    /// Whether `left` stands in this relation to `right`.
+    /// Whether `left` compares with `right` in this way.
     pub fn holds(self, left: Value<'_>, right: Value<'_>) -> bool {
         let order = match (left, right) {
             (Value::Bytes(left), Value::Bytes(right)) => left.partial_cmp(right),

@@ -1,4 +1,4 @@
-//! What is wrong with a mutation, as far as that shows without the row.
+//! Validates mutations, as far as that is possible without reading the row.
 
 use smallvec::SmallVec;
 use widerow_model::arithmetic::Name;
@@ -9,10 +9,10 @@ use widerow_model::{Error, Family, Granularity, Result, TimeRange, Timestamp, Va
 
 use crate::{Mutation, Operation};
 
-/// Cells dated before this are taken for a mistake where an age rule would remove them.
+/// A timestamp before this is treated as a mistake if a maximum age would remove its cell.
 pub const END_OF_1970: Timestamp = Timestamp::from_secs(365 * 24 * 60 * 60);
 
-/// Checks the form and the limits of one mutation, and gives whether it has an increment.
+/// Checks the form and the limits of one mutation. Returns whether it has an increment.
 pub fn mutation(mutation: &Mutation) -> Result<bool> {
     if mutation.key().is_empty() {
         return Err(Error::invalid("a row key may not be empty"));
@@ -25,9 +25,9 @@ pub fn mutation(mutation: &Mutation) -> Result<bool> {
     match mutation.condition() {
         Some(condition) => {
             condition.validate()?;
-            Ok(list(mutation, true)? | list(mutation, false)?)
+            Ok(operation_list(mutation, true)? | operation_list(mutation, false)?)
         }
-        None => list(mutation, true),
+        None => operation_list(mutation, true),
     }
 }
 
@@ -50,7 +50,8 @@ pub fn families(mutation: &Mutation, has_family: impl Fn(&str) -> bool) -> Resul
     unknown.map_or(Ok(()), |family| Err(errors::no_family(family)))
 }
 
-fn list(mutation: &Mutation, matched: bool) -> Result<bool> {
+/// Checks the operations for one result of the condition. Returns whether any is an increment.
+fn operation_list(mutation: &Mutation, matched: bool) -> Result<bool> {
     let operations = mutation.operations(matched);
     check_limit("the number of operations in the mutation", operations.len(), MAX_OPERATIONS)?;
     let mut counters = SmallVec::<[(&str, &[u8]); 4]>::new();
@@ -74,7 +75,8 @@ fn list(mutation: &Mutation, matched: bool) -> Result<bool> {
             }
         };
         check_limit("the qualifier's length in bytes", qualifier.len(), MAX_QUALIFIER_BYTES)?;
-        value_size(value.and_then(Value::as_bytes).map_or(0, <[u8]>::len))?;
+        let value_bytes = value.and_then(Value::as_bytes).map_or(0, <[u8]>::len);
+        check_limit("the value's length in bytes", value_bytes, MAX_VALUE_BYTES)?;
         if let Some(micros) =
             timestamp.filter(|time| !TimeRange::ALL.contains(*time)).map(Timestamp::as_micros)
         {
@@ -86,17 +88,14 @@ fn list(mutation: &Mutation, matched: bool) -> Result<bool> {
         counters.sort_unstable();
         mutation
             .operations(matched)
-            .try_for_each(|operation| spares_counters(operation, &counters))?;
+            .try_for_each(|operation| check_counter_conflict(operation, &counters))?;
     }
     Ok(!counters.is_empty())
 }
 
-fn value_size(bytes: usize) -> Result<()> {
-    check_limit("the value's length in bytes", bytes, MAX_VALUE_BYTES)
-}
-
-/// `counters` are sorted, and there is at least one.
-fn spares_counters(operation: Operation<'_>, counters: &[(&str, &[u8])]) -> Result<()> {
+/// Refuses an operation that sets, appends to or deletes an incremented column. `counters` must be
+/// sorted and not empty.
+fn check_counter_conflict(operation: Operation<'_>, counters: &[(&str, &[u8])]) -> Result<()> {
     let position = match operation {
         Operation::Set { family, qualifier, .. }
         | Operation::DeleteVersions { family, qualifier, .. }
@@ -129,7 +128,8 @@ pub fn granularity(granularity: Granularity, timestamp: Timestamp) -> Result<()>
     Ok(())
 }
 
-/// Refuses a cell of 1970, with `position` newer ones in its column, that its age would remove.
+/// Refuses a cell dated in 1970 that its family's maximum age would remove at once. `position` is
+/// the number of newer cells in its column.
 pub fn age(
     (family, retention): (&str, &Retention),
     position: u32,

@@ -1,4 +1,4 @@
-//! Tests on a row that choose between a mutation's two lists.
+//! Conditions: the tests of a row on which a mutation can depend.
 
 use widerow_filter::Filter;
 use widerow_model::errors::check_limit;
@@ -14,7 +14,7 @@ use widerow_model::{AsValue, Comparison, Result, ValueBuf};
 pub enum Condition {
     /// The filter lets at least one cell through.
     Matches(Filter),
-    /// The column's latest value stands in this relation to `value`. False if it has none.
+    /// The column's latest value compares in this way with `value`. False if it has none.
     Latest {
         /// The column's family.
         family: String,
@@ -49,7 +49,7 @@ impl Condition {
         Self::compare(family, qualifier, Comparison::Equal, value)
     }
 
-    /// The column's latest value stands in this relation to `value`.
+    /// The column's latest value, on the left, compares in this way with `value`.
     pub fn compare(
         family: &str,
         qualifier: impl AsRef<[u8]>,
@@ -60,7 +60,7 @@ impl Condition {
         Self::Latest { family, qualifier, comparison, value: value.as_value().into() }
     }
 
-    /// A filter that, given a row's cells, lets some through just if the condition holds for them.
+    /// A filter that lets some of a row's cells through exactly if the condition holds for them.
     pub fn to_filter(&self) -> Filter {
         let only_if = |member: &Self, wanted: bool| {
             let (then, otherwise) = (Filter::PassAll, Filter::BlockAll);

@@ -1,4 +1,4 @@
-//! Telling a repeated mutation from another one that has the same idempotency token.
+//! Hashes a mutation, to tell a retry from a different mutation with the same idempotency token.
 
 use widerow_bytes::codec::{put_bytes, put_signed};
 use widerow_model::{Timestamp, Value};
@@ -6,7 +6,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{Mutation, Operation};
 
-/// A hash of all that a valid mutation asks for. `seed` is that of any mutations before it.
+/// A hash of everything that a valid mutation asks for. In a batch, `seed` is the hash of the
+/// mutations before it.
 pub fn of(mutation: &Mutation, seed: u64) -> u64 {
     let flags = [mutation.is_required(), mutation.is_untyped(), mutation.is_dated_by_clock()];
     let mut out = Vec::from(flags.map(u8::from));
@@ -16,6 +17,7 @@ pub fn of(mutation: &Mutation, seed: u64) -> u64 {
         put_bytes(&mut out, name);
     }
     if let Some(condition) = mutation.condition() {
+        // The hash is stored, so changing a condition's `Debug` form makes earlier tokens mismatch.
         put_bytes(&mut out, format!("{condition:?}").as_bytes());
     }
     for matched in [true, false] {

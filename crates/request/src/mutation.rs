@@ -1,53 +1,17 @@
-//! Changes to one row.
+//! A mutation of one row: how users build it, and how it stores its operations.
 
 use std::fmt;
 use std::ops::{Range, RangeBounds};
 
 use smallvec::SmallVec;
 use widerow_bytes::equal;
-use widerow_model::{AsValue, TimeRange, Timestamp, Value};
-use widerow_row::Row;
+use widerow_model::{AsValue, StoredValue, TimeRange, Timestamp, Value};
 
-use crate::Condition;
+use crate::condition::Condition;
+use crate::operation::Operation;
 
 const MIXED_CONDITIONS: &str =
     "has both `require` and `when`; give the requirement a mutation of its own, in a batch";
-
-/// One step of a [`Mutation`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's fields are the arguments of its method")]
-pub enum Operation<'a> {
-    /// See [`Mutation::set`] and, with a timestamp, [`Mutation::set_at`].
-    Set { family: &'a str, qualifier: &'a [u8], timestamp: Option<Timestamp>, value: Value<'a> },
-    /// See [`Mutation::delete_versions`]. With [`TimeRange::ALL`] it deletes the column.
-    DeleteVersions { family: &'a str, qualifier: &'a [u8], times: TimeRange },
-    /// See [`Mutation::delete_family`].
-    DeleteFamily { family: &'a str },
-    /// See [`Mutation::delete_row`].
-    DeleteRow,
-    /// See [`Mutation::increment`].
-    Increment { family: &'a str, qualifier: &'a [u8], amount: i64 },
-    /// See [`Mutation::append`].
-    Append { family: &'a str, qualifier: &'a [u8], suffix: Value<'a> },
-    /// See [`Mutation::accumulate`].
-    Accumulate { family: &'a str, qualifier: &'a [u8], timestamp: Timestamp, input: i64 },
-}
-
-impl<'a> Operation<'a> {
-    /// The family that it changes, unless that is all of them.
-    pub fn family(self) -> Option<&'a str> {
-        match self {
-            Self::Set { family, .. }
-            | Self::DeleteVersions { family, .. }
-            | Self::DeleteFamily { family }
-            | Self::Increment { family, .. }
-            | Self::Append { family, .. }
-            | Self::Accumulate { family, .. } => Some(family),
-            Self::DeleteRow => None,
-        }
-    }
-}
 
 /// An ordered list of operations on one row, applied whole or not at all.
 ///
@@ -55,7 +19,7 @@ impl<'a> Operation<'a> {
 #[derive(Clone, PartialEq)]
 #[must_use = "a mutation does nothing until it is applied"]
 pub struct Mutation(
-    // Each step of building one moves it, which is dearer than the step unless it is a pointer.
+    // Boxed because every builder method moves it, and moving `Parts` costs more than the method.
     Box<Parts>,
 );
 
@@ -66,11 +30,12 @@ struct Parts {
     text: String,
     key_len: usize,
     steps: SmallVec<[Step; 8]>,
-    otherwise_from: Option<usize>,
+    /// How many steps came before `otherwise`.
+    otherwise_at: Option<usize>,
     condition: Option<Box<Condition>>,
     /// How many steps came before the condition.
-    condition_from: usize,
-    /// What is wrong with the order of the calls that built it. A commit reports it.
+    condition_at: usize,
+    /// Set when a builder method is called out of order. The commit reports it.
     misuse: Option<&'static str>,
     is_required: bool,
     is_untyped: bool,
@@ -79,6 +44,7 @@ struct Parts {
     later_than: Option<Box<(String, Vec<u8>)>>,
 }
 
+/// An [`Operation`] whose names and value are ranges of the mutation's buffers.
 #[derive(Clone, PartialEq)]
 struct Step {
     family: Range<usize>,
@@ -88,23 +54,13 @@ struct Step {
 
 #[derive(Clone, PartialEq)]
 enum Action {
-    Set(Option<Timestamp>, Held),
+    Set(Option<Timestamp>, StoredValue<Range<usize>>),
     DeleteVersions(TimeRange),
     DeleteFamily,
     DeleteRow,
     Increment(i64),
-    Append(Held),
+    Append(StoredValue<Range<usize>>),
     Accumulate(Timestamp, i64),
-}
-
-/// A value whose contents, if any, lie in the mutation's buffers.
-#[derive(Clone, PartialEq)]
-enum Held {
-    Bytes(Range<usize>),
-    Text(Range<usize>),
-    Int(i64),
-    Float(f64),
-    Bool(bool),
 }
 
 impl Mutation {
@@ -116,16 +72,16 @@ impl Mutation {
         Self(Box::new(Parts { bytes, text, key_len: key.len(), ..Parts::default() }))
     }
 
-    /// Starts afresh on another row, keeping the memory.
+    /// Resets this to an empty mutation of another row, keeping its allocations.
     pub fn restart(&mut self, key: &[u8]) {
         self.0.bytes.clear();
         self.0.bytes.extend_from_slice(key);
         self.0.text.clear();
         self.0.steps.clear();
         (self.0.key_len, self.0.is_required, self.0.is_untyped) = (key.len(), false, false);
-        (self.0.otherwise_from, self.0.condition, self.0.token, self.0.later_than) =
+        (self.0.otherwise_at, self.0.condition, self.0.token, self.0.later_than) =
             (None, None, None, None);
-        (self.0.condition_from, self.0.misuse, self.0.is_dated_by_clock) = (0, None, false);
+        (self.0.condition_at, self.0.misuse, self.0.is_dated_by_clock) = (0, None, false);
     }
 
     /// Writes a new version of a column, which is then its latest.
@@ -184,7 +140,8 @@ impl Mutation {
     /// Adds `amount` to a column's latest version, or to 0, and writes the sum as the newest.
     ///
     /// The mutation fails if that version is not [an integer](Value::to_int), if the sum overflows,
-    /// or if it also sets or deletes the column. [`Outcome::counter`] gives the sum.
+    /// or if it also sets or deletes the column. [`Outcome::counter`](crate::Outcome::counter)
+    /// gives the sum.
     pub fn increment(self, family: &str, qualifier: impl AsRef<[u8]>, amount: i64) -> Self {
         self.with(Operation::Increment { family, qualifier: qualifier.as_ref(), amount })
     }
@@ -197,7 +154,7 @@ impl Mutation {
         self.with(Operation::Append { family, qualifier, suffix })
     }
 
-    /// Folds `input` into the cell at `timestamp` of a sum, min or max family.
+    /// Combines `input` with the cell at `timestamp` of a sum, min or max family.
     pub fn accumulate(
         self,
         family: &str,
@@ -208,27 +165,27 @@ impl Mutation {
         self.with(Operation::Accumulate { family, qualifier: qualifier.as_ref(), timestamp, input })
     }
 
-    /// Applies the operations only if `condition`, and any given straight before it, holds for the
-    /// row. The operations come all after the conditions, or all before them.
+    /// Applies the operations only if `condition` holds for the row. Consecutive calls must all
+    /// hold. Put the operations either all after the conditions or all before them.
     ///
     /// A mutation makes one choice. For a second, use another mutation in a batch.
     pub fn when(mut self, condition: impl Into<Condition>) -> Self {
         if self.0.condition.is_none() {
-            self.0.condition_from = self.0.steps.len();
+            self.0.condition_at = self.0.steps.len();
         } else if self.0.is_required {
             self.0.misuse = Some(MIXED_CONDITIONS);
-        } else if self.0.condition_from < self.0.steps.len() {
+        } else if self.0.condition_at < self.0.steps.len() {
             self.0.misuse = Some("has operations between two calls of `when`");
         }
-        if self.0.otherwise_from.is_some() {
+        if self.0.otherwise_at.is_some() {
             self.0.misuse = Some("has a `when` after `otherwise`");
         }
         self.and_condition(condition.into())
     }
 
-    /// Fails the whole commit, with [`ConditionFailed`](widerow_model::ErrorKind::ConditionFailed), unless
-    /// `condition` holds for the row as it was before this mutation. This lets one row guard a
-    /// batch. It does not combine with [`Self::when`] or [`Self::otherwise`].
+    /// Fails the whole commit with [`ConditionFailed`](widerow_model::ErrorKind::ConditionFailed)
+    /// unless `condition` holds for the row as it was before this mutation. This lets one row guard
+    /// a batch. It cannot be combined with [`Self::when`] or [`Self::otherwise`].
     pub fn require(mut self, condition: impl Into<Condition>) -> Self {
         if self.0.condition.is_some() && !self.0.is_required {
             self.0.misuse = Some(MIXED_CONDITIONS);
@@ -245,19 +202,19 @@ impl Mutation {
         self
     }
 
-    /// Why the mutation would not do what its chain of calls reads as, if it would not.
+    /// What is wrong with the order of the builder calls, if anything. The text follows "the mutation".
     #[inline]
     pub(crate) fn misuse(&self) -> Option<&'static str> {
-        let Parts { steps, otherwise_from, condition, condition_from, is_required, .. } = &*self.0;
-        let then_len = otherwise_from.unwrap_or(steps.len());
-        self.0.misuse.or(match (condition, otherwise_from) {
+        let Parts { steps, otherwise_at, condition, condition_at, is_required, .. } = &*self.0;
+        let then_len = otherwise_at.unwrap_or(steps.len());
+        self.0.misuse.or(match (condition, otherwise_at) {
             (None, Some(_)) if then_len < steps.len() => {
                 Some("has operations after `otherwise`, but no condition")
             }
             (Some(_), Some(_)) if *is_required => {
                 Some("has an `otherwise`, which cannot run after `require`; use `when`")
             }
-            (Some(_), _) if !is_required && (1..then_len).contains(condition_from) => {
+            (Some(_), _) if !is_required && (1..then_len).contains(condition_at) => {
                 Some("has operations both before and after `when`, which governs them all")
             }
             _ => None,
@@ -274,9 +231,9 @@ impl Mutation {
         self
     }
 
-    /// Computes as Bigtable does, on values as [bytes](Value::to_bytes). Any eight can be
-    /// incremented, anything can be appended to, sums wrap around, and an incremented column may be
-    /// changed in other ways too.
+    /// Makes increments and appends treat values as [bytes](Value::to_bytes), as Bigtable does. Any
+    /// eight bytes can be incremented, anything can be appended to, sums wrap around, and the
+    /// mutation may also change an incremented column in other ways.
     pub fn untyped(mut self) -> Self {
         self.0.is_untyped = true;
         self
@@ -291,18 +248,18 @@ impl Mutation {
 
     /// Starts the list of operations that apply when the condition does not hold.
     pub fn otherwise(mut self) -> Self {
-        if self.0.otherwise_from.is_some() {
+        if self.0.otherwise_at.is_some() {
             self.0.misuse = Some("has a second `otherwise`");
         }
-        self.0.otherwise_from.get_or_insert(self.0.steps.len());
+        self.0.otherwise_at.get_or_insert(self.0.steps.len());
         self
     }
 
-    /// Makes the mutation safe to send again: for fifteen minutes, across restarts too, a repeat
-    /// changes nothing and gets the first one's [`Outcome`]. Another mutation of this row with the
-    /// same token is refused. A mutation that fails does not use up its token.
+    /// Makes the mutation safe to send again: for fifteen minutes, even across restarts, a repeat
+    /// changes nothing and gets the first [`Outcome`](crate::Outcome). A different mutation of this
+    /// row with the same token is refused. A mutation that fails does not use up its token.
     pub fn idempotency_token(mut self, token: impl AsRef<[u8]>) -> Self {
-        self.0.token = Some(self.hold_bytes(token.as_ref()));
+        self.0.token = Some(self.store_bytes(token.as_ref()));
         self
     }
 
@@ -318,7 +275,7 @@ impl Mutation {
     pub fn push(&mut self, operation: Operation<'_>) {
         let (family, qualifier, action) = match operation {
             Operation::Set { family, qualifier, timestamp, value } => {
-                (family, qualifier, Action::Set(timestamp, self.hold(value)))
+                (family, qualifier, Action::Set(timestamp, self.store_value(value)))
             }
             Operation::DeleteVersions { family, qualifier, times } => {
                 (family, qualifier, Action::DeleteVersions(times))
@@ -329,17 +286,18 @@ impl Mutation {
                 (family, qualifier, Action::Increment(amount))
             }
             Operation::Append { family, qualifier, suffix } => {
-                (family, qualifier, Action::Append(self.hold(suffix)))
+                (family, qualifier, Action::Append(self.store_value(suffix)))
             }
             Operation::Accumulate { family, qualifier, timestamp, input } => {
                 (family, qualifier, Action::Accumulate(timestamp, input))
             }
         };
+        // Consecutive operations on one family share its name.
         let last = self.0.steps.last().map(|step| step.family.clone());
         let same =
             last.filter(|last| equal(&self.0.text.as_bytes()[last.clone()], family.as_bytes()));
         let (family, qualifier) =
-            (same.unwrap_or_else(|| self.hold_text(family)), self.hold_bytes(qualifier));
+            (same.unwrap_or_else(|| self.store_text(family)), self.store_bytes(qualifier));
         self.0.steps.push(Step { family, qualifier, action });
     }
 
@@ -385,11 +343,12 @@ impl Mutation {
         self.0.token.clone().map(|range| &self.0.bytes[range])
     }
 
-    /// The operations for one result of the condition. With no condition, the result is true.
+    /// The operations that apply if the condition's result is `matched`. Without a condition, the
+    /// result counts as true.
     #[inline]
     pub fn operations(&self, matched: bool) -> impl ExactSizeIterator<Item = Operation<'_>> {
         let (then, otherwise) =
-            self.0.steps.split_at(self.0.otherwise_from.unwrap_or(self.0.steps.len()));
+            self.0.steps.split_at(self.0.otherwise_at.unwrap_or(self.0.steps.len()));
         (if matched { then } else { otherwise }).iter().map(|step| self.operation(step))
     }
 
@@ -421,35 +380,35 @@ impl Mutation {
     }
 
     #[inline(always)]
-    fn value(&self, held: &Held) -> Value<'_> {
-        match *held {
-            Held::Bytes(ref range) => Value::Bytes(&self.0.bytes[range.clone()]),
-            Held::Text(ref range) => Value::Text(&self.0.text[range.clone()]),
-            Held::Int(number) => Value::Int(number),
-            Held::Float(number) => Value::Float(number),
-            Held::Bool(truth) => Value::Bool(truth),
+    fn value(&self, stored: &StoredValue<Range<usize>>) -> Value<'_> {
+        match *stored {
+            StoredValue::Bytes(ref range) => Value::Bytes(&self.0.bytes[range.clone()]),
+            StoredValue::Text(ref range) => Value::Text(&self.0.text[range.clone()]),
+            StoredValue::Int(number) => Value::Int(number),
+            StoredValue::Float(number) => Value::Float(number),
+            StoredValue::Bool(truth) => Value::Bool(truth),
         }
     }
 
     #[inline(always)]
-    fn hold(&mut self, value: Value<'_>) -> Held {
+    fn store_value(&mut self, value: Value<'_>) -> StoredValue<Range<usize>> {
         match value {
-            Value::Bytes(bytes) => Held::Bytes(self.hold_bytes(bytes)),
-            Value::Text(text) => Held::Text(self.hold_text(text)),
-            Value::Int(number) => Held::Int(number),
-            Value::Float(number) => Held::Float(number),
-            Value::Bool(truth) => Held::Bool(truth),
+            Value::Bytes(bytes) => StoredValue::Bytes(self.store_bytes(bytes)),
+            Value::Text(text) => StoredValue::Text(self.store_text(text)),
+            Value::Int(number) => StoredValue::Int(number),
+            Value::Float(number) => StoredValue::Float(number),
+            Value::Bool(truth) => StoredValue::Bool(truth),
         }
     }
 
     #[inline(always)]
-    fn hold_bytes(&mut self, bytes: &[u8]) -> Range<usize> {
+    fn store_bytes(&mut self, bytes: &[u8]) -> Range<usize> {
         self.0.bytes.extend_from_slice(bytes);
         self.0.bytes.len() - bytes.len()..self.0.bytes.len()
     }
 
     #[inline]
-    fn hold_text(&mut self, text: &str) -> Range<usize> {
+    fn store_text(&mut self, text: &str) -> Range<usize> {
         self.0.text.push_str(text);
         self.0.text.len() - text.len()..self.0.text.len()
     }
@@ -468,34 +427,5 @@ impl fmt::Debug for Mutation {
             .field("then", &Vec::from_iter(self.operations(true)))
             .field("otherwise", &Vec::from_iter(self.operations(false)))
             .finish()
-    }
-}
-
-/// What a committed [`Mutation`] did.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// Whether the condition held. True if there was none.
-    pub matched: bool,
-    /// Whether the idempotency token had been seen before. Nothing was then tested or changed, and
-    /// the other fields are those of the first time.
-    pub repeated: bool,
-    /// The timestamp assigned to cells that named none.
-    pub timestamp: Timestamp,
-    /// For each column that was incremented or appended to, the last cell that this produced.
-    pub computed: Option<Row>,
-    /// How many cells named a timestamp so old that their family's maximum age removed them at once.
-    pub too_old: u32,
-}
-
-impl Outcome {
-    /// An outcome with no cells that were too old, for code that stands in for a table.
-    pub fn new(matched: bool, repeated: bool, timestamp: Timestamp, computed: Option<Row>) -> Self {
-        Self { matched, repeated, timestamp, computed, too_old: 0 }
-    }
-
-    /// The new value of a column that the mutation incremented.
-    pub fn counter(&self, family: &str, qualifier: impl AsRef<[u8]>) -> Option<i64> {
-        self.computed.as_ref()?.value(family, qualifier)?.as_int()
     }
 }

@@ -20,7 +20,7 @@ pub struct Query {
     pub reverse: bool,
     /// The most rows to return.
     pub limit: Option<u64>,
-    /// The last cell already seen. The scan goes on with the next.
+    /// The last cell already seen. The scan resumes with the next.
     pub after: Option<Bookmark>,
 }
 
@@ -58,7 +58,7 @@ impl Query {
 
     /// Passes the cells through `filter`, after any filter given earlier.
     pub fn filter(mut self, filter: Filter) -> Self {
-        self.filter = std::mem::replace(&mut self.filter, Filter::PassAll).then(filter);
+        self.filter = self.filter.then(filter);
         self
     }
 

@@ -1,4 +1,4 @@
-//! Writing the row encoding, which `record.rs` draws.
+//! The encoder of records. `record.rs` and `entry.rs` describe the format.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -7,67 +7,74 @@ use widerow_bytes::codec::{put_bytes, put_signed, put_varint};
 use widerow_bytes::{SharedBytes, equal};
 use widerow_model::{Bounds, TimeRange, Timestamp};
 
-use crate::entry::tag;
-use crate::record::flag;
-use crate::{Body, Entry, Record};
+use crate::entry::{Body, Entry, tag};
+use crate::record::{Record, flag};
 
-/// Encodes one delta at a time, from entries given in order. It reuses its buffers.
+/// A thread does not keep a scratch builder that has grown beyond this.
+const MAX_SCRATCH_BYTES: usize = 2 << 20;
+
+/// Encodes one delta at a time, from entries given in order, and reuses its buffers.
+///
+/// A long delta is split by finishing a record with `continues` set and then pushing more entries.
 #[derive(Default)]
 pub struct Builder {
-    /// The entries of the record in hand.
+    /// The encoded entries of the current record.
     body: Vec<u8>,
     flags: u8,
     bounds: Bounds,
+    /// The timestamp of the record's first entry.
     base: Timestamp,
+    /// The last timestamp written. The next is stored as a difference from it.
     timestamp: Timestamp,
-    /// The last names written, in `body` or, straight after a cut, in `carried`.
+    /// The last names written, as ranges of [`Self::last_names`].
     family: Range<usize>,
     qualifier: Range<usize>,
-    carried: Vec<u8>,
-    /// The cells so far in the last column, in earlier records too.
+    /// The names on which the previous record of this delta ended.
+    carried_names: Vec<u8>,
+    /// How many cells the last column has so far, including those in earlier records.
     versions: u32,
-    /// How far down the column's deletes of versions reach.
+    /// The oldest timestamp that the column's deletes of versions reach.
     deleted_down_to: Option<Timestamp>,
-    /// Where a header is put together before its record gets a buffer of its own.
+    /// Scratch space for [`Self::finish`].
     header: Vec<u8>,
 }
 
 impl Builder {
-    /// Lends out an empty builder whose buffers this thread has used before.
+    /// Calls `work` with an empty thread-local builder, which saves allocating its buffers.
     #[inline]
     pub fn with_scratch<T>(work: impl FnOnce(&mut Self) -> T) -> T {
         thread_local!(static SCRATCH: Cell<Option<Box<Builder>>> = const { Cell::new(None) });
         let mut builder = SCRATCH.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let result = work(&mut builder);
-        if builder.body.capacity() <= 2 << 20 {
+        if builder.body.capacity() <= MAX_SCRATCH_BYTES {
             builder.clear();
             let _ = SCRATCH.try_with(|scratch| scratch.set(Some(builder)));
         }
         result
     }
 
-    /// Makes the delta hide all of older ones.
+    /// Makes the delta delete the row, which hides all older deltas.
     pub fn delete_row(&mut self) {
         self.flags |= flag::ROW_DELETED | flag::DELETES;
     }
 
-    /// Makes room for labels in the delta. It must come before the first entry.
+    /// Lets the delta's entries carry labels. Call it before pushing the first.
     pub fn allow_labels(&mut self) {
         self.flags |= flag::LABELLED;
     }
 
-    /// The bytes of the entries in hand.
+    /// The size in bytes of the current record's entries.
     #[inline]
     pub fn len(&self) -> usize {
         self.body.len()
     }
 
-    /// Whether the record in hand has any entry.
+    /// Whether the current record has any entry.
     pub fn has_entries(&self) -> bool {
         !self.body.is_empty()
     }
 
-    /// Whether the record in hand would change nothing.
+    /// Whether the current record has no entry and does not delete the row.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.body.is_empty() && self.flags & flag::ROW_DELETED == 0
@@ -75,26 +82,27 @@ impl Builder {
 
     /// Whether the delta's last entry so far is of `family`.
     #[inline]
-    pub(super) fn is_in(&self, family: &[u8]) -> bool {
+    pub(super) fn is_in_family(&self, family: &[u8]) -> bool {
         let names = self.last_names();
         !names.is_empty() && equal(&names[self.family.clone()], family)
     }
 
+    /// The buffer that holds the last family and qualifier written.
     #[inline]
     fn last_names(&self) -> &[u8] {
-        if self.body.is_empty() { &self.carried } else { &self.body }
+        if self.body.is_empty() { &self.carried_names } else { &self.body }
     }
 
-    /// Adds the next entry, unless it says nothing new.
+    /// Adds the next entry, unless it is a delete that earlier entries already imply.
     #[inline(always)]
     pub fn push(&mut self, entry: &Entry<'_>) {
-        let same_family = self.is_in(entry.family);
+        let same_family = self.is_in_family(entry.family);
         let same_column =
             same_family && equal(&self.last_names()[self.qualifier.clone()], entry.qualifier);
         self.push_placed(entry, same_family, same_column);
     }
 
-    /// As [`Self::push`], for a caller who knows which names the entry shares with the last.
+    /// As [`Self::push`], for a caller that knows whether the previous entry had the same names.
     #[inline(always)]
     pub fn push_placed(&mut self, entry: &Entry<'_>, same_family: bool, same_column: bool) {
         let first = self.body.is_empty();
@@ -102,15 +110,15 @@ impl Builder {
             self.versions = 0;
             self.deleted_down_to = None;
         }
-        let mut starts = match (same_family && !first, same_column && !first) {
+        let mut name_bits = match (same_family && !first, same_column && !first) {
             (false, _) => tag::NEW_FAMILY | tag::NEW_COLUMN,
             (true, false) => tag::NEW_COLUMN,
             (true, true) => 0,
         };
         if first && let Some(oldest) = self.deleted_down_to.filter(|at| *at <= entry.timestamp) {
-            // A reader may enter here, so a delete that is still open is written again.
-            self.reopen_delete(starts, &Entry { body: Body::DeleteDownTo(oldest), ..*entry });
-            starts = 0;
+            // A reader may start at this record, so repeat a delete that reaches into it.
+            self.repeat_delete(name_bits, &Entry { body: Body::DeleteDownTo(oldest), ..*entry });
+            name_bits = 0;
         }
         let redundant = match entry.body {
             Body::DeleteDownTo(oldest) => self.deleted_down_to.is_some_and(|at| at <= oldest),
@@ -118,14 +126,16 @@ impl Builder {
             _ => false,
         };
         if !redundant {
-            self.write(starts, entry);
+            self.write(name_bits, entry);
         }
     }
 
-    /// Adds encoded cells that followed the last entry in its source. `qualifier` is where among
-    /// them the last one's name lies, if they start a column; the rest describes that cell too.
+    /// Adds encoded cells that directly followed the last entry in their source record.
+    ///
+    /// `qualifier` is the range of `cells` with the last cell's qualifier, if they start a new
+    /// column. `timestamp` is the last cell's, and `versions` counts the cells of its column.
     #[inline]
-    pub(super) fn append(
+    pub(super) fn append_encoded(
         &mut self,
         cells: &[u8],
         qualifier: Option<Range<usize>>,
@@ -133,8 +143,8 @@ impl Builder {
         versions: u32,
         bounds: &Bounds,
     ) {
-        if let Some(place) = qualifier {
-            self.qualifier = self.body.len() + place.start..self.body.len() + place.end;
+        if let Some(range) = qualifier {
+            self.qualifier = self.body.len() + range.start..self.body.len() + range.end;
             self.deleted_down_to = None;
         }
         self.body.extend_from_slice(cells);
@@ -142,24 +152,26 @@ impl Builder {
         self.bounds.include(bounds);
     }
 
+    /// Keeps the rare second call of `write` from being inlined.
     #[cold]
-    fn reopen_delete(&mut self, starts: u8, entry: &Entry<'_>) {
-        self.write(starts, entry);
+    fn repeat_delete(&mut self, name_bits: u8, entry: &Entry<'_>) {
+        self.write(name_bits, entry);
     }
 
+    /// Encodes an entry. `name_bits` are the tag's bits that say which names to write.
     #[inline(always)]
-    fn write(&mut self, starts: u8, entry: &Entry<'_>) {
+    fn write(&mut self, name_bits: u8, entry: &Entry<'_>) {
         let start = self.body.len();
         if start == 0 {
             (self.base, self.timestamp) = (entry.timestamp, entry.timestamp);
         }
-        let mut tag = starts;
+        let mut tag = name_bits;
         self.body.push(0);
-        if starts & tag::NEW_FAMILY != 0 {
+        if name_bits & tag::NEW_FAMILY != 0 {
             self.flags |= if start == 0 { 0 } else { flag::MANY_FAMILIES };
             self.family = self.write_name(entry.family);
         }
-        if starts & tag::NEW_COLUMN != 0 {
+        if name_bits & tag::NEW_COLUMN != 0 {
             self.qualifier = self.write_name(entry.qualifier);
         }
         tag |= if entry.family_deleted { tag::FAMILY_DELETED } else { 0 };
@@ -169,7 +181,7 @@ impl Builder {
         }
         if entry.timestamp != self.timestamp && !matches!(entry.body, Body::Nothing) {
             tag |= tag::TIME_FOLLOWS;
-            put_signed(&mut self.body, step(self.timestamp, entry.timestamp));
+            put_signed(&mut self.body, micros_between(self.timestamp, entry.timestamp));
             self.timestamp = entry.timestamp;
         }
         if self.flags & flag::LABELLED != 0 {
@@ -191,7 +203,7 @@ impl Builder {
         self.body.len() - name.len()..self.body.len()
     }
 
-    /// Gives the entry's kind.
+    /// Encodes the entry's payload, and returns its kind.
     #[inline(always)]
     fn write_payload(&mut self, entry: &Entry<'_>) -> u8 {
         let out = &mut self.body;
@@ -211,7 +223,7 @@ impl Builder {
             Body::Bool(false) => tag::FALSE,
             Body::Bool(true) => tag::TRUE,
             Body::DeleteDownTo(oldest) => {
-                put_signed(out, step(oldest, entry.timestamp));
+                put_signed(out, micros_between(oldest, entry.timestamp));
                 self.deleted_down_to = Some(oldest);
                 self.flags |= flag::DELETES | flag::DELETES_VERSIONS;
                 tag::DELETE_VERSIONS
@@ -220,7 +232,7 @@ impl Builder {
         }
     }
 
-    /// Appends the record in hand to `out`. With `continues`, the delta goes on in another.
+    /// Appends the current record to `out`. With `continues`, the next record is of the same delta.
     #[inline]
     pub fn finish_into<'a>(
         &mut self,
@@ -249,7 +261,7 @@ impl Builder {
 
     #[inline]
     fn end_record(&mut self, continues: bool) {
-        if continues { self.carry_on() } else { self.clear() }
+        if continues { self.start_next_record() } else { self.clear() }
     }
 
     #[inline]
@@ -257,39 +269,37 @@ impl Builder {
         let Bounds { times, depth, .. } = self.bounds;
         let is_spread = depth != 1 || times != TimeRange { oldest: self.base, newest: self.base };
         let [low, high] = (key.len() as u16).to_le_bytes();
-        out.extend_from_slice(&[
-            low,
-            high,
-            self.flags
-                | (u8::from(continues) * flag::CONTINUES)
-                | (u8::from(is_spread) * flag::SPREAD),
-        ]);
+        let flags = (u8::from(continues) * flag::CONTINUES) | (u8::from(is_spread) * flag::SPREAD);
+        out.extend_from_slice(&[low, high, self.flags | flags]);
         out.extend_from_slice(key);
         out.extend_from_slice(&self.base.as_micros().to_le_bytes());
         if is_spread {
             put_varint(out, depth.into());
-            for distance in [step(self.base, times.newest), step(times.oldest, self.base)] {
+            for distance in
+                [micros_between(self.base, times.newest), micros_between(times.oldest, self.base)]
+            {
                 put_varint(out, if depth == 0 { 0 } else { distance as u64 });
             }
         }
     }
 
-    /// Forgets the delta in hand.
+    /// Discards the current delta.
     #[inline]
     pub fn clear(&mut self) {
         self.body.clear();
-        self.carried.clear();
+        self.carried_names.clear();
         self.bounds = Bounds::EMPTY;
         self.flags = 0;
         self.base = Timestamp::ZERO;
     }
 
-    fn carry_on(&mut self) {
+    /// Starts another record of the same delta.
+    fn start_next_record(&mut self) {
         if !self.body.is_empty() {
-            self.carried.clear();
+            self.carried_names.clear();
             for name in [&mut self.family, &mut self.qualifier] {
-                self.carried.extend_from_slice(&self.body[name.clone()]);
-                *name = self.carried.len() - name.len()..self.carried.len();
+                self.carried_names.extend_from_slice(&self.body[name.clone()]);
+                *name = self.carried_names.len() - name.len()..self.carried_names.len();
             }
         }
         self.body.clear();
@@ -299,6 +309,6 @@ impl Builder {
 }
 
 #[inline]
-fn step(from: Timestamp, to: Timestamp) -> i64 {
+fn micros_between(from: Timestamp, to: Timestamp) -> i64 {
     to.as_micros().wrapping_sub(from.as_micros())
 }

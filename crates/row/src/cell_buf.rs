@@ -4,86 +4,77 @@ use std::fmt;
 use std::ops::Range;
 
 use widerow_bytes::{SharedBytes, as_text, range_within};
-use widerow_model::{Timestamp, Value};
+use widerow_model::{StoredValue, Timestamp, Value};
 
-use crate::{Body, Entry};
+use crate::entry::{Body, Entry};
 
-/// One cell that keeps its bytes alive.
+/// A timestamp and a value that do not borrow from a row. Cloning is cheap.
 #[derive(Clone)]
 pub struct CellBuf {
     timestamp: Timestamp,
-    held: Held<SharedBytes>,
+    value: StoredValue<SharedBytes>,
 }
 
-/// A cell whose contents, if any, are a place in a record.
-pub(crate) struct Located(Timestamp, Held<Range<usize>>);
+/// A cell whose bytes or text are a range of a record. It borrows nothing, so the record's buffer
+/// can be moved into the [`CellBuf`] without touching its reference count.
+pub(crate) struct Located(Timestamp, StoredValue<Range<usize>>);
 
-#[derive(Clone)]
-enum Held<B> {
-    Bytes(B),
-    Text(B),
-    Int(i64),
-    Float(f64),
-    Bool(bool),
-}
-
-impl<B> Held<B> {
-    #[inline(always)]
-    fn new<'a>(body: Body<'a>, hold: impl FnOnce(&'a [u8]) -> B) -> Option<Self> {
-        Some(match body {
-            Body::Bytes(bytes) => Self::Bytes(hold(bytes)),
-            Body::Text(text) => Self::Text(hold(text)),
-            Body::Int(number) => Self::Int(number),
-            Body::Float(number) => Self::Float(number),
-            Body::Bool(truth) => Self::Bool(truth),
-            Body::DeleteDownTo(_) | Body::Nothing => return None,
-        })
-    }
+/// The value of `body`, if it is a cell. `store` converts bytes and text.
+#[inline(always)]
+fn stored<'a, B>(body: Body<'a>, store: impl FnOnce(&'a [u8]) -> B) -> Option<StoredValue<B>> {
+    Some(match body {
+        Body::Bytes(bytes) => StoredValue::Bytes(store(bytes)),
+        Body::Text(text) => StoredValue::Text(store(text)),
+        Body::Int(number) => StoredValue::Int(number),
+        Body::Float(number) => StoredValue::Float(number),
+        Body::Bool(truth) => StoredValue::Bool(truth),
+        Body::DeleteDownTo(_) | Body::Nothing => return None,
+    })
 }
 
 impl Located {
+    /// Locates an entry of `record`, if it is a cell.
     #[inline(always)]
-    pub fn within(self, record: SharedBytes) -> CellBuf {
-        let held = match self.1 {
-            Held::Bytes(place) => Held::Bytes(record.part(place)),
-            Held::Text(place) => Held::Text(record.part(place)),
-            Held::Int(number) => Held::Int(number),
-            Held::Float(number) => Held::Float(number),
-            Held::Bool(truth) => Held::Bool(truth),
+    pub fn new(entry: &Entry<'_>, record: &[u8]) -> Option<Self> {
+        Some(Self(entry.timestamp, stored(entry.body, |contents| range_within(contents, record))?))
+    }
+
+    /// The cell, sharing the buffer of the record in which it was located.
+    #[inline(always)]
+    pub fn into_cell(self, record: SharedBytes) -> CellBuf {
+        let value = match self.1 {
+            StoredValue::Bytes(range) => StoredValue::Bytes(record.part(range)),
+            StoredValue::Text(range) => StoredValue::Text(record.part(range)),
+            StoredValue::Int(number) => StoredValue::Int(number),
+            StoredValue::Float(number) => StoredValue::Float(number),
+            StoredValue::Bool(truth) => StoredValue::Bool(truth),
         };
-        CellBuf { timestamp: self.0, held }
+        CellBuf { timestamp: self.0, value }
     }
 }
 
 impl CellBuf {
-    /// A copy of `value`. `None` only if it has 2 GiB or so.
+    /// A cell with a copy of `value`. `None` only if the value is about 2 GiB or longer.
     pub fn new(timestamp: Timestamp, value: Value<'_>) -> Option<Self> {
         (value.as_bytes().map_or(0, <[u8]>::len) <= SharedBytes::MAX_BYTES).then_some(())?;
-        Some(Self { timestamp, held: Held::new(value.into(), SharedBytes::from)? })
+        Some(Self { timestamp, value: stored(value.into(), SharedBytes::from)? })
     }
 
-    /// An entry of `record`, if it is a cell.
-    #[inline(always)]
-    pub(crate) fn locate(entry: &Entry<'_>, record: &[u8]) -> Option<Located> {
-        let held = Held::new(entry.body, |contents| range_within(contents, record))?;
-        Some(Located(entry.timestamp, held))
-    }
-
-    /// The cell's version.
+    /// The cell's timestamp.
     #[inline]
     pub fn timestamp(&self) -> Timestamp {
         self.timestamp
     }
 
-    /// The cell's contents.
+    /// The cell's value.
     #[inline]
     pub fn value(&self) -> Value<'_> {
-        match &self.held {
-            Held::Bytes(bytes) => Value::Bytes(bytes),
-            Held::Text(text) => as_text(text).map_or(Value::Bytes(text), Value::Text),
-            Held::Int(number) => Value::Int(*number),
-            Held::Float(number) => Value::Float(*number),
-            Held::Bool(truth) => Value::Bool(*truth),
+        match &self.value {
+            StoredValue::Bytes(bytes) => Value::Bytes(bytes),
+            StoredValue::Text(text) => as_text(text).map_or(Value::Bytes(text), Value::Text),
+            StoredValue::Int(number) => Value::Int(*number),
+            StoredValue::Float(number) => Value::Float(*number),
+            StoredValue::Bool(truth) => Value::Bool(*truth),
         }
     }
 }

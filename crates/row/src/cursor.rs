@@ -1,43 +1,57 @@
-//! One delta's place in a merge.
+//! A merge's cursor over the entries of one delta.
 
 use std::sync::Arc;
 
 use widerow_bytes::{abbreviate, compare, equal};
 use widerow_model::{Result, Timestamp};
 
-use crate::{Delta, Fragments, Position, Record};
+use crate::delta::{Delta, Fragments};
+use crate::position::Position;
+use crate::record::Record;
 
-/// Where a cursor's entry lies, seen from the column that the merge is at.
+/// Where a cursor's entry lies, relative to the merge's current column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Location {
     InColumn,
+    /// In the current family, at a column that the merge has not entered.
     InFamily,
-    Beyond,
+    LaterFamily,
+    /// The delta has no more entries.
     End,
 }
 
-/// Walks the entries of a delta, across its records.
+/// Reads a delta's entries in order, fetching its records as they are needed.
 pub(super) struct Cursor {
-    /// The record in hand, and its number.
+    /// The current record.
     pub record: Record,
-    number: u32,
+    /// Its number within the delta.
+    record_number: u32,
     pub position: Position,
-    pub place: Place,
-    /// The start of the qualifier, as a number that sorts like it.
-    pub head: u64,
-    /// Set while in a column: how far down the deletes of versions passed so far reach.
+    pub location: Location,
+    /// The entry's qualifier, [abbreviated](abbreviate).
+    pub abbreviation: u64,
+    /// The oldest timestamp that the deletes of versions passed in this column reach.
     pub deleted_down_to: Option<Timestamp>,
     rest: Option<Arc<dyn Fragments>>,
     pub epoch: u64,
 }
 
 impl Cursor {
-    /// Before the first entry.
+    /// A cursor before the delta's first entry.
     #[inline]
     pub fn new(delta: &Delta) -> Self {
         let Delta { first: record, rest, epoch } = delta.clone();
-        let (position, place) = (record.start(), Place::Beyond);
-        Self { record, number: 0, position, place, head: 0, deleted_down_to: None, rest, epoch }
+        let (position, location) = (Position::start(&record), Location::LaterFamily);
+        Self {
+            record,
+            record_number: 0,
+            position,
+            location,
+            abbreviation: 0,
+            deleted_down_to: None,
+            rest,
+            epoch,
+        }
     }
 
     #[inline(always)]
@@ -50,6 +64,7 @@ impl Cursor {
         self.position.qualifier(self.record.bytes())
     }
 
+    /// False only if the delta is known to have no delete of versions.
     pub fn may_delete_versions(&self) -> bool {
         self.rest.is_some() || self.record.bounds().deletes_versions
     }
@@ -57,98 +72,103 @@ impl Cursor {
     /// Moves to the next entry.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
-        if self.step() { Ok(()) } else { self.load(self.number + 1) }
+        if self.advance_in_record() { Ok(()) } else { self.load_record(self.record_number + 1) }
     }
 
-    /// Moves to the next entry of the record in hand, if it has one.
+    /// Moves to the current record's next entry. False if it has none.
     #[inline(always)]
-    fn step(&mut self) -> bool {
+    fn advance_in_record(&mut self) -> bool {
         let moved = self.position.advance(self.record.bytes()).is_some();
         if moved {
-            self.note_names();
+            self.update_location();
         }
         moved
     }
 
+    /// Updates `location` and `abbreviation` after a move.
     #[inline(always)]
-    fn note_names(&mut self) {
+    fn update_location(&mut self) {
         if self.position.starts_column() {
-            self.head = abbreviate(self.qualifier());
+            self.abbreviation = abbreviate(self.qualifier());
             if self.position.starts_family() {
-                self.place = Place::Beyond;
-            } else if self.place == Place::InColumn {
-                self.place = Place::InFamily;
+                self.location = Location::LaterFamily;
+            } else if self.location == Location::InColumn {
+                self.location = Location::InFamily;
             }
         }
     }
 
     /// Moves to the first entry of the first record numbered `from` or higher.
     #[inline]
-    fn load(&mut self, mut from: u32) -> Result<()> {
+    fn load_record(&mut self, mut from: u32) -> Result<()> {
         while let Some(rest) = &self.rest
-            && let Some((number, record)) = rest.fetch(from)?
+            && let Some((record_number, record)) = rest.fetch(from)?
         {
-            let (bytes, mut position) = (record.bytes(), record.start());
+            let (bytes, mut position) = (record.bytes(), Position::start(&record));
             if position.advance(bytes).is_some() {
                 let same_family = equal(position.family(bytes), self.family());
-                position.carry_on(
+                position.continue_names(
                     same_family,
                     same_family && equal(position.qualifier(bytes), self.qualifier()),
                 );
-                (self.record, self.number, self.position) = (record, number, position);
-                self.note_names();
+                (self.record, self.record_number, self.position) =
+                    (record, record_number, position);
+                self.update_location();
                 return Ok(());
             }
-            from = number + 1;
+            from = record_number + 1;
         }
-        self.place = Place::End;
+        self.location = Location::End;
         Ok(())
     }
 
-    /// Moves past the column that the merge is at, if the cursor is in it.
+    /// Moves past the merge's current column, if the cursor is in it.
     #[inline(always)]
     pub fn leave_column(&mut self) -> Result<()> {
-        while self.place == Place::InColumn {
-            if !self.step() {
-                self.load(self.locate_beyond_column(self.number + 1)?)?;
-            } else if self.place == Place::InColumn {
-                self.pass_versions()?;
+        while self.location == Location::InColumn {
+            if !self.advance_in_record() {
+                self.load_record(self.locate_next_column(self.record_number + 1)?)?;
+            } else if self.location == Location::InColumn {
+                self.skip_versions()?;
             }
         }
         Ok(())
     }
 
-    /// Moves to the column's last entry in the record in hand, or on to a later record.
-    fn pass_versions(&mut self) -> Result<()> {
-        /// Beyond this many, it pays to ask whether the column goes on in later records.
+    /// Moves to the column's last entry in the current record, or to a later record.
+    fn skip_versions(&mut self) -> Result<()> {
+        /// After this many versions, it pays to check whether whole records can be skipped.
         const FEW: usize = 8;
-        if self.pass_within_record(FEW) {
+        if self.skip_versions_in_record(FEW) {
             return Ok(());
         }
-        match self.locate_beyond_column(self.number)? {
-            later if later > self.number => self.load(later)?,
-            _ => _ = self.pass_within_record(usize::MAX),
+        match self.locate_next_column(self.record_number)? {
+            later if later > self.record_number => self.load_record(later)?,
+            _ => _ = self.skip_versions_in_record(usize::MAX),
         }
         Ok(())
     }
 
-    /// False if the column has more than `most` entries left in the record in hand.
+    /// Moves towards the column's last entry in the current record, reading at most `max_entries`.
+    /// Returns whether it found the column's end.
     #[inline(always)]
-    fn pass_within_record(&mut self, most: usize) -> bool {
+    fn skip_versions_in_record(&mut self, max_entries: usize) -> bool {
         let bytes = self.record.bytes();
         let (mut rest, mut last) = (self.position.rest(bytes), None);
-        let is_done = (0..most).any(|_| {
+        let column_ended = (0..max_entries).any(|_| {
             let before = (bytes.len() - rest.bytes_left(), rest.timestamp);
             let ends = rest.next().is_none() || rest.started_column() || rest.started_family();
             last = if ends { last } else { Some(before) };
             ends
         });
-        last.inspect(|&(offset, timestamp)| self.position.leap(bytes, offset, timestamp, None));
-        is_done
+        if let Some((offset, timestamp)) = last {
+            self.position.jump_to(bytes, offset, timestamp, None);
+        }
+        column_ended
     }
 
-    /// A record from `from` on such that those before it hold no later column.
-    fn locate_beyond_column(&self, from: u32) -> Result<u32> {
+    /// The first record, numbered `from` or higher, that may hold a later column.
+    fn locate_next_column(&self, from: u32) -> Result<u32> {
         let Some(rest) = &self.rest else { return Ok(from) };
         rest.locate(from, self.family(), &[self.qualifier(), &[0]].concat())
     }
@@ -156,46 +176,49 @@ impl Cursor {
     /// Moves to the first entry of `family` or a later one.
     #[inline]
     pub fn enter_family(&mut self, family: &[u8]) -> Result<()> {
-        let mut jumped = false;
-        while self.place != Place::End {
+        let mut has_skipped = false;
+        while self.location != Location::End {
             let order = compare(self.family(), family);
             if order.is_ge() {
-                self.place = if order.is_eq() { Place::InFamily } else { Place::Beyond };
+                self.location =
+                    if order.is_eq() { Location::InFamily } else { Location::LaterFamily };
                 break;
             }
-            if std::mem::replace(&mut jumped, true) || !self.jump(family, &[])? {
+            if std::mem::replace(&mut has_skipped, true) || !self.skip_records(family, &[])? {
                 self.advance()?;
             }
         }
         Ok(())
     }
 
-    /// Moves to `qualifier` or a later one, or out of `family`, which the merge is in.
+    /// Moves to the first entry at or after `qualifier`, or past `family`, which must be the
+    /// merge's current family.
     #[inline]
     pub fn seek(&mut self, family: &[u8], qualifier: &[u8]) -> Result<()> {
-        if self.place == Place::InColumn {
-            self.place = Place::InFamily;
+        if self.location == Location::InColumn {
+            self.location = Location::InFamily;
         }
-        let (head, mut jumped) = (abbreviate(qualifier), false);
-        while self.place == Place::InFamily
-            && (self.head < head
-                || self.head == head && compare(self.qualifier(), qualifier).is_lt())
+        let (abbreviation, mut has_skipped) = (abbreviate(qualifier), false);
+        while self.location == Location::InFamily
+            && (self.abbreviation < abbreviation
+                || self.abbreviation == abbreviation
+                    && compare(self.qualifier(), qualifier).is_lt())
         {
-            if std::mem::replace(&mut jumped, true) || !self.jump(family, qualifier)? {
+            if std::mem::replace(&mut has_skipped, true) || !self.skip_records(family, qualifier)? {
                 self.advance()?;
             }
         }
         Ok(())
     }
 
-    /// Passes over the records that hold only earlier columns. False if there are none.
+    /// Skips the records that hold only earlier columns. False if there are none to skip.
     #[inline]
-    fn jump(&mut self, family: &[u8], qualifier: &[u8]) -> Result<bool> {
+    fn skip_records(&mut self, family: &[u8], qualifier: &[u8]) -> Result<bool> {
         let Some(rest) = &self.rest else { return Ok(false) };
-        let number = rest.locate(self.number, family, qualifier)?;
-        let moves = number > self.number;
+        let record_number = rest.locate(self.record_number, family, qualifier)?;
+        let moves = record_number > self.record_number;
         if moves {
-            self.load(number)?;
+            self.load_record(record_number)?;
         }
         Ok(moves)
     }

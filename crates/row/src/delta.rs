@@ -1,4 +1,4 @@
-//! One source's share of a row, and the list of them that a merge takes.
+//! A delta with all its records, and the list of a row's deltas that a merge takes.
 
 use std::sync::Arc;
 
@@ -6,22 +6,22 @@ use smallvec::SmallVec;
 use widerow_model::retention::Policy;
 use widerow_model::{Bounds, Result};
 
-use crate::Record;
+use crate::record::Record;
 
-/// One source's share of a row.
+/// What one memtable entry or one run holds of a row.
 #[derive(Clone)]
 pub struct Delta {
     /// The first record, and usually the only one.
     pub first: Record,
-    /// The way to the others.
+    /// Fetches the other records, if there are any.
     pub rest: Option<Arc<dyn Fragments>>,
-    /// Says which barriers lie above this delta.
+    /// The epoch in which it was written. The barriers of later epochs apply to it.
     pub epoch: u64,
 }
 
 impl Delta {
-    /// The bounds of the record, if the delta is one record of which `policy` provably removes
-    /// nothing. If the row has no other delta, that record can be lent out or copied as it is.
+    /// The delta's bounds, if it is a single record and they prove that `policy` removes none of
+    /// its cells. If the row has no other delta, that record can be used without a merge.
     #[inline(always)]
     pub fn intact(&self, policy: &Policy<'_>) -> Option<Bounds> {
         let bounds = self.first.bounds();
@@ -45,13 +45,13 @@ impl Deltas {
         }
     }
 
-    /// Takes out the oldest.
+    /// Removes and returns the oldest delta.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Delta> {
         self.0.pop()
     }
 
-    /// Forgets the row.
+    /// Removes all deltas.
     #[inline]
     pub fn clear(&mut self) {
         self.0.clear();
@@ -87,10 +87,12 @@ impl std::ops::Deref for Deltas {
 
 /// The records of a long delta, numbered from 0.
 pub trait Fragments: Send + Sync {
-    /// The first record numbered `from` or higher that the reader needs, and its number.
+    /// The first record numbered `from` or higher, with its number. Records that the read does not
+    /// need may be skipped.
     fn fetch(&self, from: u32) -> Result<Option<(u32, Record)>>;
 
-    /// A record numbered `from` or higher such that those before it hold only earlier columns.
+    /// The number, `from` or higher, of a record from which to search for a column: the records
+    /// before it hold only earlier columns.
     fn locate(&self, from: u32, family: &[u8], qualifier: &[u8]) -> Result<u32>;
 }
 

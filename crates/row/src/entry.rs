@@ -1,13 +1,13 @@
-//! A record's entries.
+//! A record's entries, and their decoder.
 //!
 //! ```text
 //! entry = tag:u8  [family]  [qualifier]  [timestamp step:signed]  [label]  payload
 //! tag   = time follows | column deleted | new column | family deleted | new family | kind:3 bits
 //! ```
 //!
-//! Names, labels, bytes and text are counted bytes. Entries are sorted by family, qualifier and
-//! falling timestamp, and repeat only what differs from the one before; the first timestamp is the
-//! record's base.
+//! Names, labels, bytes and text are prefixed with their length. Entries are sorted by family,
+//! qualifier and falling timestamp. Each stores only what differs from the entry before it, and the
+//! first one's timestamp is the record's base.
 
 use std::hint::cold_path;
 
@@ -15,6 +15,7 @@ use widerow_bytes::as_text;
 use widerow_bytes::codec::Decoder;
 use widerow_model::{Cell, Timestamp, Value};
 
+/// The bits of an entry's first byte. The lowest three are its kind.
 pub(super) mod tag {
     pub const BYTES: u8 = 0;
     pub const TEXT: u8 = 1;
@@ -32,7 +33,7 @@ pub(super) mod tag {
     pub const TIME_FOLLOWS: u8 = 128;
 }
 
-/// A cell, a delete of versions, or a bare place for the delete of a family or a column.
+/// A cell, a delete of versions, or a marker that only carries the delete of a family or a column.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry<'a> {
     /// The family's name.
@@ -43,15 +44,15 @@ pub struct Entry<'a> {
     pub qualifier: &'a [u8],
     /// Whether the delta hides this column in older ones.
     pub column_deleted: bool,
-    /// The cell's version, or the newest that is deleted.
+    /// The cell's timestamp, or the newest that the entry deletes.
     pub timestamp: Timestamp,
-    /// What the entry is.
+    /// The value, or the kind of delete.
     pub body: Body<'a>,
     /// Empty, except in the result of a filter.
     pub label: &'a [u8],
 }
 
-/// What an [`Entry`] is. Text stays unchecked until someone looks at it.
+/// The payload of an [`Entry`]. Text is checked as UTF-8 only when it becomes a [`Value`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Body<'a> {
     /// A cell of bytes.
@@ -67,7 +68,7 @@ pub enum Body<'a> {
     /// Hides older deltas' versions from the entry's timestamp down to this one. It comes before
     /// a cell of the same timestamp.
     DeleteDownTo(Timestamp),
-    /// Only carries the entry's flags.
+    /// No payload: the entry exists for its `family_deleted` or `column_deleted`.
     Nothing,
 }
 
@@ -141,7 +142,7 @@ impl<'a> From<Cell<'a>> for Entry<'a> {
 pub struct Entries<'a> {
     pub(super) rest: Decoder<'a>,
     pub(super) labelled: bool,
-    /// These are the last entry's.
+    /// This field and those below describe the last entry read.
     pub(super) tag: u8,
     pub(crate) family: &'a [u8],
     pub(crate) qualifier: &'a [u8],
@@ -160,7 +161,7 @@ impl<'a> Entries<'a> {
         self.tag & tag::NEW_FAMILY != 0
     }
 
-    /// Whether it was the first in its column.
+    /// Whether the last entry was the record's first in its column.
     #[inline(always)]
     pub fn started_column(&self) -> bool {
         self.tag & tag::NEW_COLUMN != 0
@@ -172,9 +173,9 @@ impl<'a> Entries<'a> {
         self.rest.rest().len()
     }
 
-    /// Reads the next entry up to its payload, and gives its label.
+    /// Reads the next entry up to its payload, and returns its label.
     #[inline(always)]
-    pub(crate) fn next_head(&mut self) -> Option<&'a [u8]> {
+    pub(crate) fn next_header(&mut self) -> Option<&'a [u8]> {
         self.tag = self.rest.byte()?;
         if self.started_family() {
             self.family = self.rest.bytes()?;
@@ -193,10 +194,11 @@ impl<'a> Entries<'a> {
         Some(&[])
     }
 
-    /// Reads the rest of that entry.
+    /// Reads the payload that follows [`Self::next_header`].
     #[inline(always)]
     pub(crate) fn payload(&mut self) -> Option<Body<'a>> {
-        // Comparisons, since a jump through a table costs as much as all the rest.
+        // The common kinds are tested one by one, and text by a mask, so that the compiler builds no
+        // jump table: that jump costs as much as the rest of the decoding.
         let kind = self.tag & tag::KIND;
         if kind == tag::BYTES {
             return self.rest.bytes().map(Body::Bytes);
@@ -223,7 +225,7 @@ impl<'a> Iterator for Entries<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Entry<'a>> {
-        let (label, body) = (self.next_head()?, self.payload()?);
+        let (label, body) = (self.next_header()?, self.payload()?);
         let Self { family, qualifier, timestamp, .. } = *self;
         let family_deleted = self.tag & tag::FAMILY_DELETED != 0;
         let column_deleted = self.tag & tag::COLUMN_DELETED != 0;

@@ -1,32 +1,39 @@
-//! A place among a record's entries that borrows nothing, and so can be kept beside the record.
+//! A decoded entry kept as offsets into its record.
+//!
+//! Unlike [`Entries`] it borrows nothing, so a cursor can own both the record and its position.
 
 use std::ops::Range;
 
 use widerow_bytes::range_within;
 use widerow_model::Timestamp;
 
-use crate::entry::tag;
-use crate::{Body, Entries, Entry};
+use crate::entry::{Body, Entries, Entry, tag};
+use crate::record::Record;
 
-/// The entry last read, as places in its record. Labels are passed over.
+/// The entry last read from a record, without its label. Methods must be given that same record.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Position {
+    /// The offset of the next entry.
     next: u32,
     tag: u8,
+    /// Whether the record's entries have labels.
     labelled: bool,
     family: Range<u32>,
     qualifier: Range<u32>,
+    /// The payload of bytes or text.
     contents: Range<u32>,
+    /// Any other payload: an integer, a float's bits, or the oldest time of a delete of versions.
     number: i64,
     timestamp: Timestamp,
 }
 
 impl Position {
-    /// Just before what `entries` has left of `record`.
+    /// The position before the record's first entry.
     #[inline(always)]
-    pub fn before(entries: &Entries<'_>, record: &[u8]) -> Self {
-        let Entries { labelled, timestamp, .. } = *entries;
-        let next = (record.len() - entries.bytes_left()) as u32;
+    pub fn start(record: &Record) -> Self {
+        let entries = record.entries();
+        let Entries { labelled, timestamp, .. } = entries;
+        let next = (record.bytes().len() - entries.bytes_left()) as u32;
         Self { next, labelled, timestamp, ..Self::default() }
     }
 
@@ -36,8 +43,9 @@ impl Position {
         Entries::new(record.get(self.offset()..).unwrap_or_default(), self.timestamp, self.labelled)
     }
 
-    /// Notes that the first entry of a record goes on with the names that the one before ended on.
-    pub fn carry_on(&mut self, same_family: bool, same_column: bool) {
+    /// Clears the marks of a new family or column on a record's first entry, where the previous
+    /// record ended in the same one.
+    pub fn continue_names(&mut self, same_family: bool, same_column: bool) {
         self.tag &=
             !(u8::from(same_family) * tag::NEW_FAMILY + u8::from(same_column) * tag::NEW_COLUMN);
     }
@@ -48,13 +56,15 @@ impl Position {
         let mut rest = self.rest(record);
         let body = rest.next()?.body;
         if rest.started_family() {
-            self.family = place(rest.family, record);
+            self.family = range_in(rest.family, record);
         }
         if rest.started_column() {
-            self.qualifier = place(rest.qualifier, record);
+            self.qualifier = range_in(rest.qualifier, record);
         }
         match body {
-            Body::Bytes(contents) | Body::Text(contents) => self.contents = place(contents, record),
+            Body::Bytes(contents) | Body::Text(contents) => {
+                self.contents = range_in(contents, record)
+            }
             Body::Int(number) => self.number = number,
             Body::Float(number) => self.number = number.to_bits() as i64,
             Body::DeleteDownTo(oldest) => self.number = oldest.as_micros(),
@@ -65,10 +75,11 @@ impl Position {
         Some(())
     }
 
-    /// Moves on within the family, to the entry that starts at `offset`. The one before that is dated
-    /// `timestamp`, and has `qualifier` if it is in a later column than this.
+    /// Moves forward within the family to the entry at `offset`. Entries store only differences, so
+    /// the caller gives the timestamp of the entry before it and, if the column has changed, the
+    /// qualifier.
     #[inline(always)]
-    pub fn leap(
+    pub fn jump_to(
         &mut self,
         record: &[u8],
         offset: usize,
@@ -76,7 +87,9 @@ impl Position {
         qualifier: Option<&[u8]>,
     ) {
         (self.next, self.timestamp) = (offset as u32, timestamp);
-        qualifier.inspect(|qualifier| self.qualifier = place(qualifier, record));
+        if let Some(qualifier) = qualifier {
+            self.qualifier = range_in(qualifier, record);
+        }
         self.advance(record);
     }
 
@@ -127,16 +140,17 @@ impl Position {
     }
 
     #[inline(always)]
-    pub fn qualifier_place(&self) -> Range<usize> {
+    pub fn qualifier_range(&self) -> Range<usize> {
         self.qualifier.start as usize..self.qualifier.end as usize
     }
 
-    /// How many bytes of the record lie before the next entry.
+    /// The offset of the next entry.
     #[inline(always)]
     pub fn offset(&self) -> usize {
         self.next as usize
     }
 
+    /// The oldest timestamp that the entry deletes, if it is a delete of versions.
     #[inline(always)]
     pub fn deleted_down_to(&self) -> Timestamp {
         Timestamp::from_micros(self.number)
@@ -144,10 +158,8 @@ impl Position {
 
     #[inline(always)]
     fn body<'a>(&self, record: &'a [u8]) -> Body<'a> {
-        if self.kind() == tag::BYTES {
-            return Body::Bytes(slice(record, &self.contents));
-        }
         match self.kind() {
+            tag::BYTES => Body::Bytes(slice(record, &self.contents)),
             tag::TEXT => Body::Text(slice(record, &self.contents)),
             tag::INT => Body::Int(self.number),
             tag::FLOAT => Body::Float(f64::from_bits(self.number as u64)),
@@ -171,7 +183,7 @@ impl Position {
 }
 
 #[inline(always)]
-fn place(part: &[u8], record: &[u8]) -> Range<u32> {
+fn range_in(part: &[u8], record: &[u8]) -> Range<u32> {
     let Range { start, end } = range_within(part, record);
     start as u32..end as u32
 }

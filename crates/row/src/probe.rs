@@ -1,35 +1,38 @@
-//! Looking one column up in one record.
+//! Looks up a column's newest cell in one delta, without a merge.
 
 use std::cmp::Ordering;
 
 use widerow_bytes::{abbreviate, compare, equal, prefetch};
 use widerow_model::Timestamp;
 
+use crate::cell_buf::Located;
 use crate::{CellBuf, Delta};
 
-/// What a delta says of a column's newest cell, as far as that needs no merge.
+/// The result of [`Delta::probe`].
 pub enum Probe {
-    /// It has no entry for the column, and perhaps hides it in older deltas.
+    /// The delta has no entry for the column.
     Absent {
-        /// Whether it does.
+        /// Whether it deletes the row or the family, so that older deltas need not be read.
         hides_older: bool,
     },
-    /// This is the column's newest cell in any delta. No rule has been applied to it.
+    /// The column's newest cell in this and all older deltas. No rule has been applied to it.
     Cell(CellBuf),
-    /// The delta spans records, starts the column with a delete, or may be outdated by an older one.
+    /// A merge is needed: the delta has several records or starts the column with a delete, or an
+    /// older delta may have a later cell.
     Unclear(Delta),
 }
 
 impl Delta {
-    /// Looks for the newest entry of a column. Older deltas have no cell later than `older`.
+    /// Looks for a column's newest entry. `older` bounds the timestamps of cells in older deltas.
     #[inline(always)]
     pub fn probe(self, family: &[u8], qualifier: &[u8], older: Timestamp) -> Probe {
         if self.rest.is_some() {
             return Probe::Unclear(self);
         }
         let (bytes, mut entries) = (self.first.bytes(), self.first.entries());
-        let (head, mut hides_older, mut is_in_family) =
+        let (abbreviation, mut hides_older, mut is_in_family) =
             (abbreviate(qualifier), self.first.row_deleted(), false);
+        // `Record::prefetch` covers only the first 512 bytes.
         if bytes.len() > 512 {
             prefetch(bytes[448..].as_ptr(), bytes.len().min(4 << 10) - 448);
         }
@@ -41,7 +44,7 @@ impl Delta {
                 is_in_family = equal(entry.family, family);
                 hides_older |= is_in_family && entry.family_deleted;
             }
-            if !is_in_family || abbreviate(entry.qualifier) < head {
+            if !is_in_family || abbreviate(entry.qualifier) < abbreviation {
                 continue;
             }
             match compare(entry.qualifier, qualifier) {
@@ -49,8 +52,8 @@ impl Delta {
                 Ordering::Greater => break,
                 Ordering::Equal => {
                     let is_newest = hides_older || entry.column_deleted || entry.timestamp >= older;
-                    return match CellBuf::locate(&entry, bytes).filter(|_| is_newest) {
-                        Some(cell) => Probe::Cell(cell.within(self.first.0)),
+                    return match Located::new(&entry, bytes).filter(|_| is_newest) {
+                        Some(cell) => Probe::Cell(cell.into_cell(self.first.0)),
                         None => Probe::Unclear(self),
                     };
                 }

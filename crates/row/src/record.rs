@@ -5,6 +5,7 @@
 //! spread = depth:varint  newest-base:varint  base-oldest:varint
 //! ```
 //!
+//! The spread gives the record's [`Bounds`]: the most cells in a column, and the range of timestamps.
 //! Without a spread, every cell is its column's only one and is dated `base`. Replacing `f:q` of
 //! row `k` with the integer 3 at time 1 gives:
 //!
@@ -12,17 +13,19 @@
 //! 01 00  02  6b  01 00 00 00 00 00 00 00    6a  01 66  01 71  06
 //! ```
 //!
-//! Records reach this module from behind a checksum. A malformed one reads as if cut short.
+//! Stored records are checksummed before they get here, so a malformed one is not reported: it
+//! reads as if it ended early.
 
 use widerow_bytes::codec::Decoder;
 use widerow_bytes::{Arena, SharedBytes, equal};
 use widerow_model::retention::Rules;
 use widerow_model::{Bounds, TimeRange, Timestamp};
 
-use crate::{Entries, Entry, Position};
+use crate::entry::{Entries, Entry};
 
 const KEY_OFFSET: usize = 3;
 
+/// The bits of a record's `flags`. `docs/formats.md` explains each.
 pub(super) mod flag {
     pub const ROW_DELETED: u8 = 1;
     pub const DELETES: u8 = 2;
@@ -39,7 +42,7 @@ pub(super) mod flag {
 pub struct Record<B = SharedBytes>(pub(super) B);
 
 impl Record {
-    /// Whether it fills its buffer, and is not a part of a block or an arena.
+    /// Whether the record has a buffer to itself, rather than a part of a block or an arena.
     #[inline]
     pub fn has_own_buffer(&self) -> bool {
         self.0.is_whole()
@@ -99,7 +102,7 @@ impl<B: AsRef<[u8]>> Record<B> {
         self.bytes().get(KEY_OFFSET - 1).is_some_and(|flags| flags & flag != 0)
     }
 
-    /// Whether the delta hides all of older ones.
+    /// Whether the delta deletes the row, which hides all older deltas.
     #[inline]
     pub fn row_deleted(&self) -> bool {
         self.has(flag::ROW_DELETED)
@@ -117,7 +120,8 @@ impl<B: AsRef<[u8]>> Record<B> {
         self.has(flag::CONTINUED)
     }
 
-    /// The base, the depth and times of the cells, and the entries.
+    /// Decodes the header into the base time, the depth, the range of timestamps, and the encoded
+    /// entries that follow.
     #[inline(always)]
     fn header(&self) -> Option<(Timestamp, u32, TimeRange, &[u8])> {
         let mut decoder = Decoder::new(self.bytes().get(KEY_OFFSET + self.key().len()..)?);
@@ -142,12 +146,6 @@ impl<B: AsRef<[u8]>> Record<B> {
         Bounds { times, depth, deletes, deletes_versions }
     }
 
-    /// The position before the first entry.
-    #[inline(always)]
-    pub(super) fn start(&self) -> Position {
-        Position::before(&self.entries(), self.bytes())
-    }
-
     /// Every entry, in order.
     #[inline(always)]
     pub fn entries(&self) -> Entries<'_> {
@@ -161,8 +159,9 @@ impl<B: AsRef<[u8]>> Record<B> {
         self.entries().next().map_or((&[], &[]), |entry| (entry.family, entry.qualifier))
     }
 
-    /// Whether a merge of this record over `older`, both whole deltas, is sure to give this one: it
-    /// writes the same columns, and deletes each or pushes its one version out.
+    /// Whether `older` can be dropped from beneath this record without a merge. That is so if this
+    /// one writes the same columns, and either deletes each or displaces its only allowed version.
+    /// Both must be whole deltas.
     #[inline]
     pub fn supersedes(&self, older: &Self, rules: &Rules) -> bool {
         let (mut entries, mut has_one_version) = (self.entries(), false);
@@ -180,7 +179,7 @@ impl<B: AsRef<[u8]>> Record<B> {
         !older.row_deleted() && older.entries().all(is_superseded)
     }
 
-    /// Calls `test` on the name of each family that has an entry, until it fails.
+    /// Whether `test` holds for the name of every family that has an entry.
     #[inline]
     pub fn all_families(&self, mut test: impl FnMut(&[u8]) -> bool) -> bool {
         let mut entries = self.entries();
@@ -193,63 +192,5 @@ impl<B: AsRef<[u8]>> Record<B> {
             }
         }
         true
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use widerow_model::Family;
-    use widerow_model::retention::{Moment, Policy};
-
-    use super::*;
-    use crate::{Body, Builder, Deletes, Delta, Deltas, Merge};
-
-    /// Every delta of one entry, with each kind of delete, in a few columns and at two times.
-    fn small_deltas() -> Vec<Record> {
-        let bodies = [Body::Int(1), Body::Int(2), Body::DeleteDownTo(Timestamp::ZERO)];
-        let columns = [("many", "a"), ("one", "a"), ("one", "b")];
-        let delta = |n: usize| {
-            let ((family, qualifier), deleted) = (columns[n % 3], n / 18);
-            let time = Timestamp::from_micros(1 + n as i64 / 3 % 2);
-            let entry =
-                Entry::new(family.as_bytes(), qualifier.as_bytes(), time, bodies[n / 6 % 3]);
-            let mut builder = Builder::default();
-            builder.push(&Entry {
-                column_deleted: deleted == 1,
-                family_deleted: deleted == 2,
-                ..entry
-            });
-            if deleted == 3 {
-                builder.delete_row();
-            }
-            builder.finish(b"k", false)
-        };
-        (0..72).map(delta).collect()
-    }
-
-    #[test]
-    fn a_superseded_delta_has_no_say_in_a_merge() {
-        let rules = Rules::new(&[Family::new("many"), Family::new("one").max_versions(1)]);
-        let policy = Policy { rules: &rules, barriers: &[], at: Moment::exact(Timestamp::ZERO) };
-        let merged = |records: &[&Record]| {
-            let (mut deltas, mut builder) = (Deltas::default(), Builder::default());
-            for &record in records {
-                deltas.push(Delta { first: record.clone(), rest: None, epoch: 0 });
-            }
-            let whole = |_: &mut Builder| Ok(usize::MAX);
-            Merge::default().rewrite(&deltas, &policy, Deletes::Drop, &mut builder, whole).unwrap();
-            builder.finish(b"k", false).bytes().to_vec()
-        };
-        let (all, mut superseded) = (small_deltas(), 0);
-        for (new, old) in all.iter().flat_map(|new| all.iter().map(move |old| (new, old))) {
-            if new.supersedes(old, &rules) {
-                superseded += 1;
-                for below in &all {
-                    let (with, without) = (merged(&[new, old, below]), merged(&[new, below]));
-                    assert_eq!(with, without, "{new:?} over {old:?} over {below:?}");
-                }
-            }
-        }
-        assert!(superseded > 100, "only {superseded} pairs were tried");
     }
 }

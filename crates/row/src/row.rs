@@ -6,14 +6,16 @@ use widerow_bytes::{SharedBytes, as_text, equal};
 use widerow_model::limits::MAX_KEY_BYTES;
 use widerow_model::{Bookmark, Cell, Value};
 
-use crate::{Builder, Entries, Record};
+use crate::builder::Builder;
+use crate::entry::Entries;
+use crate::record::Record;
 
 /// A key and at least one cell. It shares the stored bytes where it can, so cloning is cheap.
 #[derive(Clone)]
 pub struct Row {
     record: Record,
-    /// One bit for each of the record's cells, lowest first, that a filter has let through. The
-    /// highest bit stands for all later cells too.
+    /// A mask of the record's cells that belong to the row, lowest bit first. The sign bit stands
+    /// for the 64th cell and all later ones.
     selected: i64,
 }
 
@@ -34,7 +36,7 @@ pub fn masked_cells(record: &Record, selected: i64) -> Cells<'_> {
 
 impl Row {
     /// A row with copies of `cells`, which should be in the order of [`Self::cells`]. `None` if
-    /// there are none, they pass 1 GiB, or the key is not a valid one.
+    /// there are no cells, they exceed 1 GiB, or the key is empty or too long.
     pub fn new<'a>(
         key: &[u8],
         cells: impl IntoIterator<Item = Cell<'a>, IntoIter: Clone>,
@@ -58,7 +60,7 @@ impl Row {
         self.record.key()
     }
 
-    /// About how much memory it takes, for callers that keep to a budget.
+    /// Roughly how much memory the row takes.
     pub fn size_bytes(&self) -> usize {
         self.record.bytes().len()
     }
@@ -84,12 +86,12 @@ impl Row {
         self.versions(family, qualifier).next().map(|cell| cell.value)
     }
 
-    /// Whether a scan in parts has more of this row to give.
+    /// Whether this is a part of a row, from a scan in parts, and more of the row follows.
     pub fn continues(&self) -> bool {
         self.record.continues()
     }
 
-    /// The place of the last cell, from which `Query::after` goes on.
+    /// The address of the last cell. Give it to `Query::after` to resume a scan there.
     pub fn bookmark(&self) -> Option<Bookmark> {
         self.cells().last().map(|cell| Bookmark {
             key: self.key().into(),
@@ -135,14 +137,14 @@ impl<'a> Iterator for Cells<'a> {
     fn next(&mut self) -> Option<Cell<'a>> {
         let entries = &mut self.entries;
         while self.selected != 0 {
-            let label = entries.next_head()?;
+            let label = entries.next_header()?;
             let label = if label.is_empty() { None } else { as_text(label) };
             if entries.started_family() {
                 self.family = as_text(entries.family)?;
             }
             let (family, qualifier, timestamp) =
                 (self.family, entries.qualifier, entries.timestamp);
-            // A stored row that is lent out still holds its delete markers.
+            // A record that was not merged can hold deletes. Only cells have a bit in the mask.
             if self.selected & 1 == 0 {
                 self.selected >>= u32::from(entries.payload()?.is_cell());
             } else {

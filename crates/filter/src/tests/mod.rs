@@ -1,3 +1,5 @@
+//! Tests of what a program lets a read skip, and of validation.
+
 mod naive;
 mod patterns;
 mod random;
@@ -43,7 +45,7 @@ fn hints_come_as_soon_as_they_are_true() {
 }
 
 #[test]
-fn a_key_alone_can_settle_a_row() {
+fn a_key_alone_can_decide_a_row() {
     let is_a = || Filter::KeyRegex(b"a".into());
     let mut program = compile(&Filter::latest(1).then(is_a()));
     assert!(program.start_row(b"a") && !program.start_row(b"b"));

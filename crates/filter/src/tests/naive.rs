@@ -10,7 +10,7 @@ use crate::Filter;
 /// Duplicates may come in any order; sorting by this gives the one that programs use.
 type Traced<'a> = (Vec<usize>, Cell<'a>);
 
-/// Samples must be as good as certain, one way or the other.
+/// Filters a row. A sample's probability must be so near 0 or 1 that its result is certain.
 pub fn evaluate<'a>(filter: &'a Filter, key: &[u8], row: &[Cell<'a>]) -> Vec<Cell<'a>> {
     let row = row.iter().enumerate().map(|(position, cell)| (vec![position], *cell)).collect();
     let mut result = Vec::new();

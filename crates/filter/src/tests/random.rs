@@ -4,6 +4,7 @@ use std::ops::Bound;
 
 use fastrand::Rng;
 use widerow_model::{Cell, Comparison, KeyRange, Timestamp, Value, ValueBuf};
+use widerow_row::Builder;
 
 use super::naive;
 use crate::{Filter, Flow, Program};
@@ -18,8 +19,9 @@ const VALUES: [Value<'_>; 6] = [
     Value::Bool(true),
 ];
 
-/// Reads a row as the engine does, and prints each cell. If `thrifty`, takes every offer to skip.
-pub fn run(program: &mut Program, key: &[u8], row: &[Cell<'_>], thrifty: bool) -> Vec<String> {
+/// Filters a row as the engine does, and prints each cell. With `skips`, leaves out every cell that
+/// the program says it does not need.
+pub fn run(program: &mut Program, key: &[u8], row: &[Cell<'_>], skips: bool) -> Vec<String> {
     let selection = program.selection().clone();
     let selected = |cell: &Cell<'_>| {
         let holds = |(family, range): &(String, KeyRange)| {
@@ -29,15 +31,15 @@ pub fn run(program: &mut Program, key: &[u8], row: &[Cell<'_>], thrifty: bool) -
             && selection.columns.as_ref().is_none_or(|columns| columns.iter().any(holds))
     };
     let mut output = Vec::new();
-    if !program.start_row(key) && thrifty {
+    if !program.start_row(key) && skips {
         return output;
     }
     loop {
         let (mut column, mut flow) = (None, Flow::Next);
-        for cell in row.iter().filter(|cell| !thrifty || selected(cell)) {
+        for cell in row.iter().filter(|cell| !skips || selected(cell)) {
             let here = (cell.family, cell.qualifier);
             let new_column = column.replace(here) != Some(here);
-            if !thrifty || flow == Flow::Next || flow == Flow::NextColumn && new_column {
+            if !skips || flow == Flow::Next || flow == Flow::NextColumn && new_column {
                 flow = program.feed(*cell, new_column, &mut |out| output.push(format!("{out:?}")));
             }
         }
@@ -122,7 +124,7 @@ fn printed(cells: &[Cell<'_>]) -> Vec<String> {
 
 #[test]
 fn programs_agree_with_the_naive_evaluator() {
-    let mut rows_with_output = 0;
+    let (mut rows_with_output, mut passed_whole, mut by_column, mut masked) = (0, 0, 0, 0);
     for seed in 0..10_000 {
         let random = &mut Rng::with_seed(seed);
         let filter = random_filter(random, 1 + seed as u32 % 4);
@@ -131,22 +133,36 @@ fn programs_agree_with_the_naive_evaluator() {
             let row = random_row(random);
             let expected = naive::evaluate(&filter, key, &row);
             rows_with_output += usize::from(!expected.is_empty());
-            for thrifty in [false, true] {
-                let output = run(&mut program, key, &row, thrifty);
-                assert_eq!(output, printed(&expected), "seed {seed}, {thrifty}: {filter:?}");
+            for skips in [false, true] {
+                let output = run(&mut program, key, &row, skips);
+                assert_eq!(output, printed(&expected), "seed {seed}, {skips}: {filter:?}");
             }
             assert!(program.has_labels() || expected.iter().all(|cell| cell.label.is_none()));
+            let mut builder = Builder::default();
+            row.iter().for_each(|cell| builder.push(&(*cell).into()));
+            if let Ok(selected) = program.select(builder.finish(key, false)) {
+                masked += 1;
+                let cells = Vec::from_iter(selected.iter().flat_map(|row| row.cells()));
+                assert_eq!(cells, expected, "seed {seed}: {filter:?}");
+            }
             let columns = row.chunk_by(|a, b| (a.family, a.qualifier) == (b.family, b.qualifier));
             if program.passes_whole(columns.clone().map(<[_]>::len).max().unwrap_or(0) as u32) {
+                passed_whole += 1;
                 assert_eq!(expected, row, "seed {seed}: {filter:?}");
             }
             if program.is_columnwise() {
+                by_column += 1;
                 let apart = columns.flat_map(|column| naive::evaluate(&filter, key, column));
                 assert_eq!(Vec::from_iter(apart), expected, "seed {seed}: {filter:?}");
             }
         }
     }
     assert!(rows_with_output > 10_000, "only {rows_with_output} rows had output");
+    let shortcuts = [passed_whole, by_column, masked];
+    assert!(
+        shortcuts.iter().all(|&rows| rows > 1_000),
+        "shortcuts were tried on {shortcuts:?} rows"
+    );
 }
 
 #[test]
