@@ -24,7 +24,8 @@ pub(crate) const DATA: u8 = 0xDA;
 /// The kind byte of the empty record after which the log goes on in the next segment.
 pub(crate) const END: u8 = 0xED;
 
-/// A segment's random number. It keeps bytes from elsewhere from passing for its records.
+/// A random number for each segment. It goes into the checksums, so that bytes from another segment
+/// cannot pass for records of this one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Salt(pub u64);
 
@@ -63,11 +64,13 @@ pub(crate) fn decode_header(bytes: &[u8; MARK_OFFSET], path: &Path) -> Result<Sa
     }
 }
 
-/// What a segment was known to hold durably when its mark was last rewritten.
+/// The one field of a segment that is rewritten in place. It records how much of the segment is
+/// durable, so that a reader can tell damage or truncation from a torn tail.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Mark {
     /// As in [`RecordHeader::synced`].
     pub synced: u32,
+    /// The file's durable size. A shorter file has been truncated.
     pub file_bytes: u32,
 }
 
@@ -100,8 +103,8 @@ impl Mark {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct RecordHeader {
     pub payload_bytes: u32,
-    /// All before this offset was durable when the record was written, and so was every earlier
-    /// segment. Zero claims nothing.
+    /// The *synced offset*: every byte before it was durable when the record was written, and so
+    /// was every earlier segment. Zero says nothing.
     pub synced: u32,
     pub body_checksum: u32,
 }

@@ -21,31 +21,31 @@ impl Frame {
         self.buffer().resize(RECORD_HEADER_BYTES, 0);
     }
 
-    /// Where to append the payload. It starts with room for the header, which must stay.
+    /// The buffer to append the payload to. It starts with room for the header, which must stay.
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         self.checksum = None;
         &mut self.bytes
     }
 
-    /// What has been appended.
+    /// The payload so far.
     #[inline]
     pub fn payload(&self) -> &[u8] {
         &self.bytes[RECORD_HEADER_BYTES..]
     }
 
-    /// The bytes of memory held.
+    /// The size of the buffer's allocation.
     pub fn capacity(&self) -> usize {
         self.bytes.capacity()
     }
 
-    /// Checksums the payload now, so that the append need not do it under the log's lock.
-    /// Optional, and undone by [`Self::buffer`].
+    /// Computes the checksum ahead of the append, which would do so under the log's lock. This is
+    /// optional, and a call to [`Self::buffer`] discards the result.
     pub fn prepare(&mut self) {
         self.checksum = Some(self.with_record(|_, checksum| checksum));
     }
 
-    /// Lends out the whole record, with its header yet to be filled in, and its body checksum.
+    /// Calls `body` with the whole record, its header still blank, and with its body checksum.
     pub(crate) fn with_record<T>(&mut self, body: impl FnOnce(&mut [u8], u32) -> T) -> T {
         // Doubling a huge buffer for one byte would be a waste.
         self.bytes.reserve_exact(1);

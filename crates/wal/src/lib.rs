@@ -1,8 +1,10 @@
 //! The write-ahead log: framed, checksummed records, group commit and replay.
 //!
-//! Payloads are opaque. The log is a chain of [`Segment`] files, each written once from start to
-//! end. The caller names them, records which are live, and deletes them. `docs/format-log.md`
-//! gives the bytes.
+//! The log is a chain of [`Segment`] files, each written once from start to end. The caller names
+//! them, records which are live, and deletes them. Payloads are opaque bytes.
+//!
+//! [`Log`] writes. [`replay`] reads the log back for recovery, and [`Follower`] reads one that is
+//! damaged or still being written. The `format` module defines the bytes.
 //!
 //! ```
 //! use std::path::PathBuf;
@@ -24,24 +26,26 @@
 //! # Ok::<(), widerow_base::Error>(())
 //! ```
 
-mod follower;
+mod adaptive_yield;
 mod format;
 mod frame;
-mod ledger;
 mod log;
+mod log_reader;
 mod primitives;
-mod reader;
+mod progress;
 mod replay;
 #[cfg(test)]
 mod schedules;
 mod segment;
+mod segment_reader;
+mod tail;
 mod waiters;
 mod writer;
-mod yielder;
 
-pub use follower::{Follower, Found};
 pub use frame::Frame;
 pub use log::{Log, Ticket};
-pub use replay::{TornTail, malformed_record, replay};
+pub use log_reader::{Follower, Found};
+pub use replay::{malformed_record, replay};
 pub use segment::Segment;
+pub use tail::TornTail;
 pub use writer::Writer;

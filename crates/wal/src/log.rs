@@ -1,37 +1,49 @@
-//! Group commit.
+//! Group commit: many commits share one sync.
 //!
-//! The rules:
+//! A thread that needs a sync becomes the *leader* and syncs for everybody. Threads that arrive
+//! meanwhile are *followers*, and wait. Async tasks never lead: they leave it to the sync thread.
 //!
-//! - `active` is the append lock, which orders the commits and their writes. `state` guards the
-//!   rest, is taken second, and is never held through I/O or a wake-up. Waiting never needs
-//!   `active`, so records go on being written during a sync.
-//! - One thread at a time leads: it syncs the oldest dirty segment for everybody. Two syncs of one
-//!   file must not overlap, since the kernel may report a lost page to only one of them.
-//! - A thread sleeps only while another leads. When a sync ends or a segment is retired, those who
-//!   are done are woken, and one who is not, to lead next. Tasks never lead: they raise `wanted`.
-//! - The atomics are copies of `state`, stored under its lock. Storing `visible` releases, and
-//!   loading it acquires, all that the `apply` closures of those commits did.
+//! # Locks
+//!
+//! - `active`, the append lock, guards the active segment. It orders the commits and their writes.
+//!   Waiting never needs it, so records go on being written during a sync.
+//! - `state` guards [`State`], and is taken after `active`. It is never held through I/O or a
+//!   wake-up.
+//! - There is one leader at a time, and it syncs the oldest dirty segment. Two syncs of one file
+//!   must not overlap, since the kernel may report a lost page to only one of them.
+//! - A thread sleeps only while another leads. The end of a sync, or the retirement of a segment,
+//!   wakes those who are done and one who is not, to lead next.
+//!
+//! # Atomics
+//!
+//! All are stored under `state`, so that they can be read without it.
+//!
+//! - `visible` and `appended` are stored with `Release` after a commit's `apply` closure has run. A
+//!   thread that acquires a sequence number thus sees all that the closures up to it did.
+//! - `synced_offset` and `writable` are released and acquired too. A stale offset only claims less.
+//!   A stale `writable` admits a record as if it had come just before the failure.
+//! - `has_leader` is `Relaxed`: it is exact under `state`, and elsewhere only a hint to yield.
+//!   `segment_bytes` is `Relaxed` because no other memory is read on the strength of it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::task::{Context, Poll};
 
 use widerow_base::{Error, Result};
 
-use crate::ledger::{Goal, Ledger};
+use crate::adaptive_yield::AdaptiveYield;
 use crate::primitives::{
     self, AtomicBool, AtomicU32, AtomicU64, Condvar, Mutex, MutexGuard, lock, thread,
 };
-use crate::segment::Growth;
+use crate::progress::{Goal, Progress};
+use crate::segment::{Preallocation, Segment};
 use crate::waiters::Waiters;
-use crate::yielder::Yielder;
-use crate::{Segment, Writer};
 
-/// How often a follower yields before it sleeps.
+/// How many times a follower yields before it sleeps.
 const FOLLOWER_YIELDS: u32 = if cfg!(test) { 1 } else { 100 };
-/// How many yields in a row may bring no new commit before a leader stops gathering.
+/// How many yields in a row may bring no new commit before a leader starts its sync.
 const GATHER_YIELDS: u32 = if cfg!(test) { 1 } else { 8 };
 
-/// A commit's place in the log.
+/// A commit's sequence number, with which to wait until the commit is visible.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(crate) u64);
 
@@ -50,10 +62,11 @@ impl Ticket {
 /// A failed sync is never retried. Every commit that is not yet visible gets an error saying that
 /// its outcome is unknown, and the log takes no more until they are all [retired](Self::retire).
 pub struct Log {
-    active: Mutex<Option<Segment>>,
+    pub(crate) active: Mutex<Option<Segment>>,
     state: Mutex<State>,
-    sync_wanted: Condvar,
-    yielder: Yielder,
+    /// Wakes the sync thread. It is used with `state`.
+    has_work: Condvar,
+    yielding: AdaptiveYield,
     visible: AtomicU64,
     appended: AtomicU64,
     writable: AtomicBool,
@@ -63,37 +76,40 @@ pub struct Log {
 }
 
 struct State {
-    ledger: Ledger,
+    progress: Progress,
     waiters: Waiters,
-    /// The synced commits in flight when the last sync ended. About as many may come again.
-    crowd: usize,
-    /// The highest sequence number that was polled.
-    wanted: u64,
-    growth: Option<Growth>,
+    /// How many synced commits were waiting when the last sync ended. The next leader expects about
+    /// as many.
+    last_group_size: usize,
+    /// The highest sequence number that an async task has polled.
+    polled: u64,
+    /// Work that an append has left for the sync thread.
+    preallocation: Option<Preallocation>,
     is_shut_down: bool,
 }
 
 impl State {
+    /// Whether the sync thread must sync for a polled commit.
     fn owes_sync(&self) -> bool {
-        self.wanted > self.ledger.visible() && !self.ledger.has_failed()
+        self.polled > self.progress.visible() && !self.progress.has_failed()
     }
 }
 
 impl Log {
-    /// A log with no segment yet, in which all up to `last_sequence` is visible.
+    /// A log with no segment yet, whose first commit will follow `last_sequence`.
     pub fn new(last_sequence: u64) -> Self {
         Self {
             active: Mutex::new(None),
             state: Mutex::new(State {
-                ledger: Ledger::new(last_sequence),
+                progress: Progress::new(last_sequence),
                 waiters: Waiters::default(),
-                crowd: 0,
-                wanted: 0,
-                growth: None,
+                last_group_size: 0,
+                polled: 0,
+                preallocation: None,
                 is_shut_down: false,
             }),
-            sync_wanted: Condvar::new(),
-            yielder: Yielder::new(),
+            has_work: Condvar::new(),
+            yielding: AdaptiveYield::new(),
             visible: AtomicU64::new(last_sequence),
             appended: AtomicU64::new(last_sequence),
             writable: AtomicBool::new(false),
@@ -101,12 +117,6 @@ impl Log {
             segment_bytes: AtomicU32::new(0),
             synced_offset: AtomicU32::new(0),
         }
-    }
-
-    /// Takes the append lock. Every other method may be called while it is held.
-    #[inline]
-    pub fn writer(&self) -> Writer<'_> {
-        Writer { log: self, active: lock(&self.active) }
     }
 
     /// The highest sequence number that readers may see. The load is sequentially consistent.
@@ -127,7 +137,7 @@ impl Log {
         self.segment_bytes.load(Relaxed).into()
     }
 
-    /// A ticket that is done when every append that has returned is visible.
+    /// The ticket of the latest append. Waiting for it waits for all the earlier ones too.
     #[inline]
     pub fn tail(&self) -> Ticket {
         Ticket(self.appended.load(Acquire))
@@ -136,7 +146,7 @@ impl Log {
     /// Blocks until the commit is visible, leading a sync if nobody does.
     #[inline]
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
-        if ticket.0 <= self.visible() { Ok(()) } else { self.reach(Goal::Visible(ticket.0)) }
+        if ticket.0 <= self.visible() { Ok(()) } else { self.wait_for(Goal::Visible(ticket.0)) }
     }
 
     /// Like [`Self::wait`], but leaves the sync to [`Self::serve_syncs`] or [`Self::sync_pending`].
@@ -146,112 +156,112 @@ impl Log {
             return Poll::Ready(Ok(()));
         }
         let mut state = lock(&self.state);
-        if let Some(outcome) = state.ledger.outcome(Goal::Visible(ticket.0)) {
+        if let Some(outcome) = state.progress.outcome(Goal::Visible(ticket.0)) {
             return Poll::Ready(outcome);
         }
         state.waiters.add_task(ticket.0, cx.waker());
-        let server_may_sleep = !state.owes_sync();
-        state.wanted = state.wanted.max(ticket.0.min(state.ledger.appended()));
+        let sync_thread_may_sleep = !state.owes_sync();
+        state.polled = state.polled.max(ticket.0.min(state.progress.appended()));
         drop(state);
-        if server_may_sleep {
-            self.sync_wanted.notify_one();
+        if sync_thread_may_sleep {
+            self.has_work.notify_one();
         }
         Poll::Pending
     }
 
-    /// Syncs for polled tickets, and lays zeros ahead of the records, until [`Self::shut_down`]: the
-    /// body of a sync thread.
+    /// The sync thread's loop: runs [`Self::sync_pending`] as needed, until [`Self::shut_down`].
     pub fn serve_syncs(&self) {
         loop {
             let mut state = lock(&self.state);
-            while !state.owes_sync() && state.growth.is_none() {
+            while !state.owes_sync() && state.preallocation.is_none() {
                 if state.is_shut_down {
                     return;
                 }
-                state = primitives::wait(&self.sync_wanted, state);
+                state = primitives::wait(&self.has_work, state);
             }
             drop(state);
             self.sync_pending();
         }
     }
 
-    /// Syncs for the tickets polled so far, and lays the zeros asked for.
+    /// Syncs for the tickets polled so far, and does any preallocation that was requested.
     pub fn sync_pending(&self) {
-        let wanted = lock(&self.state).wanted;
-        // Each poller gets a failure from its next poll.
-        let _ = self.wait(Ticket(wanted));
-        let growth = lock(&self.state).growth.take();
-        growth.into_iter().for_each(Growth::carry_out);
+        let polled = lock(&self.state).polled;
+        // If the sync fails, each task gets the error from its next poll.
+        let _ = self.wait(Ticket(polled));
+        let preallocation = lock(&self.state).preallocation.take();
+        preallocation.into_iter().for_each(Preallocation::run);
     }
 
-    #[cold]
-    pub(crate) fn ask_for(&self, growth: Growth) {
-        lock(&self.state).growth = Some(growth);
-        self.sync_wanted.notify_one();
+    pub(crate) fn request_preallocation(&self, preallocation: Preallocation) {
+        lock(&self.state).preallocation = Some(preallocation);
+        self.has_work.notify_one();
     }
 
-    /// Lets [`Self::serve_syncs`] return once it owes nothing. Tickets first polled after that
+    /// Lets [`Self::serve_syncs`] return once it has no work left. Tickets first polled after that
     /// need a call to [`Self::sync`].
     pub fn shut_down(&self) {
         lock(&self.state).is_shut_down = true;
-        self.sync_wanted.notify_all();
+        self.has_work.notify_all();
     }
 
-    /// Makes all that is appended so far durable and visible. Does no I/O if it already is.
+    /// Makes every commit so far durable and visible. Does no I/O if they already are.
     pub fn sync(&self) -> Result<()> {
-        let (tail, unsynced) = self.inspect(|ledger| {
-            let tail = ledger.appended();
-            (tail, (ledger.durable() < tail).then(|| ledger.all_writes()))
+        let (tail, unsynced) = self.inspect(|progress| {
+            let tail = progress.appended();
+            (tail, (progress.durable() < tail).then(|| progress.all_writes()))
         });
-        unsynced.map_or(Ok(()), |goal| self.reach(goal))?;
+        unsynced.map_or(Ok(()), |goal| self.wait_for(goal))?;
         self.wait(Ticket(tail))
     }
 
-    /// Syncs, and durably records having done so, so that damage to the last record is not taken
-    /// for a torn tail. Does no I/O if the log is sealed already.
+    /// Syncs, and then records that sync in the segment's mark and syncs again, so that damage to
+    /// the last record is not taken for a torn tail. Does no I/O if the mark is up to date.
     pub fn seal(&self) -> Result<()> {
-        self.reach(self.inspect(Ledger::all_writes))?;
-        let Some((file, extent)) = self.inspect(Ledger::next_seal) else { return Ok(()) };
+        self.wait_for(self.inspect(Progress::all_writes))?;
+        let Some((file, extent)) = self.inspect(Progress::next_mark) else { return Ok(()) };
         file.write_mark(extent)?;
-        self.reach(self.update(|ledger| ledger.note_rewrite(&file)))?;
-        self.update(|ledger| ledger.finish_seal(&file, extent));
+        self.wait_for(self.update(|progress| progress.note_rewrite(&file)))?;
+        self.update(|progress| progress.finish_mark(&file, extent));
         Ok(())
     }
 
-    /// Declares that all up to `through`, a result of [`Writer::rotate`], is durable elsewhere, and
-    /// that the segments ended up to then will never be replayed. Those commits become visible. A
-    /// failure is cleared if it touches no later commit or segment.
+    /// Forgets the segments up to a rotation, after a flush. `through` is what that
+    /// `Writer::rotate` returned. The caller promises that the commits up to it are durable
+    /// elsewhere, and that those segments will never be replayed.
+    ///
+    /// The commits become visible. A failure is cleared if it touches no later commit or segment.
     pub fn retire(&self, through: u64) {
         let mut state = lock(&self.state);
-        let _closed_after_unlocking = state.ledger.retire(through);
-        self.announce(state);
+        let _closed_after_unlocking = state.progress.retire(through);
+        self.publish_and_wake(state);
     }
 
-    /// What the next record may claim as synced. It refers to the active segment for as long as
-    /// the append lock is held, since only a rotation changes that.
+    /// The synced offset for the next record. It refers to the active segment for as long as the
+    /// append lock is held, since only a rotation changes that.
     pub(crate) fn synced_offset(&self) -> u32 {
         self.synced_offset.load(Acquire)
     }
 
-    /// Makes a change that ends nobody's wait.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let ledger = &mut lock(&self.state).ledger;
-        let result = change(ledger);
-        self.publish(ledger);
+    /// Changes the progress and publishes it. It wakes nobody, so the change must end no wait.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Progress) -> T) -> T {
+        let progress = &mut lock(&self.state).progress;
+        let result = change(progress);
+        self.publish(progress);
         result
     }
 
     /// Leads or follows syncs until `goal` is reached or one fails.
-    pub(crate) fn reach(&self, goal: Goal) -> Result<()> {
+    pub(crate) fn wait_for(&self, goal: Goal) -> Result<()> {
         let is_visible = || matches!(goal, Goal::Visible(sequence) if sequence <= self.visible());
         let mut yields_left = FOLLOWER_YIELDS;
         while !is_visible() {
             if yields_left > 0 && self.has_leader.load(Relaxed) {
-                yields_left = if self.yielder.try_yield() { yields_left - 1 } else { 0 };
+                yields_left = if self.yielding.try_yield() { yields_left - 1 } else { 0 };
                 continue;
             }
             let mut state = lock(&self.state);
-            if let Some(outcome) = state.ledger.outcome(goal) {
+            if let Some(outcome) = state.progress.outcome(goal) {
                 return outcome;
             } else if !self.has_leader.load(Relaxed) {
                 self.lead(state)?;
@@ -264,29 +274,29 @@ impl Log {
         Ok(())
     }
 
-    /// Syncs one segment.
+    /// Becomes the leader, syncs one segment, and steps down.
     fn lead<'a>(&'a self, mut state: MutexGuard<'a, State>) -> Result<()> {
-        if state.ledger.next_sync().is_none() {
+        if state.progress.next_sync().is_none() {
             return Err(Error::invalid("the ticket is from another log"));
         }
         self.has_leader.store(true, Relaxed);
-        let latecomers = state.crowd.saturating_sub(state.ledger.pending_commits().max(1));
+        let latecomers =
+            state.last_group_size.saturating_sub(state.progress.pending_commits().max(1));
         if latecomers > 0 {
-            let full_group = state.ledger.appended() + latecomers as u64;
+            let full_group = state.progress.appended() + latecomers as u64;
             drop(state);
             self.gather(full_group);
             state = lock(&self.state);
         }
-        if let Some((file, progress)) = state.ledger.next_sync() {
+        if let Some((file, position)) = state.progress.next_sync() {
             drop(state);
-            let outcome = file.sync(progress.extent).map(|()| progress);
+            let outcome = file.sync(position.extent).map(|()| position);
             state = lock(&self.state);
-            state.crowd = state.ledger.pending_commits();
-            state.ledger.finish_sync(&file, outcome);
-            self.step_down(state);
-        } else {
-            self.step_down(state);
+            state.last_group_size = state.progress.pending_commits();
+            state.progress.finish_sync(&file, outcome);
         }
+        self.has_leader.store(false, Relaxed);
+        self.publish_and_wake(state);
         Ok(())
     }
 
@@ -295,35 +305,33 @@ impl Log {
     fn gather(&self, full_group: u64) {
         let mut idle_yields = 0;
         let mut tail = self.tail();
-        while tail.0 < full_group && idle_yields < GATHER_YIELDS && self.yielder.try_yield() {
+        while tail.0 < full_group && idle_yields < GATHER_YIELDS && self.yielding.try_yield() {
             let before = std::mem::replace(&mut tail, self.tail());
             idle_yields = if tail == before { idle_yields + 1 } else { 0 };
         }
     }
 
-    fn step_down(&self, state: MutexGuard<'_, State>) {
-        self.has_leader.store(false, Relaxed);
-        self.announce(state);
-    }
-
-    /// Publishes a change, unlocks, and wakes those whom it concerns.
-    fn announce(&self, mut state: MutexGuard<'_, State>) {
-        self.publish(&state.ledger);
-        let settled = if state.ledger.has_failed() { u64::MAX } else { state.ledger.visible() };
-        let ready = state.waiters.take_ready(settled);
+    /// Publishes a change, unlocks `state`, and wakes the waiters that are done and the next
+    /// leader.
+    fn publish_and_wake(&self, mut state: MutexGuard<'_, State>) {
+        self.publish(&state.progress);
+        let wake_through =
+            if state.progress.has_failed() { u64::MAX } else { state.progress.visible() };
+        let ready = state.waiters.take_ready(wake_through);
         drop(state);
         ready.wake();
     }
 
-    fn publish(&self, ledger: &Ledger) {
-        self.synced_offset.store(ledger.synced_offset(), Release);
-        self.segment_bytes.store(ledger.active_record_bytes(), Relaxed);
-        self.writable.store(ledger.is_writable(), Release);
-        self.appended.store(ledger.appended(), Release);
-        self.visible.store(ledger.visible(), Release);
+    /// Copies the progress into the atomics. The caller holds `state`.
+    fn publish(&self, progress: &Progress) {
+        self.synced_offset.store(progress.synced_offset(), Release);
+        self.segment_bytes.store(progress.active_record_bytes(), Relaxed);
+        self.writable.store(progress.is_writable(), Release);
+        self.appended.store(progress.appended(), Release);
+        self.visible.store(progress.visible(), Release);
     }
 
-    fn inspect<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
-        look(&lock(&self.state).ledger)
+    fn inspect<T>(&self, look: impl FnOnce(&Progress) -> T) -> T {
+        look(&lock(&self.state).progress)
     }
 }

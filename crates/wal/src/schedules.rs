@@ -17,14 +17,15 @@ use crate::{Frame, Log, Segment, Ticket, replay};
 
 const SCHEDULES: usize = 1_000;
 
-fn explore(test: fn(Arc<World>)) {
-    let run = move || test(World::new());
+fn explore(test: fn(Arc<Fixture>)) {
+    let run = move || test(Fixture::new());
     Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), Config::new()).run(run);
     Runner::new(PctScheduler::new_from_seed(2, 3, SCHEDULES), Config::new()).run(run);
 }
 
-/// A log that is writing to its first segment. Its counters are not scheduling points.
-struct World {
+/// A log that is writing to its first segment. The counters are `std`'s, so shuttle does not switch
+/// threads at them.
+struct Fixture {
     vfs: SimVfs,
     log: Log,
     applied: AtomicU64,
@@ -35,9 +36,9 @@ struct World {
     retired: AtomicU64,
 }
 
-impl World {
+impl Fixture {
     fn new() -> Arc<Self> {
-        let world = Self {
+        let fixture = Self {
             vfs: SimVfs::new(0),
             log: Log::new(0),
             applied: 0.into(),
@@ -45,13 +46,13 @@ impl World {
             newest_live: 0.into(),
             retired: 0.into(),
         };
-        world.rotate();
-        Arc::new(world)
+        fixture.rotate();
+        Arc::new(fixture)
     }
 
     fn spawn<T: Send + 'static>(self: &Arc<Self>, body: fn(&Self) -> T) -> JoinHandle<T> {
-        let world = self.clone();
-        thread::spawn(move || body(&world))
+        let fixture = self.clone();
+        thread::spawn(move || body(&fixture))
     }
 
     fn rotate(&self) -> u64 {
@@ -62,7 +63,7 @@ impl World {
         self.log.writer().rotate(Some(segment))
     }
 
-    /// What a flush does. The active segment must not be empty.
+    /// Rotates and retires, as a flush does. The active segment must not be empty.
     fn rotate_and_retire(&self) {
         let through = self.rotate();
         thread::yield_now();
@@ -128,117 +129,117 @@ fn join<T>(threads: impl IntoIterator<Item = JoinHandle<T>>) -> Vec<T> {
 
 #[test]
 fn a_reader_sees_commits_in_order_and_never_before_they_are_durable() {
-    explore(|world| {
-        let writers = [(); 3].map(|()| world.spawn(|w| w.commit(true).and(w.commit(true))));
+    explore(|fixture| {
+        let writers = [(); 3].map(|()| fixture.spawn(|w| w.commit(true).and(w.commit(true))));
         let mut seen = 0;
         for _ in 0..4 {
-            let visible = world.log.visible();
-            assert!(seen <= visible && visible <= world.durable());
+            let visible = fixture.log.visible();
+            assert!(seen <= visible && visible <= fixture.durable());
             seen = visible;
             thread::yield_now();
         }
         assert!(join(writers).iter().all(Result::is_ok));
-        assert_eq!(world.log.visible(), 6);
+        assert_eq!(fixture.log.visible(), 6);
     });
 }
 
 #[test]
-fn commits_syncs_and_seals_all_finish() {
-    explore(|world| {
+fn commits_syncs_and_marks_all_finish() {
+    explore(|fixture| {
         let threads = [
-            world.spawn(|w| w.commit(true).and(w.commit(false))),
-            world.spawn(|w| w.commit(false).and(w.commit(true))),
-            world.spawn(|w| w.log.seal().and(w.log.wait(w.log.tail()))),
-            world.spawn(|w| {
+            fixture.spawn(|w| w.commit(true).and(w.commit(false))),
+            fixture.spawn(|w| w.commit(false).and(w.commit(true))),
+            fixture.spawn(|w| w.log.seal().and(w.log.wait(w.log.tail()))),
+            fixture.spawn(|w| {
                 let ticket = w.append(false).unwrap();
                 w.check(ticket, true, w.log.sync())
             }),
         ];
         assert!(join(threads).iter().all(Result::is_ok));
-        assert_eq!(world.log.visible(), 5);
+        assert_eq!(fixture.log.visible(), 5);
     });
 }
 
 #[test]
 fn a_failed_sync_wakes_everybody() {
-    explore(|world| {
-        world.vfs.inject(Fault::lost_pages().nth(1));
-        let server = world.spawn(|w| w.log.serve_syncs());
+    explore(|fixture| {
+        fixture.vfs.inject(Fault::lost_pages().nth(1));
+        let sync_thread = fixture.spawn(|w| w.log.serve_syncs());
         let writers = [
-            world.spawn(|w| w.commit(true)),
-            world.spawn(|w| w.commit(true)),
-            world.spawn(World::commit_async),
+            fixture.spawn(|w| w.commit(true)),
+            fixture.spawn(|w| w.commit(true)),
+            fixture.spawn(Fixture::commit_async),
         ];
         let failed = join(writers).iter().filter(|outcome| outcome.is_err()).count();
-        assert_eq!(failed as u64, world.applied.load(SeqCst));
-        assert!(world.log.visible() == 0 && !world.log.is_writable());
-        world.log.shut_down();
-        join([server]);
+        assert_eq!(failed as u64, fixture.applied.load(SeqCst));
+        assert!(fixture.log.visible() == 0 && !fixture.log.is_writable());
+        fixture.log.shut_down();
+        join([sync_thread]);
     });
 }
 
 #[test]
-fn rotation_and_retirement_race_with_commits_and_seals() {
-    explore(|world| {
-        world.append(false);
+fn rotation_and_retirement_race_with_commits_and_marks() {
+    explore(|fixture| {
+        fixture.append(false);
         let threads = [
-            world.spawn(|w| w.commit(true).and(w.commit(true))),
-            world.spawn(|w| w.commit(false).and(w.commit(true))),
-            world.spawn(|w| w.log.seal()),
+            fixture.spawn(|w| w.commit(true).and(w.commit(true))),
+            fixture.spawn(|w| w.commit(false).and(w.commit(true))),
+            fixture.spawn(|w| w.log.seal()),
         ];
-        world.rotate_and_retire();
+        fixture.rotate_and_retire();
         assert!(join(threads).iter().all(Result::is_ok));
-        assert_eq!((world.log.visible(), world.durable()), (5, 5));
+        assert_eq!((fixture.log.visible(), fixture.durable()), (5, 5));
     });
 }
 
 #[test]
 fn retirement_races_with_a_failed_sync() {
-    explore(|world| {
-        world.append(false);
-        world.vfs.inject(Fault::lost_pages().path_containing("1.log"));
-        let writers = [(); 3].map(|()| world.spawn(|w| w.commit(true)));
-        world.rotate_and_retire();
+    explore(|fixture| {
+        fixture.append(false);
+        fixture.vfs.inject(Fault::lost_pages().path_containing("1.log"));
+        let writers = [(); 3].map(|()| fixture.spawn(|w| w.commit(true)));
+        fixture.rotate_and_retire();
         join(writers);
-        if !world.log.is_writable() {
-            world.rotate_and_retire();
+        if !fixture.log.is_writable() {
+            fixture.rotate_and_retire();
         }
-        assert!(world.log.is_writable());
-        assert_eq!(world.log.visible(), world.applied.load(SeqCst));
-        world.commit(true).unwrap();
+        assert!(fixture.log.is_writable());
+        assert_eq!(fixture.log.visible(), fixture.applied.load(SeqCst));
+        fixture.commit(true).unwrap();
     });
 }
 
 #[test]
-fn the_server_finishes_polled_and_abandoned_commits() {
-    explore(|world| {
-        let server = world.spawn(|w| w.log.serve_syncs());
+fn the_sync_thread_finishes_polled_and_abandoned_commits() {
+    explore(|fixture| {
+        let sync_thread = fixture.spawn(|w| w.log.serve_syncs());
         let writers = [
-            world.spawn(|w| w.commit_async().and(w.commit_async())),
-            world.spawn(World::commit_async),
-            world.spawn(|w| w.commit(true)),
+            fixture.spawn(|w| w.commit_async().and(w.commit_async())),
+            fixture.spawn(Fixture::commit_async),
+            fixture.spawn(|w| w.commit(true)),
         ];
         assert!(join(writers).iter().all(Result::is_ok));
-        let abandoned = world.append(true).unwrap();
-        let _ = world.log.poll(abandoned, &mut Context::from_waker(Waker::noop()));
-        world.log.shut_down();
-        join([server]);
-        assert_eq!((world.log.visible(), world.durable()), (5, 5));
+        let abandoned = fixture.append(true).unwrap();
+        let _ = fixture.log.poll(abandoned, &mut Context::from_waker(Waker::noop()));
+        fixture.log.shut_down();
+        join([sync_thread]);
+        assert_eq!((fixture.log.visible(), fixture.durable()), (5, 5));
     });
 }
 
 #[test]
-fn zeros_laid_ahead_race_with_records_and_harm_none() {
-    explore(|world| {
-        let server = world.spawn(|w| w.log.serve_syncs());
+fn preallocation_races_with_records_and_harms_none() {
+    explore(|fixture| {
+        let sync_thread = fixture.spawn(|w| w.log.serve_syncs());
         let mut frame = Frame::new();
         frame.buffer().extend([1; 3000]);
         for _ in 0..6 {
-            world.log.writer().append(&mut frame, false, |_, _| {}).unwrap();
+            fixture.log.writer().append(&mut frame, false, |_, _| {}).unwrap();
         }
-        world.log.shut_down();
-        join([server]);
-        world.log.sync().unwrap();
-        assert_eq!(world.durable(), 6);
+        fixture.log.shut_down();
+        join([sync_thread]);
+        fixture.log.sync().unwrap();
+        assert_eq!(fixture.durable(), 6);
     });
 }

@@ -1,9 +1,16 @@
 //! Writing one segment file.
 //!
-//! The [`Segment`] belongs to whoever holds the append lock, and writes records. Its
-//! [`SegmentFile`] is shared with whoever syncs, who writes only the mark, and with whoever lays
-//! zeros ahead of the records. Overwriting those is cheaper than appending, and spares a sync the
-//! metadata write.
+//! The file is *preallocated*: filled with zeros ahead of the records. Overwriting those is cheaper
+//! than appending, and spares a sync the metadata write.
+//!
+//! The holder of the append lock owns the [`Segment`], and writes records. It shares the
+//! [`SegmentFile`] with threads that sync, write the mark or preallocate. There:
+//!
+//! - The `mark` lock is held while the mark is written, so that the mark never goes back.
+//! - `extend_lock` is held for each write that ends beyond `size_bytes`, so that zeros never land
+//!   on a record. A record that ends within `size_bytes` needs no lock.
+//! - `size_bytes` is raised with `Release` after such a write and loaded with `Acquire`, so a
+//!   record is written only after the zeros beneath it.
 
 use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -12,20 +19,21 @@ use std::sync::{Arc, Weak};
 use widerow_base::{ErrorKind, Result, errors};
 use widerow_vfs::{File, Vfs};
 
-use crate::Frame;
 use crate::format::{
     END, FIRST_RECORD_OFFSET, MARK_OFFSET, Mark, RECORD_HEADER_BYTES, RECORD_OVERHEAD_BYTES,
     RecordHeader, Salt, encode_header,
 };
+use crate::frame::Frame;
 use crate::primitives::{AtomicU32, Mutex, lock};
 
 const INITIAL_FILE_BYTES: u32 = 4 << 10;
-/// More than a segment holds unless its commits are huge.
+/// How much of a segment is mapped. That is all of it, unless its commits are huge.
 const MAPPED_BYTES: usize = 192 << 20;
-/// The file doubles up to steps of this size. A sync that makes growth durable is slow.
-const MAX_GROWTH_BYTES: u32 = 1 << 20;
-/// Zeros laid ahead of a larger record would cost more than they save.
-const MAX_RECORD_BYTES_FOR_GROWTH: usize = 16 << 10;
+/// Preallocation doubles the file, up to steps of this size. Steps are large because the first sync
+/// after each is slow.
+const MAX_PREALLOCATION_BYTES: u32 = 1 << 20;
+/// A larger record causes no preallocation, which would cost more than it saves.
+const MAX_PREALLOCATED_RECORD_BYTES: usize = 16 << 10;
 /// One write of zeros. The page cache makes one folio of it, and the larger a folio, the more
 /// each small write into it costs: with 1 MiB an append takes twice as long.
 static ZEROS: [u8; 64 << 10] = [0; _];
@@ -34,13 +42,13 @@ static ZEROS: [u8; 64 << 10] = [0; _];
 pub struct Segment {
     pub(crate) file: Arc<SegmentFile>,
     pub(crate) extent: Extent,
-    /// Where the remains of a failed write may reach.
-    stump_end: Option<u32>,
-    /// The size that the file was last asked to grow to.
-    wanted_bytes: u32,
+    /// The end of a write that failed, until its remains have been erased.
+    partial_write_end: Option<u32>,
+    /// The file size that the last preallocation request asked for.
+    requested_bytes: u32,
 }
 
-/// How much of a segment there is.
+/// How far a segment's records reach, and its file.
 #[derive(Clone, Copy)]
 pub(crate) struct Extent {
     /// The end of the last record.
@@ -75,50 +83,56 @@ impl Segment {
                 salt,
                 mark: Mutex::new(mark),
                 size_bytes: AtomicU32::new(INITIAL_FILE_BYTES),
-                growth: Mutex::new(()),
+                extend_lock: Mutex::new(()),
             }),
             extent: Extent { offset: FIRST_RECORD_OFFSET, file_bytes: INITIAL_FILE_BYTES },
-            stump_end: None,
-            wanted_bytes: INITIAL_FILE_BYTES,
+            partial_write_end: None,
+            requested_bytes: INITIAL_FILE_BYTES,
         })
     }
 
-    /// Says if it is time for more zeros. Should nobody lay them in time, it lays a few itself.
+    /// Appends a record. Asks for more preallocation when little is left, and preallocates here if
+    /// none is.
     pub(crate) fn write_data(
         &mut self,
         frame: &mut Frame,
         synced: u32,
         will_sync: bool,
-    ) -> Result<Option<Growth>> {
+    ) -> Result<Option<Preallocation>> {
         frame.with_record(|record, sum| self.write_record(record, sum, synced, will_sync))?;
         let end = self.extent.offset;
-        if frame.payload().len() > MAX_RECORD_BYTES_FOR_GROWTH {
+        if frame.payload().len() > MAX_PREALLOCATED_RECORD_BYTES {
             return Ok(None);
         } else if end == self.extent.file_bytes {
-            // The record is in; without zeros ahead the next ones are only slower.
-            let _ = self.file.grow(next_size(end, ZEROS.len() as u32));
+            // The record is written, so a failure here only makes later ones slower.
+            let _ = self.file.preallocate(next_size(end, ZEROS.len() as u32));
         }
-        let wanted = next_size(end.saturating_add(MAX_GROWTH_BYTES.min(end / 2)), MAX_GROWTH_BYTES);
-        let is_news = wanted > std::mem::replace(&mut self.wanted_bytes, wanted);
-        Ok(is_news.then(|| Growth(Arc::downgrade(&self.file), wanted)))
+        let wanted = next_size(
+            end.saturating_add(MAX_PREALLOCATION_BYTES.min(end / 2)),
+            MAX_PREALLOCATION_BYTES,
+        );
+        let is_new = wanted > std::mem::replace(&mut self.requested_bytes, wanted);
+        Ok(is_new.then(|| Preallocation(Arc::downgrade(&self.file), wanted)))
     }
 
+    /// Appends the end record, which seals the segment.
     pub(crate) fn write_end(&mut self, synced: u32) -> Result<()> {
         self.write_record(&mut [END; RECORD_OVERHEAD_BYTES], crc32fast::hash(&[END]), synced, true)
     }
 
-    pub(crate) fn has_stump(&self) -> bool {
-        self.stump_end.is_some()
+    pub(crate) fn has_partial_write(&self) -> bool {
+        self.partial_write_end.is_some()
     }
 
-    /// Zeroes what a failed write left. The caller must sync before the next record, or a power
-    /// cut could join that record's last sector to the stump and complete a commit that failed.
-    pub(crate) fn erase_stump(&mut self) -> Result<()> {
-        let Some(stump_end) = self.stump_end else { return Ok(()) };
+    /// Overwrites the remains of a failed write with zeros. The caller must sync before the next
+    /// record. Otherwise a power cut could join that record's last sector to the remains, and so
+    /// complete a commit that failed.
+    pub(crate) fn erase_partial_write(&mut self) -> Result<()> {
+        let Some(partial_write_end) = self.partial_write_end else { return Ok(()) };
         // Staying inside the file, this needs no space on a full disk.
-        let end = self.file.file.size()?.min(stump_end.into()) as u32;
+        let end = self.file.file.size()?.min(partial_write_end.into()) as u32;
         self.file.write_zeros(self.extent.offset, end)?;
-        self.stump_end = None;
+        self.partial_write_end = None;
         Ok(())
     }
 
@@ -129,7 +143,7 @@ impl Segment {
         synced: u32,
         will_sync: bool,
     ) -> Result<()> {
-        let SegmentFile { file, salt, size_bytes, growth, .. } = &*self.file;
+        let SegmentFile { file, salt, size_bytes, extend_lock, .. } = &*self.file;
         let offset = self.extent.offset;
         let end = u32::try_from(u64::from(offset) + record.len() as u64).map_err(|_| {
             let problem = format!("{} more bytes would take the segment past 4 GiB", record.len());
@@ -139,34 +153,33 @@ impl Segment {
         let header = RecordHeader { payload_bytes, synced, body_checksum };
         record[..RECORD_HEADER_BYTES].copy_from_slice(&header.encode(*salt, offset));
         let written = if end > size_bytes.load(Acquire) {
-            let _growth = lock(growth);
+            let _extending = lock(extend_lock);
             let written = file.write_at(offset.into(), record);
             written.map(|()| _ = size_bytes.fetch_max(end, Release))
         } else if will_sync {
-            // Each sync takes a mapped page away again, which costs more than the call saved.
+            // A sync write-protects mapped pages, and the next fault costs more than this call.
             file.write_at(offset.into(), record)
         } else {
             file.overwrite(offset.into(), record)
         };
-        written.inspect_err(|_| self.stump_end = Some(end))?;
+        written.inspect_err(|_| self.partial_write_end = Some(end))?;
         self.extent = Extent { offset: end, file_bytes: size_bytes.load(Acquire) };
         Ok(())
     }
 }
 
 /// The next power of two above `bytes`, or the next multiple of `max_step` if that comes first.
-#[inline]
 fn next_size(bytes: u32, max_step: u32) -> u32 {
     (bytes | (bytes.min(max_step).next_power_of_two() - 1)).saturating_add(1)
 }
 
-/// A segment, and the size that it should have before its records come so far.
-pub(crate) struct Growth(Weak<SegmentFile>, u32);
+/// A request to preallocate a segment up to a size. It does not keep a retired segment open.
+pub(crate) struct Preallocation(Weak<SegmentFile>, u32);
 
-impl Growth {
-    /// Without the zeros, commits are only slower.
-    pub fn carry_out(self) {
-        let _ = self.0.upgrade().map(|file| file.grow(self.1));
+impl Preallocation {
+    /// Preallocates. A failure is ignored, since it only makes commits slower.
+    pub fn run(self) {
+        let _ = self.0.upgrade().map(|file| file.preallocate(self.1));
     }
 }
 
@@ -175,15 +188,14 @@ pub(crate) struct SegmentFile {
     salt: Salt,
     /// The mark last written.
     mark: Mutex<Mark>,
-    /// All before this has been written. It is raised under `growth`, which a record that reaches
-    /// beyond it holds, lest zeros land on that.
+    /// Every byte before this offset has been written, with records or zeros.
     size_bytes: AtomicU32,
-    growth: Mutex<()>,
+    extend_lock: Mutex<()>,
 }
 
 impl SegmentFile {
-    /// Syncs, and marks any growth, so that a later truncation shows. `extent` was written before
-    /// this call, and every earlier segment is durable.
+    /// Syncs, and records any new file size in the mark, so that a later truncation shows. `extent`
+    /// must have been written before this call, and every earlier segment must be durable.
     pub fn sync(&self, extent: Extent) -> Result<()> {
         self.file.sync()?;
         if extent.file_bytes > lock(&self.mark).file_bytes {
@@ -202,10 +214,11 @@ impl SegmentFile {
         Ok(())
     }
 
-    /// It lets go of the lock after each write, and records may use those zeros at once.
-    fn grow(&self, goal: u32) -> Result<()> {
+    /// Fills the file with zeros up to `goal`. It unlocks after each write, so that records can use
+    /// those zeros at once.
+    fn preallocate(&self, goal: u32) -> Result<()> {
         loop {
-            let _growth = lock(&self.growth);
+            let _extending = lock(&self.extend_lock);
             let size = self.size_bytes.load(Acquire);
             if size >= goal {
                 return Ok(());
@@ -239,6 +252,6 @@ mod tests {
         segment.extent = Extent { offset: u32::MAX - 10, file_bytes: u32::MAX };
         let error = segment.write_data(&mut Frame::new(), 0, false).map(drop).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert!(!segment.has_stump());
+        assert!(!segment.has_partial_write());
     }
 }

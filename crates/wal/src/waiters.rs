@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use crate::ledger::Goal;
 use crate::primitives::thread::{self, Thread};
+use crate::progress::Goal;
 
 /// Each waiter is listed with the sequence number that it waits to see.
 #[derive(Default)]
@@ -18,7 +18,7 @@ impl Waiters {
     pub fn add_current_thread(&mut self, goal: Goal) {
         let sequence = match goal {
             Goal::Visible(sequence) => sequence,
-            // These are rare, so they look again after every sync.
+            // Such waiters are rare, so they are simply woken after every sync.
             Goal::Synced(_) => 0,
         };
         self.threads.push((sequence, thread::current()));
@@ -32,7 +32,7 @@ impl Waiters {
         }
     }
 
-    /// Takes those who wait for no more than `visible`, and one more thread to lead the next sync.
+    /// Removes the waiters up to `visible`, and one more thread, which is to lead the next sync.
     pub fn take_ready(&mut self, visible: u64) -> Self {
         let mut threads: Vec<_> =
             self.threads.extract_if(.., |thread| thread.0 <= visible).collect();

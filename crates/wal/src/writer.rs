@@ -2,13 +2,21 @@
 
 use widerow_base::Result;
 
-use crate::primitives::MutexGuard;
+use crate::primitives::{MutexGuard, lock};
 use crate::{Frame, Log, Segment, Ticket};
 
 /// The log's append lock, from [`Log::writer`].
 pub struct Writer<'a> {
-    pub(crate) log: &'a Log,
-    pub(crate) active: MutexGuard<'a, Option<Segment>>,
+    log: &'a Log,
+    active: MutexGuard<'a, Option<Segment>>,
+}
+
+impl Log {
+    /// Takes the append lock. Every other method may be called while it is held.
+    #[inline]
+    pub fn writer(&self) -> Writer<'_> {
+        Writer { log: self, active: lock(&self.active) }
+    }
 }
 
 impl Writer<'_> {
@@ -28,31 +36,31 @@ impl Writer<'_> {
         let Some(segment) = self.active.as_mut().filter(|_| log.is_writable()) else {
             return Ok(None);
         };
-        if let Some(growth) = segment.write_data(frame, log.synced_offset(), synced)? {
-            log.ask_for(growth);
+        if let Some(preallocation) = segment.write_data(frame, log.synced_offset(), synced)? {
+            log.request_preallocation(preallocation);
         }
         let sequence = log.tail().sequence() + 1;
         apply(sequence, frame.payload());
-        log.update(|ledger| ledger.append(segment.extent, synced));
+        log.update(|progress| progress.append(segment.extent, synced));
         Ok(Some(Ticket(sequence)))
     }
 
-    /// Zeroes what a failed write has left, and syncs that. The next append does so if nobody has.
-    /// If the sync fails, the log is no longer writable.
+    /// Overwrites the remains of a failed write with zeros, and syncs. Each append calls this
+    /// first. If the sync fails, the log is no longer writable.
     #[inline]
     pub fn repair(&mut self) -> Result<()> {
         let log = self.log;
-        if let Some(segment) = self.active.as_mut().filter(|it| it.has_stump() && log.is_writable())
-        {
-            segment.erase_stump()?;
-            let _ = log.reach(log.update(|ledger| ledger.note_rewrite(&segment.file)));
+        let segment = self.active.as_mut().filter(|it| it.has_partial_write() && log.is_writable());
+        if let Some(segment) = segment {
+            segment.erase_partial_write()?;
+            let _ = log.wait_for(log.update(|progress| progress.note_rewrite(&segment.file)));
         }
         Ok(())
     }
 
-    /// Ends the active segment, without a sync, and goes on in `next`. Returns the last sequence
-    /// number so far, for [`Log::retire`]. Ending an empty segment uses up a number, so that no
-    /// two segments end at the same one.
+    /// Seals the active segment with an end record, without a sync, and goes on in `next`. Returns
+    /// the last sequence number so far, for [`Log::retire`]. Sealing an empty segment uses up a
+    /// number, so that no two segments end at the same one.
     ///
     /// If the log was not writable, or the end record cannot be written, it stays unwritable until
     /// that segment is retired.
@@ -62,14 +70,14 @@ impl Writer<'_> {
         let ended = previous.as_mut().filter(|_| log.is_writable()).and_then(|segment| {
             segment.write_end(log.synced_offset()).ok().map(|()| segment.extent)
         });
-        log.update(|ledger| {
+        log.update(|progress| {
             if previous.is_some() {
-                ledger.end_segment(ended);
+                progress.seal_segment(ended);
             }
             if let Some(segment) = &*self.active {
-                ledger.start_segment(segment);
+                progress.start_segment(segment);
             }
-            ledger.appended()
+            progress.appended()
         })
     }
 }

@@ -54,7 +54,7 @@ fn retiring_a_segment_leaves_the_empty_one_after_it() {
 }
 
 #[test]
-fn sync_and_seal_do_nothing_twice() {
+fn syncing_and_marking_do_nothing_twice() {
     let mut rig = Rig::new(0);
     let assert_no_io = |rig: &Rig, call: fn(&widerow_wal::Log) -> widerow_base::Result<()>| {
         let calls = rig.vfs.calls();
@@ -72,7 +72,7 @@ fn sync_and_seal_do_nothing_twice() {
 }
 
 #[test]
-fn a_poll_leaves_the_sync_to_the_server() {
+fn a_poll_leaves_the_sync_to_the_sync_thread() {
     let rig = Rig::new(0);
     let (ticket, cx) = (rig.append(b"a", true), &mut Context::from_waker(Waker::noop()));
     let calls = rig.vfs.calls();

@@ -2,7 +2,7 @@
 
 use widerow_base::{Error, ErrorKind};
 use widerow_vfs::sim::{Call, Fault};
-use widerow_wal::{TornTail, replay};
+use widerow_wal::{Follower, Found, TornTail, replay};
 
 use crate::rig::{FIRST_RECORD, RECORD_OVERHEAD, Rig};
 
@@ -24,12 +24,12 @@ fn assert_damage(error: Error, path: &str, offset: u64) {
 }
 
 #[test]
-fn every_flipped_bit_of_a_sealed_log_is_located() {
+fn every_flipped_bit_of_a_marked_log_is_located() {
     let rig = with_commits(3);
     rig.log.seal().unwrap();
-    let sealed = rig.vfs.power_cut();
+    let marked = rig.vfs.power_cut();
     for (offset, bit) in (0..(FIRST_RECORD + 3 * RECORD) * 8).map(|n| (n / 8, n as u8 % 8)) {
-        let vfs = sealed.fork();
+        let vfs = marked.fork();
         vfs.flip_bit("/1.log", offset, bit).unwrap();
         if MARK.contains(&offset) {
             assert_eq!(rig.recover(&vfs).unwrap(), (vec![PAYLOAD.to_vec(); 3], None));
@@ -41,7 +41,7 @@ fn every_flipped_bit_of_a_sealed_log_is_located() {
 }
 
 #[test]
-fn without_a_seal_only_the_last_record_can_pass_for_torn() {
+fn without_a_mark_only_the_last_record_can_pass_for_torn() {
     let rig = with_commits(100);
     for index in 0..100 {
         let (vfs, offset) = (rig.vfs.fork(), FIRST_RECORD + index * RECORD);
@@ -92,6 +92,23 @@ fn a_torn_tail_takes_later_segments_with_it() {
     rig.vfs.flip_bit("/1.log", offset, 0).unwrap();
     let torn = TornTail { path: "/1.log".into(), offset, bytes: 2 * RECORD + RECORD_OVERHEAD };
     assert_eq!(rig.recover(&rig.vfs).unwrap(), (vec![PAYLOAD.to_vec()], Some(torn)));
+}
+
+#[test]
+fn both_readers_give_the_same_verdict_on_any_flipped_byte() {
+    let mut rig = with_commits(2);
+    rig.append(&PAYLOAD, false);
+    rig.rotate().unwrap();
+    rig.append(&PAYLOAD, false);
+    for offset in 0..FIRST_RECORD + 4 * RECORD {
+        let (vfs, mut reader) = (rig.vfs.fork(), Follower::default());
+        vfs.flip_bit("/1.log", offset, 0).unwrap();
+        reader.catch_up(&vfs, &rig.live);
+        let read = reader.read(|item| if let Found::Damage(e) = item { Err(e) } else { Ok(()) });
+        let verdicts = [read.map(|()| reader.tail().cloned()), rig.recover(&vfs).map(|it| it.1)];
+        let [read, replayed] = verdicts.map(|it| it.map_err(|error| error.to_string()));
+        assert_eq!(read, replayed, "offset {offset}");
+    }
 }
 
 #[test]

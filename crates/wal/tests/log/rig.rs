@@ -1,4 +1,4 @@
-//! The least of an engine that can drive a log.
+//! A log on a simulated disk, with the little of an engine that is needed to drive it.
 
 use std::path::{Path, PathBuf};
 

@@ -1,31 +1,32 @@
 //! Reading a log that another process may be writing, or that may be damaged.
 //!
-//! A record that is being written looks like a bad one, and a moment later the log claims that it
-//! is synced. Such a claim is made only after the write, so the record is read once more: if it is
-//! still bad, it is damaged.
+//! A record that is still being written looks bad, and a moment later the log may say that it is
+//! synced, which would look like damage. The log says so only after the write is complete. So a bad
+//! record is read again after the evidence is gathered, and is damage only if it is still bad.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use widerow_base::{Error, Result};
 use widerow_vfs::Vfs;
 
-use crate::TornTail;
 use crate::format::FIRST_RECORD_OFFSET;
-use crate::reader::{Reader, Record};
-use crate::replay::lost_record;
+use crate::segment_reader::{Record, SegmentReader};
+use crate::tail::{Tail, TornTail, lost_record};
 
 const START: u64 = FIRST_RECORD_OFFSET as u64;
 
-/// Finds how far a log reaches, and then reads that much. It keeps the segments open, so the
-/// writer may delete them meanwhile. No file is changed.
+/// Reads a log in two passes: [`Self::catch_up`] finds its end and its damage, and [`Self::read`]
+/// returns the records up to there. The segments stay open, so the writer may delete them
+/// meanwhile. No file is changed.
 #[derive(Default)]
 pub struct Follower {
     /// Oldest first.
-    segments: Vec<Followed>,
+    segments: Vec<OpenSegment>,
     tail: Option<TornTail>,
 }
 
-/// What [`Follower::read`] comes upon.
+/// An item that [`Follower::read`] returns.
 pub enum Found<'a> {
     /// A record.
     Payload {
@@ -36,47 +37,47 @@ pub enum Found<'a> {
         /// What it holds.
         bytes: &'a [u8],
     },
-    /// One or more records that cannot be read. Sound ones may follow.
+    /// One or more records that cannot be read. Valid ones may follow.
     Damage(Error),
 }
 
-struct Followed {
+struct OpenSegment {
     path: PathBuf,
     /// `None` if the segment cannot be opened.
-    reader: Option<Reader>,
-    /// That the file has been cut short, which is told after the records that are left.
-    shortfall: Option<Error>,
-    /// All before this offset has been looked at.
+    reader: Option<SegmentReader>,
+    /// The error for a truncated file. It is reported after the records that remain.
+    truncation: Option<Error>,
+    /// How far the first pass has read.
     end: u64,
-    /// Whether the log goes on in the next segment.
+    /// Whether the first pass is done with this segment, and goes on to the next.
     is_finished: bool,
-    /// In order: where each starts, where the next sound record does, and the cause.
-    gaps: Vec<(u64, u64, Error)>,
+    /// The damaged ranges, in order, each with its error.
+    gaps: Vec<(Range<u64>, Error)>,
 }
 
 impl Follower {
-    /// Reads on to the end of `paths`, the live segments, and forgets any others. Every record
-    /// that was whole before the call is then within reach.
+    /// Advances to the end of `paths`, the live segments, and forgets any others. [`Self::read`]
+    /// then returns every record that was complete before this call.
     pub fn catch_up(&mut self, vfs: &dyn Vfs, paths: &[PathBuf]) {
         let mut known = std::mem::take(&mut self.segments);
         let follow = |path: &PathBuf| match known.iter().position(|known| known.path == *path) {
             Some(position) => known.remove(position),
-            None => Followed::open(vfs, path),
+            None => OpenSegment::open(vfs, path),
         };
         (self.segments, self.tail) = (paths.iter().map(follow).collect(), None);
         for index in 0..self.segments.len() {
             let Some((segment, later)) = self.segments[index..].split_first_mut() else { break };
-            match (segment.advance(later), segment.shortfall.take()) {
-                (_, Some(error)) | (Err(error), None) => segment.give_up(error),
+            match (segment.advance(later), segment.truncation.take()) {
+                (_, Some(error)) | (Err(error), None) => segment.abandon(error),
                 (Ok(tail), None) => self.tail = tail,
             }
             if !segment.is_finished {
                 break;
             }
         }
-        // Those beyond the end of the log.
+        // A truncated segment is damage even if the log ends before it.
         for segment in &mut self.segments {
-            segment.shortfall.take().into_iter().for_each(|error| segment.give_up(error));
+            segment.truncation.take().into_iter().for_each(|error| segment.abandon(error));
         }
     }
 
@@ -85,26 +86,26 @@ impl Follower {
         self.tail.as_ref()
     }
 
-    /// The size of the records within reach.
+    /// The size of the records found so far.
     pub fn record_bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.end - START).sum()
     }
 
-    /// Makes the records within reach durable, unless the log says that they are.
+    /// Makes the records found so far durable, unless the log says that they are.
     pub fn sync(&self) -> Result<()> {
         let used = self.segments.iter().filter(|segment| segment.end > START);
         used.filter_map(|segment| Some((segment.reader.as_ref()?, segment.end)))
             .try_for_each(|(reader, end)| reader.sync_up_to(end))
     }
 
-    /// Passes all that is within reach to `visit`, in order.
+    /// Passes the records and the damage found so far to `visit`, in log order.
     pub fn read<E>(&mut self, mut visit: impl FnMut(Found<'_>) -> Result<(), E>) -> Result<(), E> {
-        for Followed { path, reader, end, gaps, .. } in &mut self.segments {
+        for OpenSegment { path, reader, end, gaps, .. } in &mut self.segments {
             let (mut offset, mut gaps) = (START, gaps.iter().peekable());
             while offset < *end || gaps.peek().is_some() {
-                if let Some((_, next, cause)) = gaps.next_if(|gap| gap.0 <= offset) {
+                if let Some((gap, cause)) = gaps.next_if(|(gap, _)| gap.start <= offset) {
                     visit(Found::Damage(cause.clone()))?;
-                    offset = *next;
+                    offset = gap.end;
                     continue;
                 }
                 match reader.as_mut().map_or(Ok(None), |reader| reader.record_at(offset)) {
@@ -113,7 +114,7 @@ impl Follower {
                         offset = next;
                     }
                     Ok(Some((Record::End, next))) => offset = next,
-                    // It was sound a moment ago.
+                    // The first pass read this record, so the file has changed or failed since.
                     failed => {
                         let cause = failed.err().unwrap_or_else(|| lost_record(path, offset));
                         visit(Found::Damage(cause))?;
@@ -126,26 +127,27 @@ impl Follower {
     }
 }
 
-impl Followed {
+impl OpenSegment {
     fn open(vfs: &dyn Vfs, path: &Path) -> Self {
         let (path, gaps) = (path.into(), Vec::new());
         let mut segment =
-            Self { path, reader: None, shortfall: None, end: START, is_finished: false, gaps };
-        match Reader::open_even_if_short(vfs, &segment.path) {
-            Ok((reader, shortfall)) => {
-                (segment.reader, segment.shortfall) = (Some(reader), shortfall)
+            Self { path, reader: None, truncation: None, end: START, is_finished: false, gaps };
+        match SegmentReader::open_even_if_short(vfs, &segment.path) {
+            Ok((reader, truncation)) => {
+                (segment.reader, segment.truncation) = (Some(reader), truncation)
             }
-            Err(error) => segment.give_up(error),
+            Err(error) => segment.abandon(error),
         }
         segment
     }
 
-    fn give_up(&mut self, cause: Error) {
-        self.gaps.push((self.end, self.end, cause));
+    /// Counts the rest of the segment as damaged.
+    fn abandon(&mut self, cause: Error) {
+        self.gaps.push((self.end..self.end, cause));
         self.is_finished = true;
     }
 
-    /// Reads on, past any damage, to the end of the segment or of the log.
+    /// Advances, past any damage, to the end of the segment or of the log.
     fn advance(&mut self, later: &mut [Self]) -> Result<Option<TornTail>> {
         let Some(reader) = self.reader.as_mut().filter(|_| !self.is_finished) else {
             return Ok(None);
@@ -158,22 +160,23 @@ impl Followed {
                     return Ok(None);
                 }
             }
-            let (path, offset) = (self.path.clone(), self.end);
-            let mut unsynced = reader.unsynced_bytes(offset, offset)?;
+            let (path, offset) = (&self.path, self.end);
+            let mut tail = Tail::starting_at(reader, path, offset)?;
             for later in later.iter_mut().filter_map(|later| later.reader.as_mut()) {
                 later.refresh()?;
-                unsynced = unsynced.zip(later.unsynced_bytes(START, 0)?).map(|(a, b)| a + b);
+                tail.add_segment(later)?;
             }
             reader.refresh()?;
             if reader.record_at(offset)?.is_some() {
-                // Chasing the writer might never end.
+                // The record was being written. Stop here, since chasing the writer may never end.
                 return Ok(None);
             }
-            if let Some(bytes) = unsynced {
-                return Ok((bytes > 0).then_some(TornTail { path, offset, bytes }));
-            }
-            self.end = reader.next_record(offset)?.ok_or_else(|| lost_record(&path, offset))?;
-            self.gaps.push((offset, self.end, lost_record(&path, offset)));
+            let damage = match tail.judge() {
+                Ok(torn) => return Ok(torn),
+                Err(damage) => damage,
+            };
+            self.end = reader.next_record(offset)?.ok_or_else(|| damage.clone())?;
+            self.gaps.push((offset..self.end, damage));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reading one segment file through a bounded window.
+//! Reading and verifying the records of one segment file, through a bounded buffer.
 
 use std::path::Path;
 
@@ -17,20 +17,20 @@ pub(crate) enum Record<'a> {
     End,
 }
 
-pub(crate) struct Reader {
+pub(crate) struct SegmentReader {
     window: Window,
     salt: Salt,
     mark: Mark,
 }
 
-impl Reader {
+impl SegmentReader {
     /// Opens a segment, and checks its header and its size.
     pub fn open(vfs: &dyn Vfs, path: &Path) -> Result<Self> {
-        let (reader, shortfall) = Self::open_even_if_short(vfs, path)?;
-        shortfall.map_or(Ok(reader), Err)
+        let (reader, truncation) = Self::open_even_if_short(vfs, path)?;
+        truncation.map_or(Ok(reader), Err)
     }
 
-    /// With the damage, if the file is shorter than it was.
+    /// Like [`Self::open`], but returns the error for a truncated file beside the reader.
     pub fn open_even_if_short(vfs: &dyn Vfs, path: &Path) -> Result<(Self, Option<Error>)> {
         let file = vfs.open(path).map_err(errors::missing_is_damage)?;
         let file_bytes = file.size()?;
@@ -43,7 +43,7 @@ impl Reader {
         let salt = decode_header(&header, path)?;
         let mark = window.array(MARK_OFFSET as u64)?;
         let mark = mark.ok_or_else(|| too_short(FIRST_RECORD_OFFSET))?;
-        // A mark may be half rewritten, and then it proves nothing.
+        // A mark with a bad checksum may be half rewritten. It is ignored.
         let mark = Mark::decode(&mark, salt).unwrap_or_default();
         // A live writer may have grown the file, and marked that, since it was measured.
         let is_short =
@@ -51,7 +51,7 @@ impl Reader {
         Ok((Self { window, salt, mark }, is_short.then(|| too_short(mark.file_bytes))))
     }
 
-    /// Forgets what was read, so as to see what has been written since.
+    /// Drops the buffered bytes and measures the file again, to see what has been written since.
     pub fn refresh(&mut self) -> Result<()> {
         self.window.bytes.clear();
         self.window.file.size().map(|size| self.window.file_bytes = size)
@@ -80,14 +80,14 @@ impl Reader {
         Ok(None)
     }
 
-    /// How many bytes lie between `from` and the zeros that end the file. `None` if they, or the
-    /// mark, claim a sync past `synced`.
+    /// The number of bytes from `from` to the zeros that end the file. `None` if the mark, or a
+    /// record among those bytes, has a synced offset above `synced`.
     pub fn unsynced_bytes(&mut self, from: u64, synced: u64) -> Result<Option<u64>> {
         let end = self.end_of_data(from)?;
         Ok((!self.claims_sync_past(synced, from, end)?).then_some(end - from))
     }
 
-    /// Whether the mark, or a valid record that starts in `from..to`, claims a sync past `synced`.
+    /// Whether the mark, or a valid record in `from..to`, has a synced offset above `synced`.
     fn claims_sync_past(&mut self, synced: u64, from: u64, to: u64) -> Result<bool> {
         if u64::from(self.mark.synced) > synced {
             return Ok(true);
@@ -101,7 +101,7 @@ impl Reader {
             if u64::from(header.synced) > synced && self.body_at(offset, header)?.is_some() {
                 return Ok(true);
             }
-            // Even after a bad body: reading no byte twice keeps the search linear.
+            // Skip the body even if it is bad, so that the search stays linear.
             offset += header.record_bytes();
         }
         Ok(false)
@@ -138,7 +138,7 @@ impl Reader {
     }
 }
 
-/// The part of a file that was last read.
+/// A file, with a buffer that holds the part of it from `start` on.
 struct Window {
     file: Box<dyn File>,
     file_bytes: u64,
@@ -151,7 +151,7 @@ impl Window {
         Ok(self.slice(offset, N as u64)?.and_then(<[u8]>::first_chunk).copied())
     }
 
-    /// `None` if the file ends first.
+    /// The `length` bytes at `offset`, or `None` if the file ends before them.
     #[inline]
     fn slice(&mut self, offset: u64, length: u64) -> Result<Option<&[u8]>> {
         let end = offset + length;

@@ -1,11 +1,12 @@
-//! Yielding the processor, for as long as that pays.
+//! Yielding the processor in place of sleeping, but only while yields are quick.
 //!
 //! Among committing threads a yield is far cheaper than a sleep and a wake-up. But a thread that
 //! computes, such as a compaction, keeps the processor for its whole time slice: with every core
-//! busy, yielding made commits 40 times slower than sleeping. So a slow yield suspends yielding,
-//! and for longer each time that the trouble is still there afterwards.
+//! busy, yielding made commits 40 times slower than sleeping. So a slow yield suspends yielding for
+//! a pause, which grows each time that yields are still slow after it.
 //!
-//! This is only a hint, so races are harmless, and the clock need not be the simulated one.
+//! Nothing but speed depends on this. So the atomics are `Relaxed`, races between them are
+//! harmless, and the clock need not be the simulated one.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,18 +14,18 @@ use std::time::Instant;
 
 use crate::primitives::thread;
 
-/// A yield this long gave a time slice away.
+/// A yield that takes this long has given a whole time slice to another thread.
 const SLOW_YIELD_MICROS: u64 = 1_000;
 const MIN_PAUSE_MICROS: u64 = 4_000;
 const MAX_PAUSE_MICROS: u64 = 256_000;
 
-pub(crate) struct Yielder {
+pub(crate) struct AdaptiveYield {
     epoch: Instant,
     pause_micros: AtomicU64,
     resume_at_micros: AtomicU64,
 }
 
-impl Yielder {
+impl AdaptiveYield {
     pub fn new() -> Self {
         Self { epoch: Instant::now(), pause_micros: 0.into(), resume_at_micros: 0.into() }
     }
@@ -48,10 +49,13 @@ impl Yielder {
         at_micros < self.resume_at_micros.load(Relaxed)
     }
 
-    /// Reacts to a slow yield from `start` to `end`, unless another thread has just done so.
+    /// Suspends yielding after a slow yield from `start` to `end`, unless another thread just has.
     fn suspend(&self, start: u64, end: u64) {
-        let Some(calm) = start.checked_sub(self.resume_at_micros.load(Relaxed)) else { return };
-        let pause = if calm < MIN_PAUSE_MICROS { 4 * self.pause_micros.load(Relaxed) } else { 0 };
+        let Some(since_resume) = start.checked_sub(self.resume_at_micros.load(Relaxed)) else {
+            return;
+        };
+        let pause =
+            if since_resume < MIN_PAUSE_MICROS { 4 * self.pause_micros.load(Relaxed) } else { 0 };
         let pause = pause.clamp(MIN_PAUSE_MICROS, MAX_PAUSE_MICROS);
         self.pause_micros.store(pause, Relaxed);
         self.resume_at_micros.store(end + pause, Relaxed);
@@ -67,14 +71,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pauses_grow_while_the_trouble_lasts_and_shrink_after_a_calm() {
-        let (yielder, mut now) = (Yielder::new(), 0);
-        for (calm, pause_millis) in [(0, 4), (0, 16), (0, 64), (0, 256), (0, 256), (50_000, 4)] {
-            let (start, end) = (now + calm, now + calm + 3_000);
-            yielder.suspend(start, end);
-            yielder.suspend(start, end);
+    fn pauses_grow_while_yields_stay_slow_and_then_reset() {
+        let (yielding, mut now) = (AdaptiveYield::new(), 0);
+        for (since_resume, pause_millis) in
+            [(0, 4), (0, 16), (0, 64), (0, 256), (0, 256), (50_000, 4)]
+        {
+            let (start, end) = (now + since_resume, now + since_resume + 3_000);
+            yielding.suspend(start, end);
+            yielding.suspend(start, end);
             now = end + pause_millis * 1_000;
-            assert!(yielder.is_suspended(now - 1) && !yielder.is_suspended(now));
+            assert!(yielding.is_suspended(now - 1) && !yielding.is_suspended(now));
         }
     }
 }
