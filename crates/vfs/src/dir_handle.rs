@@ -1,4 +1,5 @@
-//! A directory that is reached through its descriptor, so that renaming it misleads nobody.
+//! An open directory. Its files are reached through its descriptor, so a rename does not affect
+//! them.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
@@ -9,15 +10,15 @@ use rustix::fs::{AtFlags, fstat, statat};
 use widerow_base::{ErrorKind, Result, errors};
 
 #[derive(Debug)]
-pub(crate) struct HeldDir {
+pub(crate) struct DirHandle {
     /// The name that it had when it was opened.
-    pub path: PathBuf,
+    path: PathBuf,
     dir: fs::File,
-    /// The file that is locked in it, by its name and open.
+    /// The name and a descriptor of the lock file, once it has been locked.
     lock: OnceLock<(PathBuf, fs::File)>,
 }
 
-impl HeldDir {
+impl DirHandle {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self { path: path.into(), dir: fs::File::open(path)?, lock: OnceLock::new() })
     }
@@ -31,26 +32,27 @@ impl HeldDir {
         Some((self.dir.as_fd(), name.as_ref()))
     }
 
-    pub fn note_lock(&self, name: &Path, file: &fs::File) -> io::Result<()> {
+    pub fn record_lock(&self, name: &Path, file: &fs::File) -> io::Result<()> {
         let file = file.try_clone()?;
         self.lock.get_or_init(|| (name.into(), file));
         Ok(())
     }
 
-    /// Fails if the locked file has been removed. It is quick enough for commits.
+    /// Fails if the lock file has been removed. It looks up no name, so it is quick enough for
+    /// commits.
     pub fn check_lock(&self) -> Result<()> {
         let Some((name, file)) = self.lock.get() else { return Ok(()) };
-        self.judge(name, fstat(file).map(|locked| locked.st_nlink > 0))
+        self.check_is_ours(name, fstat(file).map(|locked| locked.st_nlink > 0))
     }
 
-    /// As [`Self::check_lock`], and also if that file has been moved away.
+    /// As [`Self::check_lock`], but also fails if the lock file has been renamed or replaced.
     pub fn check_lock_is_in_place(&self) -> Result<()> {
         let Some((name, file)) = self.lock.get() else { return Ok(()) };
         let found = statat(&self.dir, name, AtFlags::empty());
-        self.judge(name, found.and_then(|found| Ok(found.st_ino == fstat(file)?.st_ino)))
+        self.check_is_ours(name, found.and_then(|found| Ok(found.st_ino == fstat(file)?.st_ino)))
     }
 
-    fn judge(&self, name: &Path, is_ours: rustix::io::Result<bool>) -> Result<()> {
+    fn check_is_ours(&self, name: &Path, is_ours: rustix::io::Result<bool>) -> Result<()> {
         match is_ours {
             Ok(true) => Ok(()),
             Ok(false) | Err(rustix::io::Errno::NOENT) => {

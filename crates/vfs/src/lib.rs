@@ -1,4 +1,7 @@
-//! The one door to files and the clock: the real ones, and a simulated disk.
+//! The interface through which widerow reaches files, clocks and randomness.
+//!
+//! [`OsVfs`] is the real file system, [`MemoryVfs`] keeps files in memory, and `sim::SimVfs`
+//! simulates a disk that crashes and fails. [`ReadOnly`] and [`WithClock`] wrap any of them.
 //!
 //! Nothing is durable until it is synced: a file's bytes and size by [`File::sync`], and its name
 //! by [`Vfs::sync_dir`]. Every error names its file.
@@ -6,7 +9,7 @@
 #[cfg(not(unix))]
 compile_error!("widerow runs on Unix systems, such as Linux and macOS");
 
-mod held_dir;
+mod dir_handle;
 mod manual_clock;
 mod map;
 mod memory;
@@ -18,7 +21,7 @@ pub mod sim;
 use std::any::Any;
 use std::fmt::Debug;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,20 +35,21 @@ pub use read_only::ReadOnly;
 
 /// A file system, with the clocks and the randomness that go with it.
 pub trait Vfs: Send + Sync + Debug + 'static {
-    /// A form of `path` that does not depend on the working directory, where there is one.
-    fn resolve(&self, path: &Path) -> Result<std::path::PathBuf> {
+    /// Makes `path` absolute, on a file system that has a working directory.
+    fn resolve(&self, path: &Path) -> Result<PathBuf> {
         Ok(path.into())
     }
 
     /// Makes `dir` and its parents, durably. It may exist already.
     fn create_dir(&self, dir: &Path) -> Result<()>;
 
-    /// This file system, on which `dir` and the files in it mean the directory that has that name
-    /// now, wherever it is moved and whatever takes its place.
+    /// Opens `dir`, and returns a view of this file system that is bound to it. In that view `dir`
+    /// and the files in it stay the same if the directory is renamed or another takes its name.
     fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>>;
 
-    /// Fails if `dir` is held, and the file [locked](Self::lock) in it has been removed. The
-    /// directory is then gone or another's, and every change in it fails in the same way.
+    /// Fails if this view is [bound](Self::hold) to `dir` and the file [locked](Self::lock) in it
+    /// has been removed. The directory is then gone, or another process may own it, so every change
+    /// to it fails in the same way.
     fn check_held(&self, _dir: &Path) -> Result<()> {
         Ok(())
     }
@@ -56,14 +60,14 @@ pub trait Vfs: Send + Sync + Debug + 'static {
     /// The names in `dir`, sorted.
     fn list(&self, dir: &Path) -> Result<Vec<String>>;
 
-    /// Makes a new, empty file for reading and writing. Whoever still has an earlier file of that
-    /// name open or mapped keeps its bytes.
+    /// Makes a new, empty file for reading and writing. Open handles and mappings of an earlier
+    /// file of that name keep the old bytes.
     fn create(&self, path: &Path) -> Result<Box<dyn File>>;
 
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> Result<Box<dyn File>>;
 
-    /// Gives a finished file a second name, where there is none. Fails across file systems.
+    /// Makes a hard link to a finished file. Fails if `to` exists or is on another file system.
     fn link(&self, from: &Path, to: &Path) -> Result<()>;
 
     /// Atomically moves a file, replacing any at `to`.
@@ -90,7 +94,7 @@ pub trait Vfs: Send + Sync + Debug + 'static {
     /// A clock that never steps. Only differences mean anything.
     fn uptime(&self) -> Duration;
 
-    /// A number that two processes share only if their uptimes can be compared.
+    /// Identifies the boot. Two processes' uptimes can be compared only if they have the same one.
     fn boot_id(&self) -> u64;
 
     /// A random number, not fit for cryptography.
@@ -118,37 +122,45 @@ pub trait File: Send + Sync {
     /// The size in bytes.
     fn size(&self) -> Result<u64>;
 
-    /// Fills `buf`. Reading past the end is damage, since callers know what should be there.
+    /// Fills `buf`. Reading past the end is [`ErrorKind::Corrupt`], since callers know what should
+    /// be there.
     fn read_at(&self, offset: u64, buf: &mut [u8]) -> Result<()>;
 
     /// Writes all of `data`. After an error, a strict prefix of it may have landed.
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()>;
 
     /// As [`Self::write_at`], over bytes that have been written before. After
-    /// [`Self::map_for_overwrites`] it may be a plain copy, of which a kill can leave any part,
-    /// and which raises SIGBUS past the end of the file.
-    fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()>;
+    /// [`Self::map_for_overwrites`] it may be a copy into the mapping. A kill can then leave any
+    /// part of `data`, and writing past the end of the file raises SIGBUS.
+    fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.write_at(offset, data)
+    }
 
-    /// Spares overwrites in the first `max_bytes` their system call, if a full disk cannot fail them.
-    fn map_for_overwrites(&mut self, max_bytes: usize);
+    /// Maps the first `max_bytes`, so that [`Self::overwrite`] needs no system call there. Does
+    /// nothing on a file system where an overwrite may need new space.
+    fn map_for_overwrites(&mut self, _max_bytes: usize) {}
 
-    /// Cuts the file short, or extends it with zeros.
-    fn set_size(&self, size: u64) -> Result<()>;
-
-    /// Has the disk start on these bytes, so that a later sync waits less. It promises nothing.
+    /// Starts writing these bytes to the disk, so that a later sync waits less. Only a hint.
     fn start_writeback(&self, _bytes: Range<u64>) {}
 
     /// Makes the bytes and the size durable. After an error the unsynced bytes may be lost for
-    /// good, even though reads return them and later syncs succeed. A file that was made here and
-    /// has lost its name cannot be made durable.
+    /// good, even though reads return them and later syncs succeed. On a real disk, it fails if the
+    /// file is writable and has been removed.
     fn sync(&self) -> Result<()>;
 
     /// Maps a finished file, which nobody may write again. The bytes outlive this handle.
+    ///
+    /// A handle from [`Vfs::create`] is refused with [`ErrorKind::InvalidInput`], because a write
+    /// through it would change bytes that are shared as immutable.
     fn map(&self) -> Result<Bytes>;
 }
 
 fn ends_early(path: &Path, offset: u64, bytes: usize) -> Error {
     errors::corrupt(path, offset, format_args!("the file ends within the next {bytes} bytes"))
+}
+
+fn writable_map(path: &Path) -> Error {
+    errors::in_file(ErrorKind::InvalidInput, path, "cannot map a file that is open for writing")
 }
 
 fn already_locked(path: &Path) -> Error {

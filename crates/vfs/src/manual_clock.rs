@@ -23,7 +23,7 @@ struct State {
 }
 
 impl ManualClock {
-    /// A clock that stands at `start`, which may be a `SystemTime`.
+    /// A clock that shows `start`, which may be a `SystemTime`.
     pub fn new(start: impl Into<Timestamp>) -> Self {
         let boot_id = OsVfs::default().random();
         Self(Arc::new(Mutex::new(State { now: start.into(), skipped: Duration::ZERO, boot_id })))
@@ -41,14 +41,15 @@ impl ManualClock {
         state.skipped = state.skipped.saturating_add(duration);
     }
 
-    /// Sets the clock, either way, with no time passing, as an operator or a fault does. A database
-    /// doubts a long step forward and does not follow one back, so use [`Self::advance`] for age.
+    /// Sets the clock forward or back with no time passing, as an operator or a fault would. A
+    /// database distrusts a long step forward and ignores a step back, so to age cells use
+    /// [`Self::advance`].
     pub fn step_to(&self, time: impl Into<Timestamp>) {
         self.0.lock().now = time.into();
     }
 }
 
-/// Another [`Vfs`]'s files, under a manual clock.
+/// Wraps a [`Vfs`], and replaces its clock with a manual one.
 #[derive(Debug)]
 pub struct WithClock {
     /// The file system.

@@ -11,11 +11,11 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use widerow_base::{Error, Result, Timestamp, errors};
 
-use crate::{File, OsVfs, Vfs, ends_early};
+use crate::{File, OsVfs, Vfs, ends_early, writable_map};
 
 type Contents = Arc<RwLock<Vec<u8>>>;
 
-/// A file system for one database, which ends with it. Every directory exists, and nothing fails.
+/// The files of one in-memory database. Every directory exists, and locks always succeed.
 #[derive(Default)]
 pub struct MemoryVfs {
     files: Mutex<BTreeMap<PathBuf, Contents>>,
@@ -54,11 +54,15 @@ impl Vfs for MemoryVfs {
     fn create(&self, path: &Path) -> Result<Box<dyn File>> {
         let contents = Contents::default();
         self.files.lock().insert(path.into(), contents.clone());
-        Ok(Box::new(MemoryFile { path: path.into(), contents }))
+        Ok(Box::new(MemoryFile { path: path.into(), contents, is_writable: true }))
     }
 
     fn open(&self, path: &Path) -> Result<Box<dyn File>> {
-        Ok(Box::new(MemoryFile { path: path.into(), contents: self.find(path)? }))
+        Ok(Box::new(MemoryFile {
+            path: path.into(),
+            contents: self.find(path)?,
+            is_writable: false,
+        }))
     }
 
     fn link(&self, from: &Path, to: &Path) -> Result<()> {
@@ -107,6 +111,7 @@ impl std::fmt::Debug for MemoryVfs {
 struct MemoryFile {
     path: PathBuf,
     contents: Contents,
+    is_writable: bool,
 }
 
 impl File for MemoryFile {
@@ -134,22 +139,14 @@ impl File for MemoryFile {
         Ok(())
     }
 
-    fn overwrite(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.write_at(offset, data)
-    }
-
-    fn map_for_overwrites(&mut self, _: usize) {}
-
-    fn set_size(&self, size: u64) -> Result<()> {
-        self.contents.write().resize(size as usize, 0);
-        Ok(())
-    }
-
     fn sync(&self) -> Result<()> {
         Ok(())
     }
 
     fn map(&self) -> Result<Bytes> {
+        if self.is_writable {
+            return Err(writable_map(&self.path));
+        }
         Ok(Bytes::copy_from_slice(&self.contents.read()))
     }
 }

@@ -17,12 +17,12 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::time::{ClockId, clock_gettime};
 use widerow_base::{Error, Result, Timestamp, errors};
 
-use crate::held_dir::HeldDir;
-use crate::map::Overwriter;
-use crate::{File, Vfs, already_locked, ends_early};
+use crate::dir_handle::DirHandle;
+use crate::map::WriteMapping;
+use crate::{File, Vfs, already_locked, ends_early, writable_map};
 
-/// Linux has a clock that counts a sleep too, so that waking is no leap. It is read past the C
-/// library, where tools that fake the time would make it leap too.
+/// Linux's boot clock counts time spent suspended, so waking up does not look like a leap of the
+/// system clock. It is read without the C library, where tools that fake the time would move it.
 #[cfg(target_os = "linux")]
 const UPTIME: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
@@ -31,28 +31,32 @@ const UPTIME: ClockId = ClockId::Monotonic;
 /// The operating system's files and clocks.
 #[derive(Clone, Debug, Default)]
 pub struct OsVfs {
-    held: Vec<Arc<HeldDir>>,
+    /// The directories that this view is bound to. Paths in them go through their descriptors.
+    dirs: Vec<Arc<DirHandle>>,
 }
 
-/// A directory's descriptor, and a path from there.
-type Place<'a> = (BorrowedFd<'a>, &'a Path);
+/// A directory's descriptor and a path relative to it, as `openat` and its kin take them.
+type At<'a> = (BorrowedFd<'a>, &'a Path);
 
 impl OsVfs {
-    fn holder(&self, path: &Path) -> Option<&HeldDir> {
-        self.held.iter().rev().map(Arc::as_ref).find(|dir| dir.locate(path).is_some())
+    fn handle_for(&self, path: &Path) -> Option<&DirHandle> {
+        self.dirs.iter().rev().map(Arc::as_ref).find(|dir| dir.locate(path).is_some())
     }
 
-    fn place<'a>(&'a self, path: &'a Path) -> Place<'a> {
-        self.holder(path).and_then(|dir| dir.locate(path)).unwrap_or((at::CWD, path))
+    fn locate<'a>(&'a self, path: &'a Path) -> At<'a> {
+        self.handle_for(path).and_then(|dir| dir.locate(path)).unwrap_or((at::CWD, path))
     }
 
-    fn place_to_change<'a>(&'a self, path: &'a Path) -> Result<Place<'a>> {
-        self.holder(path).map_or(Ok(()), HeldDir::check_lock_is_in_place).map(|()| self.place(path))
+    /// As [`Self::locate`], but fails if the directory's lock file is gone.
+    fn locate_for_change<'a>(&'a self, path: &'a Path) -> Result<At<'a>> {
+        self.handle_for(path)
+            .map_or(Ok(()), DirHandle::check_lock_is_in_place)
+            .map(|()| self.locate(path))
     }
 }
 
 impl Vfs for OsVfs {
-    fn resolve(&self, path: &Path) -> Result<std::path::PathBuf> {
+    fn resolve(&self, path: &Path) -> Result<PathBuf> {
         std::path::absolute(path).map_err(failed("resolve", path))
     }
 
@@ -64,7 +68,7 @@ impl Vfs for OsVfs {
         for parent in dir.ancestors().skip(1).take(missing.max(1)) {
             match sync_dir((at::CWD, parent)) {
                 // A service often may enter the parent of its directory, but not read it.
-                Err(cause) if missing == 0 && is_out_of_bounds(&cause) => {}
+                Err(cause) if missing == 0 && cannot_be_synced(&cause) => {}
                 outcome => outcome.map_err(failed("sync the directory", parent))?,
             }
         }
@@ -72,23 +76,24 @@ impl Vfs for OsVfs {
     }
 
     fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
-        let mut held = self.held.clone();
-        held.push(HeldDir::open(dir).map_err(failed("open", dir))?.into());
-        Ok(Arc::new(Self { held }))
+        let mut dirs = self.dirs.clone();
+        dirs.push(DirHandle::open(dir).map_err(failed("open", dir))?.into());
+        Ok(Arc::new(Self { dirs }))
     }
 
     fn check_held(&self, dir: &Path) -> Result<()> {
-        self.holder(dir).map_or(Ok(()), HeldDir::check_lock)
+        self.handle_for(dir).map_or(Ok(()), DirHandle::check_lock)
     }
 
     fn free_bytes(&self, dir: &Path) -> Option<u64> {
-        let disk = at::fstatvfs(open(self.place(dir), OFlags::RDONLY).ok()?).ok()?;
+        let disk = at::fstatvfs(open(self.locate(dir), OFlags::RDONLY).ok()?).ok()?;
         Some(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
         let read = || -> io::Result<Vec<String>> {
-            let entries = at::Dir::new(open(self.place(dir), OFlags::RDONLY | OFlags::DIRECTORY)?)?;
+            let entries =
+                at::Dir::new(open(self.locate(dir), OFlags::RDONLY | OFlags::DIRECTORY)?)?;
             entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
         };
         let mut names = read().map_err(failed("list", dir))?;
@@ -98,12 +103,12 @@ impl Vfs for OsVfs {
     }
 
     fn create(&self, path: &Path) -> Result<Box<dyn File>> {
-        let place = self.place_to_change(path)?;
-        let create_new = || open(place, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
+        let location = self.locate_for_change(path)?;
+        let create_new = || open(location, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
         let file = match create_new() {
             // Truncating the old file instead would pull the pages from under its mappings.
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
-                unlink(place).and_then(|()| create_new())
+                unlink(location).and_then(|()| create_new())
             }
             outcome => outcome,
         };
@@ -112,47 +117,47 @@ impl Vfs for OsVfs {
     }
 
     fn open(&self, path: &Path) -> Result<Box<dyn File>> {
-        let file = open(self.place(path), OFlags::RDONLY).map_err(failed("open", path))?;
+        let file = open(self.locate(path), OFlags::RDONLY).map_err(failed("open", path))?;
         Ok(Box::new(OsFile { file, path: path.into(), is_writable: false, mapping: None }))
     }
 
     fn link(&self, from: &Path, to: &Path) -> Result<()> {
-        let (old, new) = (self.place(from), self.place_to_change(to)?);
+        let (old, new) = (self.locate(from), self.locate_for_change(to)?);
         at::linkat(old.0, old.1, new.0, new.1, AtFlags::empty())
             .map_err(|cause| errors::io(&format!("link to {}", to.display()), from, cause.into()))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        let (old, new) = (self.place(from), self.place_to_change(to)?);
+        let (old, new) = (self.locate(from), self.locate_for_change(to)?);
         at::renameat(old.0, old.1, new.0, new.1)
             .map_err(|cause| errors::io(&format!("rename to {}", to.display()), from, cause.into()))
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
-        unlink(self.place_to_change(path)?).map_err(failed("remove", path))
+        unlink(self.locate_for_change(path)?).map_err(failed("remove", path))
     }
 
     fn sync_dir(&self, dir: &Path) -> Result<()> {
-        sync_dir(self.place(dir)).map_err(failed("sync the directory", dir))
+        sync_dir(self.locate(dir)).map_err(failed("sync the directory", dir))
     }
 
     fn sync_dir_unless_read_only(&self, dir: &Path) -> Result<()> {
-        match sync_dir(self.place(dir)) {
+        match sync_dir(self.locate(dir)) {
             Err(cause) if has_nothing_to_sync(&cause) => Ok(()),
             outcome => outcome.map_err(failed("sync the directory", dir)),
         }
     }
 
     fn lock(&self, path: &Path) -> Result<Box<dyn Any + Send + Sync>> {
-        let place = self.place(path);
-        let file = open(place, OFlags::WRONLY | OFlags::CREATE).map_err(failed("open", path))?;
+        let location = self.locate(path);
+        let file = open(location, OFlags::WRONLY | OFlags::CREATE).map_err(failed("open", path))?;
         let lock = match file.try_lock() {
             Ok(()) => OsLock(file),
             Err(TryLockError::WouldBlock) => return Err(already_locked(path)),
             Err(TryLockError::Error(cause)) => return Err(errors::io("lock", path, cause)),
         };
-        if let Some(dir) = self.holder(path) {
-            dir.note_lock(place.1, &lock.0).map_err(failed("lock", path))?;
+        if let Some(dir) = self.handle_for(path) {
+            dir.record_lock(location.1, &lock.0).map_err(failed("lock", path))?;
         }
         Ok(Box::new(lock))
     }
@@ -166,12 +171,12 @@ impl Vfs for OsVfs {
     }
 
     fn boot_id(&self) -> u64 {
-        fn of_kernel() -> Option<u64> {
+        fn kernel_boot_id() -> Option<u64> {
             let uuid = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
             u64::from_str_radix(uuid.replace('-', "").get(..16)?, 16).ok()
         }
         static ID: LazyLock<u64> =
-            LazyLock::new(|| of_kernel().unwrap_or_else(|| OsVfs::default().random()));
+            LazyLock::new(|| kernel_boot_id().unwrap_or_else(|| OsVfs::default().random()));
         *ID
     }
 
@@ -185,7 +190,7 @@ struct OsFile {
     file: fs::File,
     path: PathBuf,
     is_writable: bool,
-    mapping: Option<Mutex<Overwriter>>,
+    mapping: Option<Mutex<WriteMapping>>,
 }
 
 impl File for OsFile {
@@ -199,7 +204,7 @@ impl File for OsFile {
 
     fn read_at(&self, offset: u64, buf: &mut [u8]) -> Result<()> {
         self.file.read_exact_at(buf, offset).map_err(|cause| match cause.kind() {
-            // The second is an offset that no file can reach.
+            // `InvalidInput` means an offset that no file can reach.
             io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput => {
                 ends_early(&self.path, offset, buf.len())
             }
@@ -217,11 +222,7 @@ impl File for OsFile {
     }
 
     fn map_for_overwrites(&mut self, max_bytes: usize) {
-        self.mapping = Overwriter::new(&self.file, max_bytes).map(Mutex::new);
-    }
-
-    fn set_size(&self, size: u64) -> Result<()> {
-        self.file.set_len(size).map_err(failed("resize", &self.path))
+        self.mapping = WriteMapping::new(&self.file, max_bytes).map(Mutex::new);
     }
 
     #[cfg(target_os = "linux")]
@@ -233,7 +234,7 @@ impl File for OsFile {
         // `fdatasync`, or `F_FULLFSYNC` on Apple's systems.
         match self.file.sync_data() {
             Err(cause) if !self.is_writable && has_nothing_to_sync(&cause) => Ok(()),
-            Ok(()) if self.is_writable && has_no_name(&self.file) => {
+            Ok(()) if self.is_writable && is_unlinked(&self.file) => {
                 Err(errors::io("sync", &self.path, io::Error::other("the file has been removed")))
             }
             outcome => outcome.map_err(failed("sync", &self.path)),
@@ -241,6 +242,9 @@ impl File for OsFile {
     }
 
     fn map(&self) -> Result<Bytes> {
+        if self.is_writable {
+            return Err(writable_map(&self.path));
+        }
         crate::map::map(&self.file, &self.path)
     }
 }
@@ -254,35 +258,36 @@ impl Drop for OsLock {
     }
 }
 
-fn open((dir, path): Place<'_>, flags: OFlags) -> io::Result<fs::File> {
+fn open((dir, path): At<'_>, flags: OFlags) -> io::Result<fs::File> {
     let open = || at::openat(dir, path, flags | OFlags::CLOEXEC, Mode::from_raw_mode(0o666));
     Ok(rustix::io::retry_on_intr(open)?.into())
 }
 
-/// It asks for nothing else. Once a file's times have been looked at, Linux dates the next write
-/// finely, and the next sync may then have to write the inode too, which halves the rate of commits.
+/// Whether the file has been removed. This asks only for the link count: once a file's times have
+/// been read, Linux gives the next write a fine-grained time, and the next sync may then have to
+/// write the inode too. That halves the rate of commits.
 #[cfg(target_os = "linux")]
-fn has_no_name(file: &fs::File) -> bool {
+fn is_unlinked(file: &fs::File) -> bool {
     let links = at::StatxFlags::NLINK;
     at::statx(file, "", AtFlags::EMPTY_PATH, links)
         .is_ok_and(|found| found.stx_mask & links.bits() != 0 && found.stx_nlink == 0)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn has_no_name(file: &fs::File) -> bool {
+fn is_unlinked(file: &fs::File) -> bool {
     at::fstat(file).is_ok_and(|found| found.st_nlink == 0)
 }
 
-fn unlink((dir, path): Place<'_>) -> io::Result<()> {
+fn unlink((dir, path): At<'_>) -> io::Result<()> {
     Ok(at::unlinkat(dir, path, AtFlags::empty())?)
 }
 
-fn sync_dir(dir: Place<'_>) -> io::Result<()> {
+fn sync_dir(dir: At<'_>) -> io::Result<()> {
     open(dir, OFlags::RDONLY)?.sync_all()
 }
 
 /// Whether a directory is unreadable, or on a file system that has nothing to sync.
-fn is_out_of_bounds(cause: &io::Error) -> bool {
+fn cannot_be_synced(cause: &io::Error) -> bool {
     cause.kind() == io::ErrorKind::PermissionDenied || has_nothing_to_sync(cause)
 }
 

@@ -9,8 +9,8 @@ use widerow_base::{Error, ErrorKind, Result, Timestamp};
 
 use crate::{File, Vfs};
 
-/// Another [`Vfs`], on which every change fails with [`ErrorKind::ReadOnly`]. Syncs go through,
-/// since they change nothing that a reader sees.
+/// Wraps a [`Vfs`] so that every change fails with [`ErrorKind::ReadOnly`]. Syncs go through, since
+/// they change nothing that a reader sees.
 #[derive(Debug)]
 pub struct ReadOnly(pub Arc<dyn Vfs>);
 

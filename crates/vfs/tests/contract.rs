@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use widerow_base::{ErrorKind, Result};
 use widerow_vfs::sim::{START, SimVfs};
-use widerow_vfs::{ManualClock, OsVfs, Vfs, WithClock};
+use widerow_vfs::{ManualClock, MemoryVfs, OsVfs, Vfs, WithClock};
 
 fn on_each(test: impl Fn(&dyn Vfs, &Path) -> Result<()>) -> Result<()> {
     let os = || Arc::new(OsVfs::default());
     let with_clock = WithClock { files: os(), clock: ManualClock::new(START) };
     let systems: [(Arc<dyn Vfs>, _); _] =
         [(os(), false), (Arc::new(with_clock), true), (Arc::new(SimVfs::new(0)), true)];
-    for (vfs, is_held) in systems {
+    for (vfs, is_bound) in systems {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("a/b");
         vfs.create_dir(&dir)?;
-        test(&*if is_held { vfs.hold(&dir)? } else { vfs }, &dir)?;
+        test(&*if is_bound { vfs.hold(&dir)? } else { vfs }, &dir)?;
     }
     Ok(())
 }
@@ -27,12 +27,10 @@ fn reads_return_what_was_written() -> Result<()> {
     on_each(|vfs, dir| {
         let path = dir.join("file");
         let file = vfs.create(&path)?;
-        assert!(file.map()?.is_empty());
-        file.write_at(2, b"hello")?;
-        file.set_size(5)?;
-        file.set_size(6)?;
+        assert!(vfs.open(&path)?.map()?.is_empty());
+        file.write_at(2, b"hell")?;
         file.sync()?;
-        assert_eq!(vfs.read(&path)?, b"\0\0hel\0");
+        assert_eq!(vfs.read(&path)?, b"\0\0hell");
         for offset in [5, 100, u64::MAX] {
             let error = file.read_at(offset, &mut [0; 2]).unwrap_err();
             assert_eq!((error.kind(), error.path()), (ErrorKind::Corrupt, Some(&*path)));
@@ -107,6 +105,22 @@ fn a_mapping_outlives_its_descriptor_and_its_name() -> Result<()> {
         assert_eq!(mapping, [7; 10_000][..]);
         Ok(())
     })
+}
+
+#[test]
+fn a_writable_file_cannot_be_mapped() -> Result<()> {
+    let test = |vfs: &dyn Vfs, dir: &Path| {
+        let path = dir.join("file");
+        let file = vfs.create(&path)?;
+        file.write_at(0, b"hello")?;
+        let error = file.map().unwrap_err();
+        assert_eq!((error.kind(), error.path()), (ErrorKind::InvalidInput, Some(&*path)));
+        drop(file);
+        assert_eq!(vfs.open(&path)?.map()?, b"hello"[..]);
+        Ok(())
+    };
+    test(&MemoryVfs::default(), Path::new("/"))?;
+    on_each(test)
 }
 
 #[test]

@@ -116,20 +116,19 @@ fn a_fault_hits_only_what_it_names() -> Result<()> {
     table.write_at(0, b"abc")?;
     assert!(log.size()? < 3 && log.size().is_err() && log.size().is_ok());
     assert_eq!(vfs.faults_hit(), 2);
+    vfs.inject(Fault::no_descriptors().on(Call::Open));
+    assert_eq!(vfs.read(log.path()).unwrap_err().kind(), ErrorKind::TooManyFiles);
     vfs.clear_faults();
     log.write_at(0, b"abc")
 }
 
 #[test]
-fn space_and_descriptors_run_out() -> Result<()> {
+fn space_runs_out_and_returns_when_a_removed_file_is_closed() -> Result<()> {
     let (vfs, path) = (SimVfs::new(8), Path::new("/f"));
     vfs.set_capacity(Some(100));
-    vfs.set_descriptor_limit(Some(1));
     let file = vfs.create(path)?;
     assert_eq!(file.write_at(0, &[1; 150]).unwrap_err().kind(), ErrorKind::NoSpace);
-    assert_eq!(file.set_size(101).unwrap_err().kind(), ErrorKind::NoSpace);
     file.write_at(0, &[2; 100])?;
-    assert_eq!(vfs.read(path).unwrap_err().kind(), ErrorKind::TooManyFiles);
     vfs.remove(path)?;
     assert_eq!(vfs.bytes_stored(), 100);
     drop(file);
@@ -138,7 +137,7 @@ fn space_and_descriptors_run_out() -> Result<()> {
 }
 
 #[test]
-fn a_held_sync_covers_only_what_came_before_it() -> Result<()> {
+fn a_blocked_sync_covers_only_what_came_before_it() -> Result<()> {
     let vfs = SimVfs::new(9);
     let file = durable_file(&vfs, "/f", &[1; 512])?;
     file.write_at(0, &[2; 512])?;

@@ -18,20 +18,20 @@ pub(super) struct Disk {
     dirs: BTreeSet<PathBuf>,
     names: Names,
     durable_names: Names,
-    unsynced: Vec<Move>,
+    unsynced: Vec<NameChange>,
     inodes: BTreeMap<InodeId, Inode>,
     next_inode: InodeId,
 }
 
 /// A creation has no `from`, and a removal has no `to`.
 #[derive(Clone)]
-struct Move {
+struct NameChange {
     inode: InodeId,
     from: Option<Arc<Path>>,
     to: Option<Arc<Path>>,
 }
 
-impl Move {
+impl NameChange {
     fn apply(&self, names: &mut Names) {
         names.retain(|_, inode| *inode != self.inode);
         names.extend(self.to.clone().map(|to| (to, self.inode)));
@@ -75,51 +75,55 @@ impl Disk {
     pub fn create(&mut self, path: &Path) -> io::Result<InodeId> {
         self.require_dir(path.parent())?;
         self.next_inode += 1;
-        self.record(Move { inode: self.next_inode, from: None, to: Some(path.into()) });
+        self.record(NameChange { inode: self.next_inode, from: None, to: Some(path.into()) });
         Ok(self.next_inode)
     }
 
-    /// Only finished files are linked, so a twin serves as well as a second name.
+    /// Copies the inode. Only finished files are linked, so that serves as well as a second name.
     pub fn link(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         let original = self.find(from)?;
         if self.names.contains_key(to) {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
-        let (twin, id) = (self.inode(original).clone(), self.create(to)?);
-        self.inodes.insert(id, twin);
+        let (copy, id) = (self.inode(original).clone(), self.create(to)?);
+        self.inodes.insert(id, copy);
         Ok(())
     }
 
     pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         self.require_dir(to.parent())?;
-        self.record(Move { inode: self.find(from)?, from: Some(from.into()), to: Some(to.into()) });
+        self.record(NameChange {
+            inode: self.find(from)?,
+            from: Some(from.into()),
+            to: Some(to.into()),
+        });
         Ok(())
     }
 
     pub fn remove(&mut self, path: &Path) -> io::Result<()> {
-        self.record(Move { inode: self.find(path)?, from: Some(path.into()), to: None });
+        self.record(NameChange { inode: self.find(path)?, from: Some(path.into()), to: None });
         Ok(())
     }
 
     pub fn sync_dir(&mut self, dir: &Path) -> io::Result<()> {
         self.require_dir(Some(dir))?;
-        let moves = self.unsynced.iter().filter(|moved| moved.touches(dir));
-        let inodes: Vec<_> = moves.map(|moved| moved.inode).collect();
-        for moved in self.unsynced.extract_if(.., |moved| inodes.contains(&moved.inode)) {
-            moved.apply(&mut self.durable_names);
+        let changes = self.unsynced.iter().filter(|change| change.touches(dir));
+        let inodes: Vec<_> = changes.map(|change| change.inode).collect();
+        for change in self.unsynced.extract_if(.., |change| inodes.contains(&change.inode)) {
+            change.apply(&mut self.durable_names);
         }
         Ok(())
     }
 
     /// Durably replaces or removes a file, as another program might.
     pub fn overwrite(&mut self, path: &Path, contents: Option<Vec<u8>>) {
-        self.unsynced.retain(|moved| moved.to.as_deref() != Some(path));
+        self.unsynced.retain(|change| change.to.as_deref() != Some(path));
         let old = self.names.remove(path);
         self.durable_names.retain(|name, inode| **name != *path && Some(*inode) != old);
         let Some(contents) = contents else { return };
         self.next_inode += 1;
         let id = old.unwrap_or(self.next_inode);
-        self.unsynced.retain(|moved| moved.inode != id);
+        self.unsynced.retain(|change| change.inode != id);
         self.inodes.insert(id, Inode::durable(Arc::new(contents)));
         self.names.insert(path.into(), id);
         self.durable_names.insert(path.into(), id);
@@ -134,8 +138,8 @@ impl Disk {
     /// Frees the files that are not `open` and that no power cut could bring back.
     pub fn collect_garbage(&mut self, open: &[InodeId]) {
         let named = self.names.values().chain(self.durable_names.values());
-        let moved = self.unsynced.iter().map(|moved| &moved.inode);
-        let live: BTreeSet<_> = named.chain(moved).chain(open).collect();
+        let change = self.unsynced.iter().map(|change| &change.inode);
+        let live: BTreeSet<_> = named.chain(change).chain(open).collect();
         self.inodes.retain(|id, _| live.contains(id));
     }
 
@@ -143,8 +147,8 @@ impl Disk {
     pub fn after_power_cut(&self, rng: &mut Rng) -> Self {
         let mut names = self.durable_names.clone();
         let kept_in_four = rng.u8(..=4);
-        for moved in self.unsynced.iter().filter(|_| rng.u8(..4) < kept_in_four) {
-            moved.apply(&mut names);
+        for change in self.unsynced.iter().filter(|_| rng.u8(..4) < kept_in_four) {
+            change.apply(&mut names);
         }
         let survivors = names.values().filter_map(|id| self.inodes.get_key_value(id));
         let inodes = survivors.map(|(id, inode)| (*id, Inode::durable(inode.after_power_cut(rng))));
@@ -158,9 +162,9 @@ impl Disk {
         }
     }
 
-    fn record(&mut self, moved: Move) {
-        moved.apply(&mut self.names);
-        self.unsynced.push(moved);
+    fn record(&mut self, change: NameChange) {
+        change.apply(&mut self.names);
+        self.unsynced.push(change);
     }
 
     fn require_dir(&self, dir: Option<&Path>) -> io::Result<()> {

@@ -19,7 +19,6 @@ pub enum Call {
     Size,
     Read,
     Write,
-    SetSize,
     Sync,
     Map,
 }
@@ -40,14 +39,9 @@ impl Call {
             Self::Size => "measure",
             Self::Read => "read",
             Self::Write => "write",
-            Self::SetSize => "resize",
             Self::Sync => "sync",
             Self::Map => "map",
         }
-    }
-
-    pub(super) fn needs_descriptor(self) -> bool {
-        matches!(self, Self::List | Self::Create | Self::Open | Self::SyncDir | Self::Lock)
     }
 }
 
@@ -69,15 +63,15 @@ impl From<Failure> for io::Error {
             Failure::Io | Failure::LostPages => Self::other("simulated input/output error"),
             Failure::NoDescriptors => Self::from_raw_os_error(EMFILE),
             Failure::Panic => panic!("a simulated bug"),
-            Failure::Stopped => Self::other("the simulated machine has stopped"),
+            Failure::Stopped => Self::other("the simulated process has stopped"),
         }
     }
 }
 
 /// A failure for [`SimVfs::inject`](super::SimVfs::inject). It hits every call unless narrowed.
 ///
-/// A failed write lands a strict prefix. A failed sync may lose some of its dirty pages: they can
-/// still be read, but never reach the disk unless they are written again.
+/// A failed write leaves a strict prefix of its bytes. A failed sync may lose some of its dirty
+/// pages: they can still be read, but never reach the disk unless they are written again.
 #[derive(Clone, Debug)]
 pub struct Fault {
     failure: Failure,
@@ -108,7 +102,7 @@ impl Fault {
         Self::new(Failure::NoDescriptors)
     }
 
-    /// The call panics, as a bug anywhere in the work that makes it would.
+    /// The call panics, which stands for a bug anywhere in its caller.
     pub fn panic() -> Self {
         Self::new(Failure::Panic)
     }
@@ -133,7 +127,8 @@ impl Fault {
         Self { failure, calls: Vec::new(), path_part: String::new(), countdown: None }
     }
 
-    pub(super) fn strike(&mut self, call: Call, path: &Path) -> Option<Failure> {
+    /// Counts the call if it matches, and returns the failure if it is to fail.
+    pub(super) fn failure_for(&mut self, call: Call, path: &Path) -> Option<Failure> {
         let kind_matches = self.calls.is_empty() || self.calls.contains(&call);
         if !kind_matches || !path.to_string_lossy().contains(&self.path_part) {
             return None;

@@ -13,8 +13,8 @@ pub(super) struct Inode {
     cache: Arc<Vec<u8>>,
     disk: Arc<Vec<u8>>,
     unsynced: Vec<Change>,
-    /// How many changes have left the front of `unsynced`.
-    settled: usize,
+    /// How many changes are no longer in `unsynced`, because they were synced or lost.
+    completed: usize,
 }
 
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl Inode {
 
     /// The number of changes ever made.
     pub fn version(&self) -> usize {
-        self.settled + self.unsynced.len()
+        self.completed + self.unsynced.len()
     }
 
     pub fn write(&mut self, offset: usize, data: &[u8]) {
@@ -65,8 +65,8 @@ impl Inode {
 
     /// Makes the changes up to `version` durable.
     pub fn sync(&mut self, version: usize) {
-        let count = version.saturating_sub(self.settled).min(self.unsynced.len());
-        self.settled += count;
+        let count = version.saturating_sub(self.completed).min(self.unsynced.len());
+        self.completed += count;
         for Change { size_after, offset, sectors } in self.unsynced.drain(..count) {
             let disk = Arc::make_mut(&mut self.disk);
             disk.resize(size_after, 0);
@@ -84,7 +84,7 @@ impl Inode {
     /// Like [`Self::lose_dirty_pages`], but some of the pages reached the disk first.
     pub fn lose_some_dirty_pages(&mut self, rng: &mut Rng) {
         self.disk = self.after_power_cut(rng);
-        self.settled += self.unsynced.len();
+        self.completed += self.unsynced.len();
         self.unsynced.clear();
         self.resize(self.size());
     }
@@ -95,15 +95,22 @@ impl Inode {
         if all == 0 {
             return self.disk.clone();
         }
-        // Each number below says how many of the changes reached the disk. Sectors that stray
-        // from the usual number give torn and reordered writes.
-        let usual = pick_progress(rng, all);
-        let for_size = if rng.bool() { usual } else { pick_progress(rng, all) };
-        let strays_in_eight = [0, 1, 4, 8][rng.usize(..4)];
+        // Each number below says how many of the changes reached the disk. Sectors whose number
+        // differs from the usual one give torn and reordered writes.
+        let usual = pick_landed_count(rng, all);
+        let for_size = if rng.bool() { usual } else { pick_landed_count(rng, all) };
+        let outliers_in_eight = [0, 1, 4, 8][rng.usize(..4)];
         let largest = self.unsynced.iter().map(|change| change.size_after).max().unwrap_or(0);
-        let for_sector: Vec<usize> = (0..largest.div_ceil(SECTOR_BYTES))
-            .map(|_| if rng.u8(..8) < strays_in_eight { pick_progress(rng, all) } else { usual })
-            .collect();
+        let for_sector: Vec<usize> =
+            (0..largest.div_ceil(SECTOR_BYTES))
+                .map(|_| {
+                    if rng.u8(..8) < outliers_in_eight {
+                        pick_landed_count(rng, all)
+                    } else {
+                        usual
+                    }
+                })
+                .collect();
 
         let mut disk = Vec::clone(&self.disk);
         for (index, change) in self.unsynced.iter().enumerate() {
@@ -123,7 +130,7 @@ impl Inode {
 }
 
 /// A number up to `all`, favouring the two ends.
-fn pick_progress(rng: &mut Rng, all: usize) -> usize {
+fn pick_landed_count(rng: &mut Rng, all: usize) -> usize {
     match rng.u8(..4) {
         0 => 0,
         1 => all,

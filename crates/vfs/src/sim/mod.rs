@@ -1,6 +1,7 @@
 //! A deterministic disk and clock in memory, which can crash and fail on demand.
 //!
-//! One mutex guards the whole machine, so every call is atomic. Only a held sync lets go of it.
+//! One mutex guards all the state, so every call is atomic. Only a blocked sync releases it, to
+//! wait on `blocking_changed`.
 //!
 //! ```
 //! use std::path::Path;
@@ -19,7 +20,7 @@ mod calls;
 mod disk;
 mod fault;
 mod inode;
-mod machine;
+mod state;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -28,8 +29,8 @@ use std::time::Duration;
 
 use disk::Disk;
 use fastrand::Rng;
-use machine::{Host, Machine, Process};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use state::{Host, Process, State};
 use widerow_base::{Result, Timestamp, errors};
 
 pub use fault::{Call, Fault};
@@ -37,16 +38,17 @@ pub use fault::{Call, Fault};
 /// Where simulated clocks start: the first moment of 2027.
 pub const START: Timestamp = Timestamp::from_secs(1_798_761_600);
 
-/// A simulated machine. Clones share it, and its clocks move only when told to.
+/// One process's view of a simulated disk. Clones share it. Its clocks move only when told to.
 #[derive(Clone)]
 pub struct SimVfs(Arc<Shared>);
 
 struct Shared {
-    machine: Mutex<Machine>,
-    hold_changed: Condvar,
+    state: Mutex<State>,
+    blocking_changed: Condvar,
 }
 
-/// Starting and stopping. A successor keeps the clocks and the limits, but no faults or counts.
+/// Starting and crashing. The new process keeps the clocks and the disk's capacity, but no faults
+/// or counts.
 impl SimVfs {
     /// An empty disk. The same seed and the same calls give the same outcome.
     pub fn new(seed: u64) -> Self {
@@ -57,15 +59,14 @@ impl SimVfs {
             uptime: Duration::ZERO,
             boot_id: 0,
             capacity_bytes: None,
-            descriptor_limit: None,
         })
     }
 
-    /// Stops this machine, and returns one with the disk as a power cut could leave it.
+    /// Stops this process, and returns a new one with the disk as a power cut could leave it.
     ///
-    /// Each 512-byte sector holds any state that it has had since its file's last sync, and so
-    /// does each size. Unsynced creations, renamings and removals are kept or lost one by one.
-    /// Calling it again on the stopped machine draws another outcome of the same cut.
+    /// Each 512-byte sector holds any state that it has had since its file's last sync, and so does
+    /// each size. Unsynced creations, renamings and removals are kept or lost one by one. Calling
+    /// this again on the stopped process draws another outcome of the same cut.
     pub fn power_cut(&self) -> Self {
         let host = &mut self.stop().host;
         let disk = host.disk.after_power_cut(&mut host.rng);
@@ -77,42 +78,42 @@ impl SimVfs {
         Self::boot(self.stop().host.clone())
     }
 
-    /// What [`Self::kill`] would return, but this machine runs on.
+    /// Returns what [`Self::kill`] would, but leaves this process running.
     pub fn fork(&self) -> Self {
-        Self::boot(self.machine().host.clone())
+        Self::boot(self.state().host.clone())
     }
 
     /// Restarts the random numbers, so that forks can differ.
     pub fn reseed(&self, seed: u64) {
-        self.machine().host.rng.seed(seed);
+        self.state().host.rng.seed(seed);
     }
 
     /// Fails the `n`th file call from now, counting from 1, and all later ones. If that call is a
     /// write, part of it may land.
     pub fn stop_after(&self, n: u64) {
-        let process = &mut self.machine().process;
+        let process = &mut self.state().process;
         process.stop_at = Some(process.calls.saturating_add(n));
     }
 
-    /// Whether the machine has been cut or killed, or has reached its [stop](Self::stop_after).
+    /// Whether this process has been stopped by a power cut, a kill or [`Self::stop_after`].
     pub fn is_stopped(&self) -> bool {
-        self.machine().process.stopped
+        self.state().process.stopped
     }
 
     fn boot(host: Host) -> Self {
-        let machine = Mutex::new(Machine { host, process: Process::default() });
-        Self(Arc::new(Shared { machine, hold_changed: Condvar::new() }))
+        let state = Mutex::new(State { host, process: Process::default() });
+        Self(Arc::new(Shared { state, blocking_changed: Condvar::new() }))
     }
 
-    fn stop(&self) -> MutexGuard<'_, Machine> {
-        let mut machine = self.machine();
-        machine.process.stopped = true;
-        self.0.hold_changed.notify_all();
-        machine
+    fn stop(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        state.process.stopped = true;
+        self.0.blocking_changed.notify_all();
+        state
     }
 
-    fn machine(&self) -> MutexGuard<'_, Machine> {
-        self.0.machine.lock()
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
     }
 }
 
@@ -120,12 +121,12 @@ impl SimVfs {
 impl SimVfs {
     /// Steps the system clock, either way. The uptime stays.
     pub fn set_time(&self, now: Timestamp) {
-        self.machine().host.now = now;
+        self.state().host.now = now;
     }
 
     /// Moves both clocks on.
     pub fn advance(&self, duration: Duration) {
-        let host = &mut self.machine().host;
+        let host = &mut self.state().host;
         host.now = host.now.saturating_add(duration);
         host.uptime = host.uptime.saturating_add(duration);
     }
@@ -135,41 +136,36 @@ impl SimVfs {
 impl SimVfs {
     /// Adds a fault, which stays until [`Self::clear_faults`].
     pub fn inject(&self, fault: Fault) {
-        self.machine().process.faults.push(fault);
+        self.state().process.faults.push(fault);
     }
 
     /// Removes every injected fault.
     pub fn clear_faults(&self) {
-        self.machine().process.faults.clear();
+        self.state().process.faults.clear();
     }
 
     /// Limits [`Self::bytes_stored`]. A write that does not fit lands as far as it can.
     pub fn set_capacity(&self, bytes: Option<u64>) {
-        self.machine().host.capacity_bytes = bytes;
-    }
-
-    /// Limits [`Self::open_descriptors`].
-    pub fn set_descriptor_limit(&self, limit: Option<usize>) {
-        self.machine().host.descriptor_limit = limit;
+        self.state().host.capacity_bytes = bytes;
     }
 
     /// Blocks the syncs of files whose paths contain `text`; the empty text matches all. A fault
     /// injected meanwhile still hits them.
     pub fn hold_syncs(&self, text: &str) {
-        self.machine().process.hold = Some(text.into());
-        self.0.hold_changed.notify_all();
+        self.state().process.blocked_paths = Some(text.into());
+        self.0.blocking_changed.notify_all();
     }
 
-    /// Blocks until a sync is being held.
+    /// Waits until a sync is blocked.
     pub fn wait_for_held_sync(&self) {
-        let none_held = |machine: &mut Machine| machine.process.held_syncs == 0;
-        self.0.hold_changed.wait_while(&mut self.machine(), none_held);
+        let none_blocked = |state: &mut State| state.process.blocked_syncs == 0;
+        self.0.blocking_changed.wait_while(&mut self.state(), none_blocked);
     }
 
-    /// Lets held syncs, and later ones, go on.
+    /// Lets blocked syncs, and later ones, go on.
     pub fn release_syncs(&self) {
-        self.machine().process.hold = None;
-        self.0.hold_changed.notify_all();
+        self.state().process.blocked_paths = None;
+        self.0.blocking_changed.notify_all();
     }
 }
 
@@ -177,56 +173,56 @@ impl SimVfs {
 impl SimVfs {
     /// File calls so far, failed ones included.
     pub fn calls(&self) -> u64 {
-        self.machine().process.calls
+        self.state().process.calls
     }
 
     /// Calls that an injected fault has failed.
     pub fn faults_hit(&self) -> u64 {
-        self.machine().process.faults_hit
+        self.state().process.faults_hit
     }
 
-    /// Syncs that are being held now.
+    /// Syncs that are blocked now.
     pub fn held_syncs(&self) -> usize {
-        self.machine().process.held_syncs
+        self.state().process.blocked_syncs
     }
 
     /// Open files and locks. A mapping needs no descriptor.
     pub fn open_descriptors(&self) -> usize {
-        self.machine().process.open.len()
+        self.state().process.open.len()
     }
 
     /// The size of every file that has a name or is open.
     pub fn bytes_stored(&self) -> u64 {
-        let machine = self.machine();
-        machine.host.disk.bytes_stored(&machine.process.open)
+        let state = self.state();
+        state.host.disk.bytes_stored(&state.process.open)
     }
 
     /// Bytes read from files whose paths contain `text`. Mapping a file reads all of it.
     pub fn bytes_read(&self, text: &str) -> u64 {
-        let machine = self.machine();
-        let files = machine.process.bytes_read.iter();
+        let state = self.state();
+        let files = state.process.bytes_read.iter();
         files.filter(|(path, _)| path.to_string_lossy().contains(text)).map(|file| file.1).sum()
     }
 }
 
-/// Looking and tampering from outside. These are not calls and meet no faults. A change is
-/// durable at once, with all of its file, and existing mappings do not see it.
+/// Inspecting and damaging the disk from outside. These are not counted as calls and meet no
+/// faults. A change is durable at once, with all of its file, and existing mappings do not see it.
 impl SimVfs {
     /// The path of every file, sorted.
     pub fn files(&self) -> Vec<PathBuf> {
-        self.machine().host.disk.paths().map(PathBuf::from).collect()
+        self.state().host.disk.paths().map(PathBuf::from).collect()
     }
 
     /// The bytes of a file.
     pub fn contents(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
-        let disk = &mut self.machine().host.disk;
+        let disk = &mut self.state().host.disk;
         let id = disk.find(path.as_ref()).map_err(|e| errors::io("open", path.as_ref(), e))?;
         Ok(disk.inode(id).contents().to_vec())
     }
 
     /// Replaces the bytes of a file, or makes it.
     pub fn set_contents(&self, path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) {
-        self.machine().host.disk.overwrite(path.as_ref(), Some(contents.into()));
+        self.state().host.disk.overwrite(path.as_ref(), Some(contents.into()));
     }
 
     /// Inverts one bit, from 0 to 7, of the byte at `offset`.
@@ -248,7 +244,7 @@ impl SimVfs {
 
     /// Removes a file.
     pub fn delete(&self, path: impl AsRef<Path>) -> Result<()> {
-        let disk = &mut self.machine().host.disk;
+        let disk = &mut self.state().host.disk;
         disk.find(path.as_ref()).map_err(|cause| errors::io("remove", path.as_ref(), cause))?;
         disk.overwrite(path.as_ref(), None);
         Ok(())
