@@ -5,17 +5,26 @@ use std::sync::Arc;
 use widerow::vfs::sim::SimVfs;
 use widerow::{Database, Family, Loss, Mutation, Options, Result};
 
+/// A memtable fold cuts a long row into records. A cut before a delete that is then left out as
+/// needless would end the row with an empty record, which misleads the search among them.
 #[test]
 fn a_folded_row_that_ends_in_a_needless_delete_keeps_its_cells() -> Result<()> {
     let options = Options::default().vfs(Arc::new(SimVfs::new(0))).manual_background();
     let table = Database::open_with("/db", options)?.create_table("t", [Family::new("f")])?;
     let long = "a".repeat(3000);
-    table.apply(Mutation::row("k").delete_family("f").delete_column("f", "z"))?;
-    table.apply(Mutation::row("k").set("f", "a", &long).set("f", "b", &long))?;
-    // The next commit of the row folds those two.
-    table.apply(Mutation::row("k").set("f", "c", 1))?;
-    for qualifier in ["a", "b"] {
-        assert!(table.get_cell("k", "f", qualifier)?.is_some(), "{qualifier} is lost");
+    // A fold takes at least six deltas. A range of counts still reaches one if that number changes.
+    for small_commits in 0..16 {
+        let key = format!("{small_commits} small commits");
+        table.apply(Mutation::row(&key).delete_family("f").delete_column("f", "z"))?;
+        for n in 0..small_commits {
+            table.apply(Mutation::row(&key).set("f", format!("{n}"), n))?;
+        }
+        table.apply(Mutation::row(&key).set("f", "x", &long).set("f", "y", &long))?;
+        // A fold takes in only visible commits, so it is the next one that folds the long cells.
+        table.apply(Mutation::row(&key).set("f", "a", 1))?;
+        for qualifier in ["x", "y"] {
+            assert!(table.get_cell(&key, "f", qualifier)?.is_some(), "{key}: {qualifier} is lost");
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A seeded slice of each scenario. The `simulate` program runs the same for as long as asked.
+//! Each scenario with a fixed set of seeds. The `simulate` program runs them for as long as asked.
 
 use widerow_testkit::{Scenario, Tally};
 
@@ -16,6 +16,8 @@ fn run(scenario: Scenario, seeds: u64) -> Tally {
 fn random_histories_give_the_answers_of_the_model() {
     let tally = run(Scenario::Model, 1500);
     assert!(tally.commits > tally.refusals && tally.refusals > 0 && tally.reads > 0, "{tally:?}");
+    let rarer = [tally.transactions, tally.conflicts, tally.repeats, tally.reviews, tally.backups];
+    assert!(rarer.iter().all(|&count| count > 100), "{tally:?}");
 }
 
 #[test]
@@ -26,7 +28,7 @@ fn random_crashes_leave_a_prefix_with_every_durable_commit() {
 }
 
 #[test]
-fn so_does_a_crash_at_any_file_call() {
+fn a_crash_at_any_file_call_leaves_such_a_prefix() {
     let tally = run(Scenario::EveryCrash, 30);
     assert!(tally.cycles > 1000, "{tally:?}");
 }
@@ -38,7 +40,7 @@ fn random_faults_give_clear_errors_and_writes_resume() {
 }
 
 #[test]
-fn so_does_a_fault_at_any_file_call() {
+fn a_fault_at_any_file_call_gives_a_clear_error() {
     let tally = run(Scenario::EveryFault, 40);
     assert!(tally.failed_calls > 500, "{tally:?}");
 }

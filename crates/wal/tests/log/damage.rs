@@ -121,7 +121,10 @@ fn a_segment_that_was_listed_but_never_used_is_no_tail() {
 #[test]
 fn a_copy_of_a_log_inside_a_payload_proves_nothing() {
     let rig = with_commits(5);
-    rig.append(&rig.vfs.contents("/1.log").unwrap(), false);
+    // This log has the same salt, and is longer, so its records claim syncs past the damage.
+    let longer = with_commits(10).vfs.contents("/1.log").unwrap();
+    assert_eq!(longer[..24], rig.vfs.contents("/1.log").unwrap()[..24]);
+    rig.append(&longer, false);
     rig.vfs.flip_bit("/1.log", FIRST_RECORD + 5 * RECORD, 0).unwrap();
     let (payloads, torn) = rig.recover(&rig.vfs).unwrap();
     assert!(payloads.len() == 5 && torn.is_some());
