@@ -9,7 +9,7 @@ use widerow::{
     Options, Query, Result, Rule, Schema, Tuning,
 };
 
-/// A copy of the disk that a killed process left: files, barriers, range deletes and a log.
+/// A copy of the disk that a killed process left: data files, barriers, range tombstones and a log.
 pub fn killed() -> SimVfs {
     static DISK: LazyLock<SimVfs> = LazyLock::new(|| build().expect("the disk has no faults"));
     DISK.fork()

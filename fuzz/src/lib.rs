@@ -1,4 +1,5 @@
-//! What the fuzz targets share. They get past checksums by computing them again after a patch.
+//! Helpers for the fuzz targets, which patch a file and then recompute its checksums, so that the
+//! decoders behind those are reached.
 
 pub mod database;
 pub mod log;
@@ -21,7 +22,7 @@ pub fn patch(choices: &mut Choices<'_>, bytes: &mut Vec<u8>) {
     }
 }
 
-/// As [`patch`], for a few places or none.
+/// As [`patch`], but makes at most three changes.
 pub fn patch_briefly(choices: &mut Choices<'_>, bytes: &mut Vec<u8>) {
     (0..choices.pick(&[0, 0, 1, 3])).for_each(|_| patch_once(choices, bytes));
 }

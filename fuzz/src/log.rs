@@ -1,4 +1,4 @@
-//! Log segments with good checksums around any contents.
+//! Building log segments that have good checksums, whatever their contents.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ pub const DATA: u8 = 0xDA;
 /// The kind byte of the record that ends a segment.
 pub const END: u8 = 0xED;
 
-/// A segment file in the making.
+/// A segment file that is being built.
 pub struct Segment {
     /// The file so far.
     pub bytes: Vec<u8>,
@@ -17,7 +17,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// A header, and a mark that makes these claims.
+    /// Starts a segment with its header, and a mark with this synced offset and file size.
     pub fn new(salt: u64, synced: u32, file_bytes: u32) -> Self {
         let mut bytes = [&b"WROW-LOG"[..], &1_u32.to_le_bytes(), &salt.to_le_bytes()].concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());

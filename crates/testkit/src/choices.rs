@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 /// A stream of decisions, so that a seed and a fuzzer can drive the same generator.
 pub enum Choices<'a> {
-    /// Endless.
+    /// Decisions from a random number generator, which never run out.
     Seeded(fastrand::Rng),
-    /// Gives the first option of every decision once the bytes run out.
+    /// Decisions from a fuzzer's input. Once it runs out, each decision takes its first option.
     Bytes(&'a [u8]),
 }
 

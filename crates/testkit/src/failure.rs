@@ -2,16 +2,16 @@
 
 use std::fmt;
 
-use clap::ValueEnum;
 use regex::{Captures, Regex};
 use widerow::vfs::sim::START;
 
 use crate::history::Action;
-use crate::{History, Scenario, Tally, run};
+use crate::{History, Tally, runner};
 
 /// A history that the engine got wrong, without the actions that do not matter.
 pub struct Failure {
-    origin: Option<(Scenario, u64)>,
+    /// The command that runs it again.
+    pub(crate) replay: Option<String>,
     history: Box<History>,
     problem: String,
 }
@@ -19,18 +19,20 @@ pub struct Failure {
 impl History {
     /// Runs the history against the engine and the model, and adds what it did to `tally`.
     pub fn check(&self, tally: &mut Tally) -> Result<(), Failure> {
-        run::run(self, tally).map(drop).map_err(|_| Failure::shrunk(self))
+        runner::run(self, tally).map(drop).map_err(|_| Failure::shrunk(self))
     }
 
     fn problem(&self) -> Option<String> {
-        run::run(self, &mut Tally::default()).err()
+        runner::run(self, &mut Tally::default()).err()
     }
 }
 
 impl Failure {
+    /// Removes spans of actions, and then single commits and mutations, while the history still
+    /// fails.
     pub(crate) fn shrunk(history: &History) -> Self {
         let problem = history.problem().unwrap_or("the failure did not happen again".into());
-        let mut failure = Self { origin: None, history: Box::new(history.clone()), problem };
+        let mut failure = Self { replay: None, history: Box::new(history.clone()), problem };
         let mut span = history.actions.len().div_ceil(2);
         while span > 0 {
             let mut progressed = false;
@@ -70,10 +72,6 @@ impl Failure {
         (self.history, self.problem) = (history, problem);
         true
     }
-
-    pub(crate) fn with_origin(self, scenario: Scenario, seed: u64) -> Self {
-        Self { origin: Some((scenario, seed)), ..self }
-    }
 }
 
 impl fmt::Display for Failure {
@@ -83,12 +81,7 @@ impl fmt::Display for Failure {
             trace += &format!("{index:3}: {action:?}\n");
         }
         writeln!(f, "{}", abbreviate(&(trace + &self.problem)))?;
-        if let Some((scenario, seed)) = self.origin
-            && let Some(name) = scenario.to_possible_value()
-        {
-            writeln!(f, "replay: simulate --scenario {} --seed {seed} --seeds 1", name.get_name())?;
-        }
-        Ok(())
+        self.replay.iter().try_for_each(|command| writeln!(f, "replay: {command}"))
     }
 }
 

@@ -3,6 +3,9 @@
 //! A [`History`] is made from [`Choices`], and run against the real engine on a simulated disk and
 //! clock, with no threads. So a seed replays exactly, crashes and faults included.
 //!
+//! `history` generates the actions, `oracle` is the model, and `runner` applies each action to both
+//! the engine and the model and compares their answers.
+//!
 //! ```
 //! use widerow_testkit::{Scenario, Tally};
 //!
@@ -16,11 +19,11 @@ mod choices;
 mod failure;
 mod history;
 mod oracle;
-mod run;
+mod runner;
 mod scenario;
 
 pub use choices::Choices;
 pub use failure::Failure;
 pub use history::{Hazards, History};
-pub use run::Tally;
+pub use runner::Tally;
 pub use scenario::Scenario;

@@ -1,12 +1,13 @@
 //! The kinds of test, each a function of a seed.
 
+use clap::ValueEnum;
 use widerow::vfs::sim::Fault;
 
-use crate::history::{Action, Crash, Setback, Stop};
-use crate::{Choices, Failure, Hazards, History, Tally, run};
+use crate::history::{Action, Crash, OpenFailure, Stop};
+use crate::{Choices, Failure, Hazards, History, Tally, runner};
 
 /// A kind of test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Scenario {
     /// A long history in which nothing goes wrong.
     Model,
@@ -38,23 +39,28 @@ impl Scenario {
             Self::EveryCrash => at_every_call(choices, tally, crash_at),
             Self::EveryFault => at_every_call(choices, tally, fail_at),
         };
-        result.map_err(|failure| failure.with_origin(self, seed))
+        result.map_err(|mut failure| {
+            failure.replay = self.to_possible_value().map(|name| {
+                format!("simulate --scenario {} --seed {seed} --seeds 1", name.get_name())
+            });
+            failure
+        })
     }
 }
 
-/// Runs a short history once for each of its file calls, spoiled at that call.
+/// Runs a short history once for each of its file calls, with a crash or a fault at that call.
 fn at_every_call(
     choices: &mut Choices<'_>,
     tally: &mut Tally,
-    spoil: fn(&mut Choices<'_>, &mut Vec<Action>, u64),
+    add_failure: fn(&mut Choices<'_>, &mut Vec<Action>, u64),
 ) -> Result<(), Failure> {
     let length = choices.within(6..=20);
     let history = History::generate(choices, Hazards::None, length);
-    let calls_by_action = run::run(&history, tally).map_err(|_| Failure::shrunk(&history))?;
+    let calls_by_action = runner::run(&history, tally).map_err(|_| Failure::shrunk(&history))?;
     for (index, calls) in calls_by_action.into_iter().enumerate() {
         for call in 1..=calls {
             let mut actions = history.actions[..=index].to_vec();
-            spoil(choices, &mut actions, call);
+            add_failure(choices, &mut actions, call);
             History { setup: history.setup.clone(), actions }.check(tally)?;
         }
     }
@@ -63,15 +69,15 @@ fn at_every_call(
 
 fn crash_at(choices: &mut Choices<'_>, actions: &mut Vec<Action>, call: u64) {
     let stop = choices.pick(&[Stop::PowerCut, Stop::Kill]);
-    let setbacks = vec![Setback::Stop(stop, choices.within(1..=40) as u64)];
-    let crash = Crash { at_call: call, stop: Stop::Kill, variants: 4, setbacks };
+    let open_failures = vec![OpenFailure::Stop(stop, choices.within(1..=40) as u64)];
+    let crash = Crash { at_call: call, stop: Stop::Kill, variants: 4, open_failures };
     actions.insert(actions.len() - 1, Action::Crash(crash));
 }
 
 fn fail_at(choices: &mut Choices<'_>, actions: &mut Vec<Action>, call: u64) {
     let fault = choices.pick(&[Fault::io, Fault::no_space, Fault::no_descriptors])().nth(call);
     let last = actions.split_off(actions.len() - 1);
-    let crash = Crash { at_call: 0, stop: Stop::Kill, variants: 1, setbacks: Vec::new() };
+    let crash = Crash { at_call: 0, stop: Stop::Kill, variants: 1, open_failures: Vec::new() };
     actions.push(Action::Inject(fault));
     actions.extend(last.clone());
     actions.push(Action::ReadAll);

@@ -1,4 +1,4 @@
-//! Making up reads, filters and conditions.
+//! Generating reads, filters and conditions.
 
 use std::ops::Bound;
 
@@ -9,12 +9,12 @@ use super::generate::Generator;
 
 const PATTERNS: [&str; 8] = ["a.*", "b|f", ".", "..*", "a*", ".*b", "f*|e", "b.|a"];
 
-/// What a filter has so far, in the order in which cells flow through it.
+/// What the filters that cells pass through before this one may have done to them.
 #[derive(Default)]
-struct Earlier {
+struct Upstream {
     duplicates: bool,
     transforms: bool,
-    /// Whether a sink would be of unspecified meaning here.
+    /// Whether the filter is in a mutation's condition, where the meaning of a sink is unspecified.
     in_mutation: bool,
 }
 
@@ -23,12 +23,12 @@ impl Generator<'_, '_> {
         match self.choices.below(12) {
             0..3 => Read::Cell(self.key(), self.family_name(), self.qualifier()),
             3 => Read::Row(self.key(), None),
-            4 | 5 => Read::Row(self.key(), Some(self.filter(2, &mut Earlier::default()))),
+            4 | 5 => Read::Row(self.key(), Some(self.filter(2, &mut Upstream::default()))),
             6 => Read::Rows(self.several(0..=4, Self::key)),
             7 => {
                 // A bookmark cannot tell the duplicates of one version apart, and `FirstCells`
                 // counts from it.
-                let mut leaves = self.several(0..=2, |g| g.leaf(&mut Earlier::default()));
+                let mut leaves = self.several(0..=2, |g| g.leaf(&mut Upstream::default()));
                 leaves.retain(|leaf| !matches!(leaf, Filter::FirstCells(_)));
                 let filter = Filter::Chain(leaves);
                 let mut query = self.query();
@@ -47,7 +47,7 @@ impl Generator<'_, '_> {
         let ranges = self.sometimes(2, |g| g.several(0..=4, Self::key_range));
         let mut query = Query::ranges(ranges.unwrap_or(vec![KeyRange::ALL]));
         if !self.choices.one_in(3) {
-            query.filter = self.filter(3, &mut Earlier::default());
+            query.filter = self.filter(3, &mut Upstream::default());
         }
         query.reverse = self.choices.one_in(3);
         query.limit = self.sometimes(4, |g| g.choices.below(5) as u64);
@@ -69,7 +69,7 @@ impl Generator<'_, '_> {
                 Condition::compare(family, qualifier, self.comparison(), self.value())
             }
             5 | 6 => {
-                self.filter(2, &mut Earlier { in_mutation: true, ..Earlier::default() }).into()
+                self.filter(2, &mut Upstream { in_mutation: true, ..Upstream::default() }).into()
             }
             7 => !self.condition(depth - 1),
             8 => Condition::All(self.several(0..=2, |g| g.condition(depth - 1))),
@@ -82,24 +82,27 @@ impl Generator<'_, '_> {
         self.choices.pick(&[Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual])
     }
 
-    fn filter(&mut self, depth: usize, earlier: &mut Earlier) -> Filter {
-        let inner = |g: &mut Self, earlier: &mut Earlier| g.filter(depth - 1, earlier);
+    fn filter(&mut self, depth: usize, upstream: &mut Upstream) -> Filter {
+        let inner = |g: &mut Self, upstream: &mut Upstream| g.filter(depth - 1, upstream);
         match if depth == 0 { 0 } else { self.choices.below(12) } {
-            0..6 => self.leaf(earlier),
-            6..9 => Filter::Chain(self.several(0..=3, |g| inner(g, earlier))),
+            0..6 => self.leaf(upstream),
+            6..9 => Filter::Chain(self.several(0..=3, |g| inner(g, upstream))),
             9 | 10 => {
-                earlier.duplicates = true;
-                Filter::Interleave(self.several(1..=3, |g| inner(g, earlier)))
+                upstream.duplicates = true;
+                Filter::Interleave(self.several(1..=3, |g| inner(g, upstream)))
             }
-            _ => {
-                Filter::condition(inner(self, earlier), inner(self, earlier), inner(self, earlier))
-            }
+            _ => Filter::condition(
+                inner(self, upstream),
+                inner(self, upstream),
+                inner(self, upstream),
+            ),
         }
     }
 
-    fn leaf(&mut self, earlier: &mut Earlier) -> Filter {
-        // The order of duplicates is unspecified, so none that differ may reach a count.
-        let may_count = !(earlier.duplicates && earlier.transforms);
+    fn leaf(&mut self, upstream: &mut Upstream) -> Filter {
+        // The order of duplicates is unspecified, so a filter that counts cells must not be given
+        // duplicates that differ.
+        let may_count = !(upstream.duplicates && upstream.transforms);
         let count = self.choices.weighted(&[(20, 1), (10, 2), (5, 3), (4, 9), (1, 0)]);
         let pattern = self.choices.pick(&PATTERNS);
         let filter = match self.choices.below(40) {
@@ -121,12 +124,12 @@ impl Generator<'_, '_> {
             27 => Filter::Sample(self.choices.pick(&[1.0 - f64::EPSILON, f64::EPSILON])),
             28 | 29 => Filter::StripValue,
             30 | 31 => Filter::Label(self.choices.pick(&["x", "y"]).into()),
-            32 if !earlier.in_mutation => Filter::Sink,
+            32 if !upstream.in_mutation => Filter::Sink,
             33 => Filter::PassAll,
             34 => Filter::BlockAll,
             _ => Filter::Times(self.time_range()),
         };
-        earlier.transforms |= matches!(filter, Filter::StripValue | Filter::Label(_));
+        upstream.transforms |= matches!(filter, Filter::StripValue | Filter::Label(_));
         filter
     }
 

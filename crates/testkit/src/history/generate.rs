@@ -1,4 +1,4 @@
-//! Making up a history: its setup, and the mix of its actions.
+//! Generating a history: its setup, and the mix of its actions.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use widerow::{Durability, KeyRange, Query, Timestamp, Tuning, Worker};
 
 use super::profile::Profile;
 use super::{
-    Action, Change, Commit, Crash, Damage, Harm, Hazards, History, Read, Setback, Setup, Stop,
-    TransactionStep,
+    Action, Change, Commit, Crash, Damage, DamageKind, Hazards, History, OpenFailure, Read, Setup,
+    Stop, TransactionStep,
 };
 use crate::Choices;
 use crate::oracle::Oracle;
@@ -23,25 +23,25 @@ pub(super) struct Generator<'a, 'b> {
     pub profile: Profile,
     /// The system clock, once the actions so far have run.
     now: Timestamp,
-    /// About where the engine's clock is by then.
+    /// An estimate of the engine's clock at that point.
     pub clock: Timestamp,
     /// The timestamps of the puts so far.
     pub written: Vec<Timestamp>,
     /// Actions that are to come straight after the one being made.
-    sequel: Vec<Action>,
-    /// The tables and families that probably exist by then.
+    queued: Vec<Action>,
+    /// The tables and families that exist at that point, unless a change has failed.
     pub catalog: Oracle,
     pub uses_tokens: bool,
     /// The commits so far that have tokens, to be sent again.
     pub repeatable: Vec<Commit>,
-    /// The length of a false leap that the system's clock is to come back from.
+    /// The length of the system clock's current leap, which a later action takes back.
     leap: Option<Duration>,
 }
 
 type Make = fn(&mut Generator<'_, '_>) -> Action;
 
 impl History {
-    /// Makes up a history of at most about `length` actions.
+    /// Generates a history of at most about `length` actions.
     pub fn generate(choices: &mut Choices<'_>, hazards: Hazards, length: usize) -> Self {
         let profile = Profile::choose(choices);
         let uses_tokens = choices.one_in(3);
@@ -51,7 +51,7 @@ impl History {
             now: START,
             clock: START,
             written: Vec::new(),
-            sequel: Vec::new(),
+            queued: Vec::new(),
             catalog: Oracle::default(),
             uses_tokens,
             repeatable: Vec::new(),
@@ -66,7 +66,7 @@ impl History {
                 _ => generator.choices.weighted(&mix)(&mut generator),
             };
             actions.push(action);
-            actions.append(&mut generator.sequel);
+            actions.append(&mut generator.queued);
             generator.clock = generator.clock.max(generator.now);
         }
         Self { setup, actions }
@@ -87,7 +87,8 @@ impl Generator<'_, '_> {
     }
 
     fn setup(&mut self, hazards: Hazards) -> Setup {
-        let setbacks = if hazards == Hazards::None { Vec::new() } else { self.setbacks() };
+        let open_failures =
+            if hazards == Hazards::None { Vec::new() } else { self.open_failures() };
         let choices = &mut *self.choices;
         Setup {
             disk_seed: choices.below(1 << 16) as u64,
@@ -102,7 +103,7 @@ impl Generator<'_, '_> {
                 merge_width: choices.pick(&[4, 2, 3, 8]),
                 reserve_bytes: choices.pick(&[0, 0, 2000]),
             },
-            setbacks,
+            open_failures,
         }
     }
 
@@ -110,7 +111,7 @@ impl Generator<'_, '_> {
     /// an even mix seldom builds up any one extreme.
     fn mix(&mut self, hazards: Hazards) -> Vec<(usize, Make)> {
         let reads = if hazards == Hazards::Crashes { 1 } else { 4 };
-        let rule_changes = if self.profile.hammers_rules { 10 } else { 4 };
+        let rule_changes = if self.profile.stresses_rules { 10 } else { 4 };
         let optional: [(usize, Make); _] = [
             (6, |g| g.pipeline()),
             (rule_changes, |g| g.alter_table()),
@@ -129,7 +130,7 @@ impl Generator<'_, '_> {
             (12, |g| Action::Step(g.worker(), g.choices.within(1..=4))),
             (10, |g| g.merge()),
             (1, |g| Action::ReadHeavily(g.table())),
-            (2, |_| Action::Settle),
+            (2, |_| Action::RunBackgroundWork),
             (2, |_| Action::Sync),
             (16, |_| Action::Flush),
             (1, |g| Action::Compact(g.sometimes(2, Generator::table))),
@@ -145,7 +146,7 @@ impl Generator<'_, '_> {
         for (weight, make) in optional {
             mix.push((weight * self.choices.pick(&[2, 2, 1, 6, 0]), make));
         }
-        if self.profile.lifts_versions {
+        if self.profile.exposes_old_versions {
             mix.extend::<[(_, Make); _]>([
                 (900, |g| Action::Commit(g.commit())),
                 (300, |_| Action::Flush),
@@ -199,27 +200,30 @@ impl Generator<'_, '_> {
         self.choices.pick(&[Worker::Flusher, Worker::Compactor, Worker::Timer, Worker::Syncer])
     }
 
-    /// A whole transaction, among other commits, other transactions' steps and background work.
+    /// Queues a whole transaction, mixed with other commits, other transactions and background
+    /// work.
     fn transaction(&mut self) -> Action {
         for _ in 0..self.choices.within(2..=9) {
             let (which, table) = (self.choices.pick(&[0, 0, 0, 1]), self.table());
             let action = match self.choices.below(16) {
-                0..5 => Action::Within(which, table, TransactionStep::Read(self.read().into())),
+                0..5 => {
+                    Action::InTransaction(which, table, TransactionStep::Read(self.read().into()))
+                }
                 5..10 => {
                     let step =
                         TransactionStep::Apply(self.mutation(table, false), self.choices.one_in(2));
-                    Action::Within(which, table, step)
+                    Action::InTransaction(which, table, step)
                 }
                 10..13 => Action::Commit(self.commit()),
                 13 => self.advance(),
                 14 => Action::Flush,
                 _ => Action::Begin,
             };
-            self.sequel.push(action);
+            self.queued.push(action);
         }
-        // Otherwise it stays open through whatever comes, until a later one's end takes it.
+        // With no end, the transaction stays open until the end of a later one commits it.
         let ends = self.choices.pick(&[1, 1, 2, 0]);
-        self.sequel.extend((0..ends).map(|_| Action::End(0)));
+        self.queued.extend((0..ends).map(|_| Action::End(0)));
         Action::Begin
     }
 
@@ -236,7 +240,7 @@ impl Generator<'_, '_> {
     }
 
     fn merge(&mut self) -> Action {
-        self.sequel.push(Action::ReadAll);
+        self.queued.push(Action::ReadAll);
         let first = self.choices.pick(&[0, 0, 1, 1, 2, 3]);
         let runs = first..first + self.choices.pick(&[1, 2, 2, 3, 99]);
         let keys = self.sometimes(3, Self::key_range).unwrap_or(KeyRange::ALL);
@@ -271,14 +275,15 @@ impl Generator<'_, '_> {
         Action::Change(Change::LowerClock)
     }
 
-    /// The one event that can bring expired cells back, unless the clock has been recorded.
+    /// A crash with a step back of the clock. Only this can bring expired cells back, and only if
+    /// the engine has not recorded its clock.
     fn crash_with_clock_step(&mut self) -> Action {
         let advance = self.advance();
         let pause = if self.choices.one_in(2) { Action::ReadAll } else { self.idle() };
         self.clock = self.clock.max(self.now);
         self.now = self.now.saturating_sub(Duration::from_secs(8));
-        let crash = Crash { at_call: 0, stop: self.stop(), variants: 0, setbacks: Vec::new() };
-        self.sequel.extend([pause, Action::SetTime(self.now), Action::Crash(crash)]);
+        let crash = Crash { at_call: 0, stop: self.stop(), variants: 0, open_failures: Vec::new() };
+        self.queued.extend([pause, Action::SetTime(self.now), Action::Crash(crash)]);
         advance
     }
 
@@ -302,15 +307,15 @@ impl Generator<'_, '_> {
             at_call: self.choices.below(24) as u64,
             stop: self.stop(),
             variants: self.choices.below(3),
-            setbacks: self.setbacks(),
+            open_failures: self.open_failures(),
         })
     }
 
-    fn setbacks(&mut self) -> Vec<Setback> {
+    fn open_failures(&mut self) -> Vec<OpenFailure> {
         let most = self.choices.pick(&[0, 1, 3]);
         self.several(0..=most, |g| match g.choices.one_in(4) {
-            true => Setback::Fault(g.fault()),
-            false => Setback::Stop(g.stop(), g.choices.within(1..=40) as u64),
+            true => OpenFailure::Fault(g.fault()),
+            false => OpenFailure::Stop(g.stop(), g.choices.within(1..=40) as u64),
         })
     }
 
@@ -334,13 +339,17 @@ impl Generator<'_, '_> {
 
     fn damage(&mut self) -> Action {
         let choices = &mut *self.choices;
-        let flip = Harm::FlipBit(choices.below(8) as u8);
+        let flip = DamageKind::FlipBit(choices.below(8) as u8);
         Action::Damage(Damage {
             after_close: choices.one_in(4),
             suffix: choices.weighted(&[(8, ".sst"), (6, ".log"), (2, "MANIFEST"), (1, "LOCK")]),
             file: choices.below(256),
             place: choices.below(1 << 16),
-            harm: choices.weighted(&[(6, flip), (2, Harm::Truncate), (1, Harm::Delete)]),
+            kind: choices.weighted(&[
+                (6, flip),
+                (2, DamageKind::Truncate),
+                (1, DamageKind::Delete),
+            ]),
         })
     }
 }

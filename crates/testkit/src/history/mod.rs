@@ -36,42 +36,42 @@ pub struct Setup {
     pub max_open_files: usize,
     pub space_deadline: Duration,
     pub tuning: Tuning,
-    /// What befalls the database while it is first made.
-    pub setbacks: Vec<Setback>,
+    /// The failures that interrupt the creation of the database.
+    pub open_failures: Vec<OpenFailure>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Action {
     Commit(Commit),
-    /// Starts all the commits as futures, with each one's steps after it, and then awaits them.
+    /// Starts each commit as a future and steps the workers listed with it. Then awaits them all.
     Pipeline(Vec<(Commit, Vec<Worker>)>),
     Change(Change),
-    /// A bulk load of those of the batch's mutations that one can take.
+    /// Bulk-loads those mutations of the commit that a loader accepts.
     Load(Commit),
 
-    /// Starts a transaction, and holds it.
+    /// Starts a transaction, and keeps it open.
     Begin,
-    /// Adds a step to one of the transactions that are held.
-    Within(usize, Name, TransactionStep),
-    /// Commits one of them.
+    /// Adds a step to the open transaction with this index.
+    InTransaction(usize, Name, TransactionStep),
+    /// Commits the open transaction with this index.
     End(usize),
 
     Read(Name, Read),
     ReadAll,
-    /// Starts so many scans that merging the table's runs is worth it for their sake.
+    /// Starts enough scans that the engine merges the table's runs to make reads cheaper.
     ReadHeavily(Name),
     TakeSnapshot,
-    /// Of one of the snapshots that are held.
+    /// Reads the open snapshot with this index.
     ReadSnapshot(usize, Name, Read),
-    /// Starts a scan, takes this many items, and holds it.
+    /// Starts a scan, in parts of the given size if any, takes this many items, and keeps it open.
     StartScan(Name, Query, Option<usize>, usize),
-    /// Finishes every scan, reads all of every snapshot, and lets them go.
+    /// Finishes every open scan, reads all of every snapshot, and drops them.
     ReleaseReaders,
 
     Step(Worker, usize),
     /// Queues a partial compaction, and takes this many steps of it.
     Merge(Name, Range<usize>, KeyRange, usize),
-    Settle,
+    RunBackgroundWork,
     Sync,
     Flush,
     Compact(Option<Name>),
@@ -84,34 +84,34 @@ pub enum Action {
 
     Advance(Duration),
     SetTime(Timestamp),
-    /// Reads everything, and then leaves the workers alone for a few seconds.
+    /// Reads everything, and then lets a few seconds pass with only background work.
     Idle,
 
     Crash(Crash),
     Inject(Fault),
     /// Leaves this many bytes free.
     FillDisk(u64),
-    /// Lifts every fault, after which nothing may fail.
+    /// Removes every fault, after which nothing may fail.
     Heal,
-    /// Harms a copy of the disk, and opens that.
+    /// Damages a copy of the disk, and opens that.
     Damage(Damage),
 }
 
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub batch: Vec<(Name, Mutation)>,
-    /// The batch's own.
+    /// The idempotency token of the whole batch.
     pub token: Option<Vec<u8>>,
-    /// In place of the database's.
+    /// Overrides the database's durability.
     pub durability: Option<Durability>,
-    /// Whether to use a table's own methods where they will do.
+    /// Whether to commit through `Table`'s methods, where they can express the commit.
     pub through_table: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum TransactionStep {
     Read(Box<Read>),
-    /// With whether the caller looks at what it computes.
+    /// A mutation, and whether the caller reads the values that it computes.
     Apply(Mutation, bool),
 }
 
@@ -131,7 +131,7 @@ pub enum Read {
     Cell(Vec<u8>, &'static str, Vec<u8>),
     Row(Vec<u8>, Option<Filter>),
     Rows(Vec<Vec<u8>>),
-    /// With the size of the parts, if any.
+    /// A scan, in parts of the given size if any.
     Scan(Query, Option<usize>),
     /// One scan for each part, which goes on from the bookmark of the one before.
     Pages(Query, usize),
@@ -145,18 +145,19 @@ pub enum Stop {
 
 #[derive(Clone, Debug)]
 pub struct Crash {
-    /// Which file call from now is the first to fail. With 0 the crash comes at once.
+    /// The number of the first file call to fail, counting from now. With 0 the crash comes at
+    /// once.
     pub at_call: u64,
     pub stop: Stop,
     /// How many other outcomes of a crash at this point are checked too.
     pub variants: usize,
-    pub setbacks: Vec<Setback>,
+    pub open_failures: Vec<OpenFailure>,
 }
 
 /// What interrupts one attempt to open the database.
 #[derive(Clone, Debug)]
-pub enum Setback {
-    /// At this file call.
+pub enum OpenFailure {
+    /// A crash at the file call with this number.
     Stop(Stop, u64),
     Fault(Fault),
 }
@@ -167,14 +168,15 @@ pub struct Damage {
     pub after_close: bool,
     /// How the file's name ends.
     pub suffix: &'static str,
-    /// Picks among such files, and `place` among its bytes.
+    /// Picks one of the files with that suffix, modulo their number.
     pub file: usize,
+    /// Picks an offset in the file, modulo its size.
     pub place: usize,
-    pub harm: Harm,
+    pub kind: DamageKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Harm {
+pub enum DamageKind {
     FlipBit(u8),
     Truncate,
     Delete,

@@ -1,4 +1,4 @@
-//! Making up keys, timestamps, values and mutations. A few are invalid on purpose.
+//! Generating keys, timestamps, values and mutations. A few are invalid on purpose.
 
 use std::time::Duration;
 
@@ -34,7 +34,7 @@ impl Generator<'_, '_> {
     pub fn mutation(&mut self, table: Name, in_batch: bool) -> Mutation {
         let key = if self.choices.one_in(250) { Vec::new() } else { self.key() };
         let mut mutation = Mutation::row(key);
-        // Increments rule out much else, so most mutations have none, or they would mostly fail.
+        // An increment makes many other operations invalid, so most mutations have none.
         let may_increment = self.choices.one_in(if in_batch { 12 } else { 3 });
         self.push_operations(&mut mutation, table, may_increment);
         if self.choices.one_in(6) {
@@ -74,13 +74,13 @@ impl Generator<'_, '_> {
             Increment,
             Append,
         }
-        // Long lists would leave little standing if they deleted as freely as short ones.
+        // Long lists of operations delete less often, or they would leave few cells.
         let scale = self.profile.operations.div_ceil(4);
         let kind = self.choices.weighted(&[
             (24 * scale, Kind::SetAt),
             (12 * scale, Kind::Set),
             (3, Kind::Replace),
-            (if self.profile.hammers_rules { 18 } else { 7 } + scale, Kind::DeleteVersions),
+            (if self.profile.stresses_rules { 18 } else { 7 } + scale, Kind::DeleteVersions),
             (2, Kind::DeleteColumn),
             (if self.profile.is_bulky { 12 } else { 1 }, Kind::DeleteFamily),
             (if self.profile.empties_rows { 150 } else { 1 }, Kind::DeleteRow),
@@ -151,11 +151,11 @@ impl Generator<'_, '_> {
         }
     }
 
-    /// Mostly on a coarse grid around the present, so that writes and deletes collide and cells
-    /// reach their greatest age exactly.
+    /// A timestamp, usually on a coarse grid around the present, so that writes and deletes collide
+    /// and cells reach their maximum age exactly.
     pub fn timestamp(&mut self, may_be_odd: bool) -> Timestamp {
         let steps = self.profile.versions_a_second;
-        let back = self.choices.below(if self.profile.lifts_versions { 4 } else { 7 });
+        let back = self.choices.below(if self.profile.exposes_old_versions { 4 } else { 7 });
         let seconds = self.clock.as_millis() / 1000 + 1 - back as i64;
         let millis = seconds * 1000 + (self.choices.below(steps) * 1000 / steps) as i64;
         let usual = Timestamp::from_millis(millis);
@@ -177,7 +177,7 @@ impl Generator<'_, '_> {
 
     pub fn time_range(&mut self) -> TimeRange {
         let recent = &self.written[self.written.len().saturating_sub(4)..];
-        if !recent.is_empty() && (self.profile.lifts_versions || self.choices.one_in(3)) {
+        if !recent.is_empty() && (self.profile.exposes_old_versions || self.choices.one_in(3)) {
             let time = self.choices.pick(recent);
             let second_later = time.saturating_add(Duration::from_secs(1));
             return self
@@ -203,13 +203,13 @@ impl Generator<'_, '_> {
     }
 
     pub fn bytes(&mut self) -> Vec<u8> {
-        // Eight make a counter.
+        // Eight bytes can be incremented as a counter.
         let length = if self.choices.one_in(4) { 8..=8 } else { 0..=3 };
         self.several(length, |g| g.choices.pick(b"ab\n\0\xff"))
     }
 
     pub fn value(&mut self) -> ValueBuf {
-        // Longer than a small block, and mostly than a disk sector.
+        // Some values are longer than a small block, and most of those longer than a disk sector.
         if self.choices.one_in(if self.profile.is_bulky { 3 } else { 24 }) {
             return ValueBuf::Text("a".repeat(self.choices.within(20..=2500)));
         }

@@ -1,4 +1,4 @@
-//! Making up tables, families and rules.
+//! Generating tables, families and rules.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::generate::Generator;
 use super::{Action, Change, Name};
 
 const TABLES: [Name; 4] = ["t", "u", "v", "w"];
-/// Not in order, and one is a prefix of another.
+/// These are out of order on purpose, and one is a prefix of another.
 const FAMILIES: [&str; 4] = ["f", "e", "ff", "a-family-with-a-long-name"];
 
 impl Generator<'_, '_> {
@@ -24,7 +24,7 @@ impl Generator<'_, '_> {
         self.choices.pick(&FAMILIES[..self.profile.families])
     }
 
-    /// The family as it probably is.
+    /// The family as it will be, unless a change fails.
     pub fn known_family(&self, table: Name, family: &str) -> Option<&Family> {
         self.catalog.table(table).ok()?.schema.family(family)
     }
@@ -84,11 +84,11 @@ impl Generator<'_, '_> {
     }
 
     fn rule(&mut self) -> Rule {
-        if self.profile.lifts_versions && !self.choices.one_in(4) {
+        if self.profile.exposes_old_versions && !self.choices.one_in(4) {
             let age = Duration::from_secs(self.choices.within(3..=6) as u64);
             return Rule::MaxAge(age).and(Rule::MaxVersions(self.choices.pick(&[1, 1, 2])));
         }
-        match self.choices.below(if self.profile.hammers_rules { 3 } else { 8 }) {
+        match self.choices.below(if self.profile.stresses_rules { 3 } else { 8 }) {
             1 => self.max_age().and(self.max_versions()),
             3 | 4 => Rule::KeepAll,
             _ => self.nested_rule(2),

@@ -38,7 +38,7 @@ fn apply(
         Filter::PassAll => {}
         Filter::BlockAll => cells.clear(),
         Filter::KeyRegex(pattern) => cells.retain(|_| matches(pattern, key)),
-        // Histories use only probabilities that are all but 0 or all but 1.
+        // Histories use only probabilities that are almost 0 or almost 1.
         Filter::Sample(probability) => cells.retain(|_| *probability > 0.5),
         Filter::FamilyRegex(pattern) => {
             cells.retain(|cell| matches(pattern.as_bytes(), cell.family.as_bytes()));
@@ -123,7 +123,7 @@ fn compare(left: &ValueBuf, comparison: Comparison, right: &ValueBuf) -> bool {
     }
 }
 
-/// Knows the patterns that histories use: literal bytes, `.`, `*` and `|`.
+/// Matches the small subset of regular expressions that histories use: bytes, `.`, `*` and `|`.
 fn matches(pattern: &[u8], subject: &[u8]) -> bool {
     pattern.split(|&byte| byte == b'|').any(|branch| matches_branch(branch, subject))
 }
@@ -132,8 +132,8 @@ fn matches_branch(pattern: &[u8], subject: &[u8]) -> bool {
     let fits = |atom: u8, byte: u8| if atom == b'.' { byte != b'\n' } else { byte == atom };
     match (pattern, subject) {
         ([atom, b'*', rest @ ..], _) => {
-            let run = subject.iter().take_while(|&&byte| fits(*atom, byte)).count();
-            (0..=run).any(|taken| matches_branch(rest, &subject[taken..]))
+            let repeats = subject.iter().take_while(|&&byte| fits(*atom, byte)).count();
+            (0..=repeats).any(|taken| matches_branch(rest, &subject[taken..]))
         }
         ([atom, rest @ ..], [byte, later @ ..]) => {
             fits(*atom, *byte) && matches_branch(rest, later)

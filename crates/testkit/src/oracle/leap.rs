@@ -1,4 +1,7 @@
-//! Leaps of the clock. The oracle keeps cells by the trusted time, and shows them by the apparent.
+//! Leaps of the system clock.
+//!
+//! While a leap is in doubt there are two times: the *trusted* one leaves it out, and the
+//! *apparent* one includes it. The oracle removes cells by the first, and hides them by the second.
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -9,7 +12,7 @@ use widerow::limits::LEAP_PROBATION;
 
 use super::Oracle;
 
-/// When it began, by the system's clock, and its length.
+/// A leap's start, by the system's clock, and its length.
 pub type Leap = (Timestamp, Duration);
 
 /// The timestamps that count as written during the leap.
@@ -29,16 +32,17 @@ impl Oracle {
         shown
     }
 
-    /// Takes one step towards having `leap`, which is in doubt now, on record.
+    /// Takes one step towards recording `leap`, the one now in doubt. If the recorded leap has
+    /// proved false, the step only undoes that one.
     pub fn review(&mut self, leap: Option<Leap>) {
         let is_false = |old: &Leap| Some(*old) != leap && old.0 > apparent(self.clock, leap);
         let old = self.leap.filter(is_false);
         self.leap = leap.filter(|_| old.is_none());
         for table in self.tables.values_mut().map(Rc::make_mut) {
-            if let Some(old @ (_, lead)) = old.filter(|_| !table.is_spared) {
+            if let Some(old @ (_, lead)) = old.filter(|_| !table.keeps_dates) {
                 table.move_back(window(old), lead, self.clock);
             }
-            table.is_spared = self.leap.is_some_and(|leap| table.has_cell_in(window(leap)));
+            table.keeps_dates = self.leap.is_some_and(|leap| table.has_cell_in(window(leap)));
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The contract, as sorted maps that remove a cell the instant its rule no longer keeps it.
+//! The oracle: a naive model of the database, as sorted maps. It removes a cell the instant that
+//! its rule no longer keeps it.
 //!
-//! Of the engine it uses only plain data: no merge, no compiled rule and no filter program. Tables
-//! and rows are shared until written, which makes it cheap to keep a copy after every commit.
+//! It shares only plain data types with the engine: no merge, compiled rule or filter program.
+//! Tables and rows are copied on write, which makes it cheap to keep a copy after every commit.
 
 mod filter;
 mod leap;
@@ -10,6 +11,7 @@ mod read;
 mod table;
 mod tokens;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -17,7 +19,6 @@ use widerow::{Alteration, ErrorKind, KeyRange, Mutation, Schema, Timestamp, Valu
 
 pub use leap::{Leap, apparent};
 pub use mutate::When;
-pub use read::sort_cells;
 pub use table::Table;
 use tokens::Tokens;
 
@@ -29,6 +30,19 @@ pub struct Cell {
     pub timestamp: Timestamp,
     pub value: ValueBuf,
     pub label: Option<String>,
+}
+
+impl Cell {
+    /// The key by which cells are sorted within a row.
+    pub fn place(&self) -> (&str, &[u8], Reverse<Timestamp>) {
+        (&self.family, &self.qualifier, Reverse(self.timestamp))
+    }
+}
+
+/// Sorts cells. Duplicates of a version, whose order is unspecified, are sorted by their contents.
+pub fn sort_cells(cells: &mut [Cell]) {
+    let contents = |cell: &Cell| format!("{:?} {:?}", cell.value, cell.label);
+    cells.sort_by(|a, b| a.place().cmp(&b.place()).then_with(|| contents(a).cmp(&contents(b))));
 }
 
 /// A row that owns its bytes.
@@ -64,9 +78,9 @@ pub type Refusal = Vec<ErrorKind>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Oracle {
     pub tables: BTreeMap<String, Rc<Table>>,
-    /// The trusted time.
+    /// The engine's trusted time, which leaves out a leap that is in doubt.
     pub clock: Timestamp,
-    /// The leap that is on record, by which commits are dated.
+    /// The leap that the manifest records. Commits are dated by the trusted time plus this.
     pub leap: Option<Leap>,
     pub batch_tokens: Tokens<Vec<u8>, Batch, Vec<Outcome>>,
 }
@@ -98,8 +112,8 @@ impl Oracle {
     }
 
     pub fn drop_table(&mut self, name: &str) -> Result<(), Refusal> {
-        // With a table made anew, a batch is not the same request.
-        self.batch_tokens.doubt(|(_, batch, _)| batch.iter().any(|(table, _)| *table == name));
+        // A batch is a different request once one of its tables has been made anew.
+        self.batch_tokens.may_forget(|(_, batch, _)| batch.iter().any(|(table, _)| *table == name));
         self.tables.remove(name).map(drop).ok_or_else(|| vec![ErrorKind::NotFound])
     }
 
@@ -147,8 +161,8 @@ impl Oracle {
         if refusal.is_empty() { Ok(outcomes) } else { Err(refusal) }
     }
 
-    /// As [`Self::commit`], with no rule that ties the mutations together. Those with one of `dates`
-    /// write at that time instead of their tick's.
+    /// As [`Self::commit`], but without the checks of the batch as a whole. A mutation that has an
+    /// entry in `dates` dates its cells by that instead of by its tick.
     pub fn apply_in_turn(
         &mut self,
         batch: &Batch,

@@ -28,7 +28,8 @@ pub struct When {
 }
 
 impl Table {
-    /// Carries on past an operation that is refused, to find every reason to refuse.
+    /// Applies a mutation. It goes on past a refused operation, to collect every reason in
+    /// `refusal`.
     pub fn mutate(&mut self, mutation: &Mutation, when: When, refusal: &mut Refusal) -> Outcome {
         let key = mutation.key();
         if is_malformed(mutation) {
@@ -46,11 +47,11 @@ impl Table {
         let mut edit = Edit { schema, mutation, row, when, computed, too_old: 0 };
         let matched = mutation.condition().is_none_or(|test| edit.test(test, refusal));
         for operation in mutation.operations(matched) {
-            let complaints = edit.complaints(operation);
-            if complaints.is_empty() {
+            let schema_errors = edit.schema_errors(operation);
+            if schema_errors.is_empty() {
                 refusal.extend(edit.apply(operation).err());
             }
-            refusal.extend(complaints);
+            refusal.extend(schema_errors);
             apply_rules(schema, &mut edit.row, when.clock);
         }
 
@@ -67,13 +68,13 @@ impl Table {
     }
 }
 
-/// Whether either list has an increment.
+/// Whether either branch of the mutation has an increment.
 pub(super) fn increments(mutation: &Mutation) -> bool {
     let mut operations = mutation.operations(true).chain(mutation.operations(false));
     operations.any(|operation| matches!(operation, Operation::Increment { .. }))
 }
 
-/// Whether the mutation is wrong for every table and row, whichever list is taken.
+/// Whether the mutation is invalid for every table and row, whichever branch is taken.
 fn is_malformed(mutation: &Mutation) -> bool {
     let is_bad = |operation: &Operation<'_>| match *operation {
         Operation::Set { timestamp: Some(timestamp), .. }
@@ -83,7 +84,7 @@ fn is_malformed(mutation: &Mutation) -> bool {
     };
     let is_bad_list = |matched| {
         let list = Vec::from_iter(mutation.operations(matched));
-        list.iter().any(|a| is_bad(a) || list.iter().any(|b| spoils_increment(a, b)))
+        list.iter().any(|a| is_bad(a) || list.iter().any(|b| conflicts_with_increment(a, b)))
     };
     mutation.key().is_empty()
         || mutation.condition().is_some_and(|test| !filter::is_valid_test(test))
@@ -91,7 +92,7 @@ fn is_malformed(mutation: &Mutation) -> bool {
         || is_bad_list(false)
 }
 
-fn spoils_increment(increment: &Operation<'_>, other: &Operation<'_>) -> bool {
+fn conflicts_with_increment(increment: &Operation<'_>, other: &Operation<'_>) -> bool {
     let Operation::Increment { family: f, qualifier: q, .. } = *increment else { return false };
     match *other {
         Operation::Set { family, qualifier, .. }
@@ -132,7 +133,7 @@ impl Edit<'_> {
         read::cells(&shown)
     }
 
-    /// Whether a cell of the row is out of sight only if the leap is true.
+    /// Whether a cell from before the leap in doubt is hidden by that leap.
     fn is_hidden(&self, cell: &Cell) -> bool {
         let is_older = |leap| cell.timestamp < *window(leap).start();
         self.when.leap.is_some_and(is_older) && !self.shown().contains(cell)
@@ -155,8 +156,9 @@ impl Edit<'_> {
         holds
     }
 
-    /// The timestamp that makes a new cell its column's latest.
-    fn outrank(&mut self, family: &str, qualifier: &[u8]) -> Result<Timestamp, ErrorKind> {
+    /// The timestamp that makes a new cell its column's latest. Under a rule that keeps one
+    /// version, this removes later cells instead of dating the new one after them.
+    fn newest_timestamp(&mut self, family: &str, qualifier: &[u8]) -> Result<Timestamp, ErrorKind> {
         let keeps_one = removes(&self.family(family)?.rule, 1, self.when.clock, self.when.clock);
         let (assigned, column) = (self.assigned(), column(family, qualifier));
         let latest = self.row.get(&column).and_then(|versions| versions.keys().next_back());
@@ -190,7 +192,7 @@ impl Edit<'_> {
     }
 
     /// What is wrong with the operation in this table, whatever the row holds.
-    fn complaints(&self, operation: Operation<'_>) -> Refusal {
+    fn schema_errors(&self, operation: Operation<'_>) -> Refusal {
         let (family, needs_aggregate, timestamp) = match operation {
             Operation::Set { family, timestamp, .. } => (family, Some(false), timestamp),
             Operation::Increment { family, .. } | Operation::Append { family, .. } => {
@@ -218,7 +220,7 @@ impl Edit<'_> {
                 self.put_at(family, qualifier, timestamp, value.into())?;
             }
             Operation::Set { family, qualifier, timestamp: None, value } => {
-                let timestamp = self.outrank(family, qualifier)?;
+                let timestamp = self.newest_timestamp(family, qualifier)?;
                 self.put(family, qualifier, timestamp, value.into())?;
             }
             Operation::DeleteVersions { family, qualifier, times } => {

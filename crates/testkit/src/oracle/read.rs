@@ -8,7 +8,7 @@ use super::table::Columns;
 use super::{Cell, Refusal, Row, Table, filter};
 
 impl Table {
-    /// A missing row has no cells.
+    /// The filtered row. A missing row is returned with no cells.
     pub fn get_row(&self, key: &[u8], filter: &Filter) -> Result<Row, Refusal> {
         if !filter::is_valid(filter) {
             return Err(vec![ErrorKind::InvalidInput]);
@@ -17,7 +17,7 @@ impl Table {
         Ok(Row { key: key.into(), cells: filter::output(filter, key, stored, &|_| true) })
     }
 
-    /// A row of the column's latest cell, or of none.
+    /// A row that holds the column's latest cell, or no cells.
     pub fn get_cell(&self, key: &[u8], family: &str, qualifier: &[u8]) -> Result<Row, Refusal> {
         self.schema.family(family).ok_or(vec![ErrorKind::NotFound])?;
         self.get_row(key, &Filter::column(family, qualifier).then(Filter::FirstCells(1)))
@@ -67,17 +67,4 @@ pub(super) fn cells(row: &Columns) -> Vec<Cell> {
         })
     });
     columns.collect()
-}
-
-impl Cell {
-    /// Sorts as cells do within a row.
-    pub fn place(&self) -> (&str, &[u8], Reverse<widerow::Timestamp>) {
-        (&self.family, &self.qualifier, Reverse(self.timestamp))
-    }
-}
-
-/// Sorts cells, and gives the duplicates of a version, whose order is unspecified, a fixed one.
-pub fn sort_cells(cells: &mut [Cell]) {
-    let contents = |cell: &Cell| format!("{:?} {:?}", cell.value, cell.label);
-    cells.sort_by(|a, b| a.place().cmp(&b.place()).then_with(|| contents(a).cmp(&contents(b))));
 }

@@ -10,7 +10,7 @@ use widerow::{Alteration, ErrorKind, Mutation, Rule, Schema, Timestamp, ValueBuf
 use super::{Outcome, Tokens};
 
 pub(super) type Versions = BTreeMap<Timestamp, ValueBuf>;
-/// By family and qualifier. Between operations no column is empty, and no row.
+/// A row's columns, by family and qualifier. Between operations no column or row is empty.
 pub(super) type Columns = BTreeMap<(String, Vec<u8>), Versions>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,21 +19,22 @@ pub struct Table {
     pub(super) rows: BTreeMap<Vec<u8>, Rc<Columns>>,
     /// By row key and token.
     pub(super) tokens: Tokens<(Vec<u8>, Vec<u8>), Mutation, Outcome>,
-    /// Whether it had cells dated within the leap that is in doubt before that began.
-    pub(super) is_spared: bool,
+    /// Whether the table had cells in the current leap's window before the leap began. If so, no
+    /// cells are moved back when the leap proves false.
+    pub(super) keeps_dates: bool,
 }
 
 impl Table {
     pub(super) fn new(mut schema: Schema) -> Self {
         schema.families.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { schema, rows: BTreeMap::new(), tokens: Tokens::default(), is_spared: false }
+        Self { schema, rows: BTreeMap::new(), tokens: Tokens::default(), keeps_dates: false }
     }
 
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
 
-    /// Whether the contract leaves it open if the mutation's token is still remembered.
+    /// Whether the engine is free to have forgotten the mutation's token.
     pub fn may_have_forgotten(&self, mutation: &Mutation) -> bool {
         let entry = mutation.token().map(|token| (mutation.key().to_vec(), token.to_vec()));
         entry.is_some_and(|entry| self.tokens.may_have_forgotten(&entry))
@@ -90,7 +91,7 @@ impl Table {
         columns.any(|versions| versions.range(times.clone()).next().is_some())
     }
 
-    /// Dates the cells in `times` earlier, unless they are an aggregate's.
+    /// Moves the cells in `times` back by `by`, except in aggregate families.
     pub(super) fn move_back(
         &mut self,
         times: RangeInclusive<Timestamp>,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use widerow::limits::TOKEN_LIFETIME;
 use widerow::{ErrorKind, Timestamp};
 
-/// An entry is `None` once it may have been forgotten.
+/// Each token's time of use, request and answer. An entry is `None` once the engine is free to have
+/// forgotten it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tokens<Key, Request, Answer>(BTreeMap<Key, Option<(Timestamp, Request, Answer)>>);
 
@@ -21,7 +22,7 @@ impl<K: Ord, R: PartialEq, A: Clone> Tokens<K, R, A> {
         matches!(self.0.get(key), Some(None))
     }
 
-    /// The first answer, or a refusal if that was to another request.
+    /// The answer that the token first got, or a refusal if it was used for another request.
     pub(super) fn recall(&self, key: &K, request: &R) -> Option<Result<A, ErrorKind>> {
         let (_, first, answer) = self.0.get(key)?.as_ref()?;
         Some(if first == request { Ok(answer.clone()) } else { Err(ErrorKind::InvalidInput) })
@@ -36,11 +37,11 @@ impl<K: Ord, R: PartialEq, A: Clone> Tokens<K, R, A> {
     }
 
     pub(super) fn age(&mut self, clock: Timestamp) {
-        self.doubt(|(used, ..)| is_old(*used, clock));
+        self.may_forget(|(used, ..)| is_old(*used, clock));
     }
 
-    pub(super) fn doubt(&mut self, is_doubtful: impl Fn(&(Timestamp, R, A)) -> bool) {
-        self.0.values_mut().for_each(|entry| drop(entry.take_if(|entry| is_doubtful(entry))));
+    pub(super) fn may_forget(&mut self, is_affected: impl Fn(&(Timestamp, R, A)) -> bool) {
+        self.0.values_mut().for_each(|entry| drop(entry.take_if(|entry| is_affected(entry))));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Judging transactions.
 //!
-//! One may commit only if it would have seen the same had it run whole at its commit. It may conflict
-//! only if a row that it read has changed, or a mutation comes out differently.
+//! A transaction may commit only if it would have seen the same had it run whole at its commit. It
+//! may conflict only if a row that it read has changed, or a mutation comes out differently.
 
 use std::collections::BTreeSet;
 
@@ -10,20 +10,20 @@ use widerow::{
     Transaction, ValueBuf,
 };
 
-use super::observe::{ask_oracle, ask_transaction, copy_cells};
-use super::read::{agrees, disagreement};
-use super::{Run, Verdict};
+use super::observe::{agrees, ask_oracle, ask_transaction, copy_cells, disagreement};
+use super::{Runner, Verdict};
 use crate::history::{Name, Read, TransactionStep};
 use crate::oracle::{Batch, Cell, Leap, Oracle, Refusal, Row, When, apparent};
 
-const MAX_HELD: usize = 3;
+const MAX_OPEN: usize = 3;
 
-pub struct HeldTransaction {
+pub struct OpenTransaction {
     transaction: Transaction<Database>,
     tables: Vec<Table>,
-    /// As it began, and with its writes.
-    base: Model,
-    model: Model,
+    /// The state when it began.
+    base: TransactionModel,
+    /// That state with its own writes.
+    model: TransactionModel,
     steps: Vec<(Name, TransactionStep, Result<Answer, Refusal>)>,
 }
 
@@ -41,20 +41,20 @@ impl Answer {
 }
 
 #[derive(Clone)]
-struct Model {
+struct TransactionModel {
     oracle: Oracle,
     leap: Option<Leap>,
-    /// The timestamp that stood in for the last mutation's.
+    /// The provisional timestamp of the last mutation. The commit usually replaces it.
     dated: Timestamp,
 }
 
-impl Model {
+impl TransactionModel {
     fn step(&mut self, table: Name, step: &TransactionStep) -> Result<Answer, Refusal> {
-        let (mutation, looks) = match step {
+        let (mutation, reads_result) = match step {
             TransactionStep::Read(read) => {
                 return ask_oracle(&self.oracle.shown(self.leap), table, read).map(Answer::Rows);
             }
-            TransactionStep::Apply(mutation, looks) => (mutation, looks),
+            TransactionStep::Apply(mutation, reads_result) => (mutation, reads_result),
         };
         let dated = Timestamp::from_micros(self.dated.as_micros() + 1);
         let (mut next, mut refusal) = (self.oracle.clone(), Refusal::new());
@@ -64,11 +64,11 @@ impl Model {
             return Err(refusal);
         }
         (self.oracle, self.dated) = (next, dated);
-        Ok(Answer::applied(outcome.matched, looks.then_some(outcome.computed)))
+        Ok(Answer::applied(outcome.matched, reads_result.then_some(outcome.computed)))
     }
 }
 
-impl Run<'_> {
+impl Runner<'_> {
     pub(super) fn begin(&mut self) -> Verdict {
         let [oracle] = Vec::from_iter(self.timeline.present())[..] else { return Ok(()) };
         let failed = |error| format!("cannot begin: {error:?}");
@@ -76,41 +76,46 @@ impl Run<'_> {
         let tables = oracle.tables.keys().map(|name| self.db.table(name));
         let tables = tables.collect::<Result<_, _>>().map_err(failed)?;
         let dated = apparent(self.clock, self.leap);
-        let model = Model { oracle: oracle.clone(), leap: self.leap, dated };
-        let held =
-            HeldTransaction { transaction, tables, base: model.clone(), model, steps: Vec::new() };
-        self.readers.transactions.truncate(MAX_HELD - 1);
-        self.readers.transactions.insert(0, held);
+        let model = TransactionModel { oracle: oracle.clone(), leap: self.leap, dated };
+        let open =
+            OpenTransaction { transaction, tables, base: model.clone(), model, steps: Vec::new() };
+        self.readers.transactions.truncate(MAX_OPEN - 1);
+        self.readers.transactions.insert(0, open);
         Ok(())
     }
 
-    pub(super) fn within(&mut self, which: usize, name: Name, step: &TransactionStep) -> Verdict {
+    pub(super) fn step_transaction(
+        &mut self,
+        which: usize,
+        name: Name,
+        step: &TransactionStep,
+    ) -> Verdict {
         let faults_before = self.vfs.faults_hit();
-        let Some(held) = self.readers.transactions.get_mut(which) else { return Ok(()) };
-        let Some(table) = held.tables.iter().find(|table| table.name() == name) else {
+        let Some(open) = self.readers.transactions.get_mut(which) else { return Ok(()) };
+        let Some(table) = open.tables.iter().find(|table| table.name() == name) else {
             return Ok(());
         };
         let answer = match step {
             TransactionStep::Read(read) => {
-                ask_transaction(&held.transaction, table, read).map(Answer::Rows)
+                ask_transaction(&open.transaction, table, read).map(Answer::Rows)
             }
-            TransactionStep::Apply(mutation, looks) => {
-                held.transaction.apply(table, mutation.clone()).map(|outcome| {
+            TransactionStep::Apply(mutation, reads_result) => {
+                open.transaction.apply(table, mutation.clone()).map(|outcome| {
                     let computed = || outcome.computed().map(copy_cells).unwrap_or_default();
-                    Answer::applied(outcome.matched, looks.then(computed))
+                    Answer::applied(outcome.matched, reads_result.then(computed))
                 })
             }
         };
-        let expected = held.model.step(name, step);
+        let expected = open.model.step(name, step);
         self.tally.reads += 1;
         if agrees(&expected, &answer) {
-            held.steps.push((name, step.clone(), expected));
+            open.steps.push((name, step.clone(), expected));
             return Ok(());
         }
         drop(self.readers.transactions.remove(which));
         match answer {
             Err(error) if self.vfs.faults_hit() > faults_before || self.vfs.is_stopped() => {
-                self.excuse(&error)
+                self.accept_fault(&error)
             }
             _ => Err(format!("in a transaction: {}", disagreement(&answer, [expected]))),
         }
@@ -118,24 +123,24 @@ impl Run<'_> {
 
     pub(super) fn end(&mut self, which: usize) -> Verdict {
         if which >= self.readers.transactions.len()
-            || self.has_too_many_worlds()
+            || self.has_too_many_branches()
             || !self.review_clock()?
         {
             return Ok(());
         }
-        let HeldTransaction { transaction, tables, base, steps, .. } =
+        let OpenTransaction { transaction, tables, base, steps, .. } =
             self.readers.transactions.remove(which);
         let writes = steps.iter().filter_map(|(name, step, answer)| match (step, answer) {
-            (TransactionStep::Apply(mutation, _), Ok(told)) => {
-                Some(((*name, mutation.clone()), told))
+            (TransactionStep::Apply(mutation, _), Ok(reported)) => {
+                Some(((*name, mutation.clone()), reported))
             }
             _ => None,
         });
-        let (batch, told): (Batch, Vec<_>) = writes.unzip();
+        let (batch, reported): (Batch, Vec<_>) = writes.unzip();
         if batch.is_empty() {
             return transaction.commit().map_err(|error| format!("a reader fails: {error:?}"));
         }
-        let early = early_dates(&batch, &told, base.dated);
+        let early = early_dates(&batch, &reported, base.dated);
         let early_rows = batch.iter().zip(&early).filter(|(_, date)| date.is_some());
         let early_rows = early_rows.map(|((name, mutation), _)| {
             let read = Read::Rows(vec![mutation.key().to_vec()]);
@@ -150,18 +155,19 @@ impl Run<'_> {
         let (sent, answer) = self.send(batch.len(), |_| transaction.commit())?;
         let (leap, kind) = (self.leap, answer.as_ref().err().map(widerow::Error::kind));
         let judge = |oracle: &mut Oracle| {
-            let now = Model { oracle: oracle.clone(), leap, dated: base.dated };
+            let now = TransactionModel { oracle: oracle.clone(), leap, dated: base.dated };
             let mut refusal = Refusal::new();
             let outcomes = oracle.apply_in_turn(&batch, sent.first_tick(), &early, &mut refusal);
-            let is_as_told = outcomes.into_iter().zip(&told).all(|(outcome, told)| {
-                let looked = matches!(told, Answer::Applied(_, Some(_)));
-                Answer::applied(outcome.matched, looked.then_some(outcome.computed)) == **told
+            let is_as_reported = outcomes.into_iter().zip(&reported).all(|(outcome, reported)| {
+                let read_result = matches!(reported, Answer::Applied(_, Some(_)));
+                Answer::applied(outcome.matched, read_result.then_some(outcome.computed))
+                    == **reported
             });
             let has_gone_back = base.dated > apparent(sent.first_tick(), leap);
             let must_fail =
-                !refusal.is_empty() || !is_as_told || has_gone_back && !early_rows.is_empty();
+                !refusal.is_empty() || !is_as_reported || has_gone_back && !early_rows.is_empty();
             let shown = now.oracle.shown(leap);
-            let is_excused = match kind {
+            let is_justified = match kind {
                 Some(ErrorKind::Conflict) => {
                     must_fail || has_lost_table || differ(&base.oracle.shown(base.leap), &shown)
                 }
@@ -171,7 +177,7 @@ impl Run<'_> {
                 Some(ErrorKind::NotFound) => has_lost_table,
                 _ => false,
             };
-            match kind.filter(|_| is_excused) {
+            match kind.filter(|_| is_justified) {
                 Some(kind) => Err(vec![kind]),
                 None if must_fail || !has_lost_table && !sees_the_same(now, &steps, &base) => {
                     Err(vec![ErrorKind::Conflict])
@@ -185,14 +191,15 @@ impl Run<'_> {
     }
 }
 
-/// For each mutation, its provisional timestamp if the commit is to keep that: in a row with a column
-/// that gets an undated write, and in which a time from the millisecond of `start` on is named.
-fn early_dates(batch: &Batch, told: &[&Answer], start: Timestamp) -> Vec<Option<Timestamp>> {
+/// For each mutation, its provisional timestamp if the commit must keep it. That is so in a row
+/// where one column gets both an undated write and an operation with an explicit time, in or after
+/// the millisecond of `start`.
+fn early_dates(batch: &Batch, reported: &[&Answer], start: Timestamp) -> Vec<Option<Timestamp>> {
     let is_late =
         |time: Timestamp| time.as_millis() >= start.as_millis() && time != TimeRange::ALL.newest;
     let (mut undated, mut named) = (BTreeSet::new(), BTreeSet::new());
-    for ((name, mutation), told) in batch.iter().zip(told) {
-        for operation in mutation.operations(matches!(told, Answer::Applied(true, _))) {
+    for ((name, mutation), reported) in batch.iter().zip(reported) {
+        for operation in mutation.operations(matches!(reported, Answer::Applied(true, _))) {
             let row = (*name, mutation.key());
             match operation {
                 Operation::Set { family, qualifier, timestamp: None, .. }
@@ -223,11 +230,12 @@ fn early_dates(batch: &Batch, told: &[&Answer], start: Timestamp) -> Vec<Option<
 type Steps = [(Name, TransactionStep, Result<Answer, Refusal>)];
 
 /// Whether the reads, and the refusals, would be the same if the transaction began in `now`.
-fn sees_the_same(mut now: Model, steps: &Steps, base: &Model) -> bool {
+fn sees_the_same(mut now: TransactionModel, steps: &Steps, base: &TransactionModel) -> bool {
     let [then, shown] = [base, &now].map(|model| model.oracle.shown(model.leap));
     steps.iter().all(|all @ (name, step, first)| match (now.step(name, step), first) {
         (_, Ok(Answer::Applied(..))) | (Err(_), Err(_)) => true,
-        // Its own cells would be dated later too, and so would not have expired.
+        // A difference is allowed if the stored rows are the same. It then comes from the
+        // transaction's own cells, which would be dated later too, and so not have expired.
         (again, first) => {
             again == *first || !reads_differ(std::slice::from_ref(all), &then, &shown)
         }

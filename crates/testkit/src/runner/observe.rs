@@ -1,6 +1,7 @@
-//! Putting one read to the engine or to the model, with the answers in one form.
+//! Making a read of the engine or of the oracle, and comparing the answers in one form.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 
 use widerow::{
     Database, Error, Filter, Query, Result, Scan, Schema, Snapshot, Table, TableSnapshot,
@@ -13,7 +14,8 @@ use crate::oracle::{Cell, Oracle, Refusal, Row, sort_cells};
 /// Every table's schema and rows.
 pub type Contents = BTreeMap<String, (Schema, Vec<Row>)>;
 
-/// A table and its snapshot have the same read methods, but no trait in common.
+/// Makes a read. It is a macro because a table and its snapshot have the same read methods, but no
+/// trait in common.
 macro_rules! ask {
     ($table:expr, $read:expr) => {{
         let table = $table;
@@ -59,13 +61,13 @@ pub fn ask_transaction(
     table: &Table,
     read: &Read,
 ) -> Result<Vec<Row>> {
-    ask!(Within(transaction, table), read)
+    ask!(TransactionTable(transaction, table), read)
 }
 
 /// One table in a transaction, with the read methods of a table.
-struct Within<'a>(&'a Transaction<Database>, &'a Table);
+struct TransactionTable<'a>(&'a Transaction<Database>, &'a Table);
 
-impl Within<'_> {
+impl TransactionTable<'_> {
     fn get_cell(
         &self,
         key: &[u8],
@@ -178,4 +180,17 @@ fn copy_or_empty(key: &[u8], row: Option<widerow::Row>) -> Row {
 fn order_duplicates(mut row: Row) -> Row {
     row.cells.chunk_by_mut(|a, b| a.place() == b.place()).for_each(sort_cells);
     row
+}
+
+pub fn agrees<T: PartialEq>(expected: &Result<T, Refusal>, answer: &Result<T>) -> bool {
+    match (expected, answer) {
+        (Ok(expected), Ok(answer)) => expected == answer,
+        (Err(kinds), Err(error)) => kinds.contains(&error.kind()),
+        _ => false,
+    }
+}
+
+pub fn disagreement(answer: &impl Debug, expected: impl IntoIterator<Item: Debug>) -> String {
+    let lines = expected.into_iter().map(|expected| format!("\n model: {expected:?}"));
+    format!("the answers differ\nengine: {answer:?}{}", String::from_iter(lines))
 }

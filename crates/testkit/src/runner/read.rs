@@ -1,27 +1,29 @@
-//! Judging reads, and the snapshots and scans that are held across later changes.
+//! Judging reads, and the snapshots and scans that stay open across later changes.
 
 use std::fmt::Debug;
 
 use widerow::{Query, Result, Scan, Snapshot, Worker};
 
 use super::observe::{
-    ask_database, ask_oracle, ask_snapshot, contents_of, contents_of_oracle, in_parts, join,
+    agrees, ask_database, ask_oracle, ask_snapshot, contents_of, contents_of_oracle, disagreement,
+    in_parts, join,
 };
-use super::transaction::HeldTransaction;
-use super::{Run, Verdict};
+use super::transaction::OpenTransaction;
+use super::{Runner, Verdict};
 use crate::history::{Name, Read};
 use crate::oracle::{Oracle, Refusal, Row};
 
-const MAX_HELD: usize = 3;
+const MAX_OPEN: usize = 3;
 
 type Expected<T> = Vec<Result<T, Refusal>>;
 
+/// The snapshots, scans and transactions that are open, each with what it must see.
 #[derive(Default)]
 pub struct Readers {
     snapshots: Vec<(Snapshot, Vec<Oracle>)>,
-    scans: Vec<HeldScan>,
+    scans: Vec<OpenScan>,
     /// The newest first.
-    pub transactions: Vec<HeldTransaction>,
+    pub transactions: Vec<OpenTransaction>,
 }
 
 impl Readers {
@@ -30,21 +32,21 @@ impl Readers {
     }
 }
 
-struct HeldScan {
+struct OpenScan {
     scan: Scan,
     taken: Vec<widerow::Row>,
     expected: Expected<Vec<Row>>,
 }
 
-impl Run<'_> {
+impl Runner<'_> {
     pub(super) fn read(&mut self, table: Name, read: &Read) -> Verdict {
         let expected = self.expect(|oracle| ask_oracle(oracle, table, read));
-        self.judge_read(&expected, |run| ask_database(&run.db, table, read))
+        self.judge_read(&expected, |runner| ask_database(&runner.db, table, read))
     }
 
     pub(super) fn read_all(&mut self) -> Verdict {
         let expected = self.expect(|oracle| Ok(contents_of_oracle(oracle)));
-        self.judge_read(&expected, |run| contents_of(&run.db))
+        self.judge_read(&expected, |runner| contents_of(&runner.db))
     }
 
     pub(super) fn read_heavily(&mut self, table: Name) -> Verdict {
@@ -58,7 +60,7 @@ impl Run<'_> {
     }
 
     /// Once a sync has succeeded, a change of unknown outcome must stay as it is now found.
-    pub(super) fn settle_doubts(&mut self) -> Verdict {
+    pub(super) fn resolve_unknown_outcomes(&mut self) -> Verdict {
         if !self.vfs.is_stopped()
             && let Ok(found) = contents_of(&self.db)
         {
@@ -72,7 +74,7 @@ impl Run<'_> {
     pub(super) fn take_snapshot(&mut self) -> Verdict {
         match self.db.snapshot() {
             Ok(snapshot) => {
-                self.readers.snapshots.truncate(MAX_HELD - 1);
+                self.readers.snapshots.truncate(MAX_OPEN - 1);
                 self.readers.snapshots.push((snapshot, self.shown().collect()));
                 Ok(())
             }
@@ -84,8 +86,10 @@ impl Run<'_> {
         let Some(which) = which.checked_rem(self.readers.snapshots.len()) else { return Ok(()) };
         let states = self.readers.snapshots[which].1.iter();
         let expected = states.map(|oracle| ask_oracle(oracle, table, read)).collect();
-        self.judge_read(&expected, |run| ask_snapshot(&run.readers.snapshots[which].0, table, read))
-            .map_err(|problem| format!("in a snapshot: {problem}"))
+        self.judge_read(&expected, |runner| {
+            ask_snapshot(&runner.readers.snapshots[which].0, table, read)
+        })
+        .map_err(|problem| format!("in a snapshot: {problem}"))
     }
 
     pub(super) fn start_scan(
@@ -103,8 +107,8 @@ impl Run<'_> {
         });
         match started {
             Ok((taken, scan)) => {
-                self.readers.scans.truncate(MAX_HELD - 1);
-                self.readers.scans.push(HeldScan { scan, taken, expected });
+                self.readers.scans.truncate(MAX_OPEN - 1);
+                self.readers.scans.push(OpenScan { scan, taken, expected });
                 Ok(())
             }
             Err(error) => self.judge_answer(&expected, Err(error), faults_before),
@@ -113,9 +117,9 @@ impl Run<'_> {
 
     pub(super) fn release_readers(&mut self) -> Verdict {
         self.readers.transactions.clear();
-        while let Some(HeldScan { scan, taken, expected }) = self.readers.scans.pop() {
+        while let Some(OpenScan { scan, taken, expected }) = self.readers.scans.pop() {
             self.judge_read(&expected, |_| join(taken.into_iter().map(Ok).chain(scan)))
-                .map_err(|problem| format!("in a held scan: {problem}"))?;
+                .map_err(|problem| format!("in an open scan: {problem}"))?;
         }
         while let Some((_, states)) = self.readers.snapshots.first() {
             for table in Vec::from_iter(states[0].tables.keys().cloned()) {
@@ -144,7 +148,8 @@ impl Run<'_> {
         self.judge_answer(expected, answer, faults_before)
     }
 
-    /// Whatever has befallen the writes, a read may fail only if one of its own file calls did.
+    /// Judges a read's answer. Even after failed writes, a read may fail only if one of its own
+    /// file calls did.
     fn judge_answer<T: PartialEq + Debug>(
         &mut self,
         expected: &Expected<T>,
@@ -155,21 +160,8 @@ impl Run<'_> {
         let met_fault = self.vfs.faults_hit() > faults_before || self.vfs.is_stopped();
         match answer {
             _ if expected.iter().any(|expected| agrees(expected, &answer)) => Ok(()),
-            Err(error) if met_fault => self.excuse(&error),
+            Err(error) if met_fault => self.accept_fault(&error),
             _ => Err(disagreement(&answer, expected)),
         }
     }
-}
-
-pub fn agrees<T: PartialEq>(expected: &Result<T, Refusal>, answer: &Result<T>) -> bool {
-    match (expected, answer) {
-        (Ok(expected), Ok(answer)) => expected == answer,
-        (Err(kinds), Err(error)) => kinds.contains(&error.kind()),
-        _ => false,
-    }
-}
-
-pub fn disagreement(answer: &impl Debug, expected: impl IntoIterator<Item: Debug>) -> String {
-    let lines = expected.into_iter().map(|expected| format!("\n model: {expected:?}"));
-    format!("the answers differ\nengine: {answer:?}{}", String::from_iter(lines))
 }

@@ -1,7 +1,8 @@
 //! Judging the engine's clock, and following it.
 //!
-//! The contract leaves the clock a little freedom, so the model is told it, after a check that it
-//! has followed the system's and has believed no leap too soon.
+//! The contract leaves the engine's clock a little freedom, so the oracle cannot predict it.
+//! Instead the runner reads it, checks that it has followed the system's clock and believed no leap
+//! too soon, and passes it to the oracle.
 
 use std::time::Duration;
 
@@ -10,22 +11,22 @@ use widerow::vfs::Vfs;
 use widerow::vfs::sim::SimVfs;
 use widerow::{Database, ErrorKind, Result, Timestamp, Worker};
 
-use super::{Run, Verdict};
+use super::{Runner, Verdict};
 use crate::oracle::{Leap, Oracle, apparent};
 
 /// The longest false leap that must do no harm.
 const FALSE_LEAP: Duration = Duration::from_mins(10);
 
-/// What bounds the trusted time.
-pub struct Ceiling {
-    /// The latest that it could be by the uptime alone, at this uptime.
+/// An upper bound on the engine's trusted time.
+pub struct ClockBound {
+    /// The latest that the trusted time could be at `uptime`, if no further leap is believed.
     time: Timestamp,
     uptime: Duration,
     /// The start of the earliest leap that the engine may still know of.
     earliest_leap: Option<Timestamp>,
 }
 
-impl Ceiling {
+impl ClockBound {
     pub fn new(vfs: &SimVfs) -> Self {
         Self { time: vfs.now(), uptime: vfs.uptime(), earliest_leap: None }
     }
@@ -36,8 +37,9 @@ pub fn clock_of(db: &Database) -> (Timestamp, Option<Leap>) {
     (db.now().saturating_sub(db.clock_doubt().unwrap_or_default()), db.leaps()[1])
 }
 
-impl Run<'_> {
-    /// The clock may have gone `ticks` microseconds further than time has taken it.
+impl Runner<'_> {
+    /// Reads the engine's clock and checks its step. Commits may have moved it `ticks` microseconds
+    /// beyond the system's.
     pub(super) fn observe_clock(&mut self, ticks: usize) -> Verdict<Timestamp> {
         let (before, system) = ((self.clock, self.leap), self.vfs.now());
         self.read_clock()?;
@@ -53,17 +55,18 @@ impl Run<'_> {
         Ok(self.clock)
     }
 
-    /// Takes the engine's clock, which may be a new process's.
+    /// Reads the engine's clock, which may be a new process's, and checks how it treats leaps.
     pub(super) fn read_clock(&mut self) -> Verdict {
         (self.clock, self.leap) = clock_of(&self.db);
         self.highest_clock = self.highest_clock.max(self.clock);
-        let (ceiling, system, uptime) = (&mut self.ceiling, self.vfs.now(), self.vfs.uptime());
-        let by_uptime = ceiling.time.saturating_add(uptime - ceiling.uptime);
+        let (clock_bound, system, uptime) =
+            (&mut self.clock_bound, self.vfs.now(), self.vfs.uptime());
+        let by_uptime = clock_bound.time.saturating_add(uptime - clock_bound.uptime);
         let has_lasted =
-            ceiling.earliest_leap.is_some_and(|since| system.since(since) > FALSE_LEAP);
+            clock_bound.earliest_leap.is_some_and(|since| system.since(since) > FALSE_LEAP);
         // Across a reboot, a second leap within the probation passes for time spent switched off.
         let allowed =
-            if ceiling.earliest_leap.is_some() { LEAP_PROBATION } else { MAX_TRUSTED_LEAP };
+            if clock_bound.earliest_leap.is_some() { LEAP_PROBATION } else { MAX_TRUSTED_LEAP };
         if self.clock.since(by_uptime) > allowed + Duration::from_secs(1) && !has_lasted {
             return Err(format!("a leap from {by_uptime:?} to {:?} was believed", self.clock));
         }
@@ -76,10 +79,10 @@ impl Run<'_> {
             return Err(format!("{leap:?} is still in doubt at {system:?}"));
         }
         let known = self.db.leaps().into_iter().flatten().map(|(since, _)| since).min();
-        // A manifest in doubt may have one that the engine has let go.
-        let earlier = ceiling.earliest_leap.filter(|_| known.is_some() || self.is_faulty);
+        // After a failed write, the manifest may hold a leap that the engine has forgotten.
+        let earlier = clock_bound.earliest_leap.filter(|_| known.is_some() || self.is_faulty);
         let earliest_leap = known.into_iter().chain(earlier).min();
-        *ceiling = Ceiling { time: by_uptime.max(self.clock), uptime, earliest_leap };
+        *clock_bound = ClockBound { time: by_uptime.max(self.clock), uptime, earliest_leap };
         Ok(())
     }
 
@@ -87,10 +90,10 @@ impl Run<'_> {
         self.observe_clock(ticks).map(|clock| self.timeline.set_clock(clock))
     }
 
-    /// Does what a commit would do first. False if a fault has kept it from that.
+    /// Has the engine record or undo a leap, as a commit would first. False if a fault prevents it.
     pub(super) fn review_clock(&mut self) -> Verdict<bool> {
         while self.db.leaps()[0] != self.leap {
-            if self.has_too_many_worlds() {
+            if self.has_too_many_branches() {
                 return Ok(false);
             }
             let (answer, leap) = (self.db.step(Worker::Reviewer).map(drop), self.leap);
@@ -112,7 +115,7 @@ impl Run<'_> {
 
     pub(super) fn accept_clock(&mut self) -> Verdict {
         let time = apparent(self.clock, self.leap);
-        self.ceiling.time = self.ceiling.time.max(time);
+        self.clock_bound.time = self.clock_bound.time.max(time);
         self.highest_clock = self.highest_clock.max(time);
         self.set_clock(self.db.accept_clock(), time)
     }
@@ -130,7 +133,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Returns whether it was made.
+    /// Judges a change of the clock or its leap, and returns whether it was made.
     fn judge_clock_change(
         &mut self,
         answer: Result<()>,
@@ -150,6 +153,6 @@ impl Run<'_> {
         if error.kind() == ErrorKind::OutcomeUnknown {
             self.timeline.branch(successors);
         }
-        self.excuse(&error).map(|()| false)
+        self.accept_fault(&error).map(|()| false)
     }
 }

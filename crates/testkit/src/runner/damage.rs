@@ -1,5 +1,7 @@
-//! Harming one file of a copy of the disk. What follows is the right answer or an error that
-//! names the file, except that the unsealed end of the log may be taken for a torn tail.
+//! Damaging one file in a copy of the disk.
+//!
+//! The engine must then give the right answer or an error that names the file. The one exception is
+//! the log after its last recorded sync, which may be taken for a torn tail.
 
 use std::path::Path;
 
@@ -8,14 +10,14 @@ use widerow::{Database, Error, Remedy};
 
 use super::crash::discard;
 use super::observe::contents_of;
-use super::timeline::Loss;
-use super::{Run, Verdict, open};
-use crate::history::{Damage, Harm};
+use super::timeline::Rollback;
+use super::{Runner, Verdict, open};
+use crate::history::{Damage, DamageKind};
 
-impl Run<'_> {
+impl Runner<'_> {
     pub(super) fn damage(&mut self, damage: &Damage) -> Verdict {
         if damage.after_close {
-            self.reopen(|run| run.damage_copy(damage))
+            self.reopen(|runner| runner.damage_copy(damage))
         } else {
             self.damage_copy(damage)
         }
@@ -27,8 +29,8 @@ impl Run<'_> {
         files.retain(|path| path.to_string_lossy().ends_with(damage.suffix));
         let Some(index) = damage.file.checked_rem(files.len()) else { return Ok(()) };
         let path = &files[index];
-        let offset = harm(&vfs, path, damage).map_err(|error| error.to_string())?;
-        // Without its manifest or any other file of substance, this is a new database.
+        let offset = damage_file(&vfs, path, damage).map_err(|error| error.to_string())?;
+        // With only the lock and the reserve left, the directory passes for a new database.
         if vfs
             .files()
             .iter()
@@ -48,23 +50,23 @@ impl Run<'_> {
         };
         verdict
             .and(salvaged)
-            .map_err(|problem| format!("with {path:?} harmed at {offset}: {problem}"))
+            .map_err(|problem| format!("with {path:?} damaged at {offset}: {problem}"))
     }
 
     fn judge_damaged(&mut self, db: &Database, path: &Path, damage: &Damage) -> Verdict {
-        // Only a cut can remove whole records and leave no trace to report.
-        let may_have_lost_tail = db.torn_tail().is_some() || damage.harm == Harm::Truncate;
-        let loss = if damage.suffix == ".log" && may_have_lost_tail {
-            Loss::Unsealed
+        // Only truncation can remove whole records and leave no torn tail to report.
+        let may_have_lost_tail = db.torn_tail().is_some() || damage.kind == DamageKind::Truncate;
+        let rollback = if damage.suffix == ".log" && may_have_lost_tail {
+            Rollback::Unmarked
         } else {
-            Loss::Nothing
+            Rollback::Nothing
         };
         let before = contents_of(db);
         // A compaction must not give damaged bytes a good checksum, nor drop them.
         let after = db.compact().and_then(|()| contents_of(db));
         for answer in [&before, &after] {
             match answer {
-                Ok(found) => drop(self.states_that_show(found, db, loss)?),
+                Ok(found) => drop(self.states_with_contents(found, db, rollback)?),
                 Err(error) => return self.judge_report(error, path),
             }
         }
@@ -80,15 +82,15 @@ impl Run<'_> {
     }
 }
 
-/// Returns the offset.
-fn harm(vfs: &SimVfs, path: &Path, damage: &Damage) -> widerow::Result<u64> {
-    // Most of a log is the zeros that lie ahead of its records.
+/// Damages the file, and returns the offset of the damage.
+fn damage_file(vfs: &SimVfs, path: &Path, damage: &Damage) -> widerow::Result<u64> {
+    // Most of a log is preallocated zeros, so aim at the part that is in use.
     let bytes = vfs.contents(path)?;
     let used = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 20);
     let offset = damage.place.checked_rem(used.min(bytes.len())).unwrap_or(0) as u64;
-    match damage.harm {
-        Harm::FlipBit(bit) if !bytes.is_empty() => vfs.flip_bit(path, offset, bit)?,
-        Harm::Truncate => vfs.truncate(path, offset)?,
+    match damage.kind {
+        DamageKind::FlipBit(bit) if !bytes.is_empty() => vfs.flip_bit(path, offset, bit)?,
+        DamageKind::Truncate => vfs.truncate(path, offset)?,
         _ => vfs.delete(path)?,
     }
     Ok(offset)

@@ -1,4 +1,6 @@
-//! Running a history against the engine, and judging every answer.
+//! Running a history against the engine and the oracle, and judging every answer.
+//!
+//! [`Runner::act`] dispatches each action to a method in one of the modules below.
 
 mod clock;
 mod copies;
@@ -22,13 +24,13 @@ use widerow::{Database, Error, ErrorKind, Options, Remedy, Timestamp, Worker};
 use crate::History;
 use crate::history::{Action, Crash, Setup};
 use crate::oracle::{Leap, Oracle};
-use clock::Ceiling;
+use clock::ClockBound;
 use read::Readers;
 use timeline::Timeline;
 
 const DIRECTORY: &str = "/db";
 
-/// The error says how the engine broke the contract.
+/// The result of a check. An error says how the engine broke its contract.
 type Verdict<T = ()> = Result<T, String>;
 
 /// Counts of what was done and checked.
@@ -42,7 +44,7 @@ pub struct Tally {
     pub refusals: u64,
     /// Transactions that wrote and committed.
     pub transactions: u64,
-    /// Those that conflicted.
+    /// Transactions that failed with a conflict.
     pub conflicts: u64,
     /// Commits that a token showed to be repeats.
     pub repeats: u64,
@@ -60,7 +62,7 @@ pub struct Tally {
     pub backups: u64,
     /// Damaged files.
     pub damaged_files: u64,
-    /// Those of them that an error named.
+    /// Damaged files that an error named.
     pub damage_reports: u64,
 }
 
@@ -83,19 +85,19 @@ impl std::ops::AddAssign for Tally {
     }
 }
 
-/// Returns how many file calls each action made.
+/// Runs a history, and returns how many file calls each action made.
 pub fn run(history: &History, tally: &mut Tally) -> Verdict<Vec<u64>> {
     tally.histories += 1;
     let all_actions = AssertUnwindSafe(|| {
-        let mut run = Run::start(&history.setup, tally)?;
-        run.follow_clock(0)?;
+        let mut runner = Runner::start(&history.setup, tally)?;
+        runner.follow_clock(0)?;
         let mut calls = Vec::new();
         for (index, action) in history.actions.iter().enumerate() {
-            let before = run.vfs.calls();
-            run.act(action).map_err(|problem| format!("action {index}: {problem}"))?;
-            calls.push(run.vfs.calls().saturating_sub(before));
+            let before = runner.vfs.calls();
+            runner.act(action).map_err(|problem| format!("action {index}: {problem}"))?;
+            calls.push(runner.vfs.calls().saturating_sub(before));
         }
-        run.finish().map_err(|problem| format!("at the end: {problem}")).map(|()| calls)
+        runner.finish().map_err(|problem| format!("at the end: {problem}")).map(|()| calls)
     });
     catch_unwind(all_actions).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -103,7 +105,7 @@ pub fn run(history: &History, tally: &mut Tally) -> Verdict<Vec<u64>> {
     })
 }
 
-struct Run<'a> {
+struct Runner<'a> {
     setup: &'a Setup,
     tally: &'a mut Tally,
     vfs: SimVfs,
@@ -113,25 +115,25 @@ struct Run<'a> {
     /// The engine's trusted time, and the leap in doubt, when it was last asked.
     clock: Timestamp,
     leap: Option<Leap>,
-    ceiling: Ceiling,
-    /// The latest clock that may be on the disk.
+    clock_bound: ClockBound,
+    /// The highest value of the engine's clock that may have been written to the disk.
     highest_clock: Timestamp,
     /// Whether faults have been injected and not yet healed.
     is_faulty: bool,
     has_used_tokens: bool,
     backups: usize,
-    coming_crash: Option<&'a Crash>,
+    scheduled_crash: Option<&'a Crash>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Runner<'a> {
     fn start(setup: &'a Setup, tally: &'a mut Tally) -> Verdict<Self> {
         let vfs = SimVfs::new(setup.disk_seed);
-        let (vfs, db, _) = crash::open_despite(setup, vfs, &setup.setbacks, tally)?;
+        let (vfs, db, _) = crash::open_despite(setup, vfs, &setup.open_failures, tally)?;
         let clock = vfs.now();
         Ok(Self {
             setup,
             tally,
-            ceiling: Ceiling::new(&vfs),
+            clock_bound: ClockBound::new(&vfs),
             leap: None,
             vfs,
             db,
@@ -142,7 +144,7 @@ impl<'a> Run<'a> {
             is_faulty: false,
             has_used_tokens: false,
             backups: 0,
-            coming_crash: None,
+            scheduled_crash: None,
         })
     }
 
@@ -153,7 +155,9 @@ impl<'a> Run<'a> {
             Action::Change(change) => self.change(change)?,
             Action::Load(commit) => self.load(commit)?,
             Action::Begin => self.begin()?,
-            Action::Within(which, table, step) => self.within(*which, table, step)?,
+            Action::InTransaction(which, table, step) => {
+                self.step_transaction(*which, table, step)?
+            }
             Action::End(which) => self.end(*which)?,
             Action::Read(table, read) => self.read(table, read)?,
             Action::ReadAll => self.read_all()?,
@@ -169,12 +173,12 @@ impl<'a> Run<'a> {
                 self.db.start_merge(table, runs.clone(), keys.clone());
                 self.step(Worker::Compactor, *steps)?;
             }
-            Action::Settle => drop(self.maintain(Database::settle)?),
+            Action::RunBackgroundWork => drop(self.run_maintenance(Database::settle)?),
             Action::Sync => self.sync()?,
             Action::Flush => self.flush()?,
             Action::Compact(None) => self.compact()?,
             Action::Compact(Some(name)) => {
-                self.maintain(|db| db.table(name).map_or(Ok(()), |table| table.compact()))?;
+                self.run_maintenance(|db| db.table(name).map_or(Ok(()), |table| table.compact()))?;
             }
             Action::Reopen => self.reopen(|_| Ok(()))?,
             Action::Backup { may_link } => self.back_up(*may_link)?,
@@ -182,7 +186,7 @@ impl<'a> Run<'a> {
             Action::Advance(duration) => self.vfs.advance(*duration),
             Action::SetTime(time) => self.vfs.set_time(*time),
             Action::Idle => self.idle()?,
-            Action::Crash(crash) => self.arm(crash),
+            Action::Crash(crash) => self.schedule_crash(crash),
             Action::Inject(fault) => {
                 self.is_faulty = true;
                 self.vfs.inject(fault.clone());
@@ -209,11 +213,11 @@ impl<'a> Run<'a> {
         let empty_tables = self.empty_tables();
         for _ in 0..Action::IDLE_SECONDS {
             self.vfs.advance(Duration::from_secs(1));
-            self.maintain(Database::settle)?;
+            self.run_maintenance(Database::settle)?;
         }
-        if !self.is_troubled() {
-            self.timeline.mark_durable();
-            self.timeline.mark_sealed(self.timeline.durable());
+        if !self.disk_may_fail() {
+            self.timeline.note_durable();
+            self.timeline.note_marked(self.timeline.durable());
             self.timeline.record_expiry(as_read);
         }
         if self.setup.space_deadline.as_secs() < Action::IDLE_SECONDS {
@@ -223,48 +227,52 @@ impl<'a> Run<'a> {
     }
 
     fn heal(&mut self) -> Verdict {
-        self.lift_faults();
-        self.maintain(Database::settle)?;
+        self.clear_faults();
+        self.run_maintenance(Database::settle)?;
         self.is_faulty = false;
         self.sync()
     }
 
     fn sync(&mut self) -> Verdict {
-        if self.maintain(Database::sync)? {
-            self.timeline.mark_durable();
-            self.settle_doubts()?;
+        if self.run_maintenance(Database::sync)? {
+            self.timeline.note_durable();
+            self.resolve_unknown_outcomes()?;
         }
         Ok(())
     }
 
-    fn lift_faults(&self) {
+    fn clear_faults(&self) {
         self.vfs.clear_faults();
         self.vfs.set_capacity(None);
     }
 
     fn step(&mut self, worker: Worker, steps: usize) -> Verdict {
-        (0..steps).try_for_each(|_| self.maintain(|db| db.step(worker)).map(drop))
+        (0..steps).try_for_each(|_| self.run_maintenance(|db| db.step(worker)).map(drop))
     }
 
     fn flush(&mut self) -> Verdict {
-        if self.maintain(Database::flush)? {
-            self.timeline.mark_durable();
+        if self.run_maintenance(Database::flush)? {
+            self.timeline.note_durable();
         }
         Ok(())
     }
 
     /// Makes a call that must change no answer, and returns whether it succeeded.
-    fn maintain<T>(&mut self, call: impl FnOnce(&Database) -> widerow::Result<T>) -> Verdict<bool> {
-        call(&self.db).map(|_| true).or_else(|error| self.excuse(&error).map(|()| false))
+    fn run_maintenance<T>(
+        &mut self,
+        call: impl FnOnce(&Database) -> widerow::Result<T>,
+    ) -> Verdict<bool> {
+        call(&self.db).map(|_| true).or_else(|error| self.accept_fault(&error).map(|()| false))
     }
 
-    fn is_troubled(&self) -> bool {
+    fn disk_may_fail(&self) -> bool {
         self.is_faulty || self.vfs.is_stopped()
     }
 
-    /// Accepts an error only if it is what a failing disk should cause, and the disk is failing.
-    fn excuse(&mut self, error: &Error) -> Verdict {
-        if !self.is_troubled() || !is_from_fault(error) {
+    /// Accepts an error only if the disk may be failing, and the error is one that this should
+    /// cause.
+    fn accept_fault(&mut self, error: &Error) -> Verdict {
+        if !self.disk_may_fail() || !is_from_fault(error) {
             return Err(format!("unexpected error: {error:?}"));
         }
         self.tally.failed_calls += u64::from(!self.vfs.is_stopped());
@@ -293,9 +301,9 @@ fn options(setup: &Setup, vfs: &SimVfs) -> Options {
         .space_deadline(setup.space_deadline)
 }
 
-impl Drop for Run<'_> {
+impl Drop for Runner<'_> {
     fn drop(&mut self) {
-        // Spares the database its closing flush.
+        // Stopping the disk saves the time of the database's closing flush.
         self.vfs.stop_after(1);
     }
 }

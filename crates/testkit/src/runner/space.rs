@@ -1,12 +1,12 @@
-//! Checking that what is gone also leaves the disk.
+//! Checking that deleted and expired data also leaves the disk.
 
 use widerow::Database;
 
-use super::{Run, Verdict};
+use super::{Runner, Verdict};
 
-impl Run<'_> {
+impl Runner<'_> {
     pub(super) fn compact(&mut self) -> Verdict {
-        self.maintain(Database::compact)?;
+        self.run_maintenance(Database::compact)?;
         self.check_space(&self.empty_tables())
     }
 
@@ -17,9 +17,10 @@ impl Run<'_> {
         self.db.table_names().into_iter().filter(is_empty).collect()
     }
 
-    /// Those tables must have no files, and every data file must have a reason to be there.
+    /// Checks that `empty_tables` have no files, and that every data file belongs to a table or a
+    /// reader.
     pub(super) fn check_space(&self, empty_tables: &[String]) -> Verdict {
-        if self.is_troubled() {
+        if self.disk_may_fail() {
             return Ok(());
         }
         let stats = self.db.stats();

@@ -1,4 +1,4 @@
-//! Making changes, and judging what comes of them.
+//! Making commits, bulk loads and schema changes, and judging their results.
 
 use std::fmt::Debug;
 use std::pin::Pin;
@@ -10,28 +10,30 @@ use widerow::{
     Timestamp, Worker,
 };
 
-use super::observe::copy_cells;
-use super::read::{agrees, disagreement};
-use super::{Run, Verdict, is_from_fault};
+use super::observe::{agrees, copy_cells, disagreement};
+use super::{Runner, Verdict, is_from_fault};
 use crate::history::{Change, Commit};
 use crate::oracle::{Oracle, Outcome, Refusal, apparent};
 
-/// Each change of unknown outcome doubles the worlds, so past this many no more are made.
-const MAX_WORLDS: usize = 8;
+/// Each change of unknown outcome doubles the timeline's branches. Past this many, changes are
+/// skipped.
+const MAX_BRANCHES: usize = 8;
 /// Far more steps than any commit needs.
 const MAX_ROUNDS: usize = 1000;
+/// The most times that the engine may start one commit while the disk is failing.
 const MAX_ATTEMPTS: usize = 4;
 
 /// A commit that has been handed to the engine.
-pub(super) struct Sent {
+pub(super) struct SentCommit {
     mutations: usize,
     clock_before: Timestamp,
     clock_after: Timestamp,
-    /// What [`super::Timeline::durable`] was, which the commit's log record attests.
+    /// The timeline's durable point when the commit was sent. Its log record proves that much
+    /// synced.
     durable_before: usize,
 }
 
-impl Sent {
+impl SentCommit {
     /// The time of its first mutation, in its last attempt.
     pub fn first_tick(&self) -> Timestamp {
         let last_attempt = self.clock_after.as_micros() - self.mutations as i64;
@@ -39,9 +41,9 @@ impl Sent {
     }
 }
 
-type Awaited = Pin<Box<dyn Future<Output = Result<Vec<widerow::Outcome>>>>>;
+type CommitFuture = Pin<Box<dyn Future<Output = Result<Vec<widerow::Outcome>>>>>;
 
-impl Run<'_> {
+impl Runner<'_> {
     pub(super) fn commit(&mut self, commit: &Commit) -> Verdict {
         if self.prepare(commit)? {
             let (sent, answer) = self.send(commit.batch.len(), |db| apply(db, commit))?;
@@ -53,7 +55,7 @@ impl Run<'_> {
     pub(super) fn pipeline(&mut self, commits: &[(Commit, Vec<Worker>)]) -> Verdict {
         let mut in_flight = Vec::new();
         for (commit, workers) in commits {
-            // A review would wait for the commits in flight.
+            // Recording a leap of the clock would wait for the commits in flight.
             let is_reviewed = self.db.leaps()[0] == self.leap;
             if (is_reviewed || in_flight.is_empty()) && self.prepare(commit)? {
                 in_flight.push(self.send(commit.batch.len(), |db| {
@@ -92,7 +94,7 @@ impl Run<'_> {
         verdict.map_err(|problem| format!("while a commit is pending: {problem}"))
     }
 
-    /// False if the commit is to be left out, since the model could not predict it.
+    /// Prepares for a commit. False if it must be skipped, since the oracle could not predict it.
     fn prepare(&mut self, commit: &Commit) -> Verdict<bool> {
         let has_old_token = |oracle: &Oracle| {
             commit.token.as_ref().is_some_and(|it| oracle.batch_tokens.may_have_forgotten(it))
@@ -101,33 +103,33 @@ impl Run<'_> {
                 })
         };
         let can_predict =
-            !self.timeline.present().any(has_old_token) && !self.has_too_many_worlds();
+            !self.timeline.present().any(has_old_token) && !self.has_too_many_branches();
         self.has_used_tokens |=
             commit.token.is_some() || commit.batch.iter().any(|(_, it)| it.token().is_some());
         Ok(can_predict && self.review_clock()?)
     }
 
-    pub(super) fn has_too_many_worlds(&self) -> bool {
-        self.is_faulty && self.timeline.present().len() > MAX_WORLDS
+    pub(super) fn has_too_many_branches(&self) -> bool {
+        self.is_faulty && self.timeline.present().len() > MAX_BRANCHES
     }
 
     pub(super) fn send<T>(
         &mut self,
         mutations: usize,
         call: impl FnOnce(&Database) -> T,
-    ) -> Verdict<(Sent, T)> {
+    ) -> Verdict<(SentCommit, T)> {
         let (clock_before, durable_before) = (self.clock, self.timeline.durable());
         let answer = call(&self.db);
         // A commit starts again, at a later time, if the log fails under it.
-        let attempts = if self.is_troubled() { MAX_ATTEMPTS } else { 1 };
+        let attempts = if self.disk_may_fail() { MAX_ATTEMPTS } else { 1 };
         let clock_after = self.observe_clock(attempts * mutations)?;
-        Ok((Sent { mutations, clock_before, clock_after, durable_before }, answer))
+        Ok((SentCommit { mutations, clock_before, clock_after, durable_before }, answer))
     }
 
     fn judge_commit(
         &mut self,
         commit: &Commit,
-        sent: &Sent,
+        sent: &SentCommit,
         answer: Result<Vec<widerow::Outcome>>,
     ) -> Verdict {
         let answer = answer.map(|outcomes| Vec::from_iter(outcomes.iter().map(copy_outcome)));
@@ -142,15 +144,15 @@ impl Run<'_> {
 
     pub(super) fn judge_logged<T: PartialEq + Debug>(
         &mut self,
-        sent: &Sent,
+        sent: &SentCommit,
         is_synced: bool,
         answer: &Result<T>,
         apply: impl Fn(&mut Oracle) -> Result<T, Refusal>,
     ) -> Verdict {
         if self.judge_change(answer, sent.clock_after, apply)? {
-            self.timeline.mark_sealed(sent.durable_before);
+            self.timeline.note_marked(sent.durable_before);
             if is_synced {
-                self.timeline.mark_durable();
+                self.timeline.note_durable();
             }
         }
         Ok(())
@@ -161,13 +163,17 @@ impl Run<'_> {
         let Ok(mut loader) = self.db.table(name).and_then(|table| table.loader()) else {
             return Ok(());
         };
-        // Whether a cell of 1970 is refused depends on its column, which a load does not read.
-        let is_of_1970 = |operation: Operation<'_>| matches!(operation, Operation::Set { timestamp: Some(time), .. } if time.as_micros() < 1 << 45);
+        // Leave out cells dated near 1970. Whether a commit refuses one depends on its column,
+        // which a load does not read.
+        let is_early = |operation: Operation<'_>| match operation {
+            Operation::Set { timestamp: Some(time), .. } => time.as_micros() < 1 << 45,
+            _ => false,
+        };
         let mut batch = commit.batch.clone();
         batch.retain(|(table, it)| {
-            *table == name && Loader::takes(it) && !it.operations(true).any(is_of_1970)
+            *table == name && Loader::takes(it) && !it.operations(true).any(is_early)
         });
-        // And a load's `set` is dated after the load's own cells, but not after the table's.
+        // A load dates a `set` after the load's own cells, but not after the table's.
         let now = Timestamp::from_millis(apparent(self.clock, self.leap).as_millis());
         let sets = |mutation: &Mutation, is_wanted: &dyn Fn(Option<Timestamp>) -> bool| {
             mutation
@@ -177,13 +183,14 @@ impl Run<'_> {
         let is_undated = batch.iter().any(|(_, it)| sets(it, &|time| time.is_none()));
         batch.retain(|(_, it)| !(is_undated && sets(it, &|time| time >= Some(now))));
         let ahead = Query::keys(batch.iter().map(|(_, it)| it.key())).filter(Filter::times(now..));
-        // Nor is it refused for one at the end of time, which a later operation may delete.
+        // Skip the load if the table has a cell at the highest timestamp. A commit's `set` would be
+        // refused for that cell, but a load's is not, and a later operation may delete it.
         let last = ahead.clone().filter(Filter::times(Timestamp::from_millis(i64::MAX / 1000)..));
         let has_last = |it: &Oracle| {
             it.table(name).and_then(|it| it.scan(&last)).is_ok_and(|it| !it.is_empty())
         };
         if self.timeline.present().any(has_last)
-            || self.has_too_many_worlds()
+            || self.has_too_many_branches()
             || !self.review_clock()?
         {
             return Ok(());
@@ -206,7 +213,7 @@ impl Run<'_> {
     }
 
     pub(super) fn change(&mut self, change: &Change) -> Verdict {
-        if self.has_too_many_worlds() {
+        if self.has_too_many_branches() {
             return Ok(());
         }
         let db = &self.db;
@@ -235,6 +242,7 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Compares the engine's answer to a change with the oracle's, and moves the timeline on.
     /// Returns whether the change is known to have been made, and to have made a difference.
     fn judge_change<T: PartialEq + Debug>(
         &mut self,
@@ -259,7 +267,7 @@ impl Run<'_> {
         };
         match answer {
             Err(error) if is_from_fault(error) => {
-                self.excuse(error)?;
+                self.accept_fault(error)?;
                 if error.kind() == ErrorKind::OutcomeUnknown {
                     self.timeline.branch(successors(&Result::is_ok));
                 }
@@ -267,8 +275,8 @@ impl Run<'_> {
             }
             _ if expected.iter().any(|expected| agrees(expected, answer)) => {
                 self.tally.refusals += u64::from(answer.is_err());
-                if self.is_troubled() && answer.as_ref().is_err_and(rests_on_catalog) {
-                    // Like a read, it settles no doubt until a sync has succeeded.
+                if self.disk_may_fail() && answer.as_ref().is_err_and(depends_on_catalog) {
+                    // Like a read, such a refusal rules out no branch until a sync has succeeded.
                     return Ok(false);
                 }
                 Ok(self.timeline.advance(successors(&|expected| agrees(expected, answer))))
@@ -278,7 +286,7 @@ impl Run<'_> {
     }
 }
 
-fn rests_on_catalog(refusal: &widerow::Error) -> bool {
+fn depends_on_catalog(refusal: &widerow::Error) -> bool {
     use ErrorKind::*;
     matches!(refusal.kind(), NotFound | AlreadyExists | InvalidInput)
 }
@@ -291,7 +299,7 @@ fn apply(db: &Database, commit: &Commit) -> Result<Vec<widerow::Outcome>> {
     }
 }
 
-fn apply_async(db: &Database, commit: &Commit) -> Awaited {
+fn apply_async(db: &Database, commit: &Commit) -> CommitFuture {
     let (db, commit) = (db.clone(), commit.clone());
     Box::pin(async move {
         match (only_table(&db, &commit)?, &commit.batch[..]) {
@@ -301,7 +309,7 @@ fn apply_async(db: &Database, commit: &Commit) -> Awaited {
     })
 }
 
-/// The table whose own methods are to make the commit, if any.
+/// The table through whose methods the commit is to be made, if any.
 fn only_table(db: &Database, commit: &Commit) -> Result<Option<widerow::Table>> {
     let [(name, _), rest @ ..] = &commit.batch[..] else { return Ok(None) };
     if !commit.through_table
@@ -322,7 +330,7 @@ fn batch(db: &Database, commit: &Commit) -> Result<Batch> {
     Ok(commit.token.iter().fold(batch, Batch::idempotency_token))
 }
 
-fn poll(future: &mut Awaited) -> Poll<Result<Vec<widerow::Outcome>>> {
+fn poll(future: &mut CommitFuture) -> Poll<Result<Vec<widerow::Outcome>>> {
     future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
 }
 

@@ -5,17 +5,17 @@ use widerow::vfs::Vfs;
 use widerow::vfs::sim::SimVfs;
 
 use super::clock::clock_of;
-use super::observe::{Contents, contents_of, contents_of_oracle};
-use super::read::{Readers, disagreement};
-use super::timeline::{Loss, Timeline};
-use super::{Run, Tally, Verdict, is_from_fault, open};
-use crate::history::{Crash, Setback, Setup, Stop};
+use super::observe::{Contents, contents_of, contents_of_oracle, disagreement};
+use super::read::Readers;
+use super::timeline::{Rollback, Timeline};
+use super::{Runner, Tally, Verdict, is_from_fault, open};
+use crate::history::{Crash, OpenFailure, Setup, Stop};
 use crate::oracle::Oracle;
 
-impl<'a> Run<'a> {
-    /// A crash that is still to come gives way to this one.
-    pub(super) fn arm(&mut self, crash: &'a Crash) {
-        self.coming_crash = Some(crash);
+impl<'a> Runner<'a> {
+    /// Schedules a crash, in place of any that has not happened yet.
+    pub(super) fn schedule_crash(&mut self, crash: &'a Crash) {
+        self.scheduled_crash = Some(crash);
         match crash.at_call {
             0 => drop(self.vfs.kill()),
             call => self.vfs.stop_after(call),
@@ -23,50 +23,50 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn recover_if_stopped(&mut self) -> Verdict {
-        let Some(crash) = self.coming_crash.take_if(|_| self.vfs.is_stopped()) else {
+        let Some(crash) = self.scheduled_crash.take_if(|_| self.vfs.is_stopped()) else {
             return Ok(());
         };
-        self.lift_faults();
+        self.clear_faults();
         for _ in 0..crash.variants {
             let (vfs, db, _) = self.recover(Stop::PowerCut, &[])?;
             discard(&vfs, db);
         }
-        let (vfs, db, states) = self.recover(crash.stop, &crash.setbacks)?;
+        let (vfs, db, states) = self.recover(crash.stop, &crash.open_failures)?;
         self.resume(vfs, db, states)
     }
 
     fn recover(
         &mut self,
         stop: Stop,
-        setbacks: &[Setback],
+        open_failures: &[OpenFailure],
     ) -> Verdict<(SimVfs, Database, Vec<Oracle>)> {
-        let (vfs, loss) = after(stop, &self.vfs);
-        let (vfs, db, later_loss) = open_despite(self.setup, vfs, setbacks, self.tally)?;
-        let states = self.identify(&db, loss.max(later_loss));
+        let (vfs, rollback) = after(stop, &self.vfs);
+        let (vfs, db, later_rollback) = open_despite(self.setup, vfs, open_failures, self.tally)?;
+        let states = self.matching_states(&db, rollback.max(later_rollback));
         self.tally.cycles += 1;
         Ok((vfs, db, states.map_err(|problem| format!("after a {stop:?}: {problem}"))?))
     }
 
-    /// Calls `while_closed` in between, if the close succeeded.
+    /// Closes and reopens the database. Calls `while_closed` in between, if the close succeeded.
     pub(super) fn reopen(&mut self, while_closed: impl FnOnce(&mut Self) -> Verdict) -> Verdict {
         self.release_readers()?;
-        if self.maintain(Database::close)? {
+        if self.run_maintenance(Database::close)? {
             self.timeline.record_clock();
             while_closed(self)?;
         }
         let db = loop {
             let attempt = open(self.setup, &self.vfs);
-            self.lift_faults();
+            self.clear_faults();
             match attempt {
                 Ok(db) => break db,
-                Err(error) => self.excuse(&error)?,
+                Err(error) => self.accept_fault(&error)?,
             }
             if self.vfs.is_stopped() {
                 return Ok(());
             }
             self.is_faulty = false;
         };
-        match self.identify(&db, Loss::Nothing) {
+        match self.matching_states(&db, Rollback::Nothing) {
             Ok(states) => self.resume(self.vfs.clone(), db, states)?,
             Err(_) if self.vfs.is_stopped() => {}
             Err(problem) => return Err(format!("after reopening: {problem}")),
@@ -74,17 +74,17 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn identify(&self, db: &Database, loss: Loss) -> Verdict<Vec<Oracle>> {
+    fn matching_states(&self, db: &Database, rollback: Rollback) -> Verdict<Vec<Oracle>> {
         let found = contents_of(db).map_err(|error| format!("cannot read: {error:?}"))?;
-        self.states_that_show(&found, db, loss)
+        self.states_with_contents(&found, db, rollback)
     }
 
-    /// The states that may survive `loss` and in which a database just opened has these contents.
-    pub(super) fn states_that_show(
+    /// The states that `rollback` may leave, and in which the newly opened `db` would hold `found`.
+    pub(super) fn states_with_contents(
         &self,
         found: &Contents,
         db: &Database,
-        loss: Loss,
+        rollback: Rollback,
     ) -> Verdict<Vec<Oracle>> {
         let (clock, leap) = clock_of(db);
         if clock > self.highest_clock.max(self.vfs.now()) {
@@ -95,7 +95,7 @@ impl<'a> Run<'a> {
             state.set_clock(clock);
             contents_of_oracle(&state.shown(leap))
         };
-        let candidates = || self.timeline.survivors(loss).filter(|state| state.clock <= clock);
+        let candidates = || self.timeline.survivors(rollback).filter(|state| state.clock <= clock);
         let states = Vec::from_iter(
             candidates().filter(|it| it.leap == db.leaps()[0] && shown(it) == *found).cloned(),
         );
@@ -117,18 +117,18 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Opens the database at last, after an attempt that meets each of `setbacks`.
+/// Tries to open the database under each of `open_failures`, and then without any.
 pub(super) fn open_despite(
     setup: &Setup,
     mut vfs: SimVfs,
-    setbacks: &[Setback],
+    open_failures: &[OpenFailure],
     tally: &mut Tally,
-) -> Verdict<(SimVfs, Database, Loss)> {
-    let mut loss = Loss::Nothing;
-    for setback in setbacks {
-        match setback {
-            Setback::Stop(_, call) => vfs.stop_after(*call),
-            Setback::Fault(fault) => vfs.inject(fault.clone()),
+) -> Verdict<(SimVfs, Database, Rollback)> {
+    let mut rollback = Rollback::Nothing;
+    for failure in open_failures {
+        match failure {
+            OpenFailure::Stop(_, call) => vfs.stop_after(*call),
+            OpenFailure::Fault(fault) => vfs.inject(fault.clone()),
         }
         let attempt = open(setup, &vfs);
         if let Err(error) = &attempt
@@ -137,25 +137,25 @@ pub(super) fn open_despite(
             return Err(format!("cannot open: {error:?}"));
         }
         vfs.clear_faults();
-        match (setback, attempt) {
-            (Setback::Stop(stop, _), _) => {
+        match (failure, attempt) {
+            (OpenFailure::Stop(stop, _), _) => {
                 let more;
                 (vfs, more) = after(*stop, &vfs);
-                loss = loss.max(more);
+                rollback = rollback.max(more);
                 tally.recovery_crashes += 1;
             }
-            (Setback::Fault(_), Ok(db)) => return Ok((vfs, db, loss)),
-            (Setback::Fault(_), Err(_)) => tally.failed_calls += 1,
+            (OpenFailure::Fault(_), Ok(db)) => return Ok((vfs, db, rollback)),
+            (OpenFailure::Fault(_), Err(_)) => tally.failed_calls += 1,
         }
     }
     let db = open(setup, &vfs).map_err(|error| format!("cannot open: {error:?}"))?;
-    Ok((vfs, db, loss))
+    Ok((vfs, db, rollback))
 }
 
-fn after(stop: Stop, vfs: &SimVfs) -> (SimVfs, Loss) {
+fn after(stop: Stop, vfs: &SimVfs) -> (SimVfs, Rollback) {
     match stop {
-        Stop::Kill => (vfs.kill(), Loss::Nothing),
-        Stop::PowerCut => (vfs.power_cut(), Loss::Unsynced),
+        Stop::Kill => (vfs.kill(), Rollback::Nothing),
+        Stop::PowerCut => (vfs.power_cut(), Rollback::Unsynced),
     }
 }
 
