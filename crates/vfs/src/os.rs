@@ -49,9 +49,8 @@ impl OsVfs {
 
     /// As [`Self::locate`], but fails if the directory's lock file is gone.
     fn locate_for_change<'a>(&'a self, path: &'a Path) -> Result<At<'a>> {
-        self.handle_for(path)
-            .map_or(Ok(()), DirHandle::check_lock_is_in_place)
-            .map(|()| self.locate(path))
+        self.handle_for(path).map_or(Ok(()), DirHandle::check_lock_is_in_place)?;
+        Ok(self.locate(path))
     }
 }
 
@@ -64,7 +63,7 @@ impl Vfs for OsVfs {
         let dir = self.resolve(dir)?;
         let missing = dir.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         fs::create_dir_all(&dir).map_err(failed("create the directory", &dir))?;
-        // A directory that exists may be left from a crash between making it and syncing its parent.
+        // Even an existing directory may be left from a crash before its parent was synced.
         for parent in dir.ancestors().skip(1).take(missing.max(1)) {
             match sync_dir((at::CWD, parent)) {
                 // A service often may enter the parent of its directory, but not read it.

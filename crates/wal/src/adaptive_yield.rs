@@ -20,14 +20,14 @@ const MIN_PAUSE_MICROS: u64 = 4_000;
 const MAX_PAUSE_MICROS: u64 = 256_000;
 
 pub(crate) struct AdaptiveYield {
-    epoch: Instant,
+    created: Instant,
     pause_micros: AtomicU64,
     resume_at_micros: AtomicU64,
 }
 
 impl AdaptiveYield {
     pub fn new() -> Self {
-        Self { epoch: Instant::now(), pause_micros: 0.into(), resume_at_micros: 0.into() }
+        Self { created: Instant::now(), pause_micros: 0.into(), resume_at_micros: 0.into() }
     }
 
     /// Yields and returns true, unless yielding is suspended.
@@ -51,18 +51,17 @@ impl AdaptiveYield {
 
     /// Suspends yielding after a slow yield from `start` to `end`, unless another thread just has.
     fn suspend(&self, start: u64, end: u64) {
-        let Some(since_resume) = start.checked_sub(self.resume_at_micros.load(Relaxed)) else {
+        let Some(gap) = start.checked_sub(self.resume_at_micros.load(Relaxed)) else {
             return;
         };
-        let pause =
-            if since_resume < MIN_PAUSE_MICROS { 4 * self.pause_micros.load(Relaxed) } else { 0 };
+        let pause = if gap < MIN_PAUSE_MICROS { 4 * self.pause_micros.load(Relaxed) } else { 0 };
         let pause = pause.clamp(MIN_PAUSE_MICROS, MAX_PAUSE_MICROS);
         self.pause_micros.store(pause, Relaxed);
         self.resume_at_micros.store(end + pause, Relaxed);
     }
 
     fn now_micros(&self) -> u64 {
-        self.epoch.elapsed().as_micros() as u64
+        self.created.elapsed().as_micros() as u64
     }
 }
 
@@ -73,10 +72,8 @@ mod tests {
     #[test]
     fn pauses_grow_while_yields_stay_slow_and_then_reset() {
         let (yielding, mut now) = (AdaptiveYield::new(), 0);
-        for (since_resume, pause_millis) in
-            [(0, 4), (0, 16), (0, 64), (0, 256), (0, 256), (50_000, 4)]
-        {
-            let (start, end) = (now + since_resume, now + since_resume + 3_000);
+        for (gap, pause_millis) in [(0, 4), (0, 16), (0, 64), (0, 256), (0, 256), (50_000, 4)] {
+            let (start, end) = (now + gap, now + gap + 3_000);
             yielding.suspend(start, end);
             yielding.suspend(start, end);
             now = end + pause_millis * 1_000;

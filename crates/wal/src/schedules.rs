@@ -130,7 +130,7 @@ fn join<T>(threads: impl IntoIterator<Item = JoinHandle<T>>) -> Vec<T> {
 #[test]
 fn a_reader_sees_commits_in_order_and_never_before_they_are_durable() {
     explore(|fixture| {
-        let writers = [(); 3].map(|()| fixture.spawn(|w| w.commit(true).and(w.commit(true))));
+        let writers = [(); 3].map(|()| fixture.spawn(|f| f.commit(true).and(f.commit(true))));
         let mut seen = 0;
         for _ in 0..4 {
             let visible = fixture.log.visible();
@@ -147,12 +147,12 @@ fn a_reader_sees_commits_in_order_and_never_before_they_are_durable() {
 fn commits_syncs_and_marks_all_finish() {
     explore(|fixture| {
         let threads = [
-            fixture.spawn(|w| w.commit(true).and(w.commit(false))),
-            fixture.spawn(|w| w.commit(false).and(w.commit(true))),
-            fixture.spawn(|w| w.log.seal().and(w.log.wait(w.log.tail()))),
-            fixture.spawn(|w| {
-                let ticket = w.append(false).unwrap();
-                w.check(ticket, true, w.log.sync())
+            fixture.spawn(|f| f.commit(true).and(f.commit(false))),
+            fixture.spawn(|f| f.commit(false).and(f.commit(true))),
+            fixture.spawn(|f| f.log.seal().and(f.log.wait(f.log.tail()))),
+            fixture.spawn(|f| {
+                let ticket = f.append(false).unwrap();
+                f.check(ticket, true, f.log.sync())
             }),
         ];
         assert!(join(threads).iter().all(Result::is_ok));
@@ -164,10 +164,10 @@ fn commits_syncs_and_marks_all_finish() {
 fn a_failed_sync_wakes_everybody() {
     explore(|fixture| {
         fixture.vfs.inject(Fault::lost_pages().nth(1));
-        let sync_thread = fixture.spawn(|w| w.log.serve_syncs());
+        let sync_thread = fixture.spawn(|f| f.log.serve_syncs());
         let writers = [
-            fixture.spawn(|w| w.commit(true)),
-            fixture.spawn(|w| w.commit(true)),
+            fixture.spawn(|f| f.commit(true)),
+            fixture.spawn(|f| f.commit(true)),
             fixture.spawn(Fixture::commit_async),
         ];
         let failed = join(writers).iter().filter(|outcome| outcome.is_err()).count();
@@ -183,9 +183,9 @@ fn rotation_and_retirement_race_with_commits_and_marks() {
     explore(|fixture| {
         fixture.append(false);
         let threads = [
-            fixture.spawn(|w| w.commit(true).and(w.commit(true))),
-            fixture.spawn(|w| w.commit(false).and(w.commit(true))),
-            fixture.spawn(|w| w.log.seal()),
+            fixture.spawn(|f| f.commit(true).and(f.commit(true))),
+            fixture.spawn(|f| f.commit(false).and(f.commit(true))),
+            fixture.spawn(|f| f.log.seal()),
         ];
         fixture.rotate_and_retire();
         assert!(join(threads).iter().all(Result::is_ok));
@@ -198,7 +198,7 @@ fn retirement_races_with_a_failed_sync() {
     explore(|fixture| {
         fixture.append(false);
         fixture.vfs.inject(Fault::lost_pages().path_containing("1.log"));
-        let writers = [(); 3].map(|()| fixture.spawn(|w| w.commit(true)));
+        let writers = [(); 3].map(|()| fixture.spawn(|f| f.commit(true)));
         fixture.rotate_and_retire();
         join(writers);
         if !fixture.log.is_writable() {
@@ -213,11 +213,11 @@ fn retirement_races_with_a_failed_sync() {
 #[test]
 fn the_sync_thread_finishes_polled_and_abandoned_commits() {
     explore(|fixture| {
-        let sync_thread = fixture.spawn(|w| w.log.serve_syncs());
+        let sync_thread = fixture.spawn(|f| f.log.serve_syncs());
         let writers = [
-            fixture.spawn(|w| w.commit_async().and(w.commit_async())),
+            fixture.spawn(|f| f.commit_async().and(f.commit_async())),
             fixture.spawn(Fixture::commit_async),
-            fixture.spawn(|w| w.commit(true)),
+            fixture.spawn(|f| f.commit(true)),
         ];
         assert!(join(writers).iter().all(Result::is_ok));
         let abandoned = fixture.append(true).unwrap();
@@ -231,7 +231,7 @@ fn the_sync_thread_finishes_polled_and_abandoned_commits() {
 #[test]
 fn preallocation_races_with_records_and_harms_none() {
     explore(|fixture| {
-        let sync_thread = fixture.spawn(|w| w.log.serve_syncs());
+        let sync_thread = fixture.spawn(|f| f.log.serve_syncs());
         let mut frame = Frame::new();
         frame.buffer().extend([1; 3000]);
         for _ in 0..6 {

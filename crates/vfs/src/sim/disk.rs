@@ -138,8 +138,8 @@ impl Disk {
     /// Frees the files that are not `open` and that no power cut could bring back.
     pub fn collect_garbage(&mut self, open: &[InodeId]) {
         let named = self.names.values().chain(self.durable_names.values());
-        let change = self.unsynced.iter().map(|change| &change.inode);
-        let live: BTreeSet<_> = named.chain(change).chain(open).collect();
+        let changed = self.unsynced.iter().map(|change| &change.inode);
+        let live: BTreeSet<_> = named.chain(changed).chain(open).collect();
         self.inodes.retain(|id, _| live.contains(id));
     }
 

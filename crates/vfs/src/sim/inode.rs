@@ -97,20 +97,13 @@ impl Inode {
         }
         // Each number below says how many of the changes reached the disk. Sectors whose number
         // differs from the usual one give torn and reordered writes.
-        let usual = pick_landed_count(rng, all);
-        let for_size = if rng.bool() { usual } else { pick_landed_count(rng, all) };
-        let outliers_in_eight = [0, 1, 4, 8][rng.usize(..4)];
+        let usual = pick_count(rng, all);
+        let for_size = if rng.bool() { usual } else { pick_count(rng, all) };
+        let odd_in_eight = [0, 1, 4, 8][rng.usize(..4)];
         let largest = self.unsynced.iter().map(|change| change.size_after).max().unwrap_or(0);
-        let for_sector: Vec<usize> =
-            (0..largest.div_ceil(SECTOR_BYTES))
-                .map(|_| {
-                    if rng.u8(..8) < outliers_in_eight {
-                        pick_landed_count(rng, all)
-                    } else {
-                        usual
-                    }
-                })
-                .collect();
+        let for_sector: Vec<usize> = (0..largest.div_ceil(SECTOR_BYTES))
+            .map(|_| if rng.u8(..8) < odd_in_eight { pick_count(rng, all) } else { usual })
+            .collect();
 
         let mut disk = Vec::clone(&self.disk);
         for (index, change) in self.unsynced.iter().enumerate() {
@@ -130,7 +123,7 @@ impl Inode {
 }
 
 /// A number up to `all`, favouring the two ends.
-fn pick_landed_count(rng: &mut Rng, all: usize) -> usize {
+fn pick_count(rng: &mut Rng, all: usize) -> usize {
     match rng.u8(..4) {
         0 => 0,
         1 => all,
