@@ -1,4 +1,4 @@
-//! Declaring protobuf messages, and decoding them in bounded memory.
+//! Decodes a client's protobuf messages in bounded memory.
 
 use bytes::Bytes;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
@@ -6,20 +6,6 @@ use prost::{DecodeError, Message};
 
 /// More than any valid request of either protocol has.
 const MAX_FIELDS: usize = 1 << 19;
-
-/// Declares messages, each field with the arguments of its `#[prost]` attribute.
-#[macro_export]
-macro_rules! messages {
-    ($($(#[$doc:meta])* $name:ident {
-        $($(#[$note:meta])* $field:ident: $type:ty = $kind:tt,)*
-    })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, PartialEq, prost::Message)]
-        pub struct $name {
-            $($(#[$note])* #[prost $kind] pub $field: $type,)*
-        }
-    )*};
-}
 
 /// Decodes a message that a client sent. The error says what is wrong with it.
 ///

@@ -6,7 +6,19 @@
 #![allow(missing_docs, reason = "fields and variants have the names that the service documents")]
 
 use bytes::Bytes;
-use widerow_service::messages;
+
+/// Declares messages, each field with the arguments of its `#[prost]` attribute.
+macro_rules! messages {
+    ($($(#[$doc:meta])* $name:ident {
+        $($(#[$note:meta])* $field:ident: $type:ty = $kind:tt,)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, PartialEq, prost::Message)]
+        pub struct $name {
+            $($(#[$note])* #[prost $kind] pub $field: $type,)*
+        }
+    )*};
+}
 
 macro_rules! enumerations {
     ($($name:ident { $($variant:ident = $number:literal),* })*) => {$(
