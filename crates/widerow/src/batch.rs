@@ -1,6 +1,6 @@
 //! Mutations that are committed together.
 
-use crate::write::{Change, Settings};
+use crate::write::{Write, WriteOptions};
 use crate::{Database, Durability, Mutation, Result, Table};
 
 /// Mutations of any rows and tables, which [`Database::commit`] applies whole or not at all.
@@ -44,13 +44,13 @@ impl Batch {
         Self { token: Some(token.as_ref().into()), ..self }
     }
 
-    pub(crate) fn changes(&self, db: &Database) -> Result<Vec<Change<'_>>> {
+    pub(crate) fn writes(&self, db: &Database) -> Result<Vec<Write<'_>>> {
         self.mutations.iter().try_for_each(|(table, _)| table.check_belongs_to(db))?;
-        Ok(self.mutations.iter().map(|(table, mutation)| Change { table, mutation }).collect())
+        Ok(self.mutations.iter().map(|(table, mutation)| Write { table, mutation }).collect())
     }
 
-    pub(crate) fn settings(&self, changes: &[Change<'_>], db: &Database) -> Settings {
-        let of_tables = Settings::of(changes, db.engine());
-        Settings { durability: self.durability.unwrap_or(of_tables.durability), ..of_tables }
+    pub(crate) fn options(&self, writes: &[Write<'_>], db: &Database) -> WriteOptions {
+        let of_tables = WriteOptions::strictest(writes, &db.engine().env.options);
+        WriteOptions { durability: self.durability.unwrap_or(of_tables.durability), ..of_tables }
     }
 }

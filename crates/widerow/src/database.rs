@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use widerow_model::errors;
 
-use crate::engine::{Engine, Running};
-use crate::write::Outcomes;
+use crate::engine::{Engine, RunningEngine, catalog, reconcile, recovery};
+use crate::read::EngineRef;
+use crate::write::{Commit, Outcomes};
 use crate::{
     Batch, ErrorKind, Options, Outcome, Result, Schema, Snapshot, Stats, Table, Timestamp, TornTail,
 };
@@ -17,7 +18,7 @@ use crate::{
 ///
 /// It closes when the last handle, table, scan or snapshot is dropped, or at [`Self::close`].
 #[derive(Clone)]
-pub struct Database(Arc<Running>);
+pub struct Database(Arc<RunningEngine>);
 
 impl Database {
     /// Opens the database in `dir` with default [`Options`], making it if need be.
@@ -34,7 +35,7 @@ impl Database {
             let problem = "this is an address, not a directory; the crate widerow-client opens it";
             return Err(errors::in_file(ErrorKind::InvalidInput, dir, problem));
         }
-        Ok(Self(Arc::new(Running::start(Engine::open(dir, options)?)?)))
+        Ok(Self(Arc::new(RunningEngine::start(recovery::open(dir, options)?)?)))
     }
 
     /// A new, empty database that touches no disk and ends with its last handle, as for tests.
@@ -82,7 +83,7 @@ impl Database {
 
     /// Makes a table. `schema` can be an array of [families](crate::Family).
     pub fn create_table(&self, name: &str, schema: impl Into<Schema>) -> Result<Table> {
-        let id = self.engine().create_table(name, schema.into().validated()?)?;
+        let id = catalog::create_table(self.engine(), name, schema.into().validated()?)?;
         Ok(Table::new(self.clone(), id, name))
     }
 
@@ -97,20 +98,20 @@ impl Database {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => self.table(name)?,
             created => return created,
         };
-        self.engine().alter_table(&table, |found| found.additions(name, &wanted))?;
+        catalog::alter_table(&table, |found| found.additions(name, &wanted))?;
         Ok(table)
     }
 
     /// The table of this name.
     pub fn table(&self, name: &str) -> Result<Table> {
-        let state = self.engine().state.load();
-        let table = state.named(name).ok_or_else(|| self.engine().no_table(name))?;
+        let state = self.engine().states.load();
+        let table = state.named(name).ok_or_else(|| self.engine().env.no_table(name))?;
         Ok(Table::new(self.clone(), table.id, name))
     }
 
     /// The names of all tables, sorted.
     pub fn table_names(&self) -> Vec<String> {
-        let state = self.engine().state.load();
+        let state = self.engine().states.load();
         let mut names: Vec<_> = state.user_tables().map(|table| table.name.to_string()).collect();
         names.sort();
         names
@@ -118,14 +119,15 @@ impl Database {
 
     /// Removes a table and its rows. Its handles fail from now on, even if the name is used again.
     pub fn drop_table(&self, name: &str) -> Result<()> {
-        self.engine().drop_table(name)
+        catalog::drop_table(self.engine(), name)
     }
 
     /// Applies all of a batch or none of it, and gives each mutation's outcome.
     pub fn commit(&self, batch: Batch) -> Result<Vec<Outcome>> {
-        let (changes, token) = (batch.changes(self)?, batch.token.as_deref());
+        let (writes, token) = (batch.writes(self)?, batch.token.as_deref());
         let mut outcomes = Outcomes::new();
-        self.engine().commit(&changes, batch.settings(&changes, self), token, &mut outcomes)?;
+        Commit::new(self.engine(), &writes, batch.options(&writes, self), token)?
+            .run(&mut outcomes)?;
         Ok(outcomes.into_vec())
     }
 
@@ -136,15 +138,13 @@ impl Database {
     ) -> impl Future<Output = Result<Vec<Outcome>>> + Send + use<> {
         let db = self.clone();
         async move {
-            let (changes, token) = (batch.changes(&db)?, batch.token.as_deref());
-            db.engine()
-                .commit_async(&changes, batch.settings(&changes, &db), token)
-                .await
-                .map(Vec::from_iter)
+            let (writes, token) = (batch.writes(&db)?, batch.token.as_deref());
+            let commit = Commit::new(db.engine(), &writes, batch.options(&writes, &db), token)?;
+            commit.run_async().await.map(Vec::from_iter)
         }
     }
 
-    /// Holds this moment, of all tables, for later reads.
+    /// Takes a snapshot of all tables, for several reads of one moment.
     pub fn snapshot(&self) -> Result<Snapshot> {
         Snapshot::take(self)
     }
@@ -157,30 +157,23 @@ impl Database {
 
     /// Writes the memtables to files and drops the log. It happens by itself as needed.
     pub fn flush(&self) -> Result<()> {
-        self.engine().flush()
+        self.engine().background.flusher.flush()
     }
 
     /// Frees now the space of all that is deleted, expired or surplus, and leaves each table as one
     /// compressed run. It happens by itself in time, and changes no answer.
     pub fn compact(&self) -> Result<()> {
-        self.engine().compact(None)
+        self.engine().background.compactor.compact(None)
     }
 
     /// Returns when no flush, compaction or undoing of a false leap of the clock is due, helping with
     /// them meanwhile.
     pub fn wait_for_background(&self) -> Result<()> {
         let engine = self.engine();
-        engine.check_open()?;
-        engine.clock.time();
-        while !engine.options.read_only && engine.review_clock()? {}
-        self.flush_and_compact_as_due()
-    }
-
-    pub(crate) fn flush_and_compact_as_due(&self) -> Result<()> {
-        let engine = self.engine();
-        while engine.check_open().and_then(|()| engine.flush_step())? || engine.compaction_step()? {
-        }
-        Ok(())
+        engine.env.check_open()?;
+        engine.env.clock.read();
+        while !engine.env.options.read_only && reconcile::step(engine)? {}
+        engine.background.run_until_idle()
     }
 
     /// Sizes and counts, as of now. No file is read.
@@ -196,14 +189,14 @@ impl Database {
 
     /// The database's time, by which cells are dated and expire.
     pub fn now(&self) -> Timestamp {
-        self.engine().clock.show().apparent()
+        self.engine().env.clock.report().apparent()
     }
 
-    /// A time that is later than any that this has given. Once a commit has followed, that holds
+    /// A time later than any that this method has returned. After the next commit that holds
     /// across restarts too, so it can number rows. It does not follow a leap of the system's clock
     /// while that is [in doubt](Self::clock_doubt), and [`Self::lower_clock`] starts it afresh.
     pub fn unique_timestamp(&self) -> Timestamp {
-        self.engine().clock.tick().trusted
+        self.engine().env.clock.read_unique().trusted
     }
 
     /// The length of a leap forward of the system's clock that is not believed yet, if there is one.
@@ -212,23 +205,23 @@ impl Database {
     /// [`ErrorKind::ClockInDoubt`]. The doubt ends when the clock comes back, when it has kept to
     /// its new time for [`LEAP_PROBATION`](crate::limits::LEAP_PROBATION), or at [`Self::accept_clock`].
     pub fn clock_doubt(&self) -> Option<Duration> {
-        self.engine().clock.show().leap.map(|leap| leap.lead)
+        self.engine().env.clock.report().leap.map(|leap| leap.lead)
     }
 
     /// Believes the system's clock at once. What has expired by it is then gone for good.
     pub fn accept_clock(&self) -> Result<()> {
-        self.engine().accept_clock()
+        catalog::accept_clock(self.engine())
     }
 
     /// How far the database's clock, which never runs back, is ahead of the system's.
     pub fn clock_lead(&self) -> Duration {
-        self.now().since(self.engine().vfs.now())
+        self.now().since(self.engine().env.vfs.now())
     }
 
     /// Sets the clock back to the system's, after a false leap that lasted long enough to be
     /// believed. What has expired stays gone, and cells written meanwhile keep their timestamps.
     pub fn lower_clock(&self) -> Result<()> {
-        self.engine().lower_clock()
+        catalog::lower_clock(self.engine())
     }
 
     /// The unsynced end of the log that was dropped when the database was opened for writing, if any.
@@ -243,9 +236,15 @@ impl Database {
     }
 }
 
+impl EngineRef for Database {
+    fn engine(&self) -> &Engine {
+        Self::engine(self)
+    }
+}
+
 impl fmt::Debug for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Database").field(&self.engine().dir).finish()
+        f.debug_tuple("Database").field(&self.engine().env.dir).finish()
     }
 }
 

@@ -1,14 +1,12 @@
-//! One moment, held across reads.
+//! Snapshots: several reads of one moment.
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use widerow_tree::Tree;
 
-use crate::engine::{Pin, State, TableState, Time};
-use crate::read::Reader;
+use crate::engine::state::{State, TableState};
+use crate::read::{ReadPoint, Reader};
 use crate::{CellBuf, Database, Filter, Query, Result, Row, Scan, Table};
 
 /// All tables at one moment. Its answers never change, whatever is written or expires later.
@@ -17,117 +15,97 @@ use crate::{CellBuf, Database, Filter, Query, Result, Row, Scan, Table};
 #[derive(Clone)]
 pub struct Snapshot {
     pub(crate) state: Arc<State>,
-    instant: Arc<Instant>,
+    pub(crate) point: SharedPoint,
 }
 
 /// One table at one moment. See [`Snapshot`].
 #[derive(Clone)]
 pub struct TableSnapshot {
     table: Arc<TableState>,
-    instant: Arc<Instant>,
+    point: SharedPoint,
 }
 
-/// A place in the commit order and on the clock, which memtables will not fold across.
-struct Instant {
-    db: Database,
-    pin: Pin,
-    is_pinned: AtomicBool,
-    time: Time,
-}
+type SharedPoint = Arc<ReadPoint<Database>>;
 
-impl Instant {
-    /// Gives what `pick` takes from the state of that instant, and whether that needs the clock.
-    fn take<T>(
-        db: &Database,
-        pick: impl Fn(&Arc<State>) -> Result<(T, bool)>,
-    ) -> Result<(T, Arc<Self>)> {
-        let engine = db.engine();
-        loop {
-            let state = engine.state.load();
-            let (picked, expires) = pick(&state)?;
-            let pin = engine.readers.pin(&engine.log, engine.vfs.uptime());
-            let time = if expires { engine.clock.time() } else { Time::default() };
-            let instant = Self { db: db.clone(), pin, is_pinned: true.into(), time };
-            if engine.is_current(&state) {
-                return Ok((picked, Arc::new(instant)));
-            }
+/// Pins the present, and returns it with what `pick` takes from its state. `pick` also says whether
+/// the clock is needed.
+fn pin<T>(
+    db: &Database,
+    pick: impl Fn(&Arc<State>) -> Result<(T, bool)>,
+) -> Result<(T, SharedPoint)> {
+    let engine = db.engine();
+    loop {
+        let state = engine.states.load();
+        let (picked, reads_clock) = pick(&state)?;
+        let since = Some(engine.env.vfs.uptime());
+        if let Some(point) = ReadPoint::pin(db.clone(), &state, reads_clock, since) {
+            return Ok((picked, point.into()));
         }
-    }
-
-    #[inline]
-    fn reader<'a>(&'a self, tree: &'a Tree) -> Reader<'a> {
-        let engine = self.db.engine();
-        if tree.rules.expires() {
-            engine.clock.note_use();
-        }
-        Reader { engine, tree, now: self.time.apparent(), sequence: Some(self.pin.sequence) }
     }
 }
 
-impl Drop for Instant {
-    fn drop(&mut self) {
-        if *self.is_pinned.get_mut() {
-            self.db.engine().readers.unpin(self.pin);
-        }
+#[inline]
+fn reader_at<'a>(point: &'a ReadPoint<Database>, tree: &'a Tree) -> Reader<'a> {
+    let pipeline = &*point.owner.engine().pipeline;
+    if tree.rules.expires() {
+        pipeline.env.clock.mark_used();
     }
+    Reader { pipeline, tree, now: point.time.apparent(), sequence: Some(point.sequence()) }
 }
 
 impl Snapshot {
     pub(crate) fn take(db: &Database) -> Result<Self> {
-        let pick = |state: &Arc<State>| db.engine().check_open().map(|()| (state.clone(), true));
-        Instant::take(db, pick).map(|(state, instant)| Self { state, instant })
+        let pick =
+            |state: &Arc<State>| db.engine().env.check_open().map(|()| (state.clone(), true));
+        pin(db, pick).map(|(state, point)| Self { state, point })
     }
 
-    /// Lets memtables fold across it, unless it is shared. The caller will read no more.
+    /// Lets memtables fold across the snapshot, unless a scan shares it. The caller will read no more.
     pub(crate) fn unpin(&self) {
-        if Arc::strong_count(&self.instant) == 1 && self.instant.is_pinned.swap(false, Relaxed) {
-            self.db().engine().readers.unpin(self.instant.pin);
+        if Arc::strong_count(&self.point) == 1 {
+            self.point.unpin();
         }
     }
 
     pub(crate) fn db(&self) -> &Database {
-        &self.instant.db
+        &self.point.owner
     }
 
-    pub(crate) fn sequence(&self) -> u64 {
-        self.instant.pin.sequence
-    }
-
-    pub(crate) fn time(&self) -> Time {
-        self.instant.time
-    }
-
-    /// Any tree, as of this instant.
+    /// A reader of any tree as of this snapshot.
     #[inline]
     pub(crate) fn reader<'a>(&'a self, tree: &'a Tree) -> Reader<'a> {
-        self.instant.reader(tree)
+        reader_at(&self.point, tree)
     }
 
-    /// Any table, as of this instant.
+    /// A view of any table as of this snapshot.
     pub(crate) fn of(&self, table: Arc<TableState>) -> TableSnapshot {
-        TableSnapshot { table, instant: self.instant.clone() }
+        TableSnapshot { table, point: self.point.clone() }
     }
 
     /// The table that had this name.
     pub fn table(&self, name: &str) -> Result<TableSnapshot> {
-        let table =
-            self.state.named(name).ok_or_else(|| self.instant.db.engine().no_table(name))?;
+        let table = self.state.named(name).ok_or_else(|| self.db().engine().env.no_table(name))?;
         Ok(self.of(table.clone()))
     }
 }
 
 impl TableSnapshot {
     pub(crate) fn take(table: &Table) -> Result<Self> {
-        let (table, instant) = Instant::take(&table.db, |state| {
+        let (table, point) = pin(&table.db, |state| {
             let found = table.db.engine().find(state, table)?;
             Ok((found.clone(), found.tree.rules.expires()))
         })?;
-        Ok(Self { table, instant })
+        Ok(Self { table, point })
     }
 
     #[inline]
     pub(crate) fn reader(&self) -> Result<Reader<'_>> {
-        self.instant.db.engine().check_open().map(|()| self.instant.reader(&self.table.tree))
+        self.point
+            .owner
+            .engine()
+            .env
+            .check_open()
+            .map(|()| reader_at(&self.point, &self.table.tree))
     }
 
     /// See [`Table::get_cell`].
@@ -163,7 +141,7 @@ impl TableSnapshot {
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Snapshot").field(&self.instant.db).finish()
+        f.debug_tuple("Snapshot").field(&self.point.owner).finish()
     }
 }
 

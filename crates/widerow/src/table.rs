@@ -5,8 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::TableId;
-use crate::write::{Change, Outcomes, Settings};
+use crate::engine::catalog;
+use crate::engine::state::TableId;
+use crate::read::read_row;
+use crate::write::{Commit, Outcomes, Write, WriteOptions};
 use crate::{
     Alteration, AsValue, CellBuf, Database, Durability, Error, Filter, KeyRange, Mutation, Outcome,
     Query, Result, Row, Scan, Schema, TableSnapshot,
@@ -17,14 +19,15 @@ use crate::{
 pub struct Table {
     pub(crate) db: Database,
     pub(crate) id: TableId,
-    pub(crate) settings: Settings,
+    pub(crate) options: WriteOptions,
     name: Arc<str>,
 }
 
 impl Table {
     pub(crate) fn new(db: Database, id: TableId, name: &str) -> Self {
-        let settings = Settings { durability: db.engine().options.durability, timeout: None };
-        Self { db, id, settings, name: name.into() }
+        let options =
+            WriteOptions { durability: db.engine().env.options.durability, timeout: None };
+        Self { db, id, options, name: name.into() }
     }
 
     #[inline]
@@ -50,26 +53,26 @@ impl Table {
     /// The table's families and settings.
     pub fn schema(&self) -> Result<Arc<Schema>> {
         let engine = self.db.engine();
-        Ok(engine.find(&engine.state.load(), self)?.schema.clone())
+        Ok(engine.find(&engine.states.load(), self)?.schema.clone())
     }
 
     /// Changes the schema, in order, wholly or not at all. No file is read.
     pub fn alter(&self, alterations: impl IntoIterator<Item = Alteration>) -> Result<()> {
         let alterations = Vec::from_iter(alterations);
-        self.db.engine().alter_table(self, |_| Ok(alterations.clone()))
+        catalog::alter_table(self, |_| Ok(alterations.clone()))
     }
 
     /// A handle whose commits have this durability.
     #[must_use = "this handle stays as it is"]
     pub fn with_durability(&self, durability: Durability) -> Self {
-        Self { settings: Settings { durability, ..self.settings }, ..self.clone() }
+        Self { options: WriteOptions { durability, ..self.options }, ..self.clone() }
     }
 
     /// A handle whose commits fail with [`Busy`](crate::ErrorKind::Busy), having changed nothing,
     /// rather than wait longer than this for flushes and compactions to catch up.
     #[must_use = "this handle stays as it is"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { settings: Settings { timeout: Some(timeout), ..self.settings }, ..self.clone() }
+        Self { options: WriteOptions { timeout: Some(timeout), ..self.options }, ..self.clone() }
     }
 
     /// Applies a mutation, whole or not at all.
@@ -86,9 +89,9 @@ impl Table {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn apply(&self, mutation: impl Borrow<Mutation>) -> Result<Outcome> {
-        let change = Change { table: self, mutation: mutation.borrow() };
+        let write = Write { table: self, mutation: mutation.borrow() };
         let mut outcomes = Outcomes::new();
-        self.db.engine().commit(&[change], self.settings, None, &mut outcomes)?;
+        Commit::new(self.db.engine(), &[write], self.options, None)?.run(&mut outcomes)?;
         outcomes.pop().ok_or_else(|| Error::invalid("the mutation gave no outcome"))
     }
 
@@ -102,17 +105,17 @@ impl Table {
     ) -> impl Future<Output = Result<Outcome>> + Send + use<> {
         let table = self.clone();
         async move {
-            let changes = [Change { table: &table, mutation: &mutation }];
-            Ok(table.db.engine().commit_async(&changes, table.settings, None).await?.swap_remove(0))
+            let writes = [Write { table: &table, mutation: &mutation }];
+            let commit = Commit::new(table.db.engine(), &writes, table.options, None)?;
+            Ok(commit.run_async().await?.swap_remove(0))
         }
     }
 
     /// Applies mutations of this table as one [`Batch`](crate::Batch).
     pub fn apply_all(&self, mutations: &[Mutation]) -> Result<Vec<Outcome>> {
-        let changes =
-            Vec::from_iter(mutations.iter().map(|mutation| Change { table: self, mutation }));
+        let writes = Write::all(self, mutations);
         let mut outcomes = Outcomes::new();
-        self.db.engine().commit(&changes, self.settings, None, &mut outcomes)?;
+        Commit::new(self.db.engine(), &writes, self.options, None)?.run(&mut outcomes)?;
         Ok(outcomes.into_vec())
     }
 
@@ -130,7 +133,7 @@ impl Table {
             .ok_or_else(|| Error::invalid("the increment gave no sum"))
     }
 
-    /// Leaves a column with this value alone. See [`Mutation::replace`].
+    /// Makes this value the column's only version. See [`Mutation::replace`].
     pub fn replace(
         &self,
         key: impl AsRef<[u8]>,
@@ -143,7 +146,7 @@ impl Table {
 
     /// Deletes a range of rows at once, however many it holds. It is always synced.
     pub fn delete_rows(&self, keys: KeyRange) -> Result<()> {
-        self.db.engine().delete_rows(self, keys)
+        catalog::delete_rows(self, keys)
     }
 
     /// The latest cell of a column. A family that the table lacks is an error.
@@ -153,17 +156,17 @@ impl Table {
         family: &str,
         qualifier: impl AsRef<[u8]>,
     ) -> Result<Option<CellBuf>> {
-        self.db.engine().read(self, |reader| reader.cell(key.as_ref(), family, qualifier.as_ref()))
+        read_row(self, |reader| reader.cell(key.as_ref(), family, qualifier.as_ref()))
     }
 
     /// All the kept cells of a row, or `None` if it has none.
     pub fn get_row(&self, key: impl AsRef<[u8]>) -> Result<Option<Row>> {
-        self.db.engine().read(self, |reader| reader.row(key.as_ref(), None))
+        read_row(self, |reader| reader.row(key.as_ref(), None))
     }
 
     /// The cells of a row that pass `filter`, or `None` if none does.
     pub fn get_row_with(&self, key: impl AsRef<[u8]>, filter: &Filter) -> Result<Option<Row>> {
-        self.db.engine().read(self, |reader| reader.row(key.as_ref(), Some(filter)))
+        read_row(self, |reader| reader.row(key.as_ref(), Some(filter)))
     }
 
     /// Several rows as of one moment, in the order of `keys`.
@@ -188,7 +191,7 @@ impl Table {
         Scan::new(self.snapshot(), query)
     }
 
-    /// Holds this moment, of this table, for later reads.
+    /// Takes a snapshot of this table, for several reads of one moment.
     pub fn snapshot(&self) -> Result<TableSnapshot> {
         TableSnapshot::take(self)
     }
@@ -199,14 +202,14 @@ impl Table {
     /// the empty key, which stands for the table's end. No row is read.
     pub fn split_points(&self, part_bytes: u64) -> Result<Vec<(Vec<u8>, u64)>> {
         let engine = self.db.engine();
-        engine.find(&engine.state.load_full(), self)?.tree.split_points(part_bytes)
+        engine.find(&engine.states.load_full(), self)?.tree.split_points(part_bytes)
     }
 
     /// As [`Database::compact`], for this table alone.
     pub fn compact(&self) -> Result<()> {
         let engine = self.db.engine();
-        engine.find(&engine.state.load(), self)?;
-        engine.compact(Some(self.id))
+        engine.find(&engine.states.load(), self)?;
+        engine.background.compactor.compact(Some(self.id))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The handles that a simulation needs.
+//! Hooks for the simulation and for tests, behind the `testing` feature.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use widerow_compaction::Tuning;
 use widerow_vfs::Vfs;
 
+use crate::engine::reconcile;
 use crate::{Database, KeyRange, Options, Result, Timestamp};
 
 /// A background thread's job, for [`Database::step`].
@@ -20,7 +21,7 @@ pub enum Worker {
     Compactor,
     /// The tick of once a second.
     Timer,
-    /// Syncs the log for async commits, and grows it.
+    /// Syncs the log for async commits, and preallocates it.
     Syncer,
 }
 
@@ -45,16 +46,16 @@ impl Database {
     /// Does one step of a worker's job. False if it had nothing to do.
     pub fn step(&self, worker: Worker) -> Result<bool> {
         let engine = self.engine();
-        engine.check_open()?;
+        engine.env.check_open()?;
         match worker {
-            Worker::Flusher => engine.flush_step(),
-            Worker::Reviewer => engine.review_clock(),
-            Worker::Compactor => engine.compaction_step(),
-            Worker::Timer => engine.tick().map(|()| true),
+            Worker::Flusher => engine.background.flusher.step(),
+            Worker::Reviewer => reconcile::step(engine),
+            Worker::Compactor => engine.background.compactor.step(),
+            Worker::Timer => engine.background.tick().map(|()| true),
             Worker::Syncer => {
-                let visible = engine.log.visible();
-                engine.log.sync_pending();
-                Ok(engine.log.visible() > visible)
+                let visible = engine.pipeline.log.visible();
+                engine.pipeline.log.sync_pending();
+                Ok(engine.pipeline.log.visible() > visible)
             }
         }
     }
@@ -63,21 +64,24 @@ impl Database {
     pub fn settle(&self) -> Result<()> {
         self.step(Worker::Syncer)?;
         self.step(Worker::Timer)?;
-        self.flush_and_compact_as_due()
+        self.engine().background.run_until_idle()
     }
 
     /// The start and the length of the leap that is in doubt, by the manifest and by the clock.
     pub fn leaps(&self) -> [Option<(Timestamp, Duration)>; 2] {
-        let leaps = [self.engine().state.load().leap, self.engine().clock.time().leap];
+        let leaps = [self.engine().states.load().leap, self.engine().env.clock.read().leap];
         leaps.map(|leap| leap.map(|leap| (leap.since, leap.lead)))
     }
 
     /// Queues a merge of `keys` in a table's `runs`, counted from the newest. False if there are no
     /// such runs or they are busy.
     pub fn start_merge(&self, table: &str, runs: Range<usize>, keys: KeyRange) -> bool {
-        let state = self.engine().state.load_full();
+        let state = self.engine().states.load_full();
         let Some(id) = state.named(table).map(|table| table.id) else { return false };
-        self.engine().with_planner(id, |planner, tree| planner.merge(tree, runs, keys))
+        self.engine()
+            .background
+            .compactor
+            .with_planner(id, |planner, tree| planner.merge(tree, runs, keys))
             == Some(true)
     }
 }

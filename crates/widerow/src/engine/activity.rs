@@ -1,8 +1,11 @@
 //! The figures that only the writing process knows.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Engine;
+use widerow_sstable::FileStore;
+
+use crate::Options;
 
 /// Each manifest records these, so that another process can report them. See [`crate::Stats`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,25 +42,32 @@ impl Activity {
     }
 }
 
-impl Engine {
-    /// This process's own, unless it only reads.
-    pub fn activity(&self) -> Activity {
-        if let Some((_, recorded)) = self.writer {
-            return recorded;
-        }
-        let (counters, (cache_hits, cache_misses)) = (&self.counters, self.store.hits_and_misses());
+/// The part of the [`Activity`] that the engine counts itself.
+#[derive(Default)]
+pub(crate) struct Counters {
+    /// The size of all log segments so far but the active one.
+    pub logged_bytes: AtomicU64,
+    pub flushed_bytes: AtomicU64,
+    pub compacted_bytes: AtomicU64,
+    pub delayed_writes: AtomicU64,
+    pub write_delay_micros: AtomicU64,
+}
+
+impl Counters {
+    pub fn activity(&self, files: &FileStore, options: &Options, segment_bytes: u64) -> Activity {
+        let (cache_hits, cache_misses) = files.hits_and_misses();
         Activity {
-            logged_bytes: counters.logged_bytes.load(Relaxed) + self.log.segment_bytes(),
-            flushed_bytes: counters.flushed_bytes.load(Relaxed),
-            compacted_bytes: counters.compacted_bytes.load(Relaxed),
-            delayed_writes: counters.delayed_writes.load(Relaxed),
-            write_delay_micros: counters.write_delay_micros.load(Relaxed),
+            logged_bytes: self.logged_bytes.load(Relaxed) + segment_bytes,
+            flushed_bytes: self.flushed_bytes.load(Relaxed),
+            compacted_bytes: self.compacted_bytes.load(Relaxed),
+            delayed_writes: self.delayed_writes.load(Relaxed),
+            write_delay_micros: self.write_delay_micros.load(Relaxed),
             cache_hits,
             cache_misses,
-            cache_bytes: self.store.cached_bytes() as u64,
-            memory_budget_bytes: self.options.memory_budget_bytes as u64,
-            mapped_bytes: self.store.mapped_bytes(),
-            pinned_bytes: self.store.pinned_bytes(),
+            cache_bytes: files.cached_bytes() as u64,
+            memory_budget_bytes: options.memory_budget_bytes as u64,
+            mapped_bytes: files.mapped_bytes(),
+            pinned_bytes: files.pinned_bytes(),
         }
     }
 }

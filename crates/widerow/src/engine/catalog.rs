@@ -1,237 +1,218 @@
 //! Changes that go to the manifest rather than the log: tables, families, range deletes, bulk
-//! loads and the clock.
+//! loads and corrections of the clock.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::MutexGuard;
 use widerow_compaction::BulkLoad;
 use widerow_model::errors::check_limit;
 use widerow_model::limits::{MAX_KEY_BYTES, MAX_TABLE_NAME_BYTES};
 use widerow_model::retention::Rules;
 
-use super::edit::Edit;
-use super::flusher::Flusher;
-use super::row_locks::Held;
-use super::{Engine, State, TableId, TableState, Time};
+use super::Engine;
+use super::background::NextLog;
+use super::clock::ClockReading;
+use super::pipeline::WritePause;
+use super::state::{State, StateEdit, TableId, TableState};
 use crate::{Alteration, Error, ErrorKind, KeyRange, Result, Schema, Table, Timestamp};
 
 /// Each change leaves a memtable that every read must probe. Beyond this many, they are flushed.
 const MAX_MEMTABLES: usize = 8;
+const MAX_RANGE_TOMBSTONES: usize = 128;
 
-/// Holds every row lock through syncs, and tells async commits not to wait for them.
-pub(super) struct Pause<'a> {
-    is_changing: &'a AtomicBool,
-    _rows: Held<'a>,
-}
-
-impl Drop for Pause<'_> {
-    fn drop(&mut self) {
-        self.is_changing.store(false, Relaxed);
+pub(crate) fn create_table(engine: &Engine, name: &str, schema: Schema) -> Result<TableId> {
+    check_limit("the table name's length in bytes", name.len(), MAX_TABLE_NAME_BYTES)?;
+    if name.is_empty() || name.contains(char::is_control) {
+        let message = format!("the table name {name:?} is empty or has control characters");
+        return Err(Error::invalid(message));
     }
+    let check_free = |state: &State| {
+        let exists =
+            Error::new(ErrorKind::AlreadyExists, format!("the table {name:?} exists already"));
+        if state.named(name).is_some() { Err(exists) } else { Ok(()) }
+    };
+    check_free(&engine.states.load())?;
+    CatalogChange::after_sync(engine)?.apply(|state, now| {
+        check_free(state)?;
+        let id = engine.states.next_number();
+        state.tables.push(TableState::new(id, name, schema, now.trusted).into());
+        Ok(id)
+    })
 }
 
-impl Engine {
-    pub fn create_table(&self, name: &str, schema: Schema) -> Result<TableId> {
-        check_limit("the table name's length in bytes", name.len(), MAX_TABLE_NAME_BYTES)?;
-        if name.is_empty() || name.contains(char::is_control) {
-            return Err(Error::invalid(format!(
-                "the table name {name:?} is empty or has control characters"
-            )));
+pub(crate) fn drop_table(engine: &Engine, name: &str) -> Result<()> {
+    CatalogChange::after_sync(engine)?.apply(|state, _| {
+        let id = state.named(name).ok_or_else(|| engine.env.no_table(name))?.id;
+        state.tables.retain(|table| table.id != id);
+        Ok(())
+    })
+}
+
+/// Applies the alterations that `choose` returns for the table's current schema.
+pub(crate) fn alter_table(
+    table: &Table,
+    choose: impl Fn(&Schema) -> Result<Vec<Alteration>>,
+) -> Result<()> {
+    let engine = table.db.engine();
+    if choose(&engine.find(&engine.states.load(), table)?.schema)?.is_empty() {
+        return Ok(());
+    }
+    CatalogChange::after_sync(engine)?.apply(|state, now| {
+        let table = find_mut(state, table)?;
+        let alterations = choose(&table.schema)?;
+        let altered = Schema::clone(&table.schema).altered(&alterations)?;
+        // The families that outlive the change, with their old rules.
+        let mut families = table.schema.families.clone();
+        let mut needs_barrier = false;
+        for alteration in &alterations {
+            match alteration {
+                Alteration::DropFamily(name) => {
+                    families.retain(|family| family.name != *name);
+                    needs_barrier = true;
+                }
+                Alteration::SetRule(name, rule) => {
+                    needs_barrier |= families.iter().any(|it| it.name == *name && it.rule != *rule);
+                }
+                _ => {}
+            }
         }
-        let check_free = |state: &State| match state.named(name) {
-            Some(_) => Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("the table {name:?} exists already"),
-            )),
-            None => Ok(()),
-        };
-        check_free(&self.state.load())?;
-        self.change(|state, now| {
-            check_free(state)?;
-            let id = self.take_number();
-            state.tables.push(TableState::new(id, name, schema, now.trusted).into());
-            Ok(id)
-        })
-    }
+        if needs_barrier {
+            table.tree.raise_barrier(families, now.trusted);
+        } else if altered.families != families {
+            // A reader that does not know a new family must not see half of a later mutation.
+            table.tree.start_epoch();
+        }
+        table.tree.rules = Rules::new(&altered.families);
+        table.schema = altered.into();
+        Ok(())
+    })
+}
 
-    pub fn drop_table(&self, name: &str) -> Result<()> {
-        self.change(|state, _| {
-            let id = state.named(name).ok_or_else(|| self.no_table(name))?.id;
-            state.tables.retain(|table| table.id != id);
-            Ok(())
-        })
-    }
+pub(crate) fn delete_rows(table: &Table, keys: KeyRange) -> Result<()> {
+    let longest = keys.end.as_ref().map_or(0, Vec::len).max(keys.start.len());
+    check_limit("the length of the range's bound in bytes", longest, MAX_KEY_BYTES + 1)?;
+    CatalogChange::after_sync(table.db.engine())?.apply(|state, _| {
+        let table = find_mut(state, table)?;
+        if !keys.is_empty() {
+            table.tree.delete_range(keys);
+        }
+        Ok(())
+    })
+}
 
-    /// Applies the alterations that `choose` finds for the table's schema.
-    pub fn alter_table(
-        &self,
-        table: &Table,
-        choose: impl Fn(&Schema) -> Result<Vec<Alteration>>,
-    ) -> Result<()> {
-        if choose(&self.find(&self.state.load(), table)?.schema)?.is_empty() {
+/// Makes a bulk load the table's newest runs, if `check` accepts it. Writes are paused meanwhile.
+pub(crate) fn install_load(
+    table: &Table,
+    load: BulkLoad,
+    check: impl FnOnce(&State, &TableState, &BulkLoad) -> Result<()>,
+) -> Result<()> {
+    let engine = table.db.engine();
+    // Most of the flushing is done before the writers are held up.
+    engine.background.flusher.flush()?;
+    let _flush = engine.background.flusher.flush_and_lock(NextLog::None)?;
+    let mut change = CatalogChange::begin(engine)?;
+    check(&change.edit.state, engine.find(&change.edit.state, table)?, &load)?;
+    change.edit.adopt(load.files());
+    change.apply(|state, _| {
+        load.install(&mut find_mut(state, table)?.tree, engine.states.context_until_close());
+        Ok(())
+    })
+}
+
+/// Sets the clock back to the system's. A barrier keeps what has expired from coming back.
+pub(crate) fn lower_clock(engine: &Engine) -> Result<()> {
+    CatalogChange::after_sync(engine)?.apply(|state, now| {
+        let system = engine.env.vfs.now().max(Timestamp::ZERO);
+        if system >= now.trusted {
             return Ok(());
         }
-        self.change(|state, now| {
-            let table = state.get_mut(table.id).ok_or_else(|| self.no_table(table.name()))?;
-            let alterations = choose(&table.schema)?;
-            let altered = Schema::clone(&table.schema).altered(&alterations)?;
-            let mut families = table.schema.families.clone();
-            let mut needs_barrier = false;
-            for alteration in &alterations {
-                match alteration {
-                    Alteration::DropFamily(name) => {
-                        families.retain(|family| family.name != *name);
-                        needs_barrier = true;
-                    }
-                    Alteration::SetRule(name, rule) => {
-                        let changed = families
-                            .iter()
-                            .any(|family| family.name == *name && family.rule != *rule);
-                        needs_barrier |= changed;
-                    }
-                    _ => {}
-                }
+        for table in state.tables.iter_mut().map(Arc::make_mut) {
+            if table.tree.rules.expires() {
+                table.tree.raise_barrier(table.schema.families.clone(), now.trusted);
             }
-            if needs_barrier {
-                table.tree.raise_barrier(families, now.trusted);
-            } else if altered.families != families {
-                // A reader that does not know a new family must not see half of a later mutation.
-                table.tree.start_epoch();
-            }
-            table.tree.rules = Rules::new(&altered.families);
-            table.schema = altered.into();
-            Ok(())
-        })
+            table.swept_at = table.swept_at.min(system);
+        }
+        state.clock_resets += 1;
+        state.leap.take_if(|leap| Some(*leap) == now.leap);
+        *now = ClockReading { trusted: system, leap: None };
+        Ok(())
+    })
+}
+
+/// Trusts the leap of the system's clock that is in doubt, if there is one.
+pub(crate) fn accept_clock(engine: &Engine) -> Result<()> {
+    CatalogChange::after_sync(engine)?.apply(|state, now| {
+        state.leap.take_if(|leap| Some(*leap) == now.leap);
+        *now = ClockReading { trusted: now.apparent(), leap: None };
+        Ok(())
+    })
+}
+
+fn find_mut<'a>(state: &'a mut State, table: &Table) -> Result<&'a mut TableState> {
+    state.get_mut(table.id).ok_or_else(|| table.db.engine().env.no_table(table.name()))
+}
+
+/// An edit that changes answers, and so must take effect at one place in the commit order.
+pub(super) struct CatalogChange<'a> {
+    engine: &'a Engine,
+    // The pause ends first, since the edit may have files to delete as it is dropped.
+    pause: WritePause<'a>,
+    pub edit: StateEdit<'a>,
+}
+
+impl<'a> CatalogChange<'a> {
+    /// Pauses writes. The caller sees to it that all earlier commits are durable.
+    pub fn begin(engine: &'a Engine) -> Result<Self> {
+        let edit = engine.states.edit();
+        let pause = engine.pipeline.pause_writes();
+        engine.env.check_open().map(|()| Self { engine, pause, edit })
     }
 
-    pub fn delete_rows(&self, table: &Table, keys: KeyRange) -> Result<()> {
-        let longest = keys.end.as_ref().map_or(0, Vec::len).max(keys.start.len());
-        check_limit("the length of the range's bound in bytes", longest, MAX_KEY_BYTES + 1)?;
-        self.change(|state, _| {
-            let table = state.get_mut(table.id).ok_or_else(|| self.no_table(table.name()))?;
-            if !keys.is_empty() {
-                table.tree.delete_range(keys);
-            }
-            Ok(())
-        })
-    }
-
-    /// `check` says whether the load still fits the state and the table, which no commit changes
-    /// meanwhile.
-    pub fn install_load(
-        &self,
-        table: &Table,
-        loaded: BulkLoad,
-        check: impl FnOnce(&State, &TableState, &BulkLoad) -> Result<()>,
-    ) -> Result<()> {
-        // Most of the flushing is done before the writers are held up.
-        self.flush()?;
-        let _flusher = self.flush_and_stop_writes()?;
-        let (mut edit, pause) = (self.edit(), self.pause_writes());
-        self.check_open()?;
-        check(&edit.state, self.find(&edit.state, table)?, &loaded)?;
-        edit.adopt(loaded.files());
-        self.change_locked(edit, pause, |state, _| {
-            let found = state.get_mut(table.id).ok_or_else(|| self.no_table(table.name()))?;
-            loaded.install(&mut found.tree, self.foreground_context());
-            Ok(())
-        })
-    }
-
-    /// Empties the memtables, so that a run can be the newest source. It starts no log, which holds
-    /// the writers back until the flusher is free again.
-    pub(super) fn flush_and_stop_writes(&self) -> Result<MutexGuard<'_, Flusher>> {
-        let mut flusher = self.flusher.lock();
-        self.check_open()?;
-        self.flush_all(&mut flusher, false).map(|()| flusher)
-    }
-
-    pub fn lower_clock(&self) -> Result<()> {
-        self.change(|state, now| {
-            let system = self.vfs.now().max(Timestamp::ZERO);
-            if system >= now.trusted {
-                return Ok(());
-            }
-            for table in state.tables.iter_mut().map(Arc::make_mut) {
-                if table.tree.rules.expires() {
-                    table.tree.raise_barrier(table.schema.families.clone(), now.trusted);
-                }
-                table.swept_at = table.swept_at.min(system);
-            }
-            state.clock_resets += 1;
-            state.leap.take_if(|leap| Some(*leap) == now.leap);
-            *now = Time { trusted: system, leap: None };
-            Ok(())
-        })
-    }
-
-    pub fn accept_clock(&self) -> Result<()> {
-        self.change(|state, now| {
-            state.leap.take_if(|leap| Some(*leap) == now.leap);
-            *now = Time { trusted: now.apparent(), leap: None };
-            Ok(())
-        })
-    }
-
-    /// The caller holds the lock on edits.
-    pub(super) fn pause_writes(&self) -> Pause<'_> {
-        self.is_changing.store(true, Relaxed);
-        Pause { is_changing: &self.is_changing, _rows: self.row_locks.lock_all() }
-    }
-
-    /// Makes a change at one place in the commit order, with all before it durable and the clock
-    /// standing still. `change` may also set the clock.
-    pub(super) fn change<T>(
-        &self,
-        change: impl FnOnce(&mut State, &mut Time) -> Result<T>,
-    ) -> Result<T> {
-        let (edit, pause) = loop {
+    /// Pauses writes, with all earlier commits durable in the log.
+    pub fn after_sync(engine: &'a Engine) -> Result<Self> {
+        loop {
             // Most of the syncing is done before the writers are held up.
-            self.sync()?;
-            let edit = self.edit();
-            let pause = self.pause_writes();
-            self.check_open()?;
-            if self.log.sync().is_ok() {
-                break (edit, pause);
+            engine.sync()?;
+            let change = Self::begin(engine)?;
+            if engine.pipeline.log.sync().is_ok() {
+                // Unless the log records this sync, damage to its last commits would pass for a torn
+                // tail, and the change would outlive them. They are durable either way.
+                let _ = engine.pipeline.log.seal();
+                return Ok(change);
             }
-        };
-        // Unsealed, damage to the last commits would pass for a torn tail, and this change would
-        // outlive them. They are durable either way.
-        let _ = self.log.seal();
-        self.change_locked(edit, pause, change)
+        }
     }
 
-    pub(super) fn change_locked<T>(
-        &self,
-        mut edit: Edit<'_>,
-        pause: Pause<'_>,
-        change: impl FnOnce(&mut State, &mut Time) -> Result<T>,
+    /// Calls `change` with the clock frozen, and writes and publishes the result. `change` may also
+    /// set the clock.
+    pub fn apply<T>(
+        self,
+        change: impl FnOnce(&mut State, &mut ClockReading) -> Result<T>,
     ) -> Result<T> {
-        let mut frozen = self.clock.freeze();
-        let mut now = frozen.time;
+        let Self { engine, mut edit, pause } = self;
+        let mut frozen = engine.env.clock.freeze();
+        let mut now = frozen.resume_at;
         let result = change(&mut edit.state, &mut now)?;
-        edit.write_or_undo(now.trusted, frozen.time.trusted)?;
-        self.discarded.lock().push(self.state.load_full());
-        edit.state.raise_horizons();
+        edit.write_or_undo(now.trusted, frozen.resume_at.trusted)?;
+        engine.states.defer_drop();
+        edit.state.note_future_cells();
         edit.publish();
-        (frozen.time, frozen.recorded) = (now, edit.state.leap);
+        (frozen.resume_at, frozen.recorded_leap) = (now, edit.state.leap);
         drop((frozen, pause));
 
-        let is_cluttered = |table: &Arc<TableState>| {
-            let tree = &table.tree;
-            tree.memtables.len() > MAX_MEMTABLES
-                || tree.range_tombstones.len() > 16 * MAX_MEMTABLES
-                || tree.layer(tree.oldest_memtable_epoch()) < tree.barriers.len()
-        };
-        if edit.state.tables.iter().any(is_cluttered) {
-            self.request_flush();
+        if edit.state.tables.iter().any(|table| needs_flush(table)) {
+            engine.pipeline.request_flush();
         }
         drop(edit);
-        self.compaction_worker.wake();
+        engine.env.workers.compaction.wake();
         // A flush that the disk had no room for may have less to write now.
-        self.flush_worker.wake();
+        engine.env.workers.flush.wake();
         Ok(result)
     }
+}
+
+/// Whether past changes have left so much for reads to look through that a flush is due.
+fn needs_flush(TableState { tree, .. }: &TableState) -> bool {
+    tree.memtables.len() > MAX_MEMTABLES
+        || tree.range_tombstones.len() > MAX_RANGE_TOMBSTONES
+        || tree.layer(tree.oldest_memtable_epoch()) < tree.barriers.len()
 }

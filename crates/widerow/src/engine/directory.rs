@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use widerow_model::errors;
 use widerow_vfs::Vfs;
 
-use super::State;
 use crate::{ErrorKind, Result};
 
 pub(crate) const LOCK: &str = "LOCK";
@@ -22,8 +21,8 @@ pub(super) fn log_path(dir: &Path, number: u64) -> PathBuf {
     dir.join(format!("{number:06}.{LOG_EXTENSION}"))
 }
 
-pub(crate) fn log_paths(dir: &Path, state: &State) -> Vec<PathBuf> {
-    state.logs.iter().map(|&number| log_path(dir, number)).collect()
+pub(crate) fn log_paths(dir: &Path, numbers: &[u64]) -> Vec<PathBuf> {
+    numbers.iter().map(|&number| log_path(dir, number)).collect()
 }
 
 /// The number in the name of a log segment or a data file.

@@ -10,9 +10,9 @@ use widerow_tree::ReadView;
 use widerow_vfs::{OsVfs, Vfs};
 
 use super::destination::Destination;
-use crate::engine::manifest::Manifest;
-use crate::engine::{Activity, Engine, Pin, State};
-use crate::{Database, Result, Timestamp};
+use crate::engine::Activity;
+use crate::engine::state::manifest::Manifest;
+use crate::{Database, Result, Snapshot, Timestamp};
 
 /// What [`Database::backup`] made.
 #[derive(Clone, Debug, Default)]
@@ -48,27 +48,31 @@ impl Database {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn backup(&self, dest: impl AsRef<Path>) -> Result<Backup> {
-        back_up(self.engine(), dest.as_ref(), true)
+        back_up(self, dest.as_ref(), true)
     }
 
     /// As [`Self::backup`], but every file is verified and copied, so that damage to one leaves the other sound.
     pub fn backup_without_links(&self, dest: impl AsRef<Path>) -> Result<Backup> {
-        back_up(self.engine(), dest.as_ref(), false)
+        back_up(self, dest.as_ref(), false)
     }
 }
 
-fn back_up(engine: &Engine, dest: &Path, may_link: bool) -> Result<Backup> {
-    engine.check_open()?;
-    let started = engine.vfs.uptime();
-    let (vfs, may_link): (Arc<dyn Vfs>, _) = match engine.options.is_in_memory {
+fn back_up(db: &Database, dest: &Path, may_link: bool) -> Result<Backup> {
+    let engine = db.engine();
+    engine.env.check_open()?;
+    let started = engine.env.vfs.uptime();
+    let (vfs, may_link): (Arc<dyn Vfs>, _) = match engine.env.options.is_in_memory {
         true => (Arc::new(OsVfs::default()), false),
-        false => (engine.options.vfs.clone(), may_link),
+        false => (engine.env.options.vfs.clone(), may_link),
     };
-    let dest = Destination::claim(vfs, dest, &engine.dir)?;
-    let (mut manifest, moment) = Moment::take(engine)?;
+    let dest = Destination::claim(vfs, dest, &engine.env.dir)?;
+    let Snapshot { state, point } = db.snapshot()?;
+    engine.env.clock.mark_used();
+    let manifest = engine.states.manifest(Arc::unwrap_or_clone(state), point.time.trusted);
+    let mut manifest = Manifest { activity: Activity::default(), ..manifest };
     let first_new_number = manifest.next_number;
-    dest.flush(&mut manifest, &moment, &engine.options.tuning)?;
-    drop(moment);
+    dest.flush(&mut manifest, &CommitsThrough(point.sequence()), &engine.env.options.tuning)?;
+    drop(point);
 
     let mut backup = Backup::default();
     for file in manifest.state.files() {
@@ -89,44 +93,20 @@ fn back_up(engine: &Engine, dest: &Path, may_link: bool) -> Result<Backup> {
     }
     let dir = dest.dir.clone();
     dest.finish(&manifest)?;
-    let elapsed = engine.vfs.uptime().saturating_sub(started);
-    tracing::info!(dir = ?engine.dir, dest = ?dir, bytes = backup.file_bytes, ?elapsed, "backed up");
+    let elapsed = engine.env.vfs.uptime().saturating_sub(started);
+    tracing::info!(dir = ?engine.env.dir, dest = ?dir, bytes = backup.file_bytes, ?elapsed, "backed up");
     Ok(backup)
 }
 
-/// A place in the commit order, which memtables will not fold across.
-struct Moment<'a> {
-    engine: &'a Engine,
-    pin: Pin,
-}
+/// The commits up to a sequence number, as they are stored: cached merged rows are not used.
+struct CommitsThrough(u64);
 
-impl<'a> Moment<'a> {
-    fn take(engine: &'a Engine) -> Result<(Manifest, Self)> {
-        loop {
-            let state = engine.state.load_full();
-            let moment = Self { engine, pin: engine.readers.pin(&engine.log, engine.vfs.uptime()) };
-            let manifest = engine.manifest(State::clone(&state), engine.clock.read().trusted);
-            // A closed database has an empty state.
-            engine.check_open()?;
-            if engine.is_current(&state) {
-                return Ok((Manifest { activity: Activity::default(), ..manifest }, moment));
-            }
-        }
-    }
-}
-
-impl ReadView for Moment<'_> {
+impl ReadView for CommitsThrough {
     fn visible(&self) -> u64 {
-        self.pin.sequence
+        self.0
     }
 
     fn now(&self) -> Option<Timestamp> {
         None
-    }
-}
-
-impl Drop for Moment<'_> {
-    fn drop(&mut self) {
-        self.engine.readers.unpin(self.pin);
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use widerow_sstable::SsTable;
 use widerow_vfs::{OsVfs, Vfs};
 
-use super::remains::Remains;
-use super::{Damage, unlisted};
-use crate::engine::manifest::Manifest;
+use super::inspector::Inspector;
+use super::{Damage, orphans};
+use crate::engine::state::manifest::Manifest;
 use crate::{KeyRange, Result, TornTail};
 
 /// What [`check`] found.
@@ -46,17 +46,17 @@ pub fn check(dir: impl AsRef<Path>) -> Result<Check> {
 
 /// As [`check`], on any file system.
 pub fn check_on(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Check> {
-    let mut remains = Remains::find(vfs, dir)?;
-    let state = remains.manifest.state.clone();
-    if remains.catalog_loss().is_some() {
+    let mut inspector = Inspector::open(vfs, dir)?;
+    let state = inspector.manifest.state.clone();
+    if inspector.catalog_loss().is_some() {
         // Nothing says which epochs are right, not even for the engine's own table.
-        remains.manifest.state.tables.clear();
+        inspector.manifest.state.tables.clear();
     }
-    remains.read_log(Manifest::replay)?;
-    let (bytes, torn_tail) = (remains.log.record_bytes(), remains.log.tail().cloned());
+    inspector.read_log(Manifest::replay)?;
+    let (bytes, torn_tail) = (inspector.log.record_bytes(), inspector.log.tail().cloned());
     let mut check = Check { bytes, torn_tail, ..Check::default() };
-    let mut examine = |file: &SsTable, table: &str, in_use: &[&KeyRange]| {
-        match remains.examine(file)? {
+    let mut verify_file = |file: &SsTable, table: &str, in_use: &[&KeyRange]| {
+        match inspector.verify_file(file)? {
             Some(corruptions) => {
                 check.damage.extend(Damage::of_file(&corruptions, table, in_use));
                 check.files += 1;
@@ -71,15 +71,15 @@ pub fn check_on(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Check> {
         for run in &table.tree.runs {
             for slices in run.slices().chunk_by(|a, b| Arc::ptr_eq(&a.file, &b.file)) {
                 let in_use = Vec::from_iter(slices.iter().map(|slice| &slice.keys));
-                examine(&slices[0].file, &table.name, &in_use)?;
+                verify_file(&slices[0].file, &table.name, &in_use)?;
             }
         }
     }
-    if remains.catalog_loss().is_some() {
-        for file in remains.unlisted_files()? {
-            examine(&file, &unlisted::table_name(&file), &[&KeyRange::ALL])?;
+    if inspector.catalog_loss().is_some() {
+        for file in inspector.orphan_files()? {
+            verify_file(&file, &orphans::table_name(&file), &[&KeyRange::ALL])?;
         }
     }
-    check.damage.splice(..0, remains.damage);
+    check.damage.splice(..0, inspector.damage);
     Ok(check)
 }

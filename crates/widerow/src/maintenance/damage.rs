@@ -41,8 +41,8 @@ pub enum Loss {
 }
 
 impl Damage {
-    /// Reports the flaws of one file, those that touch as one. `in_use` is the parts of the file
-    /// that count, in order.
+    /// Reports the corrupt parts of one file, joining those that are adjacent. `in_use` is the key
+    /// ranges of the file that the table still uses, in order.
     pub(super) fn of_file(
         corruptions: &[Corruption],
         table: &str,
@@ -52,14 +52,14 @@ impl Damage {
             let ends_before = a.keys.end.as_ref().is_some_and(|end| *end < b.keys.start);
             !(a.keys.is_empty() || b.keys.is_empty() || ends_before)
         };
-        let report = |stretch: &[Corruption]| {
-            let keys = stretch[0].keys.hull(&stretch[stretch.len() - 1].keys);
+        let report = |adjacent: &[Corruption]| {
+            let keys = adjacent[0].keys.hull(&adjacent[adjacent.len() - 1].keys);
             let lost = in_use.iter().map(|used| used.intersect(&keys)).filter(|it| !it.is_empty());
             let loss = match lost.reduce(|a, b| a.hull(&b)) {
                 Some(keys) => Loss::Rows { table: table.into(), keys },
                 None => Loss::Nothing,
             };
-            Self { cause: stretch[0].cause.clone(), loss }
+            Self { cause: adjacent[0].cause.clone(), loss }
         };
         corruptions.chunk_by(touch).map(report).collect()
     }
@@ -72,7 +72,9 @@ impl fmt::Display for Loss {
             Self::Rows { table, .. } if table.is_empty() => {
                 f.write_str("idempotency tokens, so a repeated mutation may apply again")
             }
-            Self::Rows { table, keys } => write!(f, "rows of the table {table:?} {}", Span(keys)),
+            Self::Rows { table, keys } => {
+                write!(f, "rows of the table {table:?} {}", DisplayRange(keys))
+            }
             Self::Commits { .. } => {
                 f.write_str("commits, so the rows that they changed or deleted are as before")
             }
@@ -83,10 +85,10 @@ impl fmt::Display for Loss {
     }
 }
 
-/// A range of keys in words, in printable ASCII.
-pub(super) struct Span<'a>(pub &'a KeyRange);
+/// Displays a range of keys in printable ASCII.
+pub(super) struct DisplayRange<'a>(pub &'a KeyRange);
 
-impl fmt::Display for Span<'_> {
+impl fmt::Display for DisplayRange<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let KeyRange { start, end } = self.0;
         // A key and a zero byte is the next key after it.

@@ -15,9 +15,9 @@ use widerow_sstable::FileStore;
 use widerow_tree::ReadView;
 use widerow_vfs::{File, Vfs};
 
-use super::cautious_store;
+use super::unmapped_file_store;
 use crate::engine::directory::{LOCK, MANIFEST, UNFINISHED, number_of};
-use crate::engine::manifest::{self, Manifest};
+use crate::engine::state::manifest::{self, Manifest};
 use crate::{ErrorKind, Result};
 
 /// Dropped unfinished, it removes what it has written.
@@ -34,18 +34,18 @@ impl Destination {
     /// Takes `dir`, which must be missing or empty, for a copy of `source`.
     pub fn claim(vfs: Arc<dyn Vfs>, dir: &Path, source: &Path) -> Result<Self> {
         let dir = vfs.resolve(dir)?;
-        let way_there = dir.strip_prefix(source);
-        if way_there.is_ok_and(|way| !way.iter().any(|step| step == "..")) {
+        let relative = dir.strip_prefix(source);
+        if relative.is_ok_and(|path| !path.iter().any(|step| step == "..")) {
             let problem = "the copy must lie outside the database's directory";
             return Err(errors::in_file(ErrorKind::InvalidInput, &dir, problem));
         }
         vfs.create_dir(&dir)?;
         let vfs = vfs.hold(&dir)?;
-        // Once so as to leave no lock among another's files, and once against a race.
+        // The first check avoids leaving a lock file among other files; the second closes a race.
         require_empty(&*vfs, &dir)?;
         let _lock = vfs.lock(&dir.join(LOCK))?;
         require_empty(&*vfs, &dir)?;
-        let store = cautious_store(vfs.clone(), &dir)?;
+        let store = unmapped_file_store(vfs.clone(), &dir)?;
         let marker = Some(vfs.create(&dir.join(UNFINISHED))?);
         let claimed = Self { vfs, dir, store, marker, _lock };
         claimed.vfs.sync_dir(&claimed.dir).map(|()| claimed)

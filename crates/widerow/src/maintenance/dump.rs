@@ -1,4 +1,4 @@
-//! Explaining one file in words.
+//! Printing the contents of one file, for debugging.
 
 use std::fmt::{self, Arguments};
 use std::path::Path;
@@ -10,12 +10,13 @@ use widerow_sstable::{FileStore, SsTable, WalkItem};
 use widerow_vfs::{OsVfs, ReadOnly, Vfs};
 use widerow_wal::{Follower, Found, malformed_record};
 
-use super::cautious_store;
-use super::damage::Span;
+use super::damage::DisplayRange;
+use super::unmapped_file_store;
+use crate::engine::clock::Leap;
 use crate::engine::directory::{LOG_EXTENSION, MANIFEST, number_of};
-use crate::engine::manifest::{self, Manifest};
-use crate::engine::{Leap, TableState};
-use crate::write::payload::Payload;
+use crate::engine::pipeline::log_record::LogRecord;
+use crate::engine::state::TableState;
+use crate::engine::state::manifest::{self, Manifest};
 use crate::{Error, ErrorKind, Family, Result};
 
 /// Explains a log segment, a data file or a manifest, by calling `print` with each line.
@@ -47,7 +48,7 @@ pub fn dump_on<E: From<Error>>(
 ) -> Result<(), E> {
     let vfs = Arc::new(ReadOnly(vfs));
     vfs.open(path)?;
-    let store = cautious_store(vfs.clone(), path.parent().unwrap_or(path))?;
+    let store = unmapped_file_store(vfs.clone(), path.parent().unwrap_or(path))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut dump = Dump { print: &mut print, first_damage: None };
     if name.starts_with(MANIFEST) {
@@ -94,8 +95,11 @@ impl<E> Dump<'_, E> {
         let (clock, resets) = (clock.as_micros(), state.clock_resets);
         say!(self, "manifest: clock @{clock}, lowered {resets} times, next number {next_number}")?;
         if let Some(Leap { since, lead }) = state.leap {
-            let (since, spared) = (since.as_micros(), &state.spared);
-            say!(self, "in doubt: a leap of {lead:?} to @{since}, which spares tables {spared:?}")?;
+            let (since, exempt_tables) = (since.as_micros(), &state.exempt_tables);
+            say!(
+                self,
+                "in doubt: a leap of {lead:?} to @{since}, which exempts tables {exempt_tables:?}"
+            )?;
         }
         say!(self, "{activity:?}")?;
         state.logs.iter().try_for_each(|number| say!(self, "log {number:06}"))?;
@@ -121,17 +125,18 @@ impl<E> Dump<'_, E> {
                 self,
                 "  deleted below epoch {}: rows {}",
                 tombstone.epoch,
-                Span(&tombstone.keys)
+                DisplayRange(&tombstone.keys)
             )?;
         }
         for run in &tree.runs {
             say!(self, "  run {}", run.id())?;
             for slice in run.slices() {
-                let (file, epoch, keys) = (slice.file.metadata(), slice.epoch, Span(&slice.keys));
-                let (number, bytes, packing) = (file.number, file.size_bytes, file.compression);
+                let (file, epoch, keys) =
+                    (slice.file.metadata(), slice.epoch, DisplayRange(&slice.keys));
+                let (number, bytes, compression) = (file.number, file.size_bytes, file.compression);
                 say!(
                     self,
-                    "    file {number:06}: {bytes} bytes, {packing:?}, epoch {epoch}, rows {keys}"
+                    "    file {number:06}: {bytes} bytes, {compression:?}, epoch {epoch}, rows {keys}"
                 )?;
             }
         }
@@ -161,9 +166,9 @@ impl<E> Dump<'_, E> {
         })
     }
 
-    /// False if it is malformed.
+    /// Prints one log record. Returns false if it is malformed.
     fn payload(&mut self, offset: u64, bytes: &[u8]) -> Result<bool, E> {
-        let Some(mut payload) = Payload::decode(bytes) else { return Ok(false) };
+        let Some(mut payload) = LogRecord::decode(bytes) else { return Ok(false) };
         let what = if payload.has_more() { "commit" } else { "clock reading" };
         say!(self, "{what} at offset {offset}: @{}", payload.clock.as_micros())?;
         while payload.has_more() {

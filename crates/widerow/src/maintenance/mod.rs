@@ -1,4 +1,4 @@
-//! Backing up, checking, salvaging and explaining a database's files.
+//! Backing up, checking, salvaging and dumping a database's files.
 //!
 //! Each call that ends in `_on` takes the file system too, for tests.
 
@@ -7,9 +7,9 @@ mod check;
 mod damage;
 mod destination;
 mod dump;
-mod remains;
+mod inspector;
+mod orphans;
 mod salvage;
-mod unlisted;
 
 pub use self::backup::Backup;
 pub use self::check::{Check, check};
@@ -27,8 +27,8 @@ use widerow_vfs::Vfs;
 
 use crate::Result;
 
-/// A store that maps nothing, since the disk may be failing.
-fn cautious_store(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Arc<FileStore>> {
+/// A file store that uses no mappings, since a failing disk would raise `SIGBUS` in one.
+fn unmapped_file_store(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Arc<FileStore>> {
     let options = FileStoreOptions { cache_bytes: 16 << 20, memory_map: false, max_open_files: 32 };
     FileStore::new(vfs, dir.into(), options)
 }

@@ -2,7 +2,7 @@
 //!
 //! A damaged file may have held a delete or an overwrite of any row in its lost range, so older
 //! versions of such a row are *stale*: there is no telling whether they still count. Where the
-//! file's row table is sound, it narrows the doubt to the few rows that the lost block held.
+//! file's row table is sound, it narrows this down to the few rows that the lost block held.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,10 +16,11 @@ use widerow_tree::{AllCommits, MergingCursor, Run, Slice, Tree};
 use widerow_vfs::{OsVfs, Vfs};
 
 use super::destination::Destination;
-use super::remains::Remains;
-use super::{Damage, unlisted};
-use crate::engine::manifest::Manifest;
-use crate::engine::{Activity, TableState};
+use super::inspector::Inspector;
+use super::{Damage, orphans};
+use crate::engine::Activity;
+use crate::engine::state::TableState;
+use crate::engine::state::manifest::Manifest;
 use crate::{Error, ErrorKind, KeyRange, Result, TornTail};
 
 /// What a [`salvage`] does with sound rows that a lost delete or overwrite may have replaced.
@@ -68,35 +69,36 @@ pub fn salvage(dir: impl AsRef<Path>, dest: impl AsRef<Path>, stale: StaleRows) 
 
 /// As [`salvage`], on any file system.
 pub fn salvage_on(vfs: Arc<dyn Vfs>, dir: &Path, dest: &Path, stale: StaleRows) -> Result<Salvage> {
-    let mut remains = Remains::find(vfs.clone(), dir)?;
-    if let Some(cause) = remains.catalog_loss().filter(|_| stale == StaleRows::Drop) {
+    let mut inspector = Inspector::open(vfs.clone(), dir)?;
+    if let Some(cause) = inspector.catalog_loss().filter(|_| stale == StaleRows::Drop) {
         let problem = "without it nothing says which rows still count, so restore a backup, or \
                        keep stale rows (--keep-stale-rows) to get each file as a table of its own";
         return Err(Error::new(ErrorKind::Corrupt, format!("{cause}; {problem}")));
     }
-    let dest = Destination::claim(vfs, dest, &remains.dir)?;
+    let dest = Destination::claim(vfs, dest, &inspector.dir)?;
     let mut stale_rows = 0;
-    if remains.catalog_loss().is_some() {
-        unlisted::adopt(&mut remains, &dest)?;
+    if inspector.catalog_loss().is_some() {
+        orphans::recover_as_tables(&mut inspector, &dest)?;
     } else {
-        let mut tables = remains.manifest.state.tables.clone();
+        let mut tables = inspector.manifest.state.tables.clone();
         for table in &mut tables {
-            stale_rows += copy_runs(Arc::make_mut(table), &mut remains, &dest, stale)?;
+            stale_rows += copy_runs(Arc::make_mut(table), &mut inspector, &dest, stale)?;
         }
-        remains.manifest.state.tables = tables;
-        remains.read_log(Manifest::replay)?;
+        inspector.manifest.state.tables = tables;
+        inspector.read_log(Manifest::replay)?;
     }
-    let Remains { mut manifest, log, damage, .. } = remains;
+    let Inspector { mut manifest, log, damage, .. } = inspector;
     manifest.activity = Activity::default();
     dest.flush(&mut manifest, &AllCommits, &Tuning::default())?;
     dest.finish(&manifest)?;
     Ok(Salvage { damage, stale_rows, torn_tail: log.tail().cloned() })
 }
 
-/// Puts copies in place of a table's runs, oldest first, and counts the stale rows.
+/// Copies a table's runs to `dest`, oldest first, and points the table at the copies. Returns the
+/// number of stale rows.
 fn copy_runs(
     table: &mut TableState,
-    remains: &mut Remains,
+    inspector: &mut Inspector,
     dest: &Destination,
     stale: StaleRows,
 ) -> Result<u64> {
@@ -110,7 +112,7 @@ fn copy_runs(
         for slices in by_file.values() {
             let (file, in_use) =
                 (&slices[0].file, Vec::from_iter(slices.iter().map(|it| &it.keys)));
-            let corruptions = examine(remains, file, &table.name, &in_use)?;
+            let corruptions = verify_file(inspector, file, &table.name, &in_use)?;
             let copy = match corruptions.is_empty() {
                 true => Some(file.copy(&dest.store)?),
                 false => {
@@ -136,22 +138,22 @@ fn copy_runs(
     Ok(stale_rows)
 }
 
-/// Reads all of a file, and reports its flaws.
-pub(super) fn examine(
-    remains: &mut Remains,
+/// Reads all of a file, and adds its corrupt parts to the report.
+pub(super) fn verify_file(
+    inspector: &mut Inspector,
     file: &SsTable,
     table: &str,
     in_use: &[&KeyRange],
 ) -> Result<Vec<Corruption>> {
     let problem = "a writer is replacing the files; stop it, and salvage again";
-    let corruptions = remains.examine(file)?;
+    let corruptions = inspector.verify_file(file)?;
     let corruptions =
-        corruptions.ok_or_else(|| errors::in_file(ErrorKind::Busy, &remains.dir, problem))?;
-    remains.damage.extend(Damage::of_file(&corruptions, table, in_use));
+        corruptions.ok_or_else(|| errors::in_file(ErrorKind::Busy, &inspector.dir, problem))?;
+    inspector.damage.extend(Damage::of_file(&corruptions, table, in_use));
     Ok(corruptions)
 }
 
-/// Adds to `holes` the rows of `older` that the flawed parts of `slice` may hold, and counts them.
+/// Adds to `holes` the rows of `older` that the corrupt parts of `slice` may hold, and counts them.
 fn find_stale(
     older: &Tree,
     slice: &Slice,
@@ -185,7 +187,7 @@ fn find_stale(
     Ok(count)
 }
 
-/// `run` without the rows in `holes`, which are sorted and apart.
+/// `run` without the rows in `holes`, which are sorted and disjoint.
 fn without(run: &Run, holes: &[KeyRange]) -> Arc<Run> {
     let mut kept = Vec::new();
     for slice in run.slices() {

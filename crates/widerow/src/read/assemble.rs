@@ -8,10 +8,10 @@ use widerow_row::{Builder, CellLimits, Deletes, Delta, Deltas, Entry, Merge};
 
 use crate::{Bookmark, Error, ErrorKind, Result, Row};
 
-/// The output for a row with one delta, if it can be had without a merge: none, or cells of the
-/// stored record itself. The error gives the delta back.
+/// The output for a row with one delta, if that needs no merge: nothing, or a row that shares the
+/// stored record's bytes. Otherwise the delta is returned as the error.
 #[inline(always)]
-pub(super) fn lend(
+pub(super) fn try_zero_copy(
     delta: Delta,
     policy: &Policy<'_>,
     program: Option<&mut Program>,
@@ -31,9 +31,9 @@ pub(super) fn lend(
     }
 }
 
-/// As [`lend`], for any row. `None` if it needs a merge.
+/// As [`try_zero_copy`], for any row. `None` if it needs a merge.
 #[inline(always)]
-pub(super) fn lend_only(
+pub(super) fn try_zero_copy_row(
     deltas: &mut Deltas,
     policy: &Policy<'_>,
     program: Option<&mut Program>,
@@ -41,9 +41,9 @@ pub(super) fn lend_only(
 ) -> Option<Option<Row>> {
     match deltas.len() {
         0 => Some(None),
-        1 => {
-            lend(deltas.pop()?, policy, program, max_bytes).map_err(|delta| deltas.push(delta)).ok()
-        }
+        1 => try_zero_copy(deltas.pop()?, policy, program, max_bytes)
+            .map_err(|delta| deltas.push(delta))
+            .ok(),
         _ => None,
     }
 }
@@ -61,32 +61,35 @@ pub(super) fn check_size(key: &[u8], builder: &Builder) -> Result<()> {
     Ok(())
 }
 
-/// Walks a row's kept cells through a filter, and can pause between any two.
-pub(super) struct Assembler {
+/// Passes a row's merged cells through a filter and into a builder. It can pause between any two.
+pub(super) struct RowAssembler {
     pub program: Option<Box<Program>>,
-    /// What the program comes to, if it only counts, and how many cells the row has given.
+    /// The program as plain limits, if it does nothing but limit cells and versions.
     limits: Option<CellLimits>,
+    /// How many cells of the current row have been output.
     cells: u64,
     merge: Merge,
-    /// Output up to and including this cell is left out. Only the row in hand has it.
+    /// Output up to and including this cell is left out. It applies to the current row only.
     pub after: Option<Bookmark>,
-    /// The selection's range of columns in hand.
-    span: usize,
+    /// The index of the current range of columns, among those that the filter selects.
+    column_range: usize,
     stage: Stage,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    BeforeSpan,
+    BeforeColumnRange,
+    /// At a column, before its first version.
     AtColumn,
     InColumn,
+    /// No more versions of this column are wanted.
     AfterColumn,
     /// No more cells are wanted, but a part is still to be returned.
     Finishing,
     Done,
 }
 
-impl Assembler {
+impl RowAssembler {
     pub fn new(program: Option<Box<Program>>) -> Self {
         let limits = program.as_ref().map_or(Some(CellLimits::ALL), |program| program.limits());
         Self {
@@ -95,7 +98,7 @@ impl Assembler {
             cells: 0,
             merge: Merge::default(),
             after: None,
-            span: 0,
+            column_range: 0,
             stage: Stage::Done,
         }
     }
@@ -104,12 +107,12 @@ impl Assembler {
         self.program.as_deref()
     }
 
-    /// Whether every cell of the row in hand is wanted.
-    pub fn is_plain(&self) -> bool {
+    /// Whether every cell of the current row is wanted.
+    pub fn wants_every_cell(&self) -> bool {
         self.program.is_none() && self.after.is_none()
     }
 
-    /// Whether a row has been started and has more to give.
+    /// Whether a row has been started and has more output.
     #[inline]
     pub fn is_within_row(&self) -> bool {
         self.stage != Stage::Done
@@ -120,6 +123,7 @@ impl Assembler {
         Builder::with_scratch(|builder| self.next_part(deltas, policy, builder, None))
     }
 
+    /// Whether the filter lets any cell of the row through.
     pub fn has_output(&mut self, deltas: &Deltas, policy: &Policy<'_>) -> Result<bool> {
         self.start(deltas, policy)?;
         let mut found = false;
@@ -137,7 +141,7 @@ impl Assembler {
         }
         loop {
             self.merge.start(deltas, Deletes::Drop)?;
-            (self.span, self.cells, self.stage) = (0, 0, Stage::BeforeSpan);
+            (self.column_range, self.cells, self.stage) = (0, 0, Stage::BeforeColumnRange);
             if !self.program().is_some_and(Program::is_deciding) {
                 return Ok(());
             }
@@ -146,8 +150,8 @@ impl Assembler {
         }
     }
 
-    /// The row's next `part_bytes` or so, or with `None` all of it. `builder` is empty at the start
-    /// of a row, and between parts holds the cell that showed that there is another.
+    /// Returns about `part_bytes` more of the row or, with `None`, all of it. `builder` is empty at
+    /// the start of a row. Between parts it holds the first cell of the next.
     pub fn next_part(
         &mut self,
         deltas: &Deltas,
@@ -186,7 +190,7 @@ impl Assembler {
                     builder,
                     CellLimits { cells: limits.cells - self.cells, record_bytes, ..limits },
                 );
-                self.stage = self.stage_under(limits);
+                self.stage = self.stage_given(limits);
             }
             if part_bytes.is_none() {
                 check_size(deltas.key(), builder)?;
@@ -232,6 +236,7 @@ impl Assembler {
         }
     }
 
+    /// Passes the merge's current cell through the filter, and what comes out to `output`.
     #[inline(always)]
     fn emit(&mut self, output: &mut impl FnMut(&Entry<'_>)) {
         let entry = self.merge.entry();
@@ -245,7 +250,7 @@ impl Assembler {
                 output(&entry);
                 self.cells += 1;
             }
-            self.stage = self.stage_under(self.limits.unwrap_or(CellLimits::ALL));
+            self.stage = self.stage_given(self.limits.unwrap_or(CellLimits::ALL));
             return;
         };
         let Some(cell) = entry.cell(as_text(entry.family).unwrap_or_default()) else {
@@ -264,7 +269,7 @@ impl Assembler {
     }
 
     #[inline(always)]
-    fn stage_under(&self, limits: CellLimits) -> Stage {
+    fn stage_given(&self, limits: CellLimits) -> Stage {
         if self.cells >= limits.cells {
             Stage::Done
         } else if u64::from(self.merge.versions()) >= limits.versions {
@@ -279,18 +284,21 @@ impl Assembler {
     fn next_column(&mut self, policy: &Policy<'_>) -> Result<bool> {
         let program = self.program.as_deref();
         let after = self.after.as_ref().filter(|_| program.is_none_or(Program::is_columnwise));
-        let floor = after.map(|after| (after.family.as_bytes(), &after.qualifier[..]));
-        let mut entering = self.stage == Stage::BeforeSpan;
-        let Some(spans) = program.and_then(|program| program.selection().columns.as_deref()) else {
-            return match floor.filter(|_| entering) {
+        let resume_at = after.map(|after| (after.family.as_bytes(), &after.qualifier[..]));
+        let mut entering = self.stage == Stage::BeforeColumnRange;
+        let Some(column_ranges) =
+            program.and_then(|program| program.selection().columns.as_deref())
+        else {
+            return match resume_at.filter(|_| entering) {
                 Some((family, qualifier)) if self.merge.seek(policy, family, qualifier)? => {
                     Ok(true)
                 }
                 _ => self.merge.next_column(policy),
             };
         };
-        while let Some((family, qualifiers)) = spans.get(self.span) {
-            let start = (family.as_bytes(), &qualifiers.start[..]).max(floor.unwrap_or_default());
+        while let Some((family, qualifiers)) = column_ranges.get(self.column_range) {
+            let start =
+                (family.as_bytes(), &qualifiers.start[..]).max(resume_at.unwrap_or_default());
             let found = match entering {
                 true => {
                     start.0 == family.as_bytes() && self.merge.seek(policy, start.0, start.1)?
@@ -300,7 +308,7 @@ impl Assembler {
             if found && qualifiers.ends_after(self.merge.qualifier()) {
                 return Ok(true);
             }
-            (self.span, entering) = (self.span + 1, true);
+            (self.column_range, entering) = (self.column_range + 1, true);
         }
         Ok(false)
     }

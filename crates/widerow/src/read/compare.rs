@@ -1,7 +1,7 @@
-//! Whether two readers, of different moments, get the same cells.
+//! Comparing what two readers of different moments see.
 
 use super::Reader;
-use crate::engine::Time;
+use crate::engine::clock::ClockReading;
 use crate::{Error, ErrorKind, Filter, Query, Result, Row};
 
 impl Reader<'_> {
@@ -20,10 +20,14 @@ impl Reader<'_> {
         }
     }
 
-    /// Refuses to build on a read that lacks a cell only because of a leap that is in doubt. A cell
-    /// written since then has truly expired, whatever becomes of the leap.
+    /// Fails if `query` misses a cell only because of a leap of the clock that is in doubt. Cells
+    /// written since the leap do not count: their age is right whether or not the leap is.
     #[inline]
-    pub fn check_nothing_hidden(&self, time: Time, query: impl FnOnce() -> Query) -> Result<()> {
+    pub fn check_nothing_hidden(
+        &self,
+        time: ClockReading,
+        query: impl FnOnce() -> Query,
+    ) -> Result<()> {
         let Some(leap) = time.leap.filter(|_| self.tree.rules.expires()) else { return Ok(()) };
         let query = query().filter(Filter::times(..leap.window().oldest));
         let at = |now| Self { now, ..*self };

@@ -2,11 +2,10 @@
 
 mod assemble;
 mod compare;
-mod cursor;
+mod pin;
+mod ranges;
+mod rows;
 mod scan;
-mod walk;
-
-use std::time::Duration;
 
 use widerow_filter::Program;
 use widerow_model::limits::MAX_ROW_READ_BYTES;
@@ -16,65 +15,51 @@ use widerow_row::{Builder, Deletes, Deltas, Merge};
 use widerow_sstable::ReadOptions;
 use widerow_tree::{ReadView, Tree};
 
-use self::assemble::Assembler;
-use crate::engine::{Engine, Pin};
+use self::assemble::RowAssembler;
+use crate::engine::pipeline::CommitPipeline;
 use crate::{CellBuf, Condition, Error, Filter, Result, Row, Table, Timestamp};
 
-pub(crate) use self::scan::Reach;
+pub(crate) use self::pin::{EngineRef, ReadPoint};
+pub(crate) use self::scan::ScanProgress;
 pub use self::scan::{Scan, Step};
 
-const MAX_REMEMBERED_BYTES: usize = 4 << 10;
+/// The largest merged row that is cached in the memtable.
+const MAX_CACHED_ROW_BYTES: usize = 4 << 10;
 
-/// Reads single rows of one tree at one time.
+/// Reads one tree as of one sequence number and one time.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
-    pub engine: &'a Engine,
+    pub pipeline: &'a CommitPipeline,
     pub tree: &'a Tree,
     pub now: Timestamp,
     /// The last commit to see, or `None` for all that are visible.
     pub sequence: Option<u64>,
 }
 
-impl Engine {
-    /// Runs a read of one row of the table as it is now.
-    #[inline(always)]
-    pub(crate) fn read<T>(
-        &self,
-        table: &Table,
-        read: impl FnOnce(Reader<'_>) -> Result<T>,
-    ) -> Result<T> {
-        loop {
-            let state = self.state.load();
-            let tree = &self.find(&state, table)?.tree;
-            let mut reader = Reader { engine: self, tree, now: Timestamp::ZERO, sequence: None };
-            let mut _pinned = None;
-            if tree.rules.expires() {
-                // The clock and the commits seen must be those of one moment. The pin is too brief
-                // to count as the oldest reader.
-                let pin = self.readers.pin(&self.log, Duration::MAX);
-                _pinned = Some(Pinned(self, pin));
-                (reader.now, reader.sequence) = (self.clock.read().apparent(), Some(pin.sequence));
-                if !self.is_current(&state) {
-                    continue;
-                }
-            }
-            return read(reader);
+/// Runs a read of one row of the table as it is now.
+#[inline(always)]
+pub(crate) fn read_row<T>(table: &Table, read: impl FnOnce(Reader<'_>) -> Result<T>) -> Result<T> {
+    let engine = table.db.engine();
+    loop {
+        let state = engine.states.load();
+        let (pipeline, tree) = (&*engine.pipeline, &engine.find(&state, table)?.tree);
+        let mut reader = Reader { pipeline, tree, now: Timestamp::ZERO, sequence: None };
+        // Unless cells can expire, the row's own lock in the memtable is enough to fix a moment.
+        let mut _pinned = None;
+        if tree.rules.expires() {
+            let Some(point) = ReadPoint::pin(engine, &state, true, None) else { continue };
+            engine.env.clock.mark_used();
+            (reader.now, reader.sequence) = (point.time.apparent(), Some(point.sequence()));
+            _pinned = Some(point);
         }
-    }
-}
-
-struct Pinned<'a>(&'a Engine, Pin);
-
-impl Drop for Pinned<'_> {
-    fn drop(&mut self) {
-        self.0.readers.unpin(self.1);
+        return read(reader);
     }
 }
 
 impl ReadView for Reader<'_> {
     #[inline]
     fn visible(&self) -> u64 {
-        self.sequence.unwrap_or_else(|| self.engine.log.visible())
+        self.sequence.unwrap_or_else(|| self.pipeline.log.visible())
     }
 
     #[inline]
@@ -87,8 +72,8 @@ impl<'a> Reader<'a> {
     /// A reader that also sees the commits that are not visible yet. The caller keeps writers from
     /// the rows that it reads.
     #[inline]
-    pub fn of_all_commits(engine: &'a Engine, tree: &'a Tree, now: Timestamp) -> Self {
-        Self { engine, tree, now, sequence: Some(engine.log.tail().sequence()) }
+    pub fn of_all_commits(pipeline: &'a CommitPipeline, tree: &'a Tree, now: Timestamp) -> Self {
+        Self { pipeline, tree, now, sequence: Some(pipeline.log.tail().sequence()) }
     }
 
     #[inline]
@@ -96,7 +81,7 @@ impl<'a> Reader<'a> {
         self.tree.policy(self.now)
     }
 
-    /// The latest cell of a column whose family must exist.
+    /// The latest cell of a column. A family that the table lacks is an error.
     #[inline(always)]
     pub fn cell(&self, key: &[u8], family: &str, qualifier: &[u8]) -> Result<Option<CellBuf>> {
         let mut cell = self.latest(HashedKey::new(key), family, qualifier);
@@ -125,15 +110,19 @@ impl<'a> Reader<'a> {
             self.read_options(program.as_deref()),
             &mut deltas,
         )?;
-        match assemble::lend_only(&mut deltas, &policy, program.as_deref_mut(), MAX_ROW_READ_BYTES)
-        {
+        match assemble::try_zero_copy_row(
+            &mut deltas,
+            &policy,
+            program.as_deref_mut(),
+            MAX_ROW_READ_BYTES,
+        ) {
             Some(output) => Ok(output),
             None if program.is_none() => self.merge_whole(&deltas, visible),
-            None => Assembler::new(program).whole_row(&deltas, &policy),
+            None => RowAssembler::new(program).whole_row(&deltas, &policy),
         }
     }
 
-    /// Merges all of a row. If it is small and has recent writes, the result is kept with those, so
+    /// Merges all of a row. If it is small and in the active memtable, the result is cached there, so
     /// that a row which is read more often than it is written is merged once.
     fn merge_whole(&self, deltas: &Deltas, visible: u64) -> Result<Option<Row>> {
         let record = Builder::with_scratch(|builder| {
@@ -146,9 +135,9 @@ impl<'a> Reader<'a> {
             Ok::<_, Error>((builder.has_entries()).then(|| builder.finish(deltas.key(), false)))
         })?;
         if let Some(record) =
-            record.as_ref().filter(|record| record.bytes().len() <= MAX_REMEMBERED_BYTES)
-            // What a leap in doubt hides could come back under a looser rule.
-            && self.engine.clock.has_reached(self.now)
+            record.as_ref().filter(|record| record.bytes().len() <= MAX_CACHED_ROW_BYTES)
+            // Cells that only a leap in doubt hides could come back, so such a result is not cached.
+            && self.pipeline.env.clock.has_reached(self.now)
         {
             let growth = self.tree.memtables[0].cache_merged_row(
                 HashedKey::new(record.key()),
@@ -157,7 +146,7 @@ impl<'a> Reader<'a> {
                 self.now,
             );
             if growth != 0 {
-                self.engine.note_growth(growth, 0);
+                self.pipeline.record_growth(growth, 0);
             }
         }
         Ok(record.map(Row::from))
@@ -175,7 +164,7 @@ impl<'a> Reader<'a> {
 
     /// Whether a validated condition holds for the row.
     pub fn test(&self, key: HashedKey<'_>, condition: &Condition) -> Result<bool> {
-        let any_gives = |members: &[Condition], result: bool| {
+        let any_is = |members: &[Condition], result: bool| {
             members
                 .iter()
                 .try_fold(false, |found, member| Ok(found || self.test(key, member)? == result))
@@ -185,7 +174,7 @@ impl<'a> Reader<'a> {
                 let program = self.compile(filter)?;
                 let mut deltas = Deltas::default();
                 self.collect_deltas(key, self.read_options(program.as_deref()), &mut deltas)?;
-                Assembler::new(program).has_output(&deltas, &self.policy())
+                RowAssembler::new(program).has_output(&deltas, &self.policy())
             }
             Condition::Latest { family, qualifier, comparison, value } => {
                 let cell = self.latest(key, family, qualifier)?;
@@ -194,17 +183,17 @@ impl<'a> Reader<'a> {
                 }))
             }
             Condition::Not(inner) => Ok(!self.test(key, inner)?),
-            Condition::All(members) => Ok(!any_gives(members, false)?),
-            Condition::Any(members) => any_gives(members, true),
+            Condition::All(members) => Ok(!any_is(members, false)?),
+            Condition::Any(members) => any_is(members, true),
             _ => Err(errors::unknown_variant(condition)),
         }
     }
 
-    /// `None` for a filter that passes everything.
+    /// Compiles a filter. `None` if it passes everything.
     fn compile(&self, filter: &Filter) -> Result<Option<Box<Program>>> {
         match filter {
             Filter::PassAll => Ok(None),
-            filter => Ok(Some(Program::compile(filter, self.engine.vfs.random())?.into())),
+            filter => Ok(Some(Program::compile(filter, self.pipeline.env.vfs.random())?.into())),
         }
     }
 

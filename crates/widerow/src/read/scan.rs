@@ -1,4 +1,4 @@
-//! Scans.
+//! The scan that users iterate over.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 
-use super::walk::Walk;
+use super::rows::RowIterator;
 use crate::{Error, Query, Result, Row, TableSnapshot};
 
 /// The rows of a [`Query`], as of one moment. It ends after its first error.
@@ -14,15 +14,15 @@ use crate::{Error, Query, Result, Row, TableSnapshot};
 /// Until it ends or is dropped, it keeps the memory and the files of that moment from being freed.
 #[must_use = "a scan reads nothing, and reports no error, until it is iterated"]
 pub struct Scan {
-    running: Option<Box<(Walk, TableSnapshot)>>,
+    running: Option<Box<(RowIterator, TableSnapshot)>>,
     /// Why the scan could not start.
     error: Option<Error>,
-    /// As of the walk's end.
+    /// The final count, once the scan has ended.
     rows_seen: u64,
-    reach: Option<Arc<Mutex<Reach>>>,
+    progress: Option<Arc<Mutex<ScanProgress>>>,
 }
 
-/// What [`Scan::step`] came to.
+/// The result of one [`Scan::step`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// The scan's next row.
@@ -31,9 +31,9 @@ pub enum Step {
     Passed(Vec<u8>),
 }
 
-/// How far a scan has told its caller what the rows hold.
+/// How far a scan has got, which is how much of its ranges a transaction has read.
 #[derive(Default)]
-pub(crate) enum Reach {
+pub(crate) enum ScanProgress {
     #[default]
     Nothing,
     Through(Vec<u8>),
@@ -43,21 +43,23 @@ pub(crate) enum Reach {
 impl Scan {
     pub(crate) fn new(snapshot: Result<TableSnapshot>, query: Query) -> Self {
         let start = |snapshot: TableSnapshot| {
-            Ok(Box::new((Walk::new(&snapshot.reader()?, query)?, snapshot)))
+            Ok(Box::new((RowIterator::new(&snapshot.reader()?, query)?, snapshot)))
         };
         match snapshot.and_then(start) {
-            Ok(running) => Self { running: Some(running), error: None, rows_seen: 0, reach: None },
-            Err(error) => Self { running: None, error: Some(error), rows_seen: 0, reach: None },
+            Ok(running) => {
+                Self { running: Some(running), error: None, rows_seen: 0, progress: None }
+            }
+            Err(error) => Self { running: None, error: Some(error), rows_seen: 0, progress: None },
         }
     }
 
-    /// Keeps `reach` up to date, for a transaction.
-    pub(crate) fn reporting_to(self, reach: Arc<Mutex<Reach>>) -> Self {
-        Self { reach: Some(reach), ..self }
+    /// Keeps `progress` up to date, for a transaction.
+    pub(crate) fn reporting_to(self, progress: Arc<Mutex<ScanProgress>>) -> Self {
+        Self { progress: Some(progress), ..self }
     }
 
-    /// The number of rows that are left, or the first error. [`Iterator::count`], in whose place
-    /// this stands, would count an error as a row. A row in parts counts once.
+    /// The number of rows that are left, or the first error. This replaces [`Iterator::count`],
+    /// which would count an error as a row. A row in parts counts once.
     pub fn count(mut self) -> Result<u64> {
         self.try_fold(0, |rows, part| Ok(rows + u64::from(!part?.continues())))
     }
@@ -80,8 +82,8 @@ impl Scan {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn in_parts(mut self, max_bytes: usize) -> Self {
-        if let Some((walk, _)) = self.running.as_deref_mut() {
-            walk.part_bytes = Some(max_bytes.min(MAX_ROW_READ_BYTES));
+        if let Some((rows, _)) = self.running.as_deref_mut() {
+            rows.part_bytes = Some(max_bytes.min(MAX_ROW_READ_BYTES));
         }
         self
     }
@@ -89,15 +91,15 @@ impl Scan {
     /// As [`Iterator::next`], but it gives up after looking at `max_rows` rows that are deleted or
     /// filtered out. So a search through much data can be paced, or cancelled.
     pub fn step(&mut self, max_rows: usize) -> Option<Result<Step>> {
-        let Some((walk, snapshot)) = self.running.as_deref_mut() else {
+        let Some((rows, snapshot)) = self.running.as_deref_mut() else {
             return self.error.take().map(Err);
         };
-        walk.pause_at = walk.rows_seen.saturating_add(max_rows.max(1) as u64);
-        let row = snapshot.reader().and_then(|reader| walk.next(&reader));
-        walk.pause_at = u64::MAX;
-        match (row, walk.paused_after.take()) {
+        rows.pause_at = rows.rows_seen.saturating_add(max_rows.max(1) as u64);
+        let row = snapshot.reader().and_then(|reader| rows.next(&reader));
+        rows.pause_at = u64::MAX;
+        match (row, rows.paused_after.take()) {
             (Ok(None), Some(key)) => {
-                self.report(|| Reach::Through(key.clone()));
+                self.report(|| ScanProgress::Through(key.clone()));
                 Some(Ok(Step::Passed(key)))
             }
             (row, _) => self.end_unless_row(row).map(|row| row.map(Step::Row)),
@@ -106,13 +108,13 @@ impl Scan {
 
     /// How many rows the scan has looked at, whether it returned them or not.
     pub fn rows_seen(&self) -> u64 {
-        self.running.as_deref().map_or(self.rows_seen, |(walk, _)| walk.rows_seen)
+        self.running.as_deref().map_or(self.rows_seen, |(rows, _)| rows.rows_seen)
     }
 
     #[inline]
     fn end_unless_row(&mut self, row: Result<Option<Row>>) -> Option<Result<Row>> {
         match &row {
-            Ok(Some(row)) => self.report(|| Reach::Through(row.key().into())),
+            Ok(Some(row)) => self.report(|| ScanProgress::Through(row.key().into())),
             _ => self.end(),
         }
         row.transpose()
@@ -122,15 +124,15 @@ impl Scan {
         self.rows_seen = self.rows_seen();
         // A scan that its limit has ended says nothing of later rows.
         if self.running.take().is_some_and(|running| running.0.rows_left > 0) {
-            self.report(|| Reach::All);
+            self.report(|| ScanProgress::All);
         }
     }
 
     #[inline]
-    fn report(&self, reach: impl FnOnce() -> Reach) {
-        if let Some(shared) = &self.reach {
+    fn report(&self, progress: impl FnOnce() -> ScanProgress) {
+        if let Some(shared) = &self.progress {
             std::hint::cold_path();
-            *shared.lock() = reach();
+            *shared.lock() = progress();
         }
     }
 }
@@ -140,15 +142,15 @@ impl Iterator for Scan {
 
     #[inline]
     fn next(&mut self) -> Option<Result<Row>> {
-        let Some((walk, snapshot)) = self.running.as_deref_mut() else {
+        let Some((rows, snapshot)) = self.running.as_deref_mut() else {
             return self.error.take().map(Err);
         };
-        let row = snapshot.reader().and_then(|reader| walk.next(&reader));
+        let row = snapshot.reader().and_then(|reader| rows.next(&reader));
         self.end_unless_row(row)
     }
 
-    /// Gives an error that it meets on the way, and keeps it for the next call as well, since `skip`
-    /// throws this one's result away.
+    /// Returns any error that it meets on the way. The next call returns it again, because `skip`
+    /// discards the result of this one.
     fn nth(&mut self, n: usize) -> Option<Result<Row>> {
         let (_, row) = self.enumerate().find(|(index, row)| *index == n || row.is_err())?;
         Some(row.inspect_err(|error| self.error = Some(error.clone())))

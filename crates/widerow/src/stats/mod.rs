@@ -1,17 +1,18 @@
-//! What the engine is doing.
+//! Statistics: the database's sizes and counters.
 
 mod figures;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use widerow_tree::Slice;
 
-pub use self::figures::Figure;
-use crate::engine::{Engine, State, TableState};
+use crate::engine::Engine;
+use crate::engine::state::{State, TableState};
 use crate::{Error, Result, Timestamp};
+
+pub use self::figures::Figure;
 
 /// The lookups that estimate the reclaimable bytes. Tables share them by size.
 const SAMPLES: u64 = 2000;
@@ -83,7 +84,7 @@ pub struct TableStats {
     pub name: String,
     /// Sorted runs of files. A read may have to look into each.
     pub runs: usize,
-    /// Each of those, newest first. They are what other engines call levels.
+    /// Each of those, newest first.
     pub by_run: Vec<RunStats>,
     /// Data files.
     pub files: usize,
@@ -116,15 +117,15 @@ impl Stats {
     }
 
     pub(crate) fn collect(engine: &Engine) -> Self {
-        Self::of(engine, &engine.state.load())
+        Self::of(engine, &engine.states.load())
     }
 
     pub(crate) fn collect_fully(engine: &Engine) -> Result<Self> {
-        let state = engine.state.load_full();
-        engine.check_open()?;
-        let (mut stats, now) = (Self::of(engine, &state), engine.clock.now());
+        let state = engine.states.load_full();
+        engine.env.check_open()?;
+        let (mut stats, now) = (Self::of(engine, &state), engine.env.clock.now());
         let all_bytes: u64 = stats.tables.iter().map(|table| table.file_bytes).sum();
-        let mut rng = fastrand::Rng::with_seed(engine.vfs.random());
+        let mut rng = fastrand::Rng::with_seed(engine.env.vfs.random());
         for (table, found) in stats.tables.iter_mut().zip(by_name(&state)) {
             let samples =
                 (table.file_bytes / all_bytes.div_ceil(SAMPLES).max(1)).max(MIN_SAMPLES_PER_TABLE);
@@ -140,14 +141,15 @@ impl Stats {
     }
 
     fn of(engine: &Engine, state: &State) -> Self {
-        let workers = [&engine.flush_worker, &engine.compaction_worker, &engine.timer_worker];
-        let (activity, uptime) = (engine.activity(), engine.vfs.uptime());
-        let now = engine.clock.time();
+        let Engine { env, pipeline, states, .. } = engine;
+        let workers = [&env.workers.flush, &env.workers.compaction, &env.workers.timer];
+        let (activity, uptime) = (states.activity(), engine.env.vfs.uptime());
+        let now = engine.env.clock.read();
         Self {
             tables: by_name(state).map(TableStats::of).collect(),
-            log_bytes: engine.counters.sealed_log_bytes.load(Relaxed) + engine.log.segment_bytes(),
-            memtable_bytes: engine.memory.memtable_bytes() as u64,
-            recorded_at: engine.writer.map(|(time, _)| time),
+            log_bytes: pipeline.log_bytes(),
+            memtable_bytes: pipeline.memory.memtable_bytes() as u64,
+            recorded_at: states.writer_activity.map(|(time, _)| time),
             cache_bytes: activity.cache_bytes,
             memory_budget_bytes: activity.memory_budget_bytes,
             mapped_bytes: activity.mapped_bytes,
@@ -159,9 +161,12 @@ impl Stats {
             logged_bytes: activity.logged_bytes,
             flushed_bytes: activity.flushed_bytes,
             compacted_bytes: activity.compacted_bytes,
-            oldest_reader_age: engine.readers.oldest().map(|since| uptime.saturating_sub(since)),
+            oldest_reader_age: pipeline
+                .snapshots
+                .oldest()
+                .map(|since| uptime.saturating_sub(since)),
             clock_doubt: now.leap.map(|leap| leap.lead),
-            clock_lead: now.apparent().since(engine.vfs.now()),
+            clock_lead: now.apparent().since(engine.env.vfs.now()),
             background_error: workers.into_iter().find_map(|worker| worker.last_error()),
         }
     }

@@ -1,6 +1,7 @@
-//! Many mutations, of which each stands or falls alone.
+//! Applying many mutations, each of which succeeds or fails alone.
 
-use super::{Commit, Outcomes, changes_of};
+use super::commit::PendingResult;
+use super::{Commit, Outcomes, Write};
 use crate::{Mutation, Outcome, Remedy, Result, Table};
 
 impl Table {
@@ -8,15 +9,15 @@ impl Table {
     /// record unless one is refused, and one sync either way.
     #[must_use = "each mutation may have been refused"]
     pub fn apply_each(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
-        spread(self.apply_all(mutations), mutations.len()).unwrap_or_else(|| {
+        result_for_each(self.apply_all(mutations), mutations.len()).unwrap_or_else(|| {
             let engine = self.db.engine();
             let submit = |one| {
-                let (changes, mut outcomes) = (changes_of(self, one), Outcomes::new());
-                let commit = Commit::checked(&changes, self.settings, None)?;
-                engine.submit_blocking(commit, &mut outcomes).map(|pending| (pending, outcomes))
+                let (writes, mut outcomes) = (Write::all(self, one), Outcomes::new());
+                let commit = Commit::new(engine, &writes, self.options, None)?;
+                commit.submit(&mut outcomes).map(|pending| (pending, outcomes))
             };
-            let wait = |(pending, mut outcomes): (_, Outcomes)| {
-                engine.wait(pending).map(|()| outcomes.swap_remove(0))
+            let wait = |(pending, mut outcomes): (PendingResult, Outcomes)| {
+                pending.wait(&engine.pipeline.log).map(|()| outcomes.swap_remove(0))
             };
             let submitted = Vec::from_iter(mutations.chunks(1).map(submit));
             submitted.into_iter().map(|one| one.and_then(wait)).collect()
@@ -27,7 +28,7 @@ impl Table {
     #[must_use = "each mutation may have been refused"]
     pub async fn apply_each_async(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
         let together = async { self.submit(mutations).await?.outcomes().await };
-        if let Some(results) = spread(together.await, mutations.len()) {
+        if let Some(results) = result_for_each(together.await, mutations.len()) {
             return results;
         }
         let (mut submitted, mut results) = (Vec::new(), Vec::new());
@@ -35,14 +36,15 @@ impl Table {
             submitted.push(self.submit(one).await);
         }
         for commit in submitted {
-            results.push(async { Ok(commit?.answer().await?.swap_remove(0)) }.await);
+            results.push(async { Ok(commit?.result().await?.swap_remove(0)) }.await);
         }
         results
     }
 }
 
-/// Each mutation's share of a batch's result, unless one of them may have spoilt it for the rest.
-fn spread(batch: Result<Vec<Outcome>>, count: usize) -> Option<Vec<Result<Outcome>>> {
+/// Turns a batch's result into one for each mutation. `None` if a single mutation may have caused
+/// the failure, so that they must be tried one by one.
+fn result_for_each(batch: Result<Vec<Outcome>>, count: usize) -> Option<Vec<Result<Outcome>>> {
     match batch {
         Ok(outcomes) => Some(outcomes.into_iter().map(Ok).collect()),
         Err(error) => {

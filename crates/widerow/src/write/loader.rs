@@ -1,6 +1,6 @@
 //! Bulk loads.
 //!
-//! Mutations are resolved as in a commit, but into a private memtable and past the log. Each full
+//! Mutations are resolved as in a commit, but into a private memtable, bypassing the log. Each full
 //! memtable becomes files, on another thread while the next one fills.
 
 use std::thread::{self, JoinHandle};
@@ -11,9 +11,10 @@ use widerow_model::arithmetic::Name;
 use widerow_model::{HashedKey, errors};
 use widerow_tree::Tree;
 
-use super::staging::Staging;
-use super::{Change, Outcomes, check, resolve, with_frame};
-use crate::engine::{State, TableState};
+use super::buffer::{CommitBuffer, with_frame};
+use super::{Outcomes, Write, check, resolve};
+use crate::engine::state::{State, TableState};
+use crate::engine::{catalog, reconcile};
 use crate::read::Reader;
 use crate::{
     Cell, Error, ErrorKind, Filter, KeyRange, Mutation, Operation, Query, Result, Table, TimeRange,
@@ -25,7 +26,8 @@ use crate::{
 /// They apply in the order given, after every commit that precedes the finish, but take their
 /// timestamps when they are added. They may set, and delete whole columns, families and rows:
 /// nothing that has to read. So that no `set` is lost to a later timestamp, the finish fails if the
-/// table has one in its column by then; `replace` always wins. A loader uses up to two memtables' worth of memory outside the budget.
+/// table has one in its column by then; `replace` always wins. A loader uses up to two memtables'
+/// worth of memory outside the budget.
 ///
 /// ```
 /// # use widerow::*;
@@ -59,10 +61,10 @@ enum Files {
 impl Table {
     /// Starts a bulk load.
     pub fn loader(&self) -> Result<Loader> {
-        let state = self.db.engine().state.load();
+        let state = self.db.engine().states.load();
         Ok(Loader {
             table: self.clone(),
-            private: self.db.engine().find(&state, self)?.emptied(),
+            private: self.db.engine().find(&state, self)?.empty_copy(),
             clock_resets: state.clock_resets,
             assigned: TimeRange::EMPTY,
             files: Files::Written(Ok(BulkLoad::default())),
@@ -91,18 +93,19 @@ impl Loader {
             let message = "a bulk load only sets, and deletes whole columns, families and rows";
             return Err(Error::invalid(message));
         }
-        let size_bytes = check::changes(&[Change { table: &self.table, mutation }], None)?;
-        if self.private.memtable_bytes() >= self.table.db.engine().options.tuning.memtable_bytes {
+        let size_bytes = check::writes(&[Write { table: &self.table, mutation }], None)?;
+        if self.private.memtable_bytes() >= self.table.db.engine().env.options.tuning.memtable_bytes
+        {
             self.spill()?;
         }
         let (engine, key) = (self.table.db.engine(), HashedKey::new(mutation.key()));
-        let state = engine.state.load();
+        let state = engine.states.load();
         let timestamp = with_frame(|frame| {
-            let (mut staging, mut outcomes) =
-                (Staging::new(engine, &state, frame, size_bytes), Outcomes::new());
-            staging.tick();
-            resolve::mutation(&mut staging, &self.private, key, mutation, &mut outcomes)?;
-            staging.records().for_each(|record| self.private.tree.insert_unsequenced(record));
+            let (mut buffer, mut outcomes) =
+                (CommitBuffer::new(&engine.pipeline, &state, frame, size_bytes), Outcomes::new());
+            buffer.take_timestamp();
+            resolve::mutation(&mut buffer, &self.private, key, mutation, &mut outcomes)?;
+            buffer.records().for_each(|record| self.private.tree.insert_unsequenced(record));
             Ok::<_, Error>(outcomes[0].timestamp)
         })?;
         let is_undated = |operation| matches!(operation, Operation::Set { timestamp: None, .. });
@@ -119,17 +122,22 @@ impl Loader {
     /// table's families or rules have changed since the start, or if the clock has gone back.
     pub fn finish(mut self) -> Result<()> {
         self.spill()?;
-        let (mut loaded, engine) = (self.take_files()?, self.table.db.engine());
-        loaded.reduce_runs(&self.private.tree, engine.clock.now(), engine.foreground_context())?;
-        while engine.review_clock()? {}
-        engine.install_load(&self.table, loaded, |state, table, loaded| {
-            self.check_setting(state, table)?;
-            self.check_not_outranked(&table.tree, &loaded.as_tree(&table.tree))
+        let (mut load, engine) = (self.take_files()?, self.table.db.engine());
+        load.reduce_runs(
+            &self.private.tree,
+            engine.env.clock.now(),
+            engine.states.context_until_close(),
+        )?;
+        while reconcile::step(engine)? {}
+        catalog::install_load(&self.table, load, |state, table, load| {
+            self.check_unchanged(state, table)?;
+            self.check_sets_are_latest(&table.tree, &load.as_tree(&table.tree))
         })
     }
 
-    fn check_setting(&self, state: &State, table: &TableState) -> Result<()> {
-        let now = self.table.db.engine().clock.time().apparent();
+    /// Fails if the families or the clock have changed in a way that the load did not allow for.
+    fn check_unchanged(&self, state: &State, table: &TableState) -> Result<()> {
+        let now = self.table.db.engine().env.clock.read().apparent();
         let has_gone_back = state.clock_resets != self.clock_resets || self.assigned.newest > now;
         if table.schema.families != self.private.schema.families || has_gone_back {
             let message = "the table's families, or the clock, were changed during the bulk load";
@@ -138,9 +146,9 @@ impl Loader {
         Ok(())
     }
 
-    /// Looks for a column whose latest cell in the load may be one that the load dated, and would
-    /// not be the latest once it lies on top of the table.
-    fn check_not_outranked(&self, table: &Tree, load: &Tree) -> Result<()> {
+    /// Fails if the table has a cell that is dated after one which the load has timestamped, in the
+    /// same column, so that the load's `set` would not be the latest.
+    fn check_sets_are_latest(&self, table: &Tree, load: &Tree) -> Result<()> {
         let (engine, since) = (self.table.db.engine(), self.assigned.oldest);
         if table.newest() <= since {
             return Ok(());
@@ -148,10 +156,10 @@ impl Loader {
         let runs = load.runs.iter().chain(&table.runs).cloned();
         let (both, now) = (
             Tree { runs: runs.collect(), memtables: Vec::new(), ..table.clone() },
-            engine.clock.now(),
+            engine.env.clock.now(),
         );
         let [table, load, both] =
-            [table, load, &both].map(|it| Reader::of_all_commits(engine, it, now));
+            [table, load, &both].map(|it| Reader::of_all_commits(&engine.pipeline, it, now));
         let keys: Vec<KeyRange> = load.tree.slices().map(|slice| slice.keys.clone()).collect();
         let later = Filter::times(since..).then(Filter::latest(1)).then(Filter::StripValue);
         for part in table.parts(Query::ranges(keys).filter(later))? {
@@ -179,25 +187,28 @@ impl Loader {
 
     /// Starts to write the memtable, once the one before it is written.
     fn spill(&mut self) -> Result<()> {
-        let (mut loaded, db) = (self.take_files()?, self.table.db.clone());
+        let (mut load, db) = (self.take_files()?, self.table.db.clone());
         let input = self.private.tree.clone();
         self.private.tree.memtables.clear();
         self.private.tree.seal_memtable();
         let write = move || {
             let engine = db.engine();
-            loaded.add(&input, engine.clock.now(), engine.foreground_context()).map(|()| loaded)
+            load.add(&input, engine.env.clock.now(), engine.states.context_until_close())
+                .map(|()| load)
         };
         let engine = self.table.db.engine();
-        self.files = if engine.options.threads {
+        self.files = if engine.env.options.threads {
             let thread = thread::Builder::new().name("widerow-load".into()).spawn(write);
-            Files::Writing(thread.map_err(|it| errors::io("start a thread for", &engine.dir, it))?)
+            Files::Writing(
+                thread.map_err(|it| errors::io("start a thread for", &engine.env.dir, it))?,
+            )
         } else {
             Files::Written(write())
         };
         Ok(())
     }
 
-    /// Leaves an error in their place, so that a load that has lost files cannot be finished.
+    /// Waits for the files, and leaves an error in their place, so that a load that has lost files cannot be finished.
     fn take_files(&mut self) -> Result<BulkLoad> {
         let lost = || Err(Error::new(ErrorKind::Io, "the bulk load has failed; start it again"));
         let files = match mem::replace(&mut self.files, Files::Written(lost())) {

@@ -1,6 +1,6 @@
 //! From a mutation's operations to plain cells and deletes.
 //!
-//! Whatever would make the merge depend on history is settled here, under the row's lock: the
+//! Whatever would make the merge depend on history is decided here, under the row's lock: the
 //! condition, sums, appends, and the cells that a delete of versions would otherwise bring back.
 
 use smallvec::SmallVec;
@@ -13,32 +13,32 @@ use widerow_row::{Builder, Deletes, Deltas, Entry, Merge};
 use widerow_sstable::ReadOptions;
 
 use super::Outcomes;
-use super::draft::{Column, Computed, Draft, Effect};
-use super::staging::Staging;
-use crate::engine::TableState;
+use super::buffer::CommitBuffer;
+use super::pending_delta::{Column, Computed, Effect, PendingDelta};
+use crate::engine::state::TableState;
 use crate::read::Reader;
 use crate::{
     AsValue, CellBuf, Condition, Error, Family, Filter, Mutation, Operation, Outcome, Query,
     Result, Row, TimeRange, Timestamp, Value, ValueBuf,
 };
 
-/// Stages the deltas of one mutation, at the time that `staging` has last read, and adds its
-/// outcome to `outcomes`.
+/// Adds the deltas of one mutation to `buffer`, at the buffer's current time, and adds its outcome
+/// to `outcomes`.
 pub(super) fn mutation<'a>(
-    staging: &mut Staging<'a>,
+    buffer: &mut CommitBuffer<'a>,
     table: &'a TableState,
     key: HashedKey<'_>,
     mutation: &Mutation,
     outcomes: &mut Outcomes,
 ) -> Result<()> {
     let granularity = table.schema.granularity;
-    let mut timestamp = granularity.floor(staging.write_time());
+    let mut timestamp = granularity.floor(buffer.write_time());
     if let Some((family, qualifier)) = mutation.preceding_column()
-        && let Some(cell) = staging.reader(table, key).cell(key.bytes, family, qualifier)?
+        && let Some(cell) = buffer.reader(table, key).cell(key.bytes, family, qualifier)?
         && cell.timestamp() >= timestamp
     {
         timestamp = granularity.floor(cell.timestamp().saturating_add(granularity.step()));
-        table.raise_horizon(timestamp);
+        table.note_future_cell(timestamp);
     }
     let mut matched = true;
     if let Some(condition) = mutation.condition() {
@@ -46,29 +46,30 @@ pub(super) fn mutation<'a>(
         if !mutation.is_untyped() {
             check::families(mutation, |name| table.tree.rules.find(name.as_bytes()).is_some())?;
         }
-        matched = test(staging, table, key, condition)?;
+        matched = test(buffer, table, key, condition)?;
         if !matched && mutation.is_required() {
             return Err(errors::condition_failed(key.bytes));
         }
     }
-    let mut resolver = Resolver::new(staging, table, key, mutation, timestamp);
+    let mut resolver = Resolver::new(buffer, table, key, mutation, timestamp);
     for operation in mutation.operations(matched) {
         resolver.apply(operation)?;
     }
-    resolver.stage()?;
+    resolver.finish_delta()?;
     let mut outcome = Outcome::new(matched, false, timestamp, resolver.returned_cells());
     outcome.too_old = resolver.too_old;
     outcomes.push(outcome);
     Ok(())
 }
 
+/// Evaluates a condition. Fails if its result depends on a leap of the clock that is in doubt.
 fn test<'a>(
-    staging: &mut Staging<'a>,
+    buffer: &mut CommitBuffer<'a>,
     table: &'a TableState,
     key: HashedKey<'_>,
     condition: &Condition,
 ) -> Result<bool> {
-    let (time, reader) = (staging.time(), staging.reader(table, key));
+    let (time, reader) = (buffer.time(), buffer.reader(table, key));
     let holds = reader.test(key, condition)?;
     if time.leap.is_some()
         && (Reader { now: time.trusted, ..reader }).test(key, condition)? != holds
@@ -78,37 +79,39 @@ fn test<'a>(
     Ok(holds)
 }
 
+/// Applies one mutation's operations in order.
 struct Resolver<'s, 'a, 'm> {
-    staging: &'s mut Staging<'a>,
+    buffer: &'s mut CommitBuffer<'a>,
     table: &'a TableState,
     key: HashedKey<'m>,
     mutation: &'m Mutation,
     /// The timestamp of cells that name none.
     assigned: Timestamp,
     too_old: u32,
+    /// The position in the schema of the last family that was named.
     last_family: usize,
-    draft: Draft<'m>,
+    pending: PendingDelta<'m>,
     computed: SmallVec<[Computed<'m>; 1]>,
 }
 
 impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     #[inline(always)]
     fn new(
-        staging: &'s mut Staging<'a>,
+        buffer: &'s mut CommitBuffer<'a>,
         table: &'a TableState,
         key: HashedKey<'m>,
         mutation: &'m Mutation,
         assigned: Timestamp,
     ) -> Self {
         Self {
-            staging,
+            buffer,
             table,
             key,
             mutation,
             assigned,
             too_old: 0,
             last_family: 0,
-            draft: Draft::default(),
+            pending: PendingDelta::default(),
             computed: SmallVec::new(),
         }
     }
@@ -121,11 +124,11 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 let timestamp = match timestamp {
                     Some(given) => self.check_timestamp(column, given).map(|()| given)?,
                     None if self.table.may_have_cell_after(self.assigned) => {
-                        self.outrank(column)?
+                        self.timestamp_after_latest(column)?
                     }
                     None => self.assigned,
                 };
-                self.draft.push(column, timestamp, Effect::Put(value));
+                self.pending.push(column, timestamp, Effect::Put(value));
             }
             Operation::DeleteVersions { family, qualifier, times } => {
                 let column = self.column(family, qualifier)?;
@@ -133,16 +136,16 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
             }
             Operation::DeleteFamily { family } => {
                 let column = self.column(family, &[])?;
-                if self.draft.has_columns() {
-                    self.stage()?;
+                if self.pending.has_columns() {
+                    self.finish_delta()?;
                 }
-                self.draft.push(column, Timestamp::ZERO, Effect::DeleteFamily);
+                self.pending.push(column, Timestamp::ZERO, Effect::DeleteFamily);
             }
-            Operation::DeleteRow => self.draft.delete_row(),
+            Operation::DeleteRow => self.pending.delete_row(),
             Operation::Increment { qualifier, amount, .. } => {
                 let column = self.written_column(operation, qualifier)?;
                 let arithmetic = self.arithmetic(column);
-                let total = self.latest_as_computed(column, Value::Int(0))?;
+                let total = self.modify_latest(column, Value::Int(0))?;
                 *total = ValueBuf::Int(arithmetic.add(total.as_value(), amount)?);
             }
             Operation::Append { qualifier, suffix, .. } => {
@@ -150,7 +153,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 let empty =
                     if suffix.as_text().is_some() { Value::Text("") } else { Value::Bytes(&[]) };
                 let arithmetic = self.arithmetic(column);
-                arithmetic.append(self.latest_as_computed(column, empty)?, suffix)?;
+                arithmetic.append(self.modify_latest(column, empty)?, suffix)?;
             }
             Operation::Accumulate { qualifier, timestamp, input, .. } => {
                 let column = self.written_column(operation, qualifier)?;
@@ -205,23 +208,24 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         self.table.tree.rules.at(Some(column.family as usize))
     }
 
+    /// Checks a timestamp that the caller gave, and counts it if its cell expires at once.
     fn check_timestamp(&mut self, column: Column<'m>, timestamp: Timestamp) -> Result<()> {
         let retention = self.retention(column);
         check::granularity(self.table.schema.granularity, timestamp)?;
-        if timestamp > self.table.schema.granularity.floor(self.staging.write_time()) {
-            self.table.raise_horizon(timestamp);
+        if timestamp > self.table.schema.granularity.floor(self.buffer.write_time()) {
+            self.table.note_future_cell(timestamp);
         }
         if !retention.expires() {
             return Ok(());
         }
-        let now = self.staging.time().apparent();
+        let now = self.buffer.time().apparent();
         self.too_old += u32::from(!retention.keeps(0, timestamp, Moment::exact(now)));
         if timestamp >= END_OF_1970 {
             return Ok(());
         }
         let mut position = 0;
         if retention.counts_versions() {
-            self.walk(column, ReadOptions::FOREGROUND, |version| {
+            self.visit_versions(column, ReadOptions::FOREGROUND, |version| {
                 position += u32::from(version.timestamp > timestamp);
                 version.timestamp > timestamp
             })?;
@@ -229,10 +233,10 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         check::age((&self.family(column).name, retention), position, timestamp, now)
     }
 
-    /// The timestamp at which a new cell is its column's latest, though another is dated ahead.
+    /// The timestamp that makes a new cell its column's latest, even if another is dated in the future.
     #[cold]
-    fn outrank(&mut self, column: Column<'m>) -> Result<Timestamp> {
-        let is_replaced = matches!(self.draft.last_effect(column), Some(Effect::DeleteColumn));
+    fn timestamp_after_latest(&mut self, column: Column<'m>) -> Result<Timestamp> {
+        let is_replaced = matches!(self.pending.last_effect(column), Some(Effect::DeleteColumn));
         if is_replaced || self.mutation.is_dated_by_clock() {
             return Ok(self.assigned);
         }
@@ -242,9 +246,9 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         else {
             return Ok(assigned);
         };
-        // The new cell would push that one out anyway, and need not inherit its long life.
+        // Only one version is kept, so delete the old one rather than date the new one in the future.
         if self.retention(column).keeps_one_version() {
-            self.draft.push(column, Timestamp::ZERO, Effect::DeleteColumn);
+            self.pending.push(column, Timestamp::ZERO, Effect::DeleteColumn);
             return Ok(assigned);
         }
         let step = self.table.schema.granularity.step().as_micros() as i64;
@@ -253,58 +257,58 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
                 let name = Name(family, column.qualifier);
                 Error::invalid(format!("{name} has a version at the end of time, so `replace` it"))
             })?;
-        self.table.raise_horizon(next);
+        self.table.note_future_cell(next);
         Ok(next)
     }
 
     fn delete_versions(&mut self, column: Column<'m>, times: TimeRange) -> Result<()> {
         let retention = self.retention(column);
         if times == TimeRange::ALL {
-            self.draft.push(column, Timestamp::ZERO, Effect::DeleteColumn);
+            self.pending.push(column, Timestamp::ZERO, Effect::DeleteColumn);
             return Ok(());
         }
         if times.is_empty() {
             return Ok(());
         }
-        if self.draft.last_effect(column).is_some() {
-            self.stage()?;
+        if self.pending.last_effect(column).is_some() {
+            self.finish_delta()?;
         }
-        // Cells that the rule has pushed out lie below the oldest kept one. Were they left, the
-        // delete would lift them back into its reach.
+        // Versions beyond the rule's limit are still stored, below the oldest kept one. They must be
+        // deleted too, or deleting newer ones would bring them back within the limit.
         if retention.counts_versions() && times.oldest > Timestamp::ZERO {
             let mut oldest_kept = Timestamp::MAX;
-            self.walk(column, ReadOptions::FOREGROUND, |version| {
+            self.visit_versions(column, ReadOptions::FOREGROUND, |version| {
                 oldest_kept = version.timestamp;
                 true
             })?;
             let pushed_out = TimeRange::new(..oldest_kept);
             if !pushed_out.is_empty() {
-                self.draft.push(column, pushed_out.newest, Effect::DeleteDownTo(pushed_out.oldest));
+                self.pending.push(
+                    column,
+                    pushed_out.newest,
+                    Effect::DeleteDownTo(pushed_out.oldest),
+                );
             }
         }
-        self.draft.push(column, times.newest, Effect::DeleteDownTo(times.oldest));
+        self.pending.push(column, times.newest, Effect::DeleteDownTo(times.oldest));
         Ok(())
     }
 
-    /// Starts a new version of the column with the value of its latest, or else `missing`, and
-    /// gives that value to be changed.
-    fn latest_as_computed(
-        &mut self,
-        column: Column<'m>,
-        missing: Value<'_>,
-    ) -> Result<&mut ValueBuf> {
-        if let Some(Effect::PutComputed(index)) = self.draft.last_effect(column) {
+    /// The read of a read-modify-write. Starts a new version of the column with the value of its
+    /// latest, or else `missing`, and returns that value for the caller to change.
+    fn modify_latest(&mut self, column: Column<'m>, missing: Value<'_>) -> Result<&mut ValueBuf> {
+        if let Some(Effect::PutComputed(index)) = self.pending.last_effect(column) {
             return Ok(&mut self.computed[index].value);
         }
         let (key, family) = (self.key, &self.family(column).name);
-        let (time, reader) = (self.staging.time(), self.reader(column)?);
+        let (time, reader) = (self.buffer.time(), self.reader(column)?);
         let latest = reader.latest(key, family, column.qualifier)?;
         let of_latest = || Filter::column(family, column.qualifier).then(Filter::latest(1));
         reader.check_nothing_hidden(time, || Query::key(key.bytes).filter(of_latest()))?;
         let timestamp =
             latest.as_ref().map_or(self.assigned, |cell| cell.timestamp().max(self.assigned));
         let value = latest.as_ref().map_or(missing, CellBuf::value);
-        self.staging.charge(value.as_bytes().map_or(0, <[u8]>::len))?;
+        self.buffer.add_size(value.as_bytes().map_or(0, <[u8]>::len))?;
         Ok(self.put_computed(Computed {
             column,
             timestamp,
@@ -315,7 +319,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
 
     fn put_computed(&mut self, cell: Computed<'m>) -> &mut ValueBuf {
         let index = self.computed.len();
-        self.draft.push(cell.column, cell.timestamp, Effect::PutComputed(index));
+        self.pending.push(cell.column, cell.timestamp, Effect::PutComputed(index));
         self.computed.push(cell);
         &mut self.computed[index].value
     }
@@ -326,7 +330,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         let mut state = None;
         let read_options =
             ReadOptions { times: TimeRange::new(timestamp..), ..ReadOptions::FOREGROUND };
-        self.walk(column, read_options, |version| {
+        self.visit_versions(column, read_options, |version| {
             state = version
                 .body
                 .value()
@@ -341,22 +345,22 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
 
     /// A reader that sees what the operations so far have done to `column`.
     fn reader(&mut self, column: Column<'m>) -> Result<Reader<'_>> {
-        if self.draft.deletes_widely() || self.draft.last_effect(column).is_some() {
-            self.stage()?;
+        if self.pending.deletes_row_or_family() || self.pending.last_effect(column).is_some() {
+            self.finish_delta()?;
         }
-        Ok(self.staging.reader(self.table, self.key))
+        Ok(self.buffer.reader(self.table, self.key))
     }
 
-    /// Visits the column's kept cells, newest first, for as long as `visit` says to go on. Those that
-    /// a leap of the clock hides are among them, so that nothing is done to them by oversight.
-    fn walk(
+    /// Visits the column's kept cells, newest first, until `visit` returns false. Cells that only a
+    /// leap in doubt hides are included, since they may come back.
+    fn visit_versions(
         &mut self,
         column: Column<'m>,
         read_options: ReadOptions,
         mut visit: impl FnMut(Entry<'_>) -> bool,
     ) -> Result<()> {
         let (key, family) = (self.key, &self.family(column).name);
-        let reader = Reader { now: self.staging.time().trusted, ..self.reader(column)? };
+        let reader = Reader { now: self.buffer.time().trusted, ..self.reader(column)? };
         let (policy, mut deltas, mut merge) =
             (reader.policy(), Deltas::default(), Merge::default());
         reader.collect_deltas(key, read_options, &mut deltas)?;
@@ -367,14 +371,15 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         Ok(())
     }
 
+    /// Adds the pending operations to the buffer as one delta.
     #[inline]
-    fn stage(&mut self) -> Result<()> {
-        if self.draft.is_empty() {
+    fn finish_delta(&mut self) -> Result<()> {
+        if self.pending.is_empty() {
             return Ok(());
         }
         Builder::with_scratch(|builder| {
-            self.draft.build(&self.table.schema, &self.computed, builder);
-            self.staging.add(self.table, self.key, builder)
+            self.pending.build(&self.table.schema, &self.computed, builder);
+            self.buffer.add(self.table, self.key, builder)
         })
     }
 

@@ -1,20 +1,20 @@
-//! An async commit between its place in the log and its answer.
+//! An async commit that has been logged, and may not be durable yet.
 
-use std::fmt;
 use std::future::poll_fn;
-use std::mem;
 use std::task::{Context, Waker};
+use std::{fmt, mem};
 
 use widerow_wal::Log;
 
-use super::{Commit, Outcomes, Pending, changes_of};
+use super::commit::PendingResult;
+use super::{Commit, Outcomes, Write};
 use crate::{Mutation, Outcome, Result, Table};
 
-/// A commit whose place in the order is settled. Dropping this does not undo it.
+/// A commit whose place in the order is fixed. Dropping this does not undo it.
 #[must_use = "the commit may have been refused, and is not yet durable"]
 pub struct Submitted<'a> {
     log: &'a Log,
-    pending: Pending,
+    pending: PendingResult,
     outcomes: Outcomes,
     is_awaited: bool,
 }
@@ -34,25 +34,25 @@ impl Table {
     /// }
     /// ```
     pub async fn submit(&self, mutations: &[Mutation]) -> Result<Submitted<'_>> {
-        let (engine, changes) = (self.db.engine(), changes_of(self, mutations));
-        engine.submit_async(Commit::checked(&changes, self.settings, None)?).await
+        let (engine, writes) = (self.db.engine(), Write::all(self, mutations));
+        Commit::new(engine, &writes, self.options, None)?.submit_async().await
     }
 }
 
 impl<'a> Submitted<'a> {
-    pub(super) fn new(log: &'a Log, pending: Pending, outcomes: Outcomes) -> Self {
+    pub(super) fn new(log: &'a Log, pending: PendingResult, outcomes: Outcomes) -> Self {
         Self { log, pending, outcomes, is_awaited: false }
     }
 
     /// Waits until this commit and all before it are visible, and gives each mutation's outcome.
     pub async fn outcomes(self) -> Result<Vec<Outcome>> {
-        self.answer().await.map(Outcomes::into_vec)
+        self.result().await.map(Outcomes::into_vec)
     }
 
-    pub(super) async fn answer(mut self) -> Result<Outcomes> {
+    pub(super) async fn result(mut self) -> Result<Outcomes> {
         self.is_awaited = true;
         poll_fn(|context| self.log.poll(self.pending.ticket, context)).await?;
-        self.pending.answer.clone().map(|()| mem::take(&mut self.outcomes))
+        self.pending.result.clone().map(|()| mem::take(&mut self.outcomes))
     }
 }
 

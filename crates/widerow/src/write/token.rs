@@ -16,53 +16,54 @@ use widerow_model::HashedKey;
 use widerow_request::fingerprint;
 use widerow_row::{Builder, Record};
 
-use super::staging::Staging;
-use super::{Change, Outcomes, resolve};
-use crate::engine::{TOKEN_FAMILY, TOKENS, TableId};
+use super::buffer::CommitBuffer;
+use super::{Outcomes, Write, resolve};
+use crate::engine::state::{TOKEN_FAMILY, TOKENS, TableId};
 use crate::{Error, ErrorKind, Mutation, Outcome, Result, Timestamp};
 
 /// A token, with the request that carries it.
 pub(super) struct Token<'a> {
     key: Vec<u8>,
-    changes: &'a [Change<'a>],
+    writes: &'a [Write<'a>],
     fingerprint: u64,
 }
 
 impl<'a> Token<'a> {
-    pub fn of_batch(token: &[u8], changes: &'a [Change<'a>]) -> Self {
-        Self::new(TOKENS, &[], token, changes)
+    pub fn of_batch(token: &[u8], writes: &'a [Write<'a>]) -> Self {
+        Self::new(TOKENS, &[], token, writes)
     }
 
     #[inline]
-    pub fn of_mutation(change: &'a Change<'a>) -> Option<Self> {
-        let Change { table, mutation } = change;
-        Some(Self::new(table.id, mutation.key(), mutation.token()?, std::slice::from_ref(change)))
+    pub fn of_mutation(write: &'a Write<'a>) -> Option<Self> {
+        let Write { table, mutation } = write;
+        Some(Self::new(table.id, mutation.key(), mutation.token()?, std::slice::from_ref(write)))
     }
 
-    fn new(table: TableId, row: &[u8], token: &[u8], changes: &'a [Change<'a>]) -> Self {
+    fn new(table: TableId, row: &[u8], token: &[u8], writes: &'a [Write<'a>]) -> Self {
         let key =
             [&table.to_be_bytes()[..], &(row.len() as u16).to_be_bytes(), row, token].concat();
         let fingerprint =
-            changes.iter().fold(0, |seed, it| fingerprint::of(it.mutation, seed ^ it.table.id));
-        Self { key, changes, fingerprint }
+            writes.iter().fold(0, |seed, it| fingerprint::of(it.mutation, seed ^ it.table.id));
+        Self { key, writes, fingerprint }
     }
 
     pub fn key(&self) -> HashedKey<'_> {
         HashedKey::new(&self.key)
     }
 
-    /// Adds the first outcomes if the token is known. Otherwise it keeps those that `apply` adds.
-    pub fn once<'s>(
+    /// If the token is known, adds its stored outcomes to `outcomes`. Otherwise calls `apply`, and
+    /// stores the outcomes that it adds.
+    pub fn apply_once<'s>(
         &self,
-        staging: &mut Staging<'s>,
+        buffer: &mut CommitBuffer<'s>,
         outcomes: &mut Outcomes,
-        apply: impl FnOnce(&mut Staging<'s>, &mut Outcomes) -> Result<()>,
+        apply: impl FnOnce(&mut CommitBuffer<'s>, &mut Outcomes) -> Result<()>,
     ) -> Result<()> {
-        let tokens = staging.tokens();
-        staging.read_clock();
+        let tokens = buffer.tokens();
+        buffer.read_clock();
         // A leap of the clock must not let a request through twice.
         let first =
-            staging.trusted_reader(tokens, self.key()).latest(self.key(), TOKEN_FAMILY, &[])?;
+            buffer.trusted_reader(tokens, self.key()).latest(self.key(), TOKEN_FAMILY, &[])?;
         if let Some(first) = first {
             let first = match first.value().as_bytes() {
                 Some(bytes) => self.recall(bytes),
@@ -71,21 +72,22 @@ impl<'a> Token<'a> {
             return first.map(|first| outcomes.extend(first));
         }
         let earlier = outcomes.len();
-        apply(staging, outcomes)?;
+        apply(buffer, outcomes)?;
         let mut value = self.fingerprint.to_le_bytes().to_vec();
         put_list(&mut value, &outcomes[earlier..], put_outcome);
-        staging.charge(value.len())?;
+        buffer.add_size(value.len())?;
         let record = Mutation::row(&self.key).set(TOKEN_FAMILY, [], value).dated_by_clock();
-        resolve::mutation(staging, tokens, self.key(), &record, &mut Outcomes::new())
+        resolve::mutation(buffer, tokens, self.key(), &record, &mut Outcomes::new())
     }
 
+    /// Decodes the stored outcomes, and checks that this request is the same as the first.
     fn recall(&self, bytes: &[u8]) -> Result<Outcomes> {
         let decoder = &mut Decoder::new(bytes);
         // To Bigtable, the token alone makes a repeat.
         let is_same = decoder.array() == Some(self.fingerprint.to_le_bytes())
-            || matches!(self.changes, [only] if only.mutation.is_untyped());
+            || matches!(self.writes, [only] if only.mutation.is_untyped());
         let outcomes =
-            decoder.list(outcome).filter(|all| is_same && all.len() == self.changes.len());
+            decoder.list(outcome).filter(|all| is_same && all.len() == self.writes.len());
         outcomes.map(Outcomes::from).ok_or_else(|| {
             Error::invalid(
                 "the idempotency token has been used for another request; a repeat must be the \
@@ -94,10 +96,10 @@ impl<'a> Token<'a> {
         })
     }
 
-    /// It kept no outcome. Computed cells can be left out, but a branch could only be guessed.
+    /// Format 1 stored no outcome. Computed cells can be left out, but a branch could only be guessed.
     fn recall_format_1(&self, timestamp: Timestamp) -> Result<Outcomes> {
-        match self.changes {
-            [Change { mutation, .. }]
+        match self.writes {
+            [Write { mutation, .. }]
                 if mutation.condition().is_none() || mutation.is_required() =>
             {
                 Ok(Outcomes::from([Outcome::new(true, true, timestamp, None)]))

@@ -1,15 +1,16 @@
 //! The rows whose provisional timestamps must become the real ones.
 //!
-//! The commit dates a write later than the transaction's reads have shown it. That changes nothing,
-//! unless the transaction also names a time in that column which the write could pass on the way.
+//! A `set` with no timestamp gets a provisional one for the transaction's own reads, and a later one
+//! at the commit. That is harmless unless the transaction also names a recent timestamp in the same
+//! column, in a `set_at` or a delete of versions: the cell could then move to the other side of it.
 
 use foldhash::HashSet;
 
-use crate::engine::TableId;
+use crate::engine::state::TableId;
 use crate::{Granularity, Mutation, Operation, TimeRange, Timestamp};
 
 /// Each of `writes` comes with whether its condition held. The transaction began at `start`.
-pub(super) fn rows_that_keep_dates<'a>(
+pub(super) fn rows_that_keep_timestamps<'a>(
     writes: impl Iterator<Item = (TableId, &'a Mutation, bool)> + Clone,
     start: Timestamp,
 ) -> HashSet<(TableId, Vec<u8>)> {
@@ -18,13 +19,14 @@ pub(super) fn rows_that_keep_dates<'a>(
             mutation.operations(matched).map(move |operation| ((table, mutation.key()), operation))
         })
     };
-    let is_late = |time| (Granularity::Millis.floor(start)..TimeRange::ALL.newest).contains(&time);
+    let is_recent =
+        |time| (Granularity::Millis.floor(start)..TimeRange::ALL.newest).contains(&time);
     let named = operations().filter_map(|(row, operation)| match operation {
         Operation::Set { family, qualifier, timestamp: Some(time), .. } => {
-            is_late(time).then_some((row, family, qualifier))
+            is_recent(time).then_some((row, family, qualifier))
         }
         Operation::DeleteVersions { family, qualifier, times } => {
-            (is_late(times.oldest) || is_late(times.newest)).then_some((row, family, qualifier))
+            (is_recent(times.oldest) || is_recent(times.newest)).then_some((row, family, qualifier))
         }
         _ => None,
     });

@@ -1,19 +1,21 @@
 //! Serializable transactions.
 //!
-//! They are optimistic. An [`Attempt`] reads one snapshot, with its own writes on top, and notes what
+//! They are optimistic. An [`Attempt`] reads one snapshot, with its own writes on top, and records what
 //! it has read. Its commit locks all those rows, checks that they would read the same now, and then
 //! resolves its mutations as a batch's are. So it takes effect as if it had run at that moment.
 
 mod attempt;
 mod dating;
 mod overlay;
+mod provisional;
 mod read_set;
 mod retry;
+mod validation;
 
 use std::fmt;
 
 pub(super) use self::attempt::Attempt;
-pub use self::attempt::Provisional;
+pub use self::provisional::Provisional;
 use crate::{CellBuf, Database, Filter, Mutation, Query, Result, Row, Scan, Table};
 
 /// Reads and writes that take effect together, as if nothing else had run meanwhile.
@@ -154,7 +156,7 @@ impl Transaction<Table> {
         self.attempt.get_row(&self.of, key.as_ref(), filter)
     }
 
-    /// Lends `read` a scan, as of [`Table::scan`]. The commit checks its ranges as far as it has got.
+    /// Calls `read` with a scan: see [`Table::scan`]. The commit checks its ranges as far as it has got.
     pub fn scan<T>(&self, query: Query, read: impl FnOnce(&mut Scan) -> T) -> T {
         read(&mut self.attempt.scan(&self.of, query))
     }

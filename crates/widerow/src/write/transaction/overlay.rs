@@ -12,14 +12,14 @@ use smallvec::SmallVec;
 use widerow_memtable::Memtable;
 use widerow_model::HashedKey;
 
-use crate::engine::{TableId, TableState};
+use crate::engine::state::{TableId, TableState};
 
 #[derive(Default)]
 pub(super) struct Overlay {
     /// The rows written, by table and key hash.
     rows: HashSet<(TableId, u64)>,
     /// The records that are in no memtable yet, and their bytes.
-    waiting: SmallVec<[(TableId, Range<usize>); 2]>,
+    not_inserted: SmallVec<[(TableId, Range<usize>); 2]>,
     bytes: Vec<u8>,
     /// The tables that have private memtables.
     tables: BTreeMap<TableId, TableState>,
@@ -34,7 +34,7 @@ impl Overlay {
     ) {
         self.rows.extend(keys.iter().map(|key| (table, key.hash)));
         for record in records {
-            self.waiting.push((table, self.bytes.len()..self.bytes.len() + record.len()));
+            self.not_inserted.push((table, self.bytes.len()..self.bytes.len() + record.len()));
             self.bytes.reserve(record.len().max(256));
             self.bytes.extend_from_slice(record);
         }
@@ -45,27 +45,27 @@ impl Overlay {
     }
 
     pub fn has_table(&self, table: TableId) -> bool {
-        self.tables.contains_key(&table) || self.waiting.iter().any(|(id, _)| *id == table)
+        self.tables.contains_key(&table) || self.not_inserted.iter().any(|(id, _)| *id == table)
     }
 
     /// `base` with the writes so far. Later ones do not show in it.
-    pub fn on(&mut self, base: &TableState) -> Arc<TableState> {
-        let cover = |table: &mut TableState| {
+    pub fn apply_to(&mut self, base: &TableState) -> Arc<TableState> {
+        let push_memtable = |table: &mut TableState| {
             table.tree.memtables.insert(0, Memtable::new(table.tree.epoch).into());
         };
         let table = self.tables.entry(base.id).or_insert_with(|| base.clone());
-        for (_, record) in self.waiting.iter().filter(|(id, _)| *id == base.id) {
-            // It is the snapshot's, or a running scan has it.
+        for (_, record) in self.not_inserted.iter().filter(|(id, _)| *id == base.id) {
+            // The first memtable belongs to the snapshot or to a running scan, and must not change.
             if Arc::strong_count(&table.tree.memtables[0]) > 1 {
-                cover(table);
+                push_memtable(table);
             }
             table.tree.insert_unsequenced(&self.bytes[record.clone()]);
         }
-        self.waiting.retain(|(id, _)| *id != base.id);
-        // Readers leave merged rows and gaps in the first memtable, and tell by sequence numbers
-        // when those are stale. Private deltas have none, so each read gets one to throw away.
+        self.not_inserted.retain(|(id, _)| *id != base.id);
+        // Readers cache merged rows and gaps in the first memtable, and use sequence numbers to tell
+        // when those are stale. Private deltas have none, so each read gets a disposable memtable.
         let mut view = table.clone();
-        cover(&mut view);
+        push_memtable(&mut view);
         view.into()
     }
 }

@@ -5,19 +5,20 @@ use std::time::{Duration, Instant};
 use widerow_model::limits::MAX_TRANSACTION_ATTEMPTS;
 
 use super::{Attempt, Transaction};
-use crate::write::claims::Rank;
+use crate::engine::pipeline::Priority;
 use crate::{Database, Error, ErrorKind, Result};
 
-/// After this many conflicts a transaction [claims](crate::write::claims) its rows.
+/// After this many conflicts a transaction [claims](crate::engine::pipeline) its rows.
 const CONFLICTS_BEFORE_CLAIM: u32 = 2;
 /// A claim lasts for twice the quickest attempt so far, within these bounds.
-const CLAIM_LIMITS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
+const CLAIM_DURATION_LIMITS: (Duration, Duration) =
+    (Duration::from_millis(20), Duration::from_secs(1));
 
 impl Database {
     /// Runs `body` as a serializable [`Transaction`] and commits it, or discards it if `body` fails.
     ///
     /// After a conflict `body` runs again, so it should have no other effects. A transaction that
-    /// keeps losing gets right of way on its rows. After
+    /// keeps conflicting gets priority on its rows. After
     /// [`MAX_TRANSACTION_ATTEMPTS`](crate::limits::MAX_TRANSACTION_ATTEMPTS) the error is
     /// [`ErrorKind::Conflict`].
     ///
@@ -78,7 +79,7 @@ impl Database {
 struct Retry<'a> {
     db: &'a Database,
     conflicts: u32,
-    rank: Option<Rank>,
+    priority: Option<Priority>,
     /// When the last conflict was found, and the least time between two.
     last_conflict: Option<Instant>,
     quickest: Duration,
@@ -86,16 +87,22 @@ struct Retry<'a> {
 
 impl<'a> Retry<'a> {
     fn new(db: &'a Database) -> Self {
-        Self { db, conflicts: 0, rank: None, last_conflict: None, quickest: CLAIM_LIMITS.1 }
+        Self {
+            db,
+            conflicts: 0,
+            priority: None,
+            last_conflict: None,
+            quickest: CLAIM_DURATION_LIMITS.1,
+        }
     }
 
     fn begin(&self) -> Result<Transaction<Database>> {
         let mut transaction = self.db.transaction()?;
-        transaction.attempt.rank = self.rank;
+        transaction.attempt.priority = self.priority;
         Ok(transaction)
     }
 
-    /// False if another attempt is to follow.
+    /// Takes the result of a commit, and returns false if another attempt should follow.
     fn is_done(&mut self, attempt: &Attempt, committed: Result<()>) -> Result<bool> {
         let conflict = match committed {
             Err(error) if error.kind() == ErrorKind::Conflict => error,
@@ -110,10 +117,12 @@ impl<'a> Retry<'a> {
             self.quickest = self.quickest.min(now - before);
         }
         // With no threads, nobody would wake an async commit that waits for the claim.
-        if self.conflicts >= CONFLICTS_BEFORE_CLAIM && engine.options.threads {
-            let rank = *self.rank.get_or_insert_with(|| engine.claims.take_rank());
-            let until = now + (2 * self.quickest).clamp(CLAIM_LIMITS.0, CLAIM_LIMITS.1);
-            engine.claims.set(rank, Some((attempt.keys(), until)));
+        if self.conflicts >= CONFLICTS_BEFORE_CLAIM && engine.env.options.threads {
+            let priority =
+                *self.priority.get_or_insert_with(|| engine.pipeline.claims.next_priority());
+            let until =
+                now + (2 * self.quickest).clamp(CLAIM_DURATION_LIMITS.0, CLAIM_DURATION_LIMITS.1);
+            engine.pipeline.claims.set(priority, Some((attempt.keys(), until)));
         }
         Ok(false)
     }
@@ -121,6 +130,8 @@ impl<'a> Retry<'a> {
 
 impl Drop for Retry<'_> {
     fn drop(&mut self) {
-        self.rank.into_iter().for_each(|rank| self.db.engine().claims.set(rank, None));
+        self.priority
+            .into_iter()
+            .for_each(|priority| self.db.engine().pipeline.claims.set(priority, None));
     }
 }

@@ -14,7 +14,8 @@ use crate::{KeyRange, Result, TimeRange};
 /// This many dead rows at the start of a range are worth noting as a gap.
 const MIN_GAP_ROWS: u64 = 4;
 
-pub(super) struct Cursor {
+/// Yields the deltas of each row in a list of key ranges.
+pub(super) struct RangeCursor {
     /// The ranges not yet started, the next one last.
     ranges: Vec<KeyRange>,
     reverse: bool,
@@ -24,7 +25,7 @@ pub(super) struct Cursor {
     is_within_range: bool,
 }
 
-impl Cursor {
+impl RangeCursor {
     pub fn new(ranges: Vec<KeyRange>, reverse: bool, read_options: ReadOptions) -> Self {
         let mut ranges = KeyRange::union(ranges);
         if !reverse {
@@ -42,8 +43,8 @@ impl Cursor {
         }
     }
 
-    /// Gives `deltas` the next row, or false at the end. At the start of a range it passes over up
-    /// to `max_dead` dead rows, and says how many.
+    /// Fills `deltas` with the next row. At the start of a range it first skips up to `max_dead` dead
+    /// rows. Returns whether there was a row, and how many were skipped.
     #[inline(always)]
     pub fn next(
         &mut self,
@@ -74,7 +75,7 @@ impl Cursor {
                     self.start_range(reader, keys, deltas, max_dead - dead_rows)?;
                 (found, dead_rows) = (has_row, dead_rows + dead);
             } else {
-                // A lookup can pass over most files by their row tables.
+                // A single key is looked up, since row tables then rule out most files.
                 deltas.clear();
                 reader.collect_deltas(HashedKey::new(&keys.start), self.read_options, deltas)?;
                 found = !deltas.is_empty();
@@ -83,7 +84,7 @@ impl Cursor {
         Ok((found, dead_rows))
     }
 
-    /// Finds the range's first row that is not dead, and spares later scans the way there.
+    /// Finds the range's first row that is not dead, and records a gap if it skipped many.
     fn start_range(
         &mut self,
         reader: &Reader<'_>,
@@ -102,7 +103,7 @@ impl Cursor {
             MergingCursor::new(reader.tree, reader, reverse, self.read_options)
         });
         rows.seek(keys)?;
-        // A scan that passes over files by their times cannot tell which rows are dead.
+        // A scan that skips files by their timestamps cannot tell which rows are dead.
         let sees_all = self.read_options.times == TimeRange::ALL;
         let mut dead_rows = 0;
         let mut found = rows.next(deltas)?;
@@ -129,7 +130,7 @@ impl Cursor {
     }
 }
 
-/// Whether the row has no kept cell. A wide one is taken to be alive without a look.
+/// Whether the row has no kept cell. A wide row is assumed to have one.
 fn is_dead(reader: &Reader<'_>, deltas: &Deltas) -> Result<bool> {
     let policy = reader.policy();
     if let Some(bounds) = deltas.only().and_then(|only| only.intact(&policy)) {

@@ -3,17 +3,17 @@
 //! ```text
 //! file    = copy  zeros to a multiple of 4 KiB  copy  crc32:u32
 //! copy    = "widerowM"  version:u32  clock:signed  clock resets  next number  log*  table*
-//!           activity*  boot*  leap*  spared table*  crc32:u32
+//!           activity*  boot*  leap*  exempt table*  crc32:u32
 //! boot    = id  time:signed
 //! leap    = since:signed  lead in milliseconds
 //! table   = id  name:bytes  swept at:signed  epoch  granularity:u8  family*  (name value)*
-//!           barrier*  erasure*  run*
+//!           barrier*  range tombstone*  run*
 //! family  = name:bytes  aggregate:u8  rule
 //! barrier = epoch  clock:signed  family*
-//! erasure = epoch  keys
+//! range tombstone = epoch  keys
 //! run     = id  slice*
 //! slice   = epoch  whole:u8  [keys]  file
-//! file    = number  size  data size  tight:u8  keys  bounds  (family:bytes bounds)*
+//! file    = number  size  data size  zstd:u8  keys  bounds  (family:bytes bounds)*
 //! bounds  = oldest:signed  newest:signed  depth  deletes:u8  deletes versions:u8
 //! keys    = start:bytes  bounded:u8  [end:bytes]
 //! ```
@@ -35,7 +35,9 @@ use widerow_sstable::{Compression, FileMetadata, FileStore, SsTable};
 use widerow_tree::{RangeTombstone, Run, Slice};
 use widerow_vfs::Vfs;
 
-use super::{Activity, Boot, Leap, State, TableState};
+use super::{State, TableState};
+use crate::engine::Activity;
+use crate::engine::clock::{Boot, Clock, ClockReading, Leap};
 use crate::{
     Aggregate, Error, ErrorKind, Family, Granularity, KeyRange, Result, Schema, TimeRange,
     Timestamp,
@@ -62,6 +64,11 @@ impl Manifest {
         let (state, activity) = (State::new(now), Activity::default());
         Self { state, clock: now, boot: None, next_number: 1, activity }
     }
+
+    /// A clock that resumes from the recorded time.
+    pub fn start_clock(&self, vfs: Arc<dyn Vfs>) -> Clock {
+        Clock::new(vfs, ClockReading { trusted: self.clock, leap: self.state.leap }, self.boot)
+    }
 }
 
 pub(crate) fn encode(manifest: &Manifest) -> Vec<u8> {
@@ -81,7 +88,7 @@ pub(crate) fn encode(manifest: &Manifest) -> Vec<u8> {
         put_signed(out, leap.since.as_micros());
         put_varint(out, leap.lead.as_millis() as u64);
     });
-    put_list(&mut copy, &state.spared, |out, id| put_varint(out, *id));
+    put_list(&mut copy, &state.exempt_tables, |out, id| put_varint(out, *id));
     copy.extend(crc32fast::hash(&copy).to_le_bytes());
 
     let mut out = copy.clone();
@@ -99,7 +106,7 @@ pub(crate) fn decode(bytes: &[u8], path: &Path, store: &Arc<FileStore>) -> Resul
     decode_copy(body, path, store).map(|(manifest, _)| manifest)
 }
 
-/// What a damaged file says, if either copy is sound.
+/// Decodes a damaged file from whichever copy is intact, if either is.
 pub(crate) fn decode_any_copy(
     bytes: &[u8],
     path: &Path,
@@ -113,7 +120,7 @@ pub(crate) fn decode_any_copy(
     })
 }
 
-/// The file's bytes, with zeros for those that cannot be read, and why they cannot.
+/// Reads the file, with zeros for the pages that cannot be read. Also returns the error, if any.
 pub(crate) fn read_around_errors(vfs: &dyn Vfs, path: &Path) -> (Vec<u8>, Option<Error>) {
     let cause = match vfs.read(path) {
         Ok(bytes) => return (bytes, None),
@@ -132,7 +139,7 @@ pub(crate) fn read_around_errors(vfs: &dyn Vfs, path: &Path) -> (Vec<u8>, Option
     (bytes, Some(cause))
 }
 
-/// The copy that starts `bytes`, and what follows it from its checksum on.
+/// Decodes the copy that starts `bytes`. Also returns the rest, which starts with its checksum.
 fn decode_copy<'a>(
     bytes: &'a [u8],
     path: &Path,
@@ -157,22 +164,22 @@ fn manifest(decoder: &mut Decoder<'_>, version: u32, store: &Arc<FileStore>) -> 
     let mut activity = Activity::default();
     let recorded = decoder.list(Decoder::varint)?;
     activity.fields().into_iter().zip(recorded).for_each(|(field, value)| *field = value);
-    let (mut boots, mut leaps, mut spared) = Default::default();
+    let (mut boots, mut leaps, mut exempt_tables) = Default::default();
     if version >= 2 {
         boots = decoder.list(|it| Some(Boot { id: it.varint()?, time: time(it)? }))?;
         leaps = decoder.list(|it| {
             Some(Leap { since: time(it)?, lead: Duration::from_millis(it.varint()?) })
         })?;
-        spared = decoder.list(Decoder::varint)?;
+        exempt_tables = decoder.list(Decoder::varint)?;
     }
-    let state = State { tables, logs, clock_resets, leap: leaps.pop(), spared };
+    let state = State { tables, logs, clock_resets, leap: leaps.pop(), exempt_tables };
     let mut numbers = state.tables.iter().flat_map(|table| {
         let files = table.tree.slices().map(|slice| slice.file.metadata().number);
         files.chain(table.tree.runs.iter().map(|run| run.id())).chain([table.id])
     });
-    let is_sound = state.is_well_formed() && numbers.all(|number| number < next_number);
+    let is_valid = state.is_well_formed() && numbers.all(|number| number < next_number);
     drop(numbers);
-    is_sound.then_some(Manifest { state, clock, boot: boots.pop(), next_number, activity })
+    is_valid.then_some(Manifest { state, clock, boot: boots.pop(), next_number, activity })
 }
 
 fn put_table(out: &mut Vec<u8>, table: &TableState) {
@@ -228,11 +235,11 @@ fn table(decoder: &mut Decoder<'_>, store: &Arc<FileStore>) -> Option<TableState
         let is_sorted = slices.is_sorted_by(|a, b| !a.keys.ends_after(&b.keys.start));
         is_sorted.then(|| Run::new(id, slices))
     })?;
-    let is_sound = tree.runs.is_sorted_by(|a, b| a.id() > b.id())
+    let is_valid = tree.runs.is_sorted_by(|a, b| a.id() > b.id())
         && tree.barriers.is_sorted_by(|a, b| a.epoch < b.epoch)
         && tree.barriers.last().is_none_or(|barrier| barrier.epoch <= epoch)
         && tree.slices().all(|slice| slice.epoch <= epoch);
-    is_sound.then_some(table)
+    is_valid.then_some(table)
 }
 
 fn put_family(out: &mut Vec<u8>, family: &Family) {
@@ -329,7 +336,7 @@ fn flag(decoder: &mut Decoder<'_>) -> Option<bool> {
     decoder.byte().filter(|byte| *byte <= 1).map(|byte| byte == 1)
 }
 
-/// A number that will be added to, and so must leave room.
+/// A number that will be incremented, and so must be far from overflowing.
 fn counter(decoder: &mut Decoder<'_>) -> Option<u64> {
     decoder.varint().filter(|number| *number < 1 << 56)
 }

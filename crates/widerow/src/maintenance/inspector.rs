@@ -1,4 +1,4 @@
-//! Reading as much of a database as damage has left, for a check or a salvage.
+//! Reading a database that may be damaged, for a check or a salvage.
 //!
 //! No lock is taken and no data file is held, since there may be more of them than descriptors. So
 //! a file that fails is damaged only if the manifest still names it.
@@ -11,14 +11,15 @@ use widerow_sstable::{Corruption, FileStore, SsTable};
 use widerow_vfs::{ReadOnly, Vfs};
 use widerow_wal::{Follower, Found, malformed_record};
 
-use super::{Damage, Loss, cautious_store};
+use super::{Damage, Loss, unmapped_file_store};
 use crate::engine::directory::{self, LOG_EXTENSION, MANIFEST, number_of};
-use crate::engine::manifest::{self, Manifest};
-use crate::engine::outside::capture;
-use crate::write::payload::Payload;
+use crate::engine::pipeline::log_record::LogRecord;
+use crate::engine::read_only::capture;
+use crate::engine::state::manifest::{self, Manifest};
 use crate::{Error, ErrorKind, Result};
 
-pub(super) struct Remains {
+/// A database's manifest and log, as far as they can be read.
+pub(super) struct Inspector {
     vfs: Arc<dyn Vfs>,
     pub dir: PathBuf,
     store: Arc<FileStore>,
@@ -29,13 +30,13 @@ pub(super) struct Remains {
     pub damage: Vec<Damage>,
 }
 
-impl Remains {
-    pub fn find(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Self> {
+impl Inspector {
+    pub fn open(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Self> {
         let vfs = Arc::new(ReadOnly(vfs));
         let dir = vfs.resolve(dir)?;
         directory::require_database(&*vfs, &dir)?;
         let vfs = vfs.hold(&dir)?;
-        let (store, path) = (cautious_store(vfs.clone(), &dir)?, dir.join(MANIFEST));
+        let (store, path) = (unmapped_file_store(vfs.clone(), &dir)?, dir.join(MANIFEST));
         let (unreadable, mut damage) = (Cell::new(None), None);
         let read = || {
             let (bytes, cause) = manifest::read_around_errors(&*vfs, &path);
@@ -50,7 +51,7 @@ impl Remains {
                 let copy = manifest::decode_any_copy(bytes, &path, &store);
                 let loss = if copy.is_some() { Loss::Nothing } else { Loss::Catalog };
                 damage = Some(Damage { cause: as_damage(cause)?, loss });
-                copy.map_or_else(|| stand_in(&*vfs, &dir), Ok)
+                copy.map_or_else(|| empty_manifest(&*vfs, &dir), Ok)
             })
         })?;
         Ok(Self { vfs, dir, store, manifest, log, damage: Vec::from_iter(damage) })
@@ -62,13 +63,13 @@ impl Remains {
     }
 
     /// Every data file in the directory.
-    pub fn unlisted_files(&self) -> Result<Vec<Arc<SsTable>>> {
+    pub fn orphan_files(&self) -> Result<Vec<Arc<SsTable>>> {
         let numbers = numbers(&*self.vfs, &self.dir, widerow_sstable::EXTENSION)?;
         numbers.into_iter().map(|number| SsTable::unlisted(&self.store, number)).collect()
     }
 
-    /// Reads all of a file. `None` if a writer has replaced it.
-    pub fn examine(&self, file: &SsTable) -> Result<Option<Vec<Corruption>>> {
+    /// Reads all of a file, and returns its corrupt parts. `None` if a writer has replaced it.
+    pub fn verify_file(&self, file: &SsTable) -> Result<Option<Vec<Corruption>>> {
         let (corruptions, number) = (file.corruptions(), file.metadata().number);
         corruptions
             .iter()
@@ -82,24 +83,24 @@ impl Remains {
         Ok((corruptions.is_empty() || !is_replaced()).then_some(corruptions))
     }
 
-    /// Passes the log's sound payloads to `apply`, which gives `None` for a malformed one.
+    /// Passes the log's intact records to `apply`, which returns `None` for a malformed one.
     pub fn read_log(
         &mut self,
         mut apply: impl FnMut(&mut Manifest, &[u8]) -> Option<()>,
     ) -> Result<()> {
-        let (mut after, mut undated) = (None, self.damage.len());
+        let (mut after, mut first_open_ended) = (None, self.damage.len());
         self.log.read(|found| {
             let cause = match found {
                 Found::Payload { path, offset, bytes } => {
-                    let payload = apply(&mut self.manifest, bytes).and(Payload::decode(bytes));
+                    let payload = apply(&mut self.manifest, bytes).and(LogRecord::decode(bytes));
                     if let Some(payload) = payload {
                         after = Some(payload.clock);
-                        for damage in &mut self.damage[undated..] {
+                        for damage in &mut self.damage[first_open_ended..] {
                             if let Loss::Commits { before, .. } = &mut damage.loss {
                                 *before = after;
                             }
                         }
-                        undated = self.damage.len();
+                        first_open_ended = self.damage.len();
                         return Ok(());
                     }
                     malformed_record(path, offset)
@@ -112,12 +113,14 @@ impl Remains {
     }
 }
 
-/// Fails for an error that says nothing about the file's bytes, such as a lack of descriptors.
+/// Returns `Ok` for an error that is about the file's bytes, and `Err` for any other, such as a lack
+/// of descriptors.
 fn as_damage(error: Error) -> Result<Error> {
     if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io) { Ok(error) } else { Err(error) }
 }
 
-fn stand_in(vfs: &dyn Vfs, dir: &Path) -> Result<Manifest> {
+/// Stands in for a lost manifest: it has no user tables, and names every log segment.
+fn empty_manifest(vfs: &dyn Vfs, dir: &Path) -> Result<Manifest> {
     let mut manifest = Manifest::new(vfs.now());
     manifest.state.logs = numbers(vfs, dir, LOG_EXTENSION)?;
     Ok(manifest)

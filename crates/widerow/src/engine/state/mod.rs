@@ -1,4 +1,9 @@
-//! The catalog, with each table's tree.
+//! The state of a database: its tables, each with a schema and a tree, and its live log segments.
+//!
+//! LevelDB calls this a version. Here that word is kept for the versions of a cell.
+
+pub(crate) mod manifest;
+mod store;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +15,9 @@ use widerow_model::retention::Rules;
 use widerow_sstable::SsTable;
 use widerow_tree::Tree;
 
-use super::Leap;
+pub(super) use self::store::StateEdit;
+pub(crate) use self::store::StateStore;
+use crate::engine::clock::Leap;
 use crate::{Family, Schema, Timestamp};
 
 /// Never used twice, so a table that is dropped and made again is another table.
@@ -29,10 +36,11 @@ pub(crate) struct State {
     pub logs: Vec<u64>,
     /// How often the clock has been lowered. Readings from before the last time do not count.
     pub clock_resets: u64,
-    /// The leap of the clock by which commits are being dated.
+    /// The leap of the clock that is in doubt, and by which commits are being dated.
     pub leap: Option<Leap>,
-    /// The tables whose cells keep their dates if that proves false.
-    pub spared: Vec<TableId>,
+    /// The tables whose cells keep their timestamps if that leap proves false. They already had cells
+    /// in its window, which could not be told from new ones.
+    pub exempt_tables: Vec<TableId>,
 }
 
 #[derive(Clone)]
@@ -46,7 +54,7 @@ pub(crate) struct TableState {
     pub swept_at: Timestamp,
     /// In microseconds: no cell that is dated ahead of the clock is dated later than this. A commit
     /// raises it under its row's lock, which orders it for the row's next writer.
-    horizon: Arc<AtomicI64>,
+    latest_future_cell: Arc<AtomicI64>,
 }
 
 impl TableState {
@@ -56,25 +64,32 @@ impl TableState {
     }
 
     /// A table with this one's schema and no rows.
-    pub fn emptied(&self) -> Self {
+    pub fn empty_copy(&self) -> Self {
         Self::of(self.id, self.name.clone(), self.schema.clone(), self.tree.rules.clone())
     }
 
     fn of(id: TableId, name: Arc<str>, schema: Arc<Schema>, rules: Rules) -> Self {
         let mut tree = Tree { rules, ..Tree::default() };
         tree.seal_memtable();
-        Self { id, name, schema, tree, swept_at: Timestamp::ZERO, horizon: Arc::default() }
+        Self {
+            id,
+            name,
+            schema,
+            tree,
+            swept_at: Timestamp::ZERO,
+            latest_future_cell: Arc::default(),
+        }
     }
 
-    /// Whether a cell may be dated after `now`, which the clock has just given.
+    /// Whether a cell may be dated after `now`, a time that the clock has just returned.
     #[inline]
     pub fn may_have_cell_after(&self, now: Timestamp) -> bool {
-        self.horizon.load(Relaxed) > now.as_micros()
+        self.latest_future_cell.load(Relaxed) > now.as_micros()
     }
 
     /// Notes a cell that may be dated ahead of the clock.
-    pub fn raise_horizon(&self, timestamp: Timestamp) {
-        self.horizon.fetch_max(timestamp.as_micros(), Relaxed);
+    pub fn note_future_cell(&self, timestamp: Timestamp) {
+        self.latest_future_cell.fetch_max(timestamp.as_micros(), Relaxed);
     }
 
     pub fn memtable_bytes(&self) -> usize {
@@ -90,13 +105,13 @@ impl State {
             logs: Vec::new(),
             clock_resets: 0,
             leap: None,
-            spared: Vec::new(),
+            exempt_tables: Vec::new(),
         }
     }
 
-    /// For cells that have come in past the commits, or a clock that has gone back.
-    pub fn raise_horizons(&self) {
-        self.tables.iter().for_each(|table| table.raise_horizon(table.tree.newest()));
+    /// Accounts for cells that did not arrive by a commit, and for a clock that has gone back.
+    pub fn note_future_cells(&self) {
+        self.tables.iter().for_each(|table| table.note_future_cell(table.tree.newest()));
     }
 
     /// Whether the tables are in order, and that of the tokens is there.

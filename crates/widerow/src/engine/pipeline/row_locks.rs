@@ -1,4 +1,4 @@
-//! Locks on rows, shared out by hash.
+//! Striped row locks: each key hashes to one of a fixed number of mutexes.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use widerow_model::HashedKey;
 
 const STRIPES: usize = 256;
 
-pub(crate) type Held<'a> = SmallVec<[MutexGuard<'a, ()>; 1]>;
+pub(crate) type RowGuards<'a> = SmallVec<[MutexGuard<'a, ()>; 1]>;
 
 /// Stripes are always taken in rising order, so that batches cannot deadlock.
 pub(crate) struct RowLocks(Box<[CachePadded<Mutex<()>>]>);
@@ -22,9 +22,9 @@ impl Default for RowLocks {
 
 /// The locks that a commit needs, a bit for each.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Stripes([u64; STRIPES / 64]);
+pub(crate) struct StripeSet([u64; STRIPES / 64]);
 
-impl Stripes {
+impl StripeSet {
     pub const ALL: Self = Self([u64::MAX; _]);
 
     #[inline]
@@ -34,26 +34,25 @@ impl Stripes {
 }
 
 impl RowLocks {
-    /// Takes the locks of `keys` and any `more`: all of them or, if there is a limit and the waits
-    /// come to more, none.
+    /// Takes the locks of `keys` and any `more`. `None`, with none held, if that exceeds `timeout`.
     #[inline]
     pub fn lock(
         &self,
         keys: &[HashedKey<'_>],
-        more: Option<Stripes>,
-        patience: Option<Duration>,
-    ) -> Option<Held<'_>> {
+        more: Option<StripeSet>,
+        timeout: Option<Duration>,
+    ) -> Option<RowGuards<'_>> {
         let mut deadline = None;
-        let mut lock = |stripe: usize| match (&self.0[stripe], patience) {
+        let mut lock = |stripe: usize| match (&self.0[stripe], timeout) {
             (lock, None) => Some(lock.lock()),
-            (lock, Some(patience)) => lock.try_lock().or_else(|| {
-                lock.try_lock_until(*deadline.get_or_insert_with(|| Instant::now() + patience))
+            (lock, Some(timeout)) => lock.try_lock().or_else(|| {
+                lock.try_lock_until(*deadline.get_or_insert_with(|| Instant::now() + timeout))
             }),
         };
         if let ([key], None) = (keys, &more) {
             return Some(smallvec![lock(stripe(key))?]);
         }
-        let (mut wanted, mut held) = (more.unwrap_or_default(), Held::new());
+        let (mut wanted, mut held) = (more.unwrap_or_default(), RowGuards::new());
         keys.iter().for_each(|key| wanted.add(key));
         for (first, mut bits) in (0..).step_by(64).zip(wanted.0) {
             while bits != 0 {
@@ -65,7 +64,7 @@ impl RowLocks {
     }
 
     /// Waits for the commits under way to reach their memtables, and holds off new ones.
-    pub fn lock_all(&self) -> Held<'_> {
+    pub(super) fn lock_all(&self) -> RowGuards<'_> {
         self.0.iter().map(|lock| lock.lock()).collect()
     }
 }

@@ -1,5 +1,6 @@
-//! A commit's deltas, from their resolution to the log and the memtables.
+//! A commit's deltas, buffered in a log record until they are logged and inserted in the memtables.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,96 +14,111 @@ use widerow_row::{Builder, Record};
 use widerow_tree::Tree;
 use widerow_wal::{Frame, Ticket};
 
-use super::payload;
-use crate::engine::{Engine, State, TableId, TableState, Time};
+use crate::engine::clock::ClockReading;
+use crate::engine::pipeline::{CommitPipeline, log_record};
+use crate::engine::state::{State, TableId, TableState};
 use crate::read::Reader;
 use crate::{Durability, Result, Snapshot, Timestamp};
 
 /// The encoding adds to a commit's own bytes. Only a contrived one comes near this.
 const MAX_PAYLOAD_BYTES: usize = 2 * MAX_COMMIT_BYTES;
+/// A thread keeps a frame for its next commit unless it has grown beyond this.
+const MAX_KEPT_FRAME_BYTES: usize = 4 << 20;
 
-pub(super) struct Staging<'a> {
-    engine: &'a Engine,
+/// Calls `work` with this thread's frame, whose memory is reused from commit to commit.
+#[inline]
+pub(super) fn with_frame<T>(work: impl FnOnce(&mut Frame) -> T) -> T {
+    thread_local!(static FRAME: Cell<Option<Frame>> = const { Cell::new(None) });
+    let mut frame = FRAME.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    let result = work(&mut frame);
+    if frame.capacity() <= MAX_KEPT_FRAME_BYTES {
+        let _ = FRAME.try_with(|kept| kept.set(Some(frame)));
+    }
+    result
+}
+
+pub(super) struct CommitBuffer<'a> {
+    pipeline: &'a CommitPipeline,
     state: &'a State,
     frame: &'a mut Frame,
-    deltas: SmallVec<[Staged<'a>; 2]>,
-    /// When the mutation in hand reads, and the apparent time at which it writes.
-    time: Time,
+    deltas: SmallVec<[BufferedDelta<'a>; 2]>,
+    /// The time at which the current mutation reads, and the apparent time that its cells get.
+    time: ClockReading,
     write_time: Timestamp,
     /// The last commit that reads see.
     sequence: u64,
     /// The commit's bytes, with those of the values that appends have read.
     size_bytes: usize,
-    overlay: Option<Box<Overlay>>,
+    own_writes: Option<Box<OwnWrites>>,
 }
 
-struct Staged<'a> {
+struct BufferedDelta<'a> {
     table: &'a TableState,
     key_hash: u64,
     /// Within the payload.
     record: Range<usize>,
 }
 
-/// Lets a commit read what it has staged. Most commits never need one.
+/// Lets a commit read its own earlier deltas. Most commits never need to.
 #[derive(Default)]
-struct Overlay {
+struct OwnWrites {
     /// Tables' trees, each topped by a private memtable.
     trees: HashMap<TableId, Tree>,
     /// The deltas not yet in those memtables, by table and key hash.
-    waiting: HashMap<(TableId, u64), SmallVec<[usize; 1]>>,
-    /// How many deltas `waiting` has been told of.
+    not_inserted: HashMap<(TableId, u64), SmallVec<[usize; 1]>>,
+    /// How many of the buffer's deltas have been added to `not_inserted`.
     seen: usize,
 }
 
-impl<'a> Staging<'a> {
+impl<'a> CommitBuffer<'a> {
     #[inline]
     pub fn new(
-        engine: &'a Engine,
+        pipeline: &'a CommitPipeline,
         state: &'a State,
         frame: &'a mut Frame,
         size_bytes: usize,
     ) -> Self {
-        payload::start(frame, state.clock_resets);
+        log_record::start(frame, state.clock_resets);
         Self {
-            engine,
+            pipeline,
             state,
             frame,
             deltas: SmallVec::new(),
-            time: Time::default(),
+            time: ClockReading::default(),
             write_time: Timestamp::ZERO,
             sequence: u64::MAX,
             size_bytes,
-            overlay: None,
+            own_writes: None,
         }
     }
 
-    /// Moves on to the next mutation's time.
+    /// Takes a new, unique time for the next mutation.
     #[inline]
-    pub fn tick(&mut self) {
-        self.time = self.engine.clock.tick();
+    pub fn take_timestamp(&mut self) {
+        self.time = self.pipeline.env.clock.read_unique();
         self.write_time = self.time.apparent();
     }
 
-    /// Gives the reads a time, if no tick has.
+    /// Sets the time for reads, if no mutation has taken one yet.
     pub fn read_clock(&mut self) {
         if self.write_time == Timestamp::ZERO {
-            self.time = self.engine.clock.time();
+            self.time = self.pipeline.env.clock.read();
             self.write_time = self.time.apparent();
         }
     }
 
-    /// In place of a tick: the next mutation reads as `snapshot` does.
-    pub fn rehearse(&mut self, snapshot: &Snapshot) {
-        (self.time, self.sequence) = (snapshot.time(), snapshot.sequence());
+    /// Has the next mutation read as `snapshot` does, and take no new time.
+    pub fn read_at(&mut self, snapshot: &Snapshot) {
+        (self.time, self.sequence) = (snapshot.point.time, snapshot.point.sequence());
     }
 
-    /// Has the mutation in hand write at another time than its tick's.
-    pub fn date(&mut self, time: Timestamp) {
+    /// Overrides the time that the current mutation's cells get.
+    pub fn set_write_time(&mut self, time: Timestamp) {
         self.write_time = time;
     }
 
     #[inline]
-    pub fn time(&self) -> Time {
+    pub fn time(&self) -> ClockReading {
         self.time
     }
 
@@ -120,7 +136,7 @@ impl<'a> Staging<'a> {
     }
 
     /// Counts bytes that the commit will log and that the caller did not pass.
-    pub fn charge(&mut self, bytes: usize) -> Result<()> {
+    pub fn add_size(&mut self, bytes: usize) -> Result<()> {
         self.size_bytes += bytes;
         check_limit(
             "the commit's size in bytes, with the results of appends,",
@@ -136,21 +152,25 @@ impl<'a> Staging<'a> {
         key: HashedKey<'_>,
         builder: &mut Builder,
     ) -> Result<()> {
-        let length = payload::add(self.frame, table.id, table.tree.epoch, key.bytes, builder);
+        let length = log_record::add(self.frame, table.id, table.tree.epoch, key.bytes, builder);
         let end = self.frame.payload().len();
-        self.deltas.push(Staged { table, key_hash: key.hash, record: end - length..end });
+        self.deltas.push(BufferedDelta { table, key_hash: key.hash, record: end - length..end });
         check_limit("the commit's encoded size in bytes", end, MAX_PAYLOAD_BYTES)
     }
 
     /// A reader of one row that sees every logged commit, visible or not, and this one so far.
     #[inline]
     pub fn reader(&mut self, table: &'a TableState, key: HashedKey<'_>) -> Reader<'_> {
-        let (engine, now, sequence) = (self.engine, self.time.apparent(), Some(self.sequence));
+        let (pipeline, now, sequence) = (self.pipeline, self.time.apparent(), Some(self.sequence));
         if table.tree.rules.expires() {
-            engine.clock.note_use();
+            pipeline.env.clock.mark_used();
         }
-        let tree = if self.deltas.is_empty() { &table.tree } else { self.overlaid(table, key) };
-        Reader { engine, tree, now, sequence }
+        let tree = if self.deltas.is_empty() {
+            &table.tree
+        } else {
+            self.tree_with_own_writes(table, key)
+        };
+        Reader { pipeline, tree, now, sequence }
     }
 
     /// As [`Self::reader`], with the cells that a leap of the clock hides.
@@ -158,21 +178,25 @@ impl<'a> Staging<'a> {
         Reader { now: self.time.trusted, ..self.reader(table, key) }
     }
 
-    fn overlaid(&mut self, table: &'a TableState, key: HashedKey<'_>) -> &Tree {
-        let overlay = self.overlay.get_or_insert_default();
-        for (index, delta) in self.deltas.iter().enumerate().skip(overlay.seen) {
-            overlay.waiting.entry((delta.table.id, delta.key_hash)).or_default().push(index);
+    fn tree_with_own_writes(&mut self, table: &'a TableState, key: HashedKey<'_>) -> &Tree {
+        let own_writes = self.own_writes.get_or_insert_default();
+        for (index, delta) in self.deltas.iter().enumerate().skip(own_writes.seen) {
+            own_writes
+                .not_inserted
+                .entry((delta.table.id, delta.key_hash))
+                .or_default()
+                .push(index);
         }
-        overlay.seen = self.deltas.len();
-        for index in overlay.waiting.remove(&(table.id, key.hash)).unwrap_or_default() {
-            let tree = overlay.trees.entry(table.id).or_insert_with(|| {
+        own_writes.seen = self.deltas.len();
+        for index in own_writes.not_inserted.remove(&(table.id, key.hash)).unwrap_or_default() {
+            let tree = own_writes.trees.entry(table.id).or_insert_with(|| {
                 let mut tree = table.tree.clone();
                 tree.memtables.insert(0, Arc::new(Memtable::new(tree.epoch)));
                 tree
             });
             tree.insert_unsequenced(&self.frame.payload()[self.deltas[index].record.clone()]);
         }
-        overlay.trees.get(&table.id).unwrap_or(&table.tree)
+        own_writes.trees.get(&table.id).unwrap_or(&table.tree)
     }
 
     /// The records so far, for a caller who logs nothing.
@@ -180,21 +204,22 @@ impl<'a> Staging<'a> {
         self.deltas.iter().map(|delta| &self.frame.payload()[delta.record.clone()])
     }
 
-    /// `None` if the log takes no records just now. `on_logged` is called before any row is folded.
+    /// Appends the record to the log, and inserts its deltas in the memtables. `None` if the log is
+    /// not writable. `on_logged` is called before any row is folded.
     #[inline]
-    pub fn log(
+    pub fn log_and_insert(
         &mut self,
         durability: Durability,
         on_logged: impl FnOnce(),
     ) -> Result<Option<Ticket>> {
-        let engine = self.engine;
-        engine.check_directory(self.time.trusted)?;
-        payload::finish(self.frame, self.time.trusted);
+        let pipeline = self.pipeline;
+        pipeline.check_directory_if_due(self.time.trusted)?;
+        log_record::finish(self.frame, self.time.trusted);
         let mut growth = 0;
-        let readers = engine.readers.of(&engine.log);
+        let snapshots = pipeline.snapshots.with_log(&pipeline.log);
         let mut unfolded = None;
         let fold = |unfolded: Option<(&Tree, RowId)>| {
-            unfolded.map_or(0, |(tree, row)| tree.fold(row, &readers))
+            unfolded.map_or(0, |(tree, row)| tree.fold(row, &snapshots))
         };
         // A batch folds as it goes, or one row could get a long chain. The last fold, which is the
         // only one of most commits, waits until the log is free again.
@@ -207,15 +232,15 @@ impl<'a> Staging<'a> {
                 unfolded = foldable.map(|row| (&delta.table.tree, row));
             }
         };
-        let ticket = engine.append(self.frame, durability == Durability::Synced, apply)?;
+        let ticket = pipeline.append(self.frame, durability == Durability::Synced, apply)?;
         growth += fold(unfolded);
-        engine.note_growth(growth, self.deltas.len());
+        pipeline.record_growth(growth, self.deltas.len());
         Ok(ticket)
     }
 }
 
-impl Staged<'_> {
-    /// Gives the growth of the tree's first memtable, and the row if it may need folding.
+impl BufferedDelta<'_> {
+    /// Inserts the delta in the tree's first memtable. Returns the growth, and the row if it may need folding.
     #[inline]
     fn insert(&self, tree: &Tree, payload: &[u8], sequence: u64) -> (usize, Option<RowId>) {
         let Some(record) = Record::new(&payload[self.record.clone()]) else { return (0, None) };

@@ -27,7 +27,7 @@ impl Leap {
         TimeRange { oldest, newest: self.since.saturating_add(LEAP_PROBATION) }
     }
 
-    /// The trusted time at which it will be believed.
+    /// The trusted time at which the leap becomes trusted.
     pub fn end(self) -> Timestamp {
         self.window().newest.saturating_sub(self.lead)
     }
@@ -35,28 +35,30 @@ impl Leap {
 
 /// A reading of the database's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Time {
+pub(crate) struct ClockReading {
+    /// The time by which cells may be destroyed. It leaves out a leap that is in doubt.
     pub trusted: Timestamp,
     /// The leap that is in doubt, if any.
     pub leap: Option<Leap>,
 }
 
-impl Time {
+impl ClockReading {
+    /// The time by which cells are dated and hidden. It includes a leap that is in doubt.
     #[inline]
     pub fn apparent(self) -> Timestamp {
         self.leap.map_or(self.trusted, |leap| self.trusted.saturating_add(leap.lead))
     }
 }
 
-/// Follows the system's clock.
-pub(super) struct Judge {
+/// Compares the system's clock with the uptime.
+pub(super) struct LeapDetector {
     /// The trusted time at an uptime of zero. It is unknown after a reboot.
     pub boot_time: Option<Timestamp>,
     pub leap: Option<Leap>,
 }
 
-impl Judge {
-    /// The trusted time, which was `last` before this look at the system's clocks.
+impl LeapDetector {
+    /// Returns the trusted time, given the `last` one and the system's two clocks.
     pub fn observe(
         &mut self,
         mut last: Timestamp,

@@ -1,4 +1,4 @@
-//! What a log record holds.
+//! The payload of a log record: the deltas of one commit.
 //!
 //! ```text
 //! payload = clock:i64  clock resets:varint  delta*
@@ -12,7 +12,7 @@ use widerow_row::{Builder, Record};
 use widerow_wal::Frame;
 
 use crate::Timestamp;
-use crate::engine::TableId;
+use crate::engine::state::TableId;
 
 /// Empties `frame` and starts a payload in it.
 pub(crate) fn start(frame: &mut Frame, clock_resets: u64) {
@@ -21,8 +21,8 @@ pub(crate) fn start(frame: &mut Frame, clock_resets: u64) {
     put_varint(frame.buffer(), clock_resets);
 }
 
-/// Adds the delta in `builder`, and gives the length of its record, which ends the payload.
-pub(super) fn add(
+/// Appends the delta in `builder`, and returns the length of its record, which now ends the payload.
+pub(crate) fn add(
     frame: &mut Frame,
     table: TableId,
     epoch: u64,
@@ -39,6 +39,7 @@ pub(super) fn add(
     length
 }
 
+/// Fills in the clock, and computes the checksum.
 pub(crate) fn finish(frame: &mut Frame, clock: Timestamp) {
     let payload_len = frame.payload().len();
     let out = frame.buffer();
@@ -48,13 +49,13 @@ pub(crate) fn finish(frame: &mut Frame, clock: Timestamp) {
 }
 
 /// A payload as recovery reads it.
-pub(crate) struct Payload<'a> {
+pub(crate) struct LogRecord<'a> {
     pub clock: Timestamp,
     pub clock_resets: u64,
     deltas: Decoder<'a>,
 }
 
-impl<'a> Payload<'a> {
+impl<'a> LogRecord<'a> {
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let mut deltas = Decoder::new(bytes);
         let clock = Timestamp::from_micros(i64::from_le_bytes(deltas.array()?));

@@ -1,4 +1,4 @@
-//! Operations that need no reading, on their way to becoming one delta.
+//! A mutation's resolved operations, collected in any order and then sorted into one delta.
 
 use std::cmp::{Ordering, Reverse};
 
@@ -14,15 +14,15 @@ use crate::{AsValue, Family, Schema, Timestamp, Value, ValueBuf};
 pub(super) struct Column<'a> {
     /// The family's place in the schema.
     pub family: u32,
-    /// The start of the qualifier, which settles most comparisons.
-    head: u64,
+    /// The start of the qualifier, which decides most comparisons.
+    abbreviation: u64,
     pub qualifier: &'a [u8],
 }
 
 impl<'a> Column<'a> {
     #[inline]
     pub fn new(family: usize, qualifier: &'a [u8]) -> Self {
-        Self { family: family as u32, head: abbreviate(qualifier), qualifier }
+        Self { family: family as u32, abbreviation: abbreviate(qualifier), qualifier }
     }
 
     #[inline]
@@ -46,7 +46,7 @@ pub(super) struct Computed<'a> {
     pub column: Column<'a>,
     pub timestamp: Timestamp,
     pub value: ValueBuf,
-    /// Whether the caller is told of it.
+    /// Whether the mutation's outcome includes it.
     pub is_returned: bool,
 }
 
@@ -55,21 +55,22 @@ struct Item<'a> {
     column: Column<'a>,
     timestamp: Timestamp,
     effect: Effect<'a>,
+    /// The position among the operations.
     order: u32,
 }
 
 /// A delta's deletes hide only older deltas. So a delete of a family or of versions may not be
-/// added after a cell that it could hide: the draft must be staged first.
+/// added after a cell that it could hide: what is pending must first become a delta of its own.
 #[derive(Default)]
-pub(super) struct Draft<'a> {
+pub(super) struct PendingDelta<'a> {
     row_deleted: bool,
     items: SmallVec<[Item<'a>; 8]>,
-    /// The last of the first `indexed` items for each column. A long draft alone needs it.
+    /// The last of the first `indexed` items for each column. It is built only for a long list.
     last_items: Option<HashMap<Column<'a>, usize>>,
     indexed: usize,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PendingDelta<'a> {
     pub fn is_empty(&self) -> bool {
         self.items.is_empty() && !self.row_deleted
     }
@@ -89,11 +90,12 @@ impl<'a> Draft<'a> {
     }
 
     /// Whether the row or any family is deleted.
-    pub fn deletes_widely(&self) -> bool {
+    pub fn deletes_row_or_family(&self) -> bool {
         self.row_deleted
             || self.items.first().is_some_and(|item| matches!(item.effect, Effect::DeleteFamily))
     }
 
+    /// The last thing that has been done to `column`, apart from deletes of its family or row.
     pub fn last_effect(&mut self, column: Column<'a>) -> Option<Effect<'a>> {
         if self.items.len() <= 16 {
             return self.items.iter().rfind(|item| item.column == column).map(|item| item.effect);
@@ -104,7 +106,7 @@ impl<'a> Draft<'a> {
         last_items.get(&column).map(|&index| self.items[index].effect)
     }
 
-    /// Moves the draft's net effect into `builder`, which is empty.
+    /// Moves the net effect into `builder`, which is empty.
     pub fn build(&mut self, schema: &Schema, computed: &[Computed<'_>], builder: &mut Builder) {
         if self.row_deleted {
             builder.delete_row();
@@ -116,14 +118,14 @@ impl<'a> Draft<'a> {
         for items in self.items.chunk_by(|a, b| a.column == b.column) {
             let column @ Column { family, qualifier, .. } = items[0].column;
             let (mut deleted_at, mut puts_from) = (None, 0);
-            for item in items.iter().take_while(|item| item.is_wide_delete()) {
+            for item in items.iter().take_while(|item| item.deletes_column_or_family()) {
                 match item.effect {
                     Effect::DeleteFamily => deleted_family = Some(family),
                     _ => deleted_at = deleted_at.max(Some(item.order)),
                 }
                 puts_from += 1;
             }
-            let bare = Entry {
+            let flags_only = Entry {
                 family_deleted: deleted_family == Some(family),
                 column_deleted: deleted_at.is_some(),
                 ..Entry::new(
@@ -143,12 +145,12 @@ impl<'a> Draft<'a> {
                     Effect::PutComputed(index) => computed[index].value.as_value().into(),
                     Effect::DeleteColumn | Effect::DeleteFamily => continue,
                 };
-                let entry = Entry { timestamp: item.timestamp, body, ..bare };
+                let entry = Entry { timestamp: item.timestamp, body, ..flags_only };
                 builder.push_placed(&entry, same_family || is_started, is_started);
                 is_started = true;
             }
             if !is_started {
-                builder.push(&bare);
+                builder.push(&flags_only);
             }
         }
         self.items.clear();
@@ -158,7 +160,7 @@ impl<'a> Draft<'a> {
 
 impl Item<'_> {
     #[inline]
-    fn is_wide_delete(&self) -> bool {
+    fn deletes_column_or_family(&self) -> bool {
         matches!(self.effect, Effect::DeleteColumn | Effect::DeleteFamily)
     }
 
@@ -167,7 +169,7 @@ impl Item<'_> {
     fn compare(&self, other: &Self) -> Ordering {
         let within_column = |item: &Self| {
             let is_put = !matches!(item.effect, Effect::DeleteDownTo(_));
-            (!item.is_wide_delete(), Reverse(item.timestamp), is_put, Reverse(item.order))
+            (!item.deletes_column_or_family(), Reverse(item.timestamp), is_put, Reverse(item.order))
         };
         self.column.cmp(&other.column).then_with(|| within_column(self).cmp(&within_column(other)))
     }

@@ -14,37 +14,37 @@ use widerow_sstable::SsTable;
 use widerow_tree::{Run, Slice};
 
 use super::destination::Destination;
-use super::remains::Remains;
-use super::salvage::examine;
-use crate::engine::manifest::Manifest;
-use crate::engine::{TOKENS, TableState};
-use crate::write::payload::Payload;
+use super::inspector::Inspector;
+use super::salvage::verify_file;
+use crate::engine::pipeline::log_record::LogRecord;
+use crate::engine::state::manifest::Manifest;
+use crate::engine::state::{TOKENS, TableState};
 use crate::{Family, KeyRange, Result, Schema};
 
 pub(super) fn table_name(file: &SsTable) -> String {
     format!("file-{:06}", file.metadata().number)
 }
 
-/// Gives the manifest of `remains` a table for all that can be read.
-pub(super) fn adopt(remains: &mut Remains, dest: &Destination) -> Result<()> {
-    let files = remains.unlisted_files()?;
-    remains.manifest.next_number = files.last().map_or(0, |file| file.metadata().number) + 1;
+/// Adds a table to the inspector's manifest for each data file, and for each table id in the log.
+pub(super) fn recover_as_tables(inspector: &mut Inspector, dest: &Destination) -> Result<()> {
+    let files = inspector.orphan_files()?;
+    inspector.manifest.next_number = files.last().map_or(0, |file| file.metadata().number) + 1;
     for file in files {
         let name = table_name(&file);
-        let corruptions = examine(remains, &file, &name, &[&KeyRange::ALL])?;
+        let corruptions = verify_file(inspector, &file, &name, &[&KeyRange::ALL])?;
         let block_bytes = Tuning::default().block_bytes;
         let Some(copy) = file.copy_sound_rows(&corruptions, &dest.store, block_bytes)? else {
             continue;
         };
         let families = copy.metadata().families.iter().map(|(name, _)| name);
-        let mut table = new_table(&mut remains.manifest, &name, families)?;
+        let mut table = new_table(&mut inspector.manifest, &name, families)?;
         table.tree.runs.push(Run::new(table.id, vec![Slice::whole(copy, 0)]));
-        remains.manifest.state.tables.push(table.into());
+        inspector.manifest.state.tables.push(table.into());
     }
 
     let mut logged = BTreeMap::new();
-    remains.read_log(|_, bytes| {
-        let mut payload = Payload::decode(bytes)?;
+    inspector.read_log(|_, bytes| {
+        let mut payload = LogRecord::decode(bytes)?;
         while payload.has_more() {
             let (id, _, record) = payload.next_delta()?;
             let (memtable, families) =
@@ -56,9 +56,9 @@ pub(super) fn adopt(remains: &mut Remains, dest: &Destination) -> Result<()> {
     })?;
     logged.remove(&TOKENS);
     for (id, (memtable, families)) in logged {
-        let mut table = new_table(&mut remains.manifest, &format!("log-{id}"), families.iter())?;
+        let mut table = new_table(&mut inspector.manifest, &format!("log-{id}"), families.iter())?;
         table.tree.memtables = vec![Arc::new(memtable)];
-        remains.manifest.state.tables.push(table.into());
+        inspector.manifest.state.tables.push(table.into());
     }
     Ok(())
 }
