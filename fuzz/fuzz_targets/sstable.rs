@@ -143,7 +143,7 @@ fn time(seconds: usize) -> Timestamp {
 fn hint(file: &SsTable, key: &[u8]) -> Option<RowHint> {
     CacheGuard::with(|guard| {
         let mut lookup = CacheLookup::start(file, HashedKey::new(key), guard);
-        lookup.prefetch_row(HashedKey::new(key), guard);
+        lookup.prefetch_row(HashedKey::new(key));
         lookup.hint()
     })
 }

@@ -1,9 +1,9 @@
 //! The cache of partition indexes and blocks.
 //!
 //! The cache has no hash table. Each file has a [`CacheEntry`] for each partition, and a loaded
-//! entry has a slot for each block, so a lookup costs two CPU cache misses; a general-purpose cache
-//! took six. Eviction is CLOCK: a hand goes round the loaded entries, and evicts what has not been
-//! used since it last passed.
+//! entry has a slot for each block, so a lookup misses the CPU cache about half as often as in a
+//! general-purpose cache. Eviction is CLOCK: a hand goes round the loaded entries, and evicts what
+//! has not been used since it last passed.
 //!
 //! Lock order: the ring, then an entry.
 
@@ -44,9 +44,14 @@ impl Cache {
         self.make_room();
     }
 
-    pub fn insert_partition(&self, entries: &CacheEntries, at: usize, partition: LoadedPartition) {
-        let (bytes, mut ring) = (partition.size_bytes(), self.ring.lock());
-        entries[at].load(partition, || {
+    pub fn insert_partition(
+        &self,
+        entries: &CacheEntries,
+        at: usize,
+        loaded: Box<LoadedPartition>,
+    ) {
+        let (bytes, mut ring) = (loaded.size_bytes(), self.ring.lock());
+        entries[at].load(loaded, || {
             self.size_bytes.fetch_add(bytes, Relaxed);
             ring.push_back((Arc::downgrade(entries), at));
         });
@@ -79,7 +84,7 @@ impl Cache {
 
     fn make_room(&self) {
         while self.size_bytes() > self.capacity_bytes.load(Relaxed) {
-            // The ring is unlocked during the eviction, which waits for readers.
+            // The ring is unlocked during the eviction, which may wait for readers.
             let Some((file, at)) = self.ring.lock().pop_front() else { return };
             let (freed, is_loaded) =
                 file.upgrade().map_or((0, false), |entries| entries[at].evict(false));

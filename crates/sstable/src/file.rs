@@ -150,20 +150,20 @@ impl SsTable {
 
     /// Reads partition `at` from the file, bypassing the cache.
     #[cold]
-    pub(crate) fn read_partition(&self, index: &Index, at: u32) -> Result<LoadedPartition> {
+    pub(crate) fn read_partition(&self, index: &Index, at: u32) -> Result<Box<LoadedPartition>> {
         let page = &index.pages[at as usize];
         let payload = self.page(page.clone())?;
         let mut decoder = Decoder::new(&payload);
         let partition = Partition::decode(&mut decoder, index.blocks_of(at));
         let loaded = partition.zip(RowTable::decode(decoder.rest()));
         loaded
-            .map(|(partition, rows)| LoadedPartition::new(partition, rows))
+            .map(|(partition, rows)| LoadedPartition::new(partition.into(), rows))
             .ok_or_else(|| self.malformed(page.start, "index"))
     }
 
     #[inline]
     pub(crate) fn partition(&self, at: u32) -> Result<Arc<Partition>> {
-        self.with_partition(at, |loaded| loaded.partition().clone())
+        self.with_partition(at, |loaded| loaded.partition.clone())
     }
 
     /// Block `number`, and the address of its neighbour in `direction` if that is cached, or 0.
@@ -178,8 +178,9 @@ impl SsTable {
         let (at, slot) = (number / BLOCKS_PER_PARTITION, (number % BLOCKS_PER_PARTITION) as usize);
         let entry = &self.index()?.cache_entries[at as usize];
         let (cached, neighbour) = CacheGuard::with(|guard| {
-            let neighbour = entry.block(slot.wrapping_add_signed(direction as isize), guard);
-            (entry.block(slot, guard).cloned(), neighbour.map_or(0, |block| block.as_ptr().addr()))
+            let Some(loaded) = entry.loaded(guard) else { return (None, 0) };
+            let neighbour = loaded.block(slot.wrapping_add_signed(direction as isize));
+            (loaded.block(slot).cloned(), neighbour.map_or(0, |block| block.as_ptr().addr()))
         });
         let Some(block) = cached else {
             return Ok((self.read_block(number, partition, read_options)?, neighbour));

@@ -15,7 +15,7 @@ use widerow_model::{Error, ErrorKind, Result, errors};
 use widerow_vfs::{File, Vfs};
 
 use crate::cache::Cache;
-use crate::per_thread::StripedCounter;
+use crate::counter::StripedCounter;
 use crate::{FileMetadata, page};
 
 /// A quarter of the mappings that Linux allows a process by default.

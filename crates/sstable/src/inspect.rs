@@ -66,7 +66,7 @@ impl SsTable {
                     continue;
                 }
             };
-            for (slot, info) in loaded.partition().blocks.iter().enumerate() {
+            for (slot, info) in loaded.partition.blocks.iter().enumerate() {
                 let cause = match self.page(info.page.clone()) {
                     Ok(block) if walk.block(&block, &info.page, Some((&loaded.rows, slot)))? => {
                         continue;
@@ -74,7 +74,7 @@ impl SsTable {
                     Ok(_) => self.malformed(info.page.start, "block"),
                     Err(cause) => cause,
                 };
-                let keys = loaded.partition().separators.range(slot, keys.end.clone());
+                let keys = loaded.partition.separators.range(slot, keys.end.clone());
                 walk.corruption(cause, keys, true)?;
             }
         }

@@ -11,9 +11,9 @@ use widerow_model::{HashedKey, Result};
 use widerow_row::{Delta, Record};
 
 use crate::block::{self, Block};
-use crate::cache_entry::CacheEntry;
+use crate::cache_entry::LoadedPartition;
 use crate::partition::BLOCKS_PER_PARTITION;
-use crate::row_table::{RowPosition, RowTable};
+use crate::row_table::RowPosition;
 use crate::{CacheGuard, ReadOptions, SsTable};
 
 /// How much of a row is prefetched before its length is known.
@@ -22,8 +22,8 @@ const ROW_PREFETCH_BYTES: usize = 448;
 /// A lookup of one key in the cached part of a file, in steps that each prefetch for the next.
 #[derive(Clone, Copy, Default)]
 pub struct CacheLookup<'a> {
-    /// The cache entry, row table and number of the key's partition, if that is loaded.
-    partition: Option<(&'a CacheEntry, &'a RowTable, u32)>,
+    /// The key's partition, if that is loaded, and its number.
+    partition: Option<(&'a LoadedPartition, u32)>,
     found: Option<(&'a Block, RowPosition)>,
 }
 
@@ -38,9 +38,9 @@ impl<'a> CacheLookup<'a> {
             #[inline(always)]
             |index| {
                 let at = index.separators.find(key.bytes)?;
-                let rows = &index.cache_entries[at].loaded(guard)?.rows;
-                rows.prefetch(key.hash);
-                Some((&index.cache_entries[at], rows, at as u32))
+                let loaded = index.cache_entries[at].loaded(guard)?;
+                loaded.rows.prefetch(key.hash);
+                Some((loaded, at as u32))
             },
         );
         Self { partition, found: None }
@@ -48,10 +48,10 @@ impl<'a> CacheLookup<'a> {
 
     /// Probes the row table and prefetches the row. Returns false if the file is known to lack it.
     #[inline(always)]
-    pub fn prefetch_row(&mut self, key: HashedKey<'_>, guard: &'a CacheGuard) -> bool {
-        let Some((entry, rows, _)) = self.partition else { return true };
-        let Some(position) = rows.candidate(key.hash, 0) else { return false };
-        self.found = entry.block(position.block, guard).map(|block| (block, position));
+    pub fn prefetch_row(&mut self, key: HashedKey<'_>) -> bool {
+        let Some((loaded, _)) = self.partition else { return true };
+        let Some(position) = loaded.rows.candidate(key.hash, 0) else { return false };
+        self.found = loaded.block(position.block).map(|block| (block, position));
         self.found.inspect(|(block, _)| block.prefetch(position.offset, ROW_PREFETCH_BYTES));
         true
     }
@@ -59,7 +59,7 @@ impl<'a> CacheLookup<'a> {
     /// The row's probable position, in a form that outlives the guard.
     #[inline(always)]
     pub fn hint(&self) -> Option<RowHint> {
-        let ((_, _, at), (block, position)) = (self.partition?, self.found?);
+        let ((_, at), (block, position)) = (self.partition?, self.found?);
         let number = at * BLOCKS_PER_PARTITION + position.block as u32;
         Some(RowHint(block.clone(), number, position.offset as u32))
     }
@@ -95,7 +95,7 @@ impl SsTable {
         let Some(at) = index.separators.find(key.bytes) else { return Ok(None) };
         for skip in 0.. {
             let found = self.with_partition(at as u32, |loaded| {
-                Some((loaded.rows.candidate(key.hash, skip)?, loaded.partition().clone()))
+                Some((loaded.rows.candidate(key.hash, skip)?, loaded.partition.clone()))
             })?;
             let Some((position, partition)) = found else { break };
             let number = at as u32 * BLOCKS_PER_PARTITION + position.block as u32;

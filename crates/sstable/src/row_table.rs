@@ -10,6 +10,8 @@
 //! the fingerprint. An entry whose bucket is full goes to the next, or from the last to the first.
 //! About one absent key in 250 is a false positive.
 
+use std::sync::Arc;
+
 use widerow_bytes::prefetch;
 
 const ENTRIES: usize = 16;
@@ -27,44 +29,46 @@ pub(crate) struct RowPosition {
 #[repr(align(64))]
 struct Bucket([u32; ENTRIES]);
 
-pub(crate) struct RowTable(Box<[Bucket]>);
+#[derive(Clone)]
+pub(crate) struct RowTable(Arc<[Bucket]>);
 
 #[inline]
 fn fingerprint(hash: u64) -> u32 {
     (hash as u32 & 0xfff).max(1)
 }
 
+/// The first bucket to try for this hash.
+#[inline]
+fn home(buckets: &[Bucket], hash: u64) -> usize {
+    (((hash >> 32) * buckets.len() as u64) >> 32) as usize
+}
+
 impl RowTable {
     /// Builds a table from each row's hash and position.
     pub fn new(rows: &[(u64, RowPosition)]) -> Self {
-        let mut table = Self(vec![Bucket::default(); rows.len() / ROWS_PER_BUCKET + 1].into());
-        let mut filled = vec![0; table.0.len()];
+        let mut buckets = vec![Bucket::default(); rows.len() / ROWS_PER_BUCKET + 1];
+        let mut filled = vec![0; buckets.len()];
         for &(hash, RowPosition { block, offset }) in rows {
-            let mut bucket = table.home(hash);
+            let mut bucket = home(&buckets, hash);
             while filled[bucket] == ENTRIES {
                 bucket = (bucket + 1) % filled.len();
             }
-            table.0[bucket].0[filled[bucket]] =
+            buckets[bucket].0[filled[bucket]] =
                 fingerprint(hash) << 20 | (block << 13 | offset) as u32;
             filled[bucket] += 1;
         }
-        table
-    }
-
-    #[inline]
-    fn home(&self, hash: u64) -> usize {
-        (((hash >> 32) * self.0.len() as u64) >> 32) as usize
+        Self(buckets.into())
     }
 
     #[inline]
     pub fn prefetch(&self, hash: u64) {
-        prefetch(&self.0[self.home(hash)], 2 * size_of::<Bucket>());
+        prefetch(&self.0[home(&self.0, hash)], 2 * size_of::<Bucket>());
     }
 
     /// A position that may hold the row with this hash, after skipping the first `skip` candidates.
     #[inline(always)]
     pub fn candidate(&self, hash: u64, mut skip: usize) -> Option<RowPosition> {
-        let (before, from_home) = self.0.split_at(self.home(hash));
+        let (before, from_home) = self.0.split_at(home(&self.0, hash));
         for Bucket(entries) in from_home.iter().chain(before) {
             let is_match = |(index, entry): (usize, &u32)| {
                 u32::from(entry >> 20 == fingerprint(hash)) << index

@@ -136,7 +136,7 @@ impl Tree {
             }
         }
         for (_, _, lookup, may_hold) in &mut lookups {
-            *may_hold = lookup.prefetch_row(key, guard);
+            *may_hold = lookup.prefetch_row(key);
         }
         for (index, slice, lookup, _) in lookups.iter().filter(|(.., may_hold)| *may_hold) {
             hints.push((*index, slice, lookup.hint()));
