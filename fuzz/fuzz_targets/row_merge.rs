@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn change(choices: &mut Choices<'_>, cells: &mut Cells) -> Delta {
     let (family, qualifier) = (choices.pick(&FAMILIES), choices.pick(&[&b""[..], b"q", b"q\0"]));
     let time = Timestamp::from_secs(choices.below(8) as i64);
-    let mut entry = Entry::new(family.as_bytes(), qualifier, time, Body::Nothing);
+    let mut entry = Entry::new(family.as_bytes(), qualifier, time, Body::Marker);
     let mut builder = Builder::default();
     match choices.below(16) {
         0 => {

@@ -33,7 +33,7 @@ pub fn exercise(vfs: &SimVfs) -> Result<()> {
         table.get_rows(["a", "c"])?;
         table.apply(Mutation::row("a").delete_versions("f", "q", START..))?;
     }
-    db.settle()?;
+    db.run_background_work()?;
     db.compact()?;
     db.close()
 }

@@ -50,7 +50,7 @@ impl FlushOutput {
             rows.seek(KeyRange::ALL)?;
             self.runs.push((context.take_number(), Vec::new()));
             while rows.peek()?.is_some() {
-                let warm_cache = tree.is_read();
+                let warm_cache = tree.has_been_read();
                 let file = context.write_file(
                     &mut rows,
                     &policy,

@@ -47,7 +47,7 @@ impl Planner {
         self.jobs.extend(Job::new(Purpose::Merge, &runs[..count], KeyRange::ALL));
         while let Some(job) = self.jobs.last() {
             match job.next_step(tree, now, tuning) {
-                Some(step) if step.changes_nothing() => self.record(&step),
+                Some(step) if step.changes_nothing() => self.step_installed(&step),
                 Some(step) => return Some(step),
                 None => drop(self.jobs.pop()),
             }
@@ -74,7 +74,7 @@ impl Planner {
     }
 
     /// Notes that `step` has been installed.
-    pub fn record(&mut self, step: &Step) {
+    pub fn step_installed(&mut self, step: &Step) {
         let is_its_job = |job: &&mut Job| step.is_part_of_job && job.runs == step.runs;
         if let Some(job) = self.jobs.last_mut().filter(is_its_job) {
             job.keys.start = step.keys.end.clone().unwrap_or_default();

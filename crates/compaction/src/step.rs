@@ -69,7 +69,7 @@ impl Step {
     }
 
     /// The table's epoch when the step was planned.
-    pub fn planned_in(&self) -> u64 {
+    pub fn planned_epoch(&self) -> u64 {
         self.input.epoch
     }
 
@@ -90,7 +90,7 @@ impl Step {
         let mut rows = MergingCursor::new(&self.input, &AllCommits, false, ReadOptions::BACKGROUND);
         rows.seek(self.keys.clone())?;
         let policy = self.input.policy_at(self.epoch, self.now, self.deletes_seen_until);
-        let warm_cache = self.input.is_read();
+        let warm_cache = self.input.has_been_read();
         let file =
             context.write_file(&mut rows, &policy, self.deletes, self.compression, warm_cache)?;
         self.output = Vec::from_iter(file.map(|file| Slice::whole(file, self.epoch)));
@@ -120,7 +120,7 @@ impl Step {
     /// planned.
     pub fn install(&self, tree: &mut Tree) {
         let target = *self.runs.start();
-        let mut slices = tree.trim(self.output.clone(), self.planned_in());
+        let mut slices = tree.trim(self.output.clone(), self.planned_epoch());
         for run in tree.runs.iter_mut().filter(|run| self.runs.contains(&run.id())) {
             *run = run.without(&self.keys);
             if run.id() == target {

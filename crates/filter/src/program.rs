@@ -144,7 +144,7 @@ impl Program {
     /// Sets whether the next cells are at or before the scan's bookmark. [`Filter::FirstCells`]
     /// does not count those.
     #[inline]
-    pub fn set_before_page(&mut self, is_before_bookmark: bool) {
+    pub fn set_before_bookmark(&mut self, is_before_bookmark: bool) {
         self.pass.is_before_bookmark = is_before_bookmark;
     }
 

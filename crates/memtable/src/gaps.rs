@@ -55,7 +55,7 @@ impl Memtable {
 
     /// Records a gap. This must be the newest memtable of the tree that was scanned, and `older`
     /// the others.
-    pub fn note_gap(&self, gap: Gap, older: &[Arc<Memtable>]) {
+    pub fn record_gap(&self, gap: Gap, older: &[Arc<Memtable>]) {
         // A commit's memtable may have been sealed while it waited for its sync. This memtable's
         // history lacks such a commit.
         let is_outdated = older.iter().any(|sealed| sealed.rows.last_written() > gap.sequence);

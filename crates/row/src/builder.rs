@@ -99,12 +99,17 @@ impl Builder {
         let same_family = self.is_in_family(entry.family);
         let same_column =
             same_family && equal(&self.last_names()[self.qualifier.clone()], entry.qualifier);
-        self.push_placed(entry, same_family, same_column);
+        self.push_with_known_names(entry, same_family, same_column);
     }
 
     /// As [`Self::push`], for a caller that knows whether the previous entry had the same names.
     #[inline(always)]
-    pub fn push_placed(&mut self, entry: &Entry<'_>, same_family: bool, same_column: bool) {
+    pub fn push_with_known_names(
+        &mut self,
+        entry: &Entry<'_>,
+        same_family: bool,
+        same_column: bool,
+    ) {
         let first = self.body.is_empty();
         if !same_column {
             self.versions = 0;
@@ -122,7 +127,7 @@ impl Builder {
         }
         let redundant = match entry.body {
             Body::DeleteDownTo(oldest) => self.deleted_down_to.is_some_and(|at| at <= oldest),
-            Body::Nothing => same_column || same_family && !entry.column_deleted,
+            Body::Marker => same_column || same_family && !entry.column_deleted,
             _ => false,
         };
         if !redundant {
@@ -179,7 +184,7 @@ impl Builder {
         if entry.family_deleted || entry.column_deleted {
             self.flags |= flag::DELETES;
         }
-        if entry.timestamp != self.timestamp && !matches!(entry.body, Body::Nothing) {
+        if entry.timestamp != self.timestamp && !matches!(entry.body, Body::Marker) {
             tag |= tag::TIME_FOLLOWS;
             put_signed(&mut self.body, micros_between(self.timestamp, entry.timestamp));
             self.timestamp = entry.timestamp;
@@ -228,7 +233,7 @@ impl Builder {
                 self.flags |= flag::DELETES | flag::DELETES_VERSIONS;
                 tag::DELETE_VERSIONS
             }
-            Body::Nothing => tag::NOTHING,
+            Body::Marker => tag::NOTHING,
         }
     }
 

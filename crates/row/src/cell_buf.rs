@@ -28,7 +28,7 @@ fn stored<'a, B>(body: Body<'a>, store: impl FnOnce(&'a [u8]) -> B) -> Option<St
         Body::Int(number) => StoredValue::Int(number),
         Body::Float(number) => StoredValue::Float(number),
         Body::Bool(truth) => StoredValue::Bool(truth),
-        Body::DeleteDownTo(_) | Body::Nothing => return None,
+        Body::DeleteDownTo(_) | Body::Marker => return None,
     })
 }
 

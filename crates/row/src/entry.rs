@@ -69,14 +69,14 @@ pub enum Body<'a> {
     /// a cell of the same timestamp.
     DeleteDownTo(Timestamp),
     /// No payload: the entry exists for its `family_deleted` or `column_deleted`.
-    Nothing,
+    Marker,
 }
 
 impl<'a> Body<'a> {
     /// Whether this is a cell.
     #[inline(always)]
     pub fn is_cell(self) -> bool {
-        !matches!(self, Self::DeleteDownTo(_) | Self::Nothing)
+        !matches!(self, Self::DeleteDownTo(_) | Self::Marker)
     }
 
     /// The value, if this is a cell.
@@ -88,7 +88,7 @@ impl<'a> Body<'a> {
             Self::Int(number) => Value::Int(number),
             Self::Float(number) => Value::Float(number),
             Self::Bool(truth) => Value::Bool(truth),
-            Self::DeleteDownTo(_) | Self::Nothing => return None,
+            Self::DeleteDownTo(_) | Self::Marker => return None,
         })
     }
 }
@@ -215,7 +215,7 @@ impl<'a> Entries<'a> {
                 let oldest = self.timestamp.as_micros().wrapping_sub(self.rest.signed()?);
                 Body::DeleteDownTo(Timestamp::from_micros(oldest))
             }
-            _ => Body::Nothing,
+            _ => Body::Marker,
         })
     }
 }

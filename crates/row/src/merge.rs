@@ -400,7 +400,7 @@ impl Merge {
         let entry = match self.current.map(|index| &self.cursors[index]) {
             Some(cursor) => cursor.position.entry(cursor.record.bytes()),
             None => {
-                Entry::new(&self.family, &self.deleted_qualifier, Timestamp::ZERO, Body::Nothing)
+                Entry::new(&self.family, &self.deleted_qualifier, Timestamp::ZERO, Body::Marker)
             }
         };
         let writes_deletes = self.keep_deletes && !self.row_deleted;

@@ -68,7 +68,7 @@ impl Position {
             Body::Int(number) => self.number = number,
             Body::Float(number) => self.number = number.to_bits() as i64,
             Body::DeleteDownTo(oldest) => self.number = oldest.as_micros(),
-            Body::Bool(_) | Body::Nothing => {}
+            Body::Bool(_) | Body::Marker => {}
         }
         self.next = (record.len() - rest.bytes_left()) as u32;
         (self.tag, self.timestamp) = (rest.tag, rest.timestamp);
@@ -166,7 +166,7 @@ impl Position {
             tag::FALSE => Body::Bool(false),
             tag::TRUE => Body::Bool(true),
             tag::DELETE_VERSIONS => Body::DeleteDownTo(self.deleted_down_to()),
-            _ => Body::Nothing,
+            _ => Body::Marker,
         }
     }
 

@@ -19,7 +19,7 @@ pub enum Probe {
     Cell(CellBuf),
     /// A merge is needed: the delta has several records or starts the column with a delete, or an
     /// older delta may have a later cell.
-    Unclear(Delta),
+    NeedsMerge(Delta),
 }
 
 impl Delta {
@@ -27,7 +27,7 @@ impl Delta {
     #[inline(always)]
     pub fn probe(self, family: &[u8], qualifier: &[u8], older: Timestamp) -> Probe {
         if self.rest.is_some() {
-            return Probe::Unclear(self);
+            return Probe::NeedsMerge(self);
         }
         let (bytes, mut entries) = (self.first.bytes(), self.first.entries());
         let (abbreviation, mut hides_older, mut is_in_family) =
@@ -54,7 +54,7 @@ impl Delta {
                     let is_newest = hides_older || entry.column_deleted || entry.timestamp >= older;
                     return match Located::new(&entry, bytes).filter(|_| is_newest) {
                         Some(cell) => Probe::Cell(cell.into_cell(self.first.0)),
-                        None => Probe::Unclear(self),
+                        None => Probe::NeedsMerge(self),
                     };
                 }
             }

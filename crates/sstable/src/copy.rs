@@ -31,7 +31,7 @@ impl SsTable {
 
     /// Writes the rows that `corruptions` do not touch, if there are any, to a file of the same
     /// number in `to`. Any further damage is an error.
-    pub fn copy_sound_rows(
+    pub fn copy_intact_rows(
         &self,
         corruptions: &[Corruption],
         to: &Arc<FileStore>,

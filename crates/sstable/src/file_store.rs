@@ -145,7 +145,7 @@ impl FileStore {
 
     /// Keeps these files, and no others, readable even if another process deletes them. One that
     /// is missing or has the wrong size is left for its reader to report.
-    pub fn hold<'a>(&self, files: impl Iterator<Item = &'a FileMetadata>) -> Result<()> {
+    pub fn keep_open<'a>(&self, files: impl Iterator<Item = &'a FileMetadata>) -> Result<()> {
         let sizes = BTreeMap::from_iter(files.map(|file| (file.number, file.size_bytes)));
         let mut kept_open = self.kept_open.write();
         kept_open.retain(|number, _| sizes.contains_key(number));
@@ -175,7 +175,7 @@ impl FileStore {
         self.kept_open.write().clear();
     }
 
-    /// Removes a file that nothing refers to. On failure, queues it for [`Self::remove_leftovers`].
+    /// Removes a file that nothing refers to. On failure, queues it for [`Self::retry_removals`].
     pub fn remove(&self, path: PathBuf) {
         let remove = |_: &_| self.vfs.remove(&path);
         let result = self.failed_removals.read().as_ref().map_or(Ok(()), remove);
@@ -187,7 +187,7 @@ impl FileStore {
     }
 
     /// Retries the removals that have failed.
-    pub fn remove_leftovers(&self) {
+    pub fn retry_removals(&self) {
         let failed_removals = self.failed_removals.write().as_mut().map(std::mem::take);
         failed_removals.into_iter().flatten().for_each(|path| self.remove(path));
     }

@@ -38,7 +38,7 @@ pub struct Corruption {
 impl SsTable {
     /// Opens a file that no manifest describes. Its metadata is a placeholder, so the result serves
     /// only for [`Self::walk`] and the methods built on it.
-    pub fn unlisted(store: &Arc<FileStore>, number: u64) -> Result<Arc<Self>> {
+    pub fn without_metadata(store: &Arc<FileStore>, number: u64) -> Result<Arc<Self>> {
         let mut metadata = FileMetadata::blank(number, Compression::Zstd);
         metadata.size_bytes = store.vfs.open(&store.path(number))?.size()?;
         Ok(Self::new(store.clone(), metadata))

@@ -58,7 +58,7 @@ impl Tree {
                             latest = is_kept.then_some(cell);
                             return Ok(true);
                         }
-                        Probe::Unclear(delta) => delta,
+                        Probe::NeedsMerge(delta) => delta,
                     };
                 }
                 deltas.push(delta);

@@ -129,7 +129,7 @@ impl Tree {
 
     /// Adds a barrier, so that what `families`' rules have removed by `now` stays removed after the
     /// rules or the clock change. Older cells of any other family are dropped.
-    pub fn raise_barrier(&mut self, families: Vec<Family>, now: Timestamp) {
+    pub fn add_barrier(&mut self, families: Vec<Family>, now: Timestamp) {
         self.start_epoch();
         self.barriers.push(Barrier::new(self.epoch, families, now));
     }
@@ -172,7 +172,7 @@ impl Tree {
     }
 
     /// Whether the table has been read since it was opened, and so is worth room in the cache.
-    pub fn is_read(&self) -> bool {
+    pub fn has_been_read(&self) -> bool {
         self.reads.load(Ordering::Relaxed) > 0
     }
 

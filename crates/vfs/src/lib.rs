@@ -45,12 +45,12 @@ pub trait Vfs: Send + Sync + Debug + 'static {
 
     /// Opens `dir`, and returns a view of this file system that is bound to it. In that view `dir`
     /// and the files in it stay the same if the directory is renamed or another takes its name.
-    fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>>;
+    fn bind_dir(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>>;
 
-    /// Fails if this view is [bound](Self::hold) to `dir` and the file [locked](Self::lock) in it
+    /// Fails if this view is [bound](Self::bind_dir) to `dir` and the file [locked](Self::lock) in it
     /// has been removed. The directory is then gone, or another process may own it, so every change
     /// to it fails in the same way.
-    fn check_held(&self, _dir: &Path) -> Result<()> {
+    fn check_dir_lock(&self, _dir: &Path) -> Result<()> {
         Ok(())
     }
 

@@ -63,12 +63,12 @@ impl Vfs for WithClock {
         self.files.resolve(path)
     }
 
-    fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
-        Ok(Arc::new(Self { files: self.files.clone().hold(dir)?, clock: self.clock.clone() }))
+    fn bind_dir(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
+        Ok(Arc::new(Self { files: self.files.clone().bind_dir(dir)?, clock: self.clock.clone() }))
     }
 
-    fn check_held(&self, dir: &Path) -> Result<()> {
-        self.files.check_held(dir)
+    fn check_dir_lock(&self, dir: &Path) -> Result<()> {
+        self.files.check_dir_lock(dir)
     }
 
     fn free_bytes(&self, dir: &Path) -> Option<u64> {
@@ -105,6 +105,10 @@ impl Vfs for WithClock {
 
     fn sync_dir(&self, dir: &Path) -> Result<()> {
         self.files.sync_dir(dir)
+    }
+
+    fn sync_dir_unless_read_only(&self, dir: &Path) -> Result<()> {
+        self.files.sync_dir_unless_read_only(dir)
     }
 
     fn lock(&self, path: &Path) -> Result<Box<dyn Any + Send + Sync>> {

@@ -37,7 +37,7 @@ impl Vfs for MemoryVfs {
         Ok(())
     }
 
-    fn hold(self: Arc<Self>, _: &Path) -> Result<Arc<dyn Vfs>> {
+    fn bind_dir(self: Arc<Self>, _: &Path) -> Result<Arc<dyn Vfs>> {
         Ok(self)
     }
 

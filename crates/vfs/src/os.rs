@@ -74,13 +74,13 @@ impl Vfs for OsVfs {
         Ok(())
     }
 
-    fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
+    fn bind_dir(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
         let mut dirs = self.dirs.clone();
         dirs.push(DirHandle::open(dir).map_err(failed("open", dir))?.into());
         Ok(Arc::new(Self { dirs }))
     }
 
-    fn check_held(&self, dir: &Path) -> Result<()> {
+    fn check_dir_lock(&self, dir: &Path) -> Result<()> {
         self.handle_for(dir).map_or(Ok(()), DirHandle::check_lock)
     }
 

@@ -27,8 +27,8 @@ impl Vfs for ReadOnly {
         refuse()
     }
 
-    fn hold(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
-        Ok(Arc::new(Self(self.0.clone().hold(dir)?)))
+    fn bind_dir(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Vfs>> {
+        Ok(Arc::new(Self(self.0.clone().bind_dir(dir)?)))
     }
 
     fn free_bytes(&self, _: &Path) -> Option<u64> {

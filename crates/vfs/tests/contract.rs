@@ -17,7 +17,7 @@ fn on_each(test: impl Fn(&dyn Vfs, &Path) -> Result<()>) -> Result<()> {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("a/b");
         vfs.create_dir(&dir)?;
-        test(&*if is_bound { vfs.hold(&dir)? } else { vfs }, &dir)?;
+        test(&*if is_bound { vfs.bind_dir(&dir)? } else { vfs }, &dir)?;
     }
     Ok(())
 }

@@ -141,12 +141,12 @@ fn a_blocked_sync_covers_only_what_came_before_it() -> Result<()> {
     let vfs = SimVfs::new(9);
     let file = durable_file(&vfs, "/f", &[1; 512])?;
     file.write_at(0, &[2; 512])?;
-    vfs.hold_syncs("");
+    vfs.block_syncs("");
     thread::scope(|scope| {
         let sync = scope.spawn(|| file.sync());
-        vfs.wait_for_held_sync();
+        vfs.wait_for_blocked_sync();
         file.write_at(0, &[3; 512])?;
-        vfs.release_syncs();
+        vfs.unblock_syncs();
         sync.join().unwrap()
     })?;
     assert_eq!(outcomes(&vfs, sectors), [[2], [3]]);

@@ -3,7 +3,7 @@
 //! The log is a chain of [`Segment`] files, each written once from start to end. The caller names
 //! them, records which are live, and deletes them. Payloads are opaque bytes.
 //!
-//! [`Log`] writes. [`replay`] reads the log back for recovery, and [`Follower`] reads one that is
+//! [`Log`] writes. [`replay`] reads the log back for recovery, and [`LogReader`] reads one that is
 //! damaged or still being written. The `format` module defines the bytes.
 //!
 //! ```
@@ -44,7 +44,7 @@ mod writer;
 
 pub use frame::Frame;
 pub use log::{Log, Ticket};
-pub use log_reader::{Follower, Found};
+pub use log_reader::{LogItem, LogReader};
 pub use replay::{malformed_record, replay};
 pub use segment::Segment;
 pub use tail::TornTail;

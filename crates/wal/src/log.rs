@@ -139,7 +139,7 @@ impl Log {
 
     /// The ticket of the latest append. Waiting for it waits for all the earlier ones too.
     #[inline]
-    pub fn tail(&self) -> Ticket {
+    pub fn last_ticket(&self) -> Ticket {
         Ticket(self.appended.load(Acquire))
     }
 
@@ -217,7 +217,7 @@ impl Log {
 
     /// Syncs, and then records that sync in the segment's mark and syncs again, so that damage to
     /// the last record is not taken for a torn tail. Does no I/O if the mark is up to date.
-    pub fn seal(&self) -> Result<()> {
+    pub fn sync_and_mark(&self) -> Result<()> {
         self.wait_for(self.inspect(Progress::all_writes))?;
         let Some((file, extent)) = self.inspect(Progress::next_mark) else { return Ok(()) };
         file.write_mark(extent)?;
@@ -304,9 +304,9 @@ impl Log {
     /// two groups that take turns, and each sync serves only half of them.
     fn gather(&self, full_group: u64) {
         let mut idle_yields = 0;
-        let mut tail = self.tail();
+        let mut tail = self.last_ticket();
         while tail.0 < full_group && idle_yields < GATHER_YIELDS && self.yielding.try_yield() {
-            let before = std::mem::replace(&mut tail, self.tail());
+            let before = std::mem::replace(&mut tail, self.last_ticket());
             idle_yields = if tail == before { idle_yields + 1 } else { 0 };
         }
     }

@@ -20,14 +20,14 @@ const START: u64 = FIRST_RECORD_OFFSET as u64;
 /// returns the records up to there. The segments stay open, so the writer may delete them
 /// meanwhile. No file is changed.
 #[derive(Default)]
-pub struct Follower {
+pub struct LogReader {
     /// Oldest first.
     segments: Vec<OpenSegment>,
     tail: Option<TornTail>,
 }
 
-/// An item that [`Follower::read`] returns.
-pub enum Found<'a> {
+/// An item that [`LogReader::read`] returns.
+pub enum LogItem<'a> {
     /// A record.
     Payload {
         /// Its segment.
@@ -55,7 +55,7 @@ struct OpenSegment {
     gaps: Vec<(Range<u64>, Error)>,
 }
 
-impl Follower {
+impl LogReader {
     /// Advances to the end of `paths`, the live segments, and forgets any others. [`Self::read`]
     /// then returns every record that was complete before this call.
     pub fn catch_up(&mut self, vfs: &dyn Vfs, paths: &[PathBuf]) {
@@ -82,7 +82,7 @@ impl Follower {
     }
 
     /// The unsynced bytes that follow the last record: a write under way, or one cut short.
-    pub fn tail(&self) -> Option<&TornTail> {
+    pub fn torn_tail(&self) -> Option<&TornTail> {
         self.tail.as_ref()
     }
 
@@ -99,25 +99,28 @@ impl Follower {
     }
 
     /// Passes the records and the damage found so far to `visit`, in log order.
-    pub fn read<E>(&mut self, mut visit: impl FnMut(Found<'_>) -> Result<(), E>) -> Result<(), E> {
+    pub fn read<E>(
+        &mut self,
+        mut visit: impl FnMut(LogItem<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         for OpenSegment { path, reader, end, gaps, .. } in &mut self.segments {
             let (mut offset, mut gaps) = (START, gaps.iter().peekable());
             while offset < *end || gaps.peek().is_some() {
                 if let Some((gap, cause)) = gaps.next_if(|(gap, _)| gap.start <= offset) {
-                    visit(Found::Damage(cause.clone()))?;
+                    visit(LogItem::Damage(cause.clone()))?;
                     offset = gap.end;
                     continue;
                 }
                 match reader.as_mut().map_or(Ok(None), |reader| reader.record_at(offset)) {
                     Ok(Some((Record::Data(bytes), next))) => {
-                        visit(Found::Payload { path, offset, bytes })?;
+                        visit(LogItem::Payload { path, offset, bytes })?;
                         offset = next;
                     }
                     Ok(Some((Record::End, next))) => offset = next,
                     // The first pass read this record, so the file has changed or failed since.
                     failed => {
                         let cause = failed.err().unwrap_or_else(|| lost_record(path, offset));
-                        visit(Found::Damage(cause))?;
+                        visit(LogItem::Damage(cause))?;
                         break;
                     }
                 }

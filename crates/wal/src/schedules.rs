@@ -149,7 +149,7 @@ fn commits_syncs_and_marks_all_finish() {
         let threads = [
             fixture.spawn(|f| f.commit(true).and(f.commit(false))),
             fixture.spawn(|f| f.commit(false).and(f.commit(true))),
-            fixture.spawn(|f| f.log.seal().and(f.log.wait(f.log.tail()))),
+            fixture.spawn(|f| f.log.sync_and_mark().and(f.log.wait(f.log.last_ticket()))),
             fixture.spawn(|f| {
                 let ticket = f.append(false).unwrap();
                 f.check(ticket, true, f.log.sync())
@@ -185,7 +185,7 @@ fn rotation_and_retirement_race_with_commits_and_marks() {
         let threads = [
             fixture.spawn(|f| f.commit(true).and(f.commit(true))),
             fixture.spawn(|f| f.commit(false).and(f.commit(true))),
-            fixture.spawn(|f| f.log.seal()),
+            fixture.spawn(|f| f.log.sync_and_mark()),
         ];
         fixture.rotate_and_retire();
         assert!(join(threads).iter().all(Result::is_ok));

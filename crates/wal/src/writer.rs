@@ -31,7 +31,7 @@ impl Writer<'_> {
         synced: bool,
         apply: impl FnOnce(u64, &[u8]),
     ) -> Result<Option<Ticket>> {
-        self.repair()?;
+        self.erase_partial_write()?;
         let log = self.log;
         let Some(segment) = self.active.as_mut().filter(|_| log.is_writable()) else {
             return Ok(None);
@@ -39,7 +39,7 @@ impl Writer<'_> {
         if let Some(preallocation) = segment.write_data(frame, log.synced_offset(), synced)? {
             log.request_preallocation(preallocation);
         }
-        let sequence = log.tail().sequence() + 1;
+        let sequence = log.last_ticket().sequence() + 1;
         apply(sequence, frame.payload());
         log.update(|progress| progress.append(segment.extent, synced));
         Ok(Some(Ticket(sequence)))
@@ -48,7 +48,7 @@ impl Writer<'_> {
     /// Overwrites the remains of a failed write with zeros, and syncs. Each append calls this
     /// first. If the sync fails, the log is no longer writable.
     #[inline]
-    pub fn repair(&mut self) -> Result<()> {
+    pub fn erase_partial_write(&mut self) -> Result<()> {
         let log = self.log;
         let segment = self.active.as_mut().filter(|it| it.has_partial_write() && log.is_writable());
         if let Some(segment) = segment {

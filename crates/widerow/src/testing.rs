@@ -61,7 +61,7 @@ impl Database {
     }
 
     /// Steps every worker until nothing is due.
-    pub fn settle(&self) -> Result<()> {
+    pub fn run_background_work(&self) -> Result<()> {
         self.step(Worker::Syncer)?;
         self.step(Worker::Timer)?;
         self.engine().background.run_until_idle()

@@ -20,19 +20,19 @@ fn without_waiting<T: Send>(disk: &SimVfs, work: impl FnOnce() -> T + Send) -> T
         let (done, result) = channel();
         scope.spawn(move || done.send(work()).is_ok());
         let result = result.recv_timeout(Duration::from_secs(10));
-        disk.release_syncs();
+        disk.unblock_syncs();
         result.expect("it waited for a sync")
     })
 }
 
 /// Returns whether a sync is being held. It gives up, so that a test that has failed does not hang.
 #[must_use]
-fn wait_for_held_sync(disk: &SimVfs) -> bool {
+fn wait_for_blocked_sync(disk: &SimVfs) -> bool {
     let deadline = Instant::now() + Duration::from_secs(8);
-    while disk.held_syncs() == 0 && Instant::now() < deadline {
+    while disk.blocked_syncs() == 0 && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(1));
     }
-    disk.held_syncs() > 0
+    disk.blocked_syncs() > 0
 }
 
 fn set(key: &str) -> Mutation {
@@ -47,7 +47,7 @@ fn embedded_calls_leave_the_thread_during_a_schema_change() -> Result<()> {
     let table = pollster::block_on(db.create_table("t", families()))?;
     db.blocking().create_table("doomed", families())?;
     let pair = [set("a"), set("b")];
-    disk.hold_syncs("");
+    disk.block_syncs("");
     let mut calls: Vec<Call<'_>> = vec![
         async { db.create_table("u", families()).await.map(drop) }.boxed(),
         async { table.increment("n", "f", "q", 1).await.map(drop) }.boxed(),
@@ -63,7 +63,7 @@ fn embedded_calls_leave_the_thread_during_a_schema_change() -> Result<()> {
     without_waiting(&disk, || {
         calls.retain_mut(|call| {
             let is_pending = call.poll_unpin(&mut Context::from_waker(Waker::noop())).is_pending();
-            assert!(wait_for_held_sync(&disk));
+            assert!(wait_for_blocked_sync(&disk));
             is_pending
         });
     });
@@ -81,10 +81,10 @@ fn the_last_async_handle_closes_in_the_background() -> Result<()> {
         let scan = table.scan(Query::all());
         let mut handles: Vec<Box<dyn Send>> = vec![Box::new(db), Box::new(table), Box::new(scan)];
         handles.swap(last, 2);
-        disk.hold_syncs("");
+        disk.block_syncs("");
         without_waiting(&disk, || {
             drop(handles);
-            assert!(wait_for_held_sync(&disk));
+            assert!(wait_for_blocked_sync(&disk));
         });
     }
     Ok(())
@@ -97,13 +97,13 @@ fn a_server_answers_reads_while_admin_calls_wait_for_a_sync() -> Result<()> {
     let db = connect(&server.host, true, Options::default());
     let table = db.create_table("t", [Family::new("f")])?;
     table.apply(set("k"))?;
-    disk.hold_syncs("");
+    disk.block_syncs("");
     thread::scope(|scope| {
         let (db, table) = (&db, &table);
         let mut calls = Vec::from_iter((0..2 * SPARE_THREADS).map(|number| {
             scope.spawn(move || db.create_table(&number.to_string(), [Family::new("f")]).map(drop))
         }));
-        let is_sync_held = wait_for_held_sync(&disk);
+        let is_sync_held = wait_for_blocked_sync(&disk);
         calls.push(scope.spawn(|| table.apply_each(&[set("a"), set("b")]).remove(0).map(drop)));
         // The calls have no way to say that they have arrived.
         thread::sleep(Duration::from_millis(500));

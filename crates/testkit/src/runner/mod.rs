@@ -173,7 +173,7 @@ impl<'a> Runner<'a> {
                 self.db.start_merge(table, runs.clone(), keys.clone());
                 self.step(Worker::Compactor, *steps)?;
             }
-            Action::RunBackgroundWork => drop(self.run_maintenance(Database::settle)?),
+            Action::RunBackgroundWork => drop(self.run_maintenance(Database::run_background_work)?),
             Action::Sync => self.sync()?,
             Action::Flush => self.flush()?,
             Action::Compact(None) => self.compact()?,
@@ -213,7 +213,7 @@ impl<'a> Runner<'a> {
         let empty_tables = self.empty_tables();
         for _ in 0..Action::IDLE_SECONDS {
             self.vfs.advance(Duration::from_secs(1));
-            self.run_maintenance(Database::settle)?;
+            self.run_maintenance(Database::run_background_work)?;
         }
         if !self.disk_may_fail() {
             self.timeline.note_durable();
@@ -228,7 +228,7 @@ impl<'a> Runner<'a> {
 
     fn heal(&mut self) -> Verdict {
         self.clear_faults();
-        self.run_maintenance(Database::settle)?;
+        self.run_maintenance(Database::run_background_work)?;
         self.is_faulty = false;
         self.sync()
     }

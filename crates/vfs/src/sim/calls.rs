@@ -40,7 +40,7 @@ impl Vfs for SimVfs {
     }
 
     /// Simulated directories are never renamed, so there is nothing to bind to.
-    fn hold(self: Arc<Self>, _: &Path) -> Result<Arc<dyn Vfs>> {
+    fn bind_dir(self: Arc<Self>, _: &Path) -> Result<Arc<dyn Vfs>> {
         Ok(self)
     }
 

@@ -151,19 +151,19 @@ impl SimVfs {
 
     /// Blocks the syncs of files whose paths contain `text`; the empty text matches all. A fault
     /// injected meanwhile still hits them.
-    pub fn hold_syncs(&self, text: &str) {
+    pub fn block_syncs(&self, text: &str) {
         self.state().process.blocked_paths = Some(text.into());
         self.0.blocking_changed.notify_all();
     }
 
     /// Waits until a sync is blocked.
-    pub fn wait_for_held_sync(&self) {
+    pub fn wait_for_blocked_sync(&self) {
         let none_blocked = |state: &mut State| state.process.blocked_syncs == 0;
         self.0.blocking_changed.wait_while(&mut self.state(), none_blocked);
     }
 
     /// Lets blocked syncs, and later ones, go on.
-    pub fn release_syncs(&self) {
+    pub fn unblock_syncs(&self) {
         self.state().process.blocked_paths = None;
         self.0.blocking_changed.notify_all();
     }
@@ -182,7 +182,7 @@ impl SimVfs {
     }
 
     /// Syncs that are blocked now.
-    pub fn held_syncs(&self) -> usize {
+    pub fn blocked_syncs(&self) -> usize {
         self.state().process.blocked_syncs
     }
 

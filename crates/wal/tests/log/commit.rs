@@ -13,7 +13,7 @@ fn a_buffered_commit_is_one_write_and_visible_at_once() {
     let rig = Rig::new(0);
     let calls = rig.vfs.calls();
     let ticket = rig.append(b"abc", false);
-    assert_eq!((rig.log.visible(), rig.log.tail()), (1, ticket));
+    assert_eq!((rig.log.visible(), rig.log.last_ticket()), (1, ticket));
     rig.log.wait(ticket).unwrap();
     assert_eq!(rig.vfs.calls(), calls + 1);
     assert_eq!(rig.log.segment_bytes(), 3 + RECORD_OVERHEAD);
@@ -61,14 +61,14 @@ fn syncing_and_marking_do_nothing_twice() {
         call(&rig.log).unwrap();
         assert_eq!(rig.vfs.calls(), calls);
     };
-    assert_no_io(&rig, |log| log.seal());
+    assert_no_io(&rig, |log| log.sync_and_mark());
     rig.append(b"a", false);
     rig.log.sync().unwrap();
     rig.assert_durable(&[b"a"]);
     rig.rotate().unwrap();
     assert_no_io(&rig, |log| log.sync());
-    rig.log.seal().unwrap();
-    assert_no_io(&rig, |log| log.seal());
+    rig.log.sync_and_mark().unwrap();
+    assert_no_io(&rig, |log| log.sync_and_mark());
 }
 
 #[test]
@@ -89,9 +89,12 @@ fn a_failed_sync_stops_the_log_until_it_is_retired() {
     let tickets = [rig.append(b"a", true), rig.append(b"b", false)];
     rig.vfs.inject(Fault::lost_pages().nth(1));
     let calls = rig.vfs.calls();
-    for outcome in
-        [rig.log.wait(tickets[0]), rig.log.wait(tickets[1]), rig.log.sync(), rig.log.seal()]
-    {
+    for outcome in [
+        rig.log.wait(tickets[0]),
+        rig.log.wait(tickets[1]),
+        rig.log.sync(),
+        rig.log.sync_and_mark(),
+    ] {
         assert_eq!(outcome.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
     }
     assert_eq!(rig.try_append(b"c", false).unwrap(), None);
@@ -126,13 +129,13 @@ fn the_failed_sync_of_a_segment_retired_meanwhile_harms_nobody() {
     let mut rig = Rig::new(0);
     rig.append(b"a", false);
     let through = rig.rotate().unwrap();
-    rig.vfs.hold_syncs("1.log");
+    rig.vfs.block_syncs("1.log");
     thread::scope(|scope| {
         scope.spawn(|| rig.commit(b"b"));
-        rig.vfs.wait_for_held_sync();
+        rig.vfs.wait_for_blocked_sync();
         rig.log.retire(through);
         rig.vfs.inject(Fault::io().path_containing("1.log"));
-        rig.vfs.release_syncs();
+        rig.vfs.unblock_syncs();
     });
     assert!(rig.log.is_writable());
     rig.live.remove(0);
@@ -147,7 +150,7 @@ fn a_missing_end_record_stops_appends_but_not_syncs() {
     let through = rig.rotate().unwrap();
     assert_eq!(rig.try_append(b"b", true).unwrap(), None);
     rig.log.wait(ticket).unwrap();
-    rig.log.seal().unwrap();
+    rig.log.sync_and_mark().unwrap();
     rig.assert_durable(&[b"a"]);
     rig.retire_oldest(through);
     assert!(rig.log.is_writable());

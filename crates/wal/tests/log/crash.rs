@@ -40,12 +40,12 @@ impl History {
 
     fn step(&mut self) {
         let Self { rig, rng, .. } = self;
-        let tail = rig.log.tail();
+        let tail = rig.log.last_ticket();
         match rng.u8(..40) {
             0..3 => self.rotations.extend(rig.rotate()),
             3..6 => self.retire(),
             6 if rig.log.sync().is_ok() => self.promised = tail.sequence(),
-            7 if rig.log.seal().is_ok() => self.promised = tail.sequence(),
+            7 if rig.log.sync_and_mark().is_ok() => self.promised = tail.sequence(),
             8 => rig.vfs.inject(Fault::io().on(Call::Sync).nth(rng.u64(1..4))),
             9..11 => rig.vfs.inject(Fault::no_space().on(Call::Write).nth(rng.u64(1..4))),
             11..18 => match rig.log.wait(tail) {

@@ -2,7 +2,7 @@
 
 use widerow_base::{Error, ErrorKind};
 use widerow_vfs::sim::{Call, Fault};
-use widerow_wal::{Follower, Found, TornTail, replay};
+use widerow_wal::{LogItem, LogReader, TornTail, replay};
 
 use crate::rig::{FIRST_RECORD, RECORD_OVERHEAD, Rig};
 
@@ -26,7 +26,7 @@ fn assert_damage(error: Error, path: &str, offset: u64) {
 #[test]
 fn every_flipped_bit_of_a_marked_log_is_located() {
     let rig = with_commits(3);
-    rig.log.seal().unwrap();
+    rig.log.sync_and_mark().unwrap();
     let marked = rig.vfs.power_cut();
     for (offset, bit) in (0..(FIRST_RECORD + 3 * RECORD) * 8).map(|n| (n / 8, n as u8 % 8)) {
         let vfs = marked.fork();
@@ -68,7 +68,7 @@ fn truncation_after_a_kill_is_damage() {
 #[test]
 fn a_later_segment_proves_an_earlier_one() {
     let proofs: [fn(&Rig); 2] =
-        [|rig| rig.log.seal().unwrap(), |rig| (0..2).for_each(|_| rig.commit(b"x"))];
+        [|rig| rig.log.sync_and_mark().unwrap(), |rig| (0..2).for_each(|_| rig.commit(b"x"))];
     for prove in proofs {
         let mut rig = with_commits(2);
         rig.rotate().unwrap();
@@ -101,11 +101,12 @@ fn both_readers_give_the_same_verdict_on_any_flipped_byte() {
     rig.rotate().unwrap();
     rig.append(&PAYLOAD, false);
     for offset in 0..FIRST_RECORD + 4 * RECORD {
-        let (vfs, mut reader) = (rig.vfs.fork(), Follower::default());
+        let (vfs, mut reader) = (rig.vfs.fork(), LogReader::default());
         vfs.flip_bit("/1.log", offset, 0).unwrap();
         reader.catch_up(&vfs, &rig.live);
-        let read = reader.read(|item| if let Found::Damage(e) = item { Err(e) } else { Ok(()) });
-        let verdicts = [read.map(|()| reader.tail().cloned()), rig.recover(&vfs).map(|it| it.1)];
+        let read = reader.read(|item| if let LogItem::Damage(e) = item { Err(e) } else { Ok(()) });
+        let verdicts =
+            [read.map(|()| reader.torn_tail().cloned()), rig.recover(&vfs).map(|it| it.1)];
         let [read, replayed] = verdicts.map(|it| it.map_err(|error| error.to_string()));
         assert_eq!(read, replayed, "offset {offset}");
     }

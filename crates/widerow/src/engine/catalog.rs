@@ -76,7 +76,7 @@ pub(crate) fn alter_table(
             }
         }
         if needs_barrier {
-            table.tree.raise_barrier(families, now.trusted);
+            table.tree.add_barrier(families, now.trusted);
         } else if altered.families != families {
             // A reader that does not know a new family must not see half of a later mutation.
             table.tree.start_epoch();
@@ -127,7 +127,7 @@ pub(crate) fn lower_clock(engine: &Engine) -> Result<()> {
         }
         for table in state.tables.iter_mut().map(Arc::make_mut) {
             if table.tree.rules.expires() {
-                table.tree.raise_barrier(table.schema.families.clone(), now.trusted);
+                table.tree.add_barrier(table.schema.families.clone(), now.trusted);
             }
             table.swept_at = table.swept_at.min(system);
         }
@@ -176,7 +176,7 @@ impl<'a> CatalogChange<'a> {
             if engine.pipeline.log.sync().is_ok() {
                 // Unless the log records this sync, damage to its last commits would pass for a torn
                 // tail, and the change would outlive them. They are durable either way.
-                let _ = engine.pipeline.log.seal();
+                let _ = engine.pipeline.log.sync_and_mark();
                 return Ok(change);
             }
         }

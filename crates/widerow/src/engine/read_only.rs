@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use widerow_model::errors;
 use widerow_sstable::FileStore;
 use widerow_vfs::{ReadOnly, Vfs};
-use widerow_wal::{Follower, Found, malformed_record};
+use widerow_wal::{LogItem, LogReader, malformed_record};
 
 use super::directory::{MANIFEST, log_paths};
 use super::state::manifest::{self, Manifest};
@@ -28,8 +28,8 @@ pub(crate) fn capture(
     dir: &Path,
     mut read: impl FnMut() -> Result<Vec<u8>>,
     mut decode: impl FnMut(&[u8]) -> Result<Manifest>,
-) -> Result<(Manifest, Follower)> {
-    let (mut bytes, mut log) = (read()?, Follower::default());
+) -> Result<(Manifest, LogReader)> {
+    let (mut bytes, mut log) = (read()?, LogReader::default());
     for _ in 0..MAX_ATTEMPTS {
         let manifest = decode(&bytes)?;
         log.catch_up(vfs, &log_paths(dir, &manifest.state.logs));
@@ -49,7 +49,7 @@ pub(super) fn open(dir: PathBuf, options: Options) -> Result<Engine> {
     let read = || vfs.read(&path).map_err(errors::missing_is_damage);
     let (mut manifest, mut log) = capture(&*vfs, &dir, read, |bytes| {
         let manifest = manifest::decode(bytes, &path, &files)?;
-        files.hold(manifest.state.files().map(|file| file.metadata()))?;
+        files.keep_open(manifest.state.files().map(|file| file.metadata()))?;
         Ok(manifest)
     })?;
 
@@ -58,10 +58,10 @@ pub(super) fn open(dir: PathBuf, options: Options) -> Result<Engine> {
     vfs.sync_dir(&dir)?;
     let recorded_at = manifest.clock;
     log.read(|found| match found {
-        Found::Payload { path, offset, bytes } => {
+        LogItem::Payload { path, offset, bytes } => {
             manifest.replay(bytes).ok_or_else(|| malformed_record(path, offset))
         }
-        Found::Damage(error) => Err(error),
+        LogItem::Damage(error) => Err(error),
     })?;
     let clock = manifest.start_clock(vfs.clone());
     let env = Env::new(dir, options, vfs, files, clock);

@@ -152,7 +152,7 @@ impl<'a> Redating<'a> {
         }
         // Deleting versions could bring older ones back within the rule's limit, so the whole column
         // is deleted and its other kept cells are written again.
-        self.push(key, Entry { column_deleted: true, body: Body::Nothing, ..entry })?;
+        self.push(key, Entry { column_deleted: true, body: Body::Marker, ..entry })?;
         let column = Query::key(key).filter(Filter::column(cell.family, cell.qualifier));
         self.for_each(column, |this, key, cell| match window.contains(cell.timestamp) {
             true => Ok(()),

@@ -28,7 +28,7 @@ pub(crate) fn open(dir: &Path, options: Options) -> Result<Engine> {
     } else {
         directory::require_database(&*vfs, &dir)?;
     }
-    let vfs = vfs.hold(&dir)?;
+    let vfs = vfs.bind_dir(&dir)?;
     options.vfs = vfs.clone();
     if options.read_only {
         return read_only::open(dir, options);

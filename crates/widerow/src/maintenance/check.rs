@@ -53,7 +53,7 @@ pub fn check_on(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Check> {
         inspector.manifest.state.tables.clear();
     }
     inspector.read_log(Manifest::replay)?;
-    let (bytes, torn_tail) = (inspector.log.record_bytes(), inspector.log.tail().cloned());
+    let (bytes, torn_tail) = (inspector.log.record_bytes(), inspector.log.torn_tail().cloned());
     let mut check = Check { bytes, torn_tail, ..Check::default() };
     let mut verify_file = |file: &SsTable, table: &str, in_use: &[&KeyRange]| {
         match inspector.verify_file(file)? {

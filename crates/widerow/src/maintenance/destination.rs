@@ -40,7 +40,7 @@ impl Destination {
             return Err(errors::in_file(ErrorKind::InvalidInput, &dir, problem));
         }
         vfs.create_dir(&dir)?;
-        let vfs = vfs.hold(&dir)?;
+        let vfs = vfs.bind_dir(&dir)?;
         // The first check avoids leaving a lock file among other files; the second closes a race.
         require_empty(&*vfs, &dir)?;
         let _lock = vfs.lock(&dir.join(LOCK))?;

@@ -8,7 +8,7 @@ use widerow_model::errors;
 use widerow_row::{Body, Entry, Record};
 use widerow_sstable::{FileStore, SsTable, WalkItem};
 use widerow_vfs::{OsVfs, ReadOnly, Vfs};
-use widerow_wal::{Follower, Found, malformed_record};
+use widerow_wal::{LogItem, LogReader, malformed_record};
 
 use super::damage::DisplayRange;
 use super::unmapped_file_store;
@@ -56,7 +56,7 @@ pub fn dump_on<E: From<Error>>(
     } else if path.extension().is_some_and(|extension| extension == LOG_EXTENSION) {
         dump.log(&*vfs, path)?;
     } else if let Some(number) = number_of(&name) {
-        dump.data_file(&*SsTable::unlisted(&store, number)?)?;
+        dump.data_file(&*SsTable::without_metadata(&store, number)?)?;
     } else {
         // A data file's checksums depend on its number.
         let problem = "expected a file named like MANIFEST, 000012.log or 000013.sst";
@@ -151,17 +151,17 @@ impl<E> Dump<'_, E> {
     }
 
     fn log(&mut self, vfs: &dyn Vfs, path: &Path) -> Result<(), E> {
-        let mut log = Follower::default();
+        let mut log = LogReader::default();
         log.catch_up(vfs, &[path.into()]);
         say!(self, "log segment: {} bytes of records", log.record_bytes())?;
         log.read(|found| match found {
-            Found::Payload { path, offset, bytes } => match self.payload(offset, bytes)? {
+            LogItem::Payload { path, offset, bytes } => match self.payload(offset, bytes)? {
                 true => Ok(()),
                 false => self.damage(malformed_record(path, offset)),
             },
-            Found::Damage(cause) => self.damage(cause),
+            LogItem::Damage(cause) => self.damage(cause),
         })?;
-        log.tail().map_or(Ok(()), |tail| {
+        log.torn_tail().map_or(Ok(()), |tail| {
             say!(self, "unfinished write at offset {}: {} bytes", tail.offset, tail.bytes)
         })
     }
@@ -215,7 +215,7 @@ impl<E> Dump<'_, E> {
                 Body::DeleteDownTo(oldest) => {
                     say!(self, "    delete versions {cell} down to @{}", oldest.as_micros())
                 }
-                Body::Nothing => Ok(()),
+                Body::Marker => Ok(()),
             }?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use widerow_sstable::{Corruption, FileStore, SsTable};
 use widerow_vfs::{ReadOnly, Vfs};
-use widerow_wal::{Follower, Found, malformed_record};
+use widerow_wal::{LogItem, LogReader, malformed_record};
 
 use super::{Damage, Loss, unmapped_file_store};
 use crate::engine::directory::{self, LOG_EXTENSION, MANIFEST, number_of};
@@ -25,7 +25,7 @@ pub(super) struct Inspector {
     store: Arc<FileStore>,
     /// If the catalog is lost, this has only the engine's own table, and names every log segment.
     pub manifest: Manifest,
-    pub log: Follower,
+    pub log: LogReader,
     /// All that has been found so far.
     pub damage: Vec<Damage>,
 }
@@ -35,7 +35,7 @@ impl Inspector {
         let vfs = Arc::new(ReadOnly(vfs));
         let dir = vfs.resolve(dir)?;
         directory::require_database(&*vfs, &dir)?;
-        let vfs = vfs.hold(&dir)?;
+        let vfs = vfs.bind_dir(&dir)?;
         let (store, path) = (unmapped_file_store(vfs.clone(), &dir)?, dir.join(MANIFEST));
         let (unreadable, mut damage) = (Cell::new(None), None);
         let read = || {
@@ -65,7 +65,7 @@ impl Inspector {
     /// Every data file in the directory.
     pub fn orphan_files(&self) -> Result<Vec<Arc<SsTable>>> {
         let numbers = numbers(&*self.vfs, &self.dir, widerow_sstable::EXTENSION)?;
-        numbers.into_iter().map(|number| SsTable::unlisted(&self.store, number)).collect()
+        numbers.into_iter().map(|number| SsTable::without_metadata(&self.store, number)).collect()
     }
 
     /// Reads all of a file, and returns its corrupt parts. `None` if a writer has replaced it.
@@ -91,7 +91,7 @@ impl Inspector {
         let (mut after, mut first_open_ended) = (None, self.damage.len());
         self.log.read(|found| {
             let cause = match found {
-                Found::Payload { path, offset, bytes } => {
+                LogItem::Payload { path, offset, bytes } => {
                     let payload = apply(&mut self.manifest, bytes).and(LogRecord::decode(bytes));
                     if let Some(payload) = payload {
                         after = Some(payload.clock);
@@ -105,7 +105,7 @@ impl Inspector {
                     }
                     malformed_record(path, offset)
                 }
-                Found::Damage(cause) => as_damage(cause)?,
+                LogItem::Damage(cause) => as_damage(cause)?,
             };
             self.damage.push(Damage { cause, loss: Loss::Commits { after, before: None } });
             Ok(())

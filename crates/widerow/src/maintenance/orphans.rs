@@ -33,7 +33,7 @@ pub(super) fn recover_as_tables(inspector: &mut Inspector, dest: &Destination) -
         let name = table_name(&file);
         let corruptions = verify_file(inspector, &file, &name, &[&KeyRange::ALL])?;
         let block_bytes = Tuning::default().block_bytes;
-        let Some(copy) = file.copy_sound_rows(&corruptions, &dest.store, block_bytes)? else {
+        let Some(copy) = file.copy_intact_rows(&corruptions, &dest.store, block_bytes)? else {
             continue;
         };
         let families = copy.metadata().families.iter().map(|(name, _)| name);

@@ -91,7 +91,7 @@ pub fn salvage_on(vfs: Arc<dyn Vfs>, dir: &Path, dest: &Path, stale: StaleRows) 
     manifest.activity = Activity::default();
     dest.flush(&mut manifest, &AllCommits, &Tuning::default())?;
     dest.finish(&manifest)?;
-    Ok(Salvage { damage, stale_rows, torn_tail: log.tail().cloned() })
+    Ok(Salvage { damage, stale_rows, torn_tail: log.torn_tail().cloned() })
 }
 
 /// Copies a table's runs to `dest`, oldest first, and points the table at the copies. Returns the
@@ -116,7 +116,7 @@ fn copy_runs(
             let copy = match corruptions.is_empty() {
                 true => Some(file.copy(&dest.store)?),
                 false => {
-                    file.copy_sound_rows(&corruptions, &dest.store, Tuning::default().block_bytes)?
+                    file.copy_intact_rows(&corruptions, &dest.store, Tuning::default().block_bytes)?
                 }
             };
             for slice in slices {

@@ -256,7 +256,7 @@ impl RowAssembler {
         let Some(cell) = entry.cell(as_text(entry.family).unwrap_or_default()) else {
             return;
         };
-        program.set_before_page(is_seen);
+        program.set_before_bookmark(is_seen);
         self.stage = match program.feed(cell, new_column, &mut |cell| {
             if !is_seen {
                 output(&cell.into())

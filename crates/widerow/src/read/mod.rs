@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
     /// the rows that it reads.
     #[inline]
     pub fn of_all_commits(pipeline: &'a CommitPipeline, tree: &'a Tree, now: Timestamp) -> Self {
-        Self { pipeline, tree, now, sequence: Some(pipeline.log.tail().sequence()) }
+        Self { pipeline, tree, now, sequence: Some(pipeline.log.last_ticket().sequence()) }
     }
 
     #[inline]

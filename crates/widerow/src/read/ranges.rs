@@ -124,7 +124,7 @@ impl RangeCursor {
                 };
                 gap.keys = gap.keys.intersect(&before);
             }
-            memtable.note_gap(gap, &reader.tree.memtables[1..]);
+            memtable.record_gap(gap, &reader.tree.memtables[1..]);
         }
         Ok((found, dead_rows))
     }

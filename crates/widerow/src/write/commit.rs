@@ -191,7 +191,7 @@ impl<'e, 'a> Commit<'e, 'a> {
                 let on_logged = || self.attempt.into_iter().for_each(Attempt::release_snapshot);
                 buffer.log_and_insert(self.options.durability, on_logged)?
             }
-            _ => Some(pipeline.log.tail()),
+            _ => Some(pipeline.log.last_ticket()),
         };
         Ok(ticket.map(|ticket| PendingResult { ticket, result }))
     }

@@ -132,7 +132,7 @@ impl<'a> PendingDelta<'a> {
                     column.family_in(schema).name.as_bytes(),
                     qualifier,
                     Timestamp::ZERO,
-                    Body::Nothing,
+                    Body::Marker,
                 )
             };
             let same_family = last_family.replace(family) == Some(family);
@@ -146,7 +146,7 @@ impl<'a> PendingDelta<'a> {
                     Effect::DeleteColumn | Effect::DeleteFamily => continue,
                 };
                 let entry = Entry { timestamp: item.timestamp, body, ..flags_only };
-                builder.push_placed(&entry, same_family || is_started, is_started);
+                builder.push_with_known_names(&entry, same_family || is_started, is_started);
                 is_started = true;
             }
             if !is_started {

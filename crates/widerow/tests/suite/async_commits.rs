@@ -57,10 +57,10 @@ impl<T> Task<T> {
 fn behind_a_held_sync(count: usize) -> Result<(Rig, Vec<Task<Result<Outcome>>>)> {
     let rig = Rig::new(Options::default(), plain())?;
     put(&rig.table, -1, 0)?;
-    rig.vfs.hold_syncs(".log");
+    rig.vfs.block_syncs(".log");
     let add = |_| Task::waiting(rig.table.apply_async(Mutation::row("k").increment("f", "q", 1)));
     let tasks = Vec::from_iter((0..count).map(add));
-    rig.vfs.wait_for_held_sync();
+    rig.vfs.wait_for_blocked_sync();
     Ok((rig, tasks))
 }
 
@@ -69,7 +69,7 @@ fn one_thread_can_have_many_commits_waiting_for_a_sync() -> Result<()> {
     let _watchdog = watchdog();
     let (mut rig, tasks) = behind_a_held_sync(500)?;
     assert_eq!(versions(&rig.table)?, [0]);
-    rig.vfs.release_syncs();
+    rig.vfs.unblock_syncs();
     for (task, sum) in tasks.into_iter().zip(1..) {
         assert_eq!(task.finish()?.counter("f", "q"), Some(sum));
     }
@@ -83,7 +83,7 @@ fn a_failed_sync_tells_every_waiting_commit_that_its_outcome_is_unknown() -> Res
     let _watchdog = watchdog();
     let (rig, tasks) = behind_a_held_sync(10)?;
     rig.vfs.inject(Fault::lost_pages().path_containing(".log").nth(1));
-    rig.vfs.release_syncs();
+    rig.vfs.unblock_syncs();
     for task in tasks {
         assert_eq!(kind(task.finish()), ErrorKind::OutcomeUnknown);
     }
@@ -95,7 +95,7 @@ fn a_dropped_future_holds_up_nothing() -> Result<()> {
     let _watchdog = watchdog();
     let (rig, tasks) = behind_a_held_sync(3)?;
     drop((tasks, rig.table.apply_async(Mutation::row("k").delete_row())));
-    rig.vfs.release_syncs();
+    rig.vfs.unblock_syncs();
     assert_eq!(rig.table.increment("k", "f", "q", 1)?, 4);
     Ok(())
 }
@@ -123,7 +123,7 @@ fn back_pressure_holds_the_task_and_not_its_thread() -> Result<()> {
     let patient = Task::waiting(rig.table.apply_async(numbered(written)));
     let impatient = rig.table.with_timeout(secs(1) / 50).apply_async(numbered(written + 1));
     assert_eq!(kind(Task::new(impatient).finish()), ErrorKind::Busy);
-    rig.vfs.release_syncs();
+    rig.vfs.unblock_syncs();
     patient.finish()?;
     assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..=written));
     Ok(())
@@ -138,7 +138,7 @@ fn closing_completes_the_commits_that_wait_for_a_sync() -> Result<()> {
             return rig.db.close();
         }
         eventually(|| rig.db.step(Worker::Compactor).is_err());
-        rig.vfs.release_syncs();
+        rig.vfs.unblock_syncs();
         Ok(())
     })?;
     tasks.into_iter().try_for_each(|task| task.finish().map(drop))?;
@@ -157,7 +157,7 @@ fn closing_turns_away_the_commits_that_are_held_back() -> Result<()> {
     let db = rig.db.clone();
     let closer = std::thread::spawn(move || db.close());
     assert_eq!(kind(task.finish()), ErrorKind::Closed);
-    rig.vfs.release_syncs();
+    rig.vfs.unblock_syncs();
     closer.join().unwrap()?;
     rig.cut_power()?;
     assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..written));
@@ -187,12 +187,12 @@ fn a_change_of_the_catalog_holds_the_task_and_not_its_thread() -> Result<()> {
     for file in [".log", "MANIFEST"] {
         let rig = Rig::new(Options::default(), plain())?;
         fill(&rig.table, [0])?;
-        rig.vfs.hold_syncs(file);
+        rig.vfs.block_syncs(file);
         let db = rig.db.clone();
         let change = std::thread::spawn(move || db.create_table("other", plain()).map(drop));
-        rig.vfs.wait_for_held_sync();
+        rig.vfs.wait_for_blocked_sync();
         let task = Task::waiting(rig.table.apply_async(numbered(1)));
-        rig.vfs.release_syncs();
+        rig.vfs.unblock_syncs();
         task.finish()?;
         assert_eq!(numbers(&rig.table)?, [0, 1]);
         change.join().unwrap()?;
@@ -217,7 +217,7 @@ fn waking_a_task_may_drop_the_last_handle() -> Result<()> {
     let Rig { vfs, db, table, .. } = threaded()?;
     fill(&table, [0])?;
     // With its sync held, the commit is completed by a flush, which wakes it under its locks.
-    vfs.hold_syncs(files(&vfs, "log")[0].to_str().unwrap());
+    vfs.block_syncs(files(&vfs, "log")[0].to_str().unwrap());
     let fills_the_memtable = numbered(1).set("f", "pad", noise(0, tiny().memtable_bytes));
     let mut commit = Box::pin(table.apply_async(fills_the_memtable));
     drop((db, table));
@@ -227,9 +227,9 @@ fn waking_a_task_may_drop_the_last_handle() -> Result<()> {
         *held = Some(Box::new(commit));
         drop(held);
         eventually(|| task.0.lock().is_none());
-        vfs.release_syncs();
+        vfs.unblock_syncs();
     } else {
-        vfs.release_syncs();
+        vfs.unblock_syncs();
         drop(commit);
     }
     eventually(|| open(&vfs, stepped()).is_ok());
@@ -242,10 +242,10 @@ fn no_call_of_async_code_waits_for_a_change_of_the_catalog() -> Result<()> {
     let _watchdog = watchdog();
     let rig = Rig::new(Options::default(), plain())?;
     fill(&rig.table, [0])?;
-    rig.vfs.hold_syncs("MANIFEST");
+    rig.vfs.block_syncs("MANIFEST");
     std::thread::scope(|scope| {
         let creating = scope.spawn(|| rig.db.create_table("other", plain()).map(drop));
-        rig.vfs.wait_for_held_sync();
+        rig.vfs.wait_for_blocked_sync();
 
         let batch = Batch::new().with(&rig.table, numbered(1)).with(&rig.table, numbered(2));
         let batch = Task::waiting(rig.db.commit_async(batch));
@@ -254,7 +254,7 @@ fn no_call_of_async_code_waits_for_a_change_of_the_catalog() -> Result<()> {
         transaction.apply(numbered(3))?;
         let transaction = Task::waiting(transaction.commit_async());
 
-        rig.vfs.release_syncs();
+        rig.vfs.unblock_syncs();
         creating.join().unwrap().and(batch.finish()).and(transaction.finish())?;
         assert!(given[0] < given[1] && given[1] < rig.db.unique_timestamp());
         assert_eq!(numbers(&rig.table)?, [0, 1, 2, 3]);
@@ -267,11 +267,11 @@ fn nor_for_the_sync_that_follows_a_failed_write() -> Result<()> {
     let _watchdog = watchdog();
     let rig = Rig::new(Options::default().durability(Durability::Buffered), plain())?;
     fill(&rig.table, [0])?;
-    rig.vfs.hold_syncs(".log");
+    rig.vfs.block_syncs(".log");
     rig.vfs.inject(Fault::io().on(widerow::vfs::sim::Call::Write).path_containing(".log").nth(1));
     assert_eq!(kind(rig.table.apply(numbered(1))), ErrorKind::Io);
     let task = Task::waiting(rig.table.apply_async(numbered(2)));
-    rig.vfs.release_syncs();
+    rig.vfs.unblock_syncs();
     task.finish()?;
     assert_eq!(numbers(&rig.table)?, [0, 2]);
     Ok(())

@@ -119,10 +119,10 @@ fn runs_too_few_for_their_size_are_merged_once_reads_have_paid_for_it() -> Resul
         fill(&rig.table, (first..200).step_by(2))?;
         rig.db.flush()?;
     }
-    rig.db.settle()?;
+    rig.db.run_background_work()?;
     assert_eq!(rig.stats().runs, 2);
     (0..40_000).try_for_each(|read| rig.table.get_row(key(read % 200)).map(drop))?;
-    rig.db.settle()?;
+    rig.db.run_background_work()?;
     assert_eq!(rig.stats().runs, 1);
     assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..200));
     Ok(())

@@ -16,14 +16,14 @@ pub fn threaded() -> Result<Rig> {
 
 /// Stalls the flusher, and writes rows from 0 until they are held back. Gives how many got in.
 pub fn write_until_stalled(rig: &Rig) -> usize {
-    rig.vfs.hold_syncs(".sst");
+    rig.vfs.block_syncs(".sst");
     let impatient = rig.table.with_timeout(Duration::from_millis(300));
     let mut written = 0;
     loop {
         match impatient.apply(numbered(written)) {
             Ok(_) => written += 1,
             Err(error) if error.kind() != ErrorKind::Busy => panic!("{error}"),
-            Err(_) if rig.vfs.held_syncs() > 0 => return written,
+            Err(_) if rig.vfs.blocked_syncs() > 0 => return written,
             Err(_) => {}
         }
         assert!(written < 10_000, "nothing holds the writes back");
@@ -178,7 +178,7 @@ fn back_pressure_shows_in_the_statistics_and_a_deadline_changes_nothing() -> Res
     assert!(stats.memtable_bytes < 3 * tiny().memtable_bytes as u64);
     assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..written));
 
-    rig.vfs.release_syncs();
+    rig.vfs.unblock_syncs();
     fill(&rig.table, written..written + 100)?;
     assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..written + 100));
     Ok(())
@@ -201,14 +201,14 @@ fn no_reader_sees_a_commit_before_its_sync() -> Result<()> {
     let _watchdog = watchdog();
     let rig = Rig::new(Options::default(), plain())?;
     fill(&rig.table, [0])?;
-    rig.vfs.hold_syncs(".log");
+    rig.vfs.block_syncs(".log");
     let seen = in_parallel(2, |thread| {
         if thread == 0 {
             return fill(&rig.table, [1]).and_then(|()| numbers(&rig.table));
         }
-        eventually(|| locate(&rig.vfs, &value(1)).is_some() && rig.vfs.held_syncs() > 0);
+        eventually(|| locate(&rig.vfs, &value(1)).is_some() && rig.vfs.blocked_syncs() > 0);
         let seen = numbers(&rig.table);
-        rig.vfs.release_syncs();
+        rig.vfs.unblock_syncs();
         seen
     })?;
     assert_eq!(seen, [&[0, 1][..], &[0]]);
@@ -224,7 +224,7 @@ fn a_panic_in_a_compaction_loses_none_of_its_input() -> Result<()> {
     }
     rig.vfs.inject(Fault::panic().on(Call::Write).path_containing(".sst").nth(1));
     assert!(catch_unwind(AssertUnwindSafe(|| rig.db.compact())).is_err());
-    rig.db.settle()?;
+    rig.db.run_background_work()?;
     assert_eq!((rig.stats().runs, files(&rig.vfs, "sst").len()), (1, 1));
     rig.cut_power()?;
     assert_eq!(numbers(&rig.table)?, Vec::from_iter(0..200));

@@ -21,7 +21,8 @@ fn write_sample() -> Result<Rig> {
     let sums = db.create_table("sums", sums.granularity(Granularity::Millis))?;
 
     // Each round ends in another place: under zstd, under LZ4, and in the log.
-    for (round, settle) in [Database::compact, Database::flush, Database::sync].iter().enumerate() {
+    for (round, persist) in [Database::compact, Database::flush, Database::sync].iter().enumerate()
+    {
         let number = round as i64 - 300;
         let values = Mutation::row(key(round))
             .set("f", "bytes", b"\0\xff")
@@ -42,7 +43,7 @@ fn write_sample() -> Result<Rig> {
         table.apply_all(&[values, wide, deletes, renewed])?;
         table.apply(once(round))?;
         sums.apply(Mutation::row("k").accumulate("f", "q", at(0), 5))?;
-        settle(db)?;
+        persist(db)?;
     }
     table.delete_rows(KeyRange::key(key(1)))?;
     table.alter([Alteration::SetRule("g".into(), Rule::MaxVersions(1))])?;

@@ -35,7 +35,7 @@ fn assert_cured(rig: &Rig) -> Result<()> {
     let other = rig.db.table("other")?;
     eventually(|| {
         rig.vfs.advance(secs(1));
-        rig.db.settle().is_ok() && rig.vfs.bytes_stored() < CAPACITY / 2
+        rig.db.run_background_work().is_ok() && rig.vfs.bytes_stored() < CAPACITY / 2
     });
     assert_eq!(rig.db.stats().pinned_bytes, 0);
     fill(&other, 0..1000)
@@ -85,7 +85,7 @@ fn rows_can_be_deleted_one_by_one_while_other_writes_are_refused() -> Result<()>
         rig.table.apply(Mutation::row(key(number)).delete_row())?;
         if number % 500 == 0 {
             rig.vfs.advance(secs(1));
-            let _ = rig.db.settle();
+            let _ = rig.db.run_background_work();
         }
     }
     assert_cured(&rig)

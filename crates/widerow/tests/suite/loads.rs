@@ -53,7 +53,7 @@ fn a_load_that_is_dropped_overtaken_or_failed_leaves_nothing() -> Result<()> {
     rig.vfs.clear_faults();
     assert_eq!(kind(loader.finish()), ErrorKind::Io);
 
-    rig.db.settle()?;
+    rig.db.run_background_work()?;
     assert_eq!((numbers(&rig.table)?, files(&rig.vfs, "sst")), (vec![], vec![]));
     Ok(())
 }

@@ -89,7 +89,7 @@ impl Rig {
     pub fn idle(&self, duration: Duration, ticks: u32) -> Result<()> {
         (0..ticks).try_for_each(|_| {
             self.vfs.advance(duration / ticks);
-            self.db.settle()
+            self.db.run_background_work()
         })
     }
 

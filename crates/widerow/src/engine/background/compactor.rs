@@ -83,7 +83,7 @@ impl Compactor {
         let (states, env) = (&self.states, &self.states.env);
         let is_wanted = |table: &TableState| only.is_none_or(|id| id == table.id);
         states.drop_replaced();
-        env.files.remove_leftovers();
+        env.files.retry_removals();
         let ids = self.start_sweeps(is_wanted)?;
         loop {
             let schedule = &mut *self.schedule.lock();
@@ -207,7 +207,7 @@ impl Schedule {
                 has_finished_sweep = true;
             }
             if let Some(step) = step {
-                edit.set_compacting(Some((table.id, step.planned_in())));
+                edit.set_compacting(Some((table.id, step.planned_epoch())));
                 let (table, planned_at_uptime) = (table.id, states.env.vfs.uptime());
                 self.current =
                     Some(PlannedStep { table, step, is_written: false, planned_at_uptime });
@@ -249,7 +249,7 @@ impl Schedule {
             step.install(&mut table.tree);
         }
         edit.commit()?;
-        self.tables.entry(id).or_default().planner.record(&step);
+        self.tables.entry(id).or_default().planner.step_installed(&step);
         if let Some(table) = states.load().get(id) {
             let runs = table.tree.runs.len();
             let elapsed = env.vfs.uptime().saturating_sub(planned_at_uptime);

@@ -65,7 +65,7 @@ impl Background {
             Err(error) => {
                 // A synced log keeps the commits safe, and answers those who wait for them. A full
                 // disk is then not reported, since the caller might repeat what has been done.
-                let is_synced = log.seal().and_then(|()| log.sync()).is_ok();
+                let is_synced = log.sync_and_mark().and_then(|()| log.sync()).is_ok();
                 if !is_synced || error.kind() != ErrorKind::NoSpace {
                     return Err(error);
                 }

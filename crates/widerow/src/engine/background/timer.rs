@@ -32,7 +32,7 @@ impl Timer {
         let StateStore { env, pipeline, .. } = &*self.states;
         env.clock.check_for_leap();
         pipeline.check_directory()?;
-        env.files.remove_leftovers();
+        env.files.retry_removals();
         self.states.replenish_reserve();
         pipeline.memory.resize_cache();
         Ok(())
@@ -48,7 +48,7 @@ impl Timer {
     fn flush_or_sync_if_due(&mut self) -> Result<()> {
         let StateStore { env, pipeline, .. } = &*self.states;
         let (log, uptime) = (&pipeline.log, env.vfs.uptime());
-        let last_sequence = log.tail().sequence();
+        let last_sequence = log.last_ticket().sequence();
         let is_idle = self.last_write.0 == last_sequence;
         if !is_idle {
             self.last_write = (last_sequence, uptime);
@@ -63,7 +63,7 @@ impl Timer {
         if is_long_idle || uptime - first_write >= MAX_MEMTABLE_AGE || !log.is_writable() {
             pipeline.request_flush();
         }
-        if is_idle && log.is_writable() { log.seal() } else { Ok(()) }
+        if is_idle && log.is_writable() { log.sync_and_mark() } else { Ok(()) }
     }
 
     /// Makes the clock durable, in the log or else in the manifest. Otherwise a crash, with a step
@@ -82,7 +82,7 @@ impl Timer {
             Some(Ok(Some(ticket))) => {
                 // This record must not count as a write, or the log would never seem idle.
                 self.last_write.0 += u64::from(self.last_write.0 + 1 == ticket.sequence());
-                pipeline.log.seal()
+                pipeline.log.sync_and_mark()
             }
             _ => {
                 pipeline.request_log();

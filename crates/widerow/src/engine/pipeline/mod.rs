@@ -116,7 +116,7 @@ impl CommitPipeline {
             return Ok(false);
         }
         let mut writer = self.log.writer();
-        writer.repair()?;
+        writer.erase_partial_write()?;
         self.log_needs_repair.store(false, Relaxed);
         Ok(true)
     }
@@ -174,7 +174,7 @@ impl CommitPipeline {
 
     /// After a failure every commit checks for itself, even if the clock stands still.
     pub(super) fn check_directory(&self) -> Result<()> {
-        let checked = self.env.vfs.check_held(&self.env.dir);
+        let checked = self.env.vfs.check_dir_lock(&self.env.dir);
         checked.inspect_err(|_| self.directory_checked_at.store(-1 << 62, Relaxed))
     }
 }

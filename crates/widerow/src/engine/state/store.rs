@@ -177,7 +177,7 @@ impl StateStore {
     pub(in crate::engine) fn close(&self) {
         let _editing = self.editing.lock();
         self.current.store(Arc::new(State::new(Timestamp::ZERO)));
-        self.env.files.remove_leftovers();
+        self.env.files.retry_removals();
         self.env.files.release();
     }
 }
