@@ -27,11 +27,9 @@ pub fn is_heavy(filter: &Filter) -> bool {
 /// Sets a call's share of the server's memory budget. A share larger than the whole budget fails
 /// with an error that clients do not retry.
 pub fn reserve(reservation: &mut Reservation, bytes: usize) -> Result<()> {
+    let too_large = "the call needs more than the server's --in-flight-mib";
     reservation.resize(bytes).map_err(|busy| match bytes > reservation.max_bytes() {
-        true => Error::new(
-            ErrorKind::RowTooLarge,
-            "the call needs more than the server's --in-flight-mib",
-        ),
+        true => Error::new(ErrorKind::RowTooLarge, too_large),
         false => Error::new(ErrorKind::Unavailable, busy.to_string()),
     })
 }

@@ -26,10 +26,8 @@ const DESCRIPTION: &str = "bigtable.instance";
 impl Call<'_> {
     pub async fn create_instance(&self, request: CreateInstanceRequest) -> Result<Operation> {
         let CreateInstanceRequest { parent, instance_id: id, instance, .. } = request;
-        ensure!(
-            !id.is_empty() && !id.contains('/'),
-            "an instance's id may not be empty or have a '/'"
-        );
+        let is_valid = !id.is_empty() && !id.contains('/');
+        ensure!(is_valid, "an instance's id may not be empty or have a '/'");
         let name = format!("{parent}/instances/{id}");
         split_instance(&name)?;
         let Instance { display_name, r#type, labels, .. } = instance.unwrap_or_default();

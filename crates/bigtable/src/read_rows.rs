@@ -1,7 +1,7 @@
 //! ReadRows.
 //!
-//! A read produces its responses a batch at a time, and most reads need only one. A longer read gets
-//! a task, which stays one batch ahead of the client and gives up if the client stalls.
+//! A read produces its responses a batch at a time, and most reads need only one. A longer read
+//! gets a task, which stays one batch ahead of the client and gives up if the client stalls.
 
 use std::time::{Duration, Instant};
 
@@ -31,7 +31,7 @@ use crate::reply::Reply;
 
 /// A batch ends after looking at this many rows, so that a scan that finds none can be cancelled.
 const BATCH_ROWS: usize = 4096;
-/// The memory that a long read uses besides its batch: a part of a row, and the connection's buffers.
+/// A long read's memory besides its batch: a part of a row, and the connection's buffers.
 const STREAM_BYTES: usize = 4 * BATCH_BYTES;
 
 type Batch = Vec<Result<Vec<u8>>>;

@@ -31,8 +31,8 @@ const MAX_ADMIN_REQUEST_BYTES: usize = 2 << 20;
 #[derive(Debug)]
 pub struct Bigtable {
     context: Context,
-    /// Serializes admin calls, so that a table's deletion protection cannot change between its check
-    /// and the deletion.
+    /// Serializes admin calls, so that a table's deletion protection cannot change between its
+    /// check and the deletion.
     admin: Arc<Mutex<()>>,
 }
 
@@ -137,8 +137,8 @@ fn dialect_of(headers: &HeaderMap) -> Dialect {
     if headers.contains_key(NATIVE_HEADER) { Dialect::Native } else { Dialect::Bigtable }
 }
 
-/// Extracts a request's one message. tonic's decoder would answer a bad frame with `INTERNAL`, which
-/// some clients retry, and would buffer outside the server's budget.
+/// Extracts a request's one message. tonic's decoder would answer a bad frame with `INTERNAL`,
+/// which some clients retry, and would buffer outside the server's budget.
 fn unframe(mut body: Bytes) -> Result<Bytes> {
     ensure!(body.len() >= FRAME_HEADER_BYTES, "the request has no message");
     if body.get_u8() != 0 {

@@ -25,6 +25,9 @@ use crate::reply::finished_operation;
 pub const SPLITS: &str = "bigtable.initial_splits";
 /// The metadata key that is present while a table has deletion protection.
 const PROTECTION: &str = "bigtable.deletion_protection";
+/// The settings of a table that the server lacks.
+const UNSUPPORTED_FIELDS: [&str; 4] =
+    ["change_stream_config", "automated_backup_policy", "tiered_storage_config", "row_key_schema"];
 const MAX_TABLE_ID_CHARS: usize = 50;
 const MAX_PAGE_TABLES: usize = 1000;
 
@@ -38,14 +41,7 @@ impl Call<'_> {
             is_valid_on_bigtable || self.dialect == Dialect::Native && !id.contains('/'),
             "a table's id has 1 to {MAX_TABLE_ID_CHARS} letters, digits, '_', and after the first '-' or '.'"
         );
-        [
-            "change_stream_config",
-            "automated_backup_policy",
-            "tiered_storage_config",
-            "row_key_schema",
-        ]
-        .into_iter()
-        .try_for_each(|field| require_unset(&table.base, field))?;
+        UNSUPPORTED_FIELDS.into_iter().try_for_each(|field| require_unset(&table.base, field))?;
         let is_protected = table.base.deletion_protection;
         let mut schema = schema::decode(table)?;
         if is_protected {
@@ -61,10 +57,8 @@ impl Call<'_> {
     }
 
     pub async fn get_table(&self, request: GetTableRequest) -> Result<NativeTable> {
-        self.describe(
-            request.name,
-            if request.view == 0 { View::SchemaView.into() } else { request.view },
-        )
+        let view = if request.view == 0 { View::SchemaView.into() } else { request.view };
+        self.describe(request.name, view)
     }
 
     pub async fn list_tables(&self, request: ListTablesRequest) -> Result<ListTablesResponse> {
@@ -109,14 +103,9 @@ impl Call<'_> {
         table.alter(alterations)?;
         let (name, end_time) = (wanted.name, Some(SystemTime::now().into()));
         let metadata = UpdateTableMetadata { name: name.clone(), start_time, end_time };
-        Ok(finished_operation(
-            &name,
-            any("google.bigtable.admin.v2.UpdateTableMetadata", &metadata),
-            any(
-                "google.bigtable.admin.v2.Table",
-                &self.describe(name.clone(), View::SchemaView.into())?,
-            ),
-        ))
+        let metadata = any("google.bigtable.admin.v2.UpdateTableMetadata", &metadata);
+        let table = self.describe(name.clone(), View::SchemaView.into())?;
+        Ok(finished_operation(&name, metadata, any("google.bigtable.admin.v2.Table", &table)))
     }
 
     pub async fn modify_column_families(
@@ -131,10 +120,8 @@ impl Call<'_> {
             }
             Some(Mod::Update(family)) => {
                 let paths = update_mask.unwrap_or_default().paths;
-                ensure!(
-                    paths.iter().all(|path| path == "gc_rule"),
-                    "only a family's gc_rule can be updated"
-                );
+                let is_rule_only = paths.iter().all(|path| path == "gc_rule");
+                ensure!(is_rule_only, "only a family's gc_rule can be updated");
                 Ok(Alteration::SetRule(id, schema::decode_rule(family.gc_rule)?))
             }
             Some(Mod::Drop(true)) => {
@@ -142,9 +129,8 @@ impl Call<'_> {
             }
             _ => Err(Error::invalid("a modification must create, update or drop")),
         };
-        table.alter(
-            request.modifications.into_iter().map(alteration).collect::<Result<Vec<_>>>()?,
-        )?;
+        let alterations = request.modifications.into_iter().map(alteration);
+        table.alter(alterations.collect::<Result<Vec<_>>>()?)?;
         self.describe(request.name, View::SchemaView.into())
     }
 

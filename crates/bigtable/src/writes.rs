@@ -138,7 +138,7 @@ impl Call<'_> {
         Ok(reservation)
     }
 
-    /// A mutation with no operations yet, which follows the dialect's rules for types and timestamps.
+    /// A mutation with no operations yet, under the dialect's rules for types and timestamps.
     fn new_mutation(&self, key: &[u8], is_dated_by_clock: bool) -> Result<Mutation> {
         let mutation = Mutation::row(ranges::decode_key(key)?);
         Ok(match self.dialect {
@@ -148,7 +148,7 @@ impl Call<'_> {
         })
     }
 
-    /// Bigtable refuses a mutation with no operations. The native dialect takes it, as the library does.
+    /// Bigtable refuses a mutation with no operations. The library and the native dialect take it.
     fn require_operations(&self, count: usize) -> Result<()> {
         ensure!(count > 0 || self.dialect == Dialect::Native, "No mutations provided");
         Ok(())
@@ -178,11 +178,8 @@ impl Call<'_> {
         let horizon = Timestamp::from(SystemTime::now()).seconds - TOKEN_LIFETIME.as_secs() as i64;
         if start_time.is_some_and(|start| start.seconds < horizon) {
             let message = "the first attempt is so old that its token may have been forgotten";
-            return Err(status::with_code(
-                ErrorKind::InvalidInput,
-                Code::FailedPrecondition,
-                message,
-            ));
+            let (kind, code) = (ErrorKind::InvalidInput, Code::FailedPrecondition);
+            return Err(status::with_code(kind, code, message));
         }
         Ok(mutation.idempotency_token(token))
     }
@@ -200,10 +197,8 @@ fn check_size(mutation: &Mutation) -> Result<()> {
 /// Gives a missing family Bigtable's own message, which programs written for it look for.
 fn with_bigtables_message(table: &Table, error: Error) -> Error {
     if error.kind() == ErrorKind::NotFound && error.path().is_none() && table.schema().is_ok() {
-        return Error::new(
-            ErrorKind::NotFound,
-            format!("Requested column family not found: {error}"),
-        );
+        let message = format!("Requested column family not found: {error}");
+        return Error::new(ErrorKind::NotFound, message);
     }
     error
 }

@@ -79,7 +79,7 @@ methods! {
     fn apply_all(mutations: &[Mutation]) -> Result<Vec<Outcome>> => |table| async {
         table.submit(mutations).await?.outcomes().await
     };
-    /// Applies each mutation by itself, and gives each one's result. It is the way to write in bulk.
+    /// Applies each mutation by itself, and gives each one's result. Use it to write in bulk.
     #[must_use = "any of the mutations may have failed"]
     fn apply_each(mutations: &[Mutation]) -> Vec<Result<Outcome>> => |table| table.apply_each_async(mutations);
     /// Deletes a range of rows at once. On Bigtable it must be a prefix.
@@ -137,7 +137,7 @@ impl Table {
         self.apply(Mutation::row(key).replace(family, qualifier, value)).map(drop)
     }
 
-    /// The rows that `query` asks for. Only an embedded table promises that they come from one snapshot.
+    /// The rows that `query` asks for. Only an embedded table always reads one snapshot.
     pub fn scan(&self, query: Query) -> Scan {
         Scan(match &self.0 {
             Embedded(table) => Embedded(table.scan(query)),

@@ -36,19 +36,16 @@ pub enum Format {
 pub fn export(table: &Table, format: Format, out: &mut impl Write) -> io::Result<u64> {
     match format {
         Format::JsonLines => json_lines(table, out),
-        Format::Delimited { delimiter, is_for_terminal } => delimited(
-            table,
-            csv::WriterBuilder::new().delimiter(delimiter).from_writer(out),
-            is_for_terminal,
-        ),
+        Format::Delimited { delimiter, is_for_terminal } => {
+            let out = csv::WriterBuilder::new().delimiter(delimiter).from_writer(out);
+            delimited(table, out, is_for_terminal)
+        }
     }
 }
 
 fn parts(table: &Table, filter: Filter) -> impl Iterator<Item = io::Result<Row>> {
-    table
-        .scan(Query::all().filter(filter))
-        .in_parts(PART_BYTES)
-        .map(|part| part.map_err(io::Error::other))
+    let scan = table.scan(Query::all().filter(filter)).in_parts(PART_BYTES);
+    scan.map(|part| part.map_err(io::Error::other))
 }
 
 fn json_lines(table: &Table, out: &mut impl Write) -> io::Result<u64> {

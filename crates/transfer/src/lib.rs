@@ -1,4 +1,4 @@
-//! Getting rows into and out of widerow tables, embedded or remote: [`Import`], [`export`] and [`Copy`].
+//! [`Import`], [`export`] and [`Copy`](struct@Copy) for widerow tables, embedded or remote.
 //!
 //! ```
 //! use widerow_client::{Database, Family};

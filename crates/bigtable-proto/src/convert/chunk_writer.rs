@@ -68,7 +68,7 @@ impl Writer {
         take(&mut self.responses)
     }
 
-    /// Writes a row, or the next part of one. `admit` sees each cell's size first, and may refuse it.
+    /// Writes a row, or its next part. `admit` sees each cell's size first, and may refuse it.
     pub fn write<E>(
         &mut self,
         part: &Row,

@@ -202,8 +202,8 @@ fn encode_bound<T>(
     }
 }
 
-/// Whether the filter has a limit on a row's cells, which counts from the query's bookmark. With any
-/// other filter, a bookmark only leaves out the start of the output.
+/// Whether the filter has a limit on a row's cells, which counts from the query's bookmark. With
+/// any other filter, a bookmark only leaves out the start of the output.
 pub fn counts_from_bookmark(filter: &Filter) -> bool {
     match filter {
         Filter::FirstCells(_) => true,

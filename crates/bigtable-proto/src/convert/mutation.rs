@@ -60,10 +60,8 @@ fn decode_operation(item: &data::Mutation, granularity: Granularity) -> Result<O
         Kind::DeleteFromColumn(DeleteFromColumn { family_name, column_qualifier, time_range }) => {
             let range = time_range.unwrap_or_default();
             let (start, end) = (range.start_timestamp_micros, range.end_timestamp_micros);
-            ensure!(
-                end == 0 || start <= end,
-                "the range of timestamps to delete ends before it starts"
-            );
+            let is_inverted = end != 0 && start > end;
+            ensure!(!is_inverted, "the range of timestamps to delete ends before it starts");
             let times = decode_times(range);
             Operation::DeleteVersions { family: family_name, qualifier: column_qualifier, times }
         }

@@ -253,7 +253,7 @@ declare! {
         status: NativeStatus = (message, required, tag = 2),
         outcome: Option<Outcome> = (message, optional, tag = 1000),
     }
-    /// Its filter stays encoded too. If `is_inverted`, the condition is that the filter gives no cell.
+    /// Its filter stays encoded too. If `is_inverted`, it matches when the filter gives no cell.
     CheckAndMutateRowRequest {
         table_name: String = (string, tag = 1),
         row_key: Bytes = (bytes = "bytes", tag = 2),

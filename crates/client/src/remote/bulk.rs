@@ -158,9 +158,7 @@ impl Table {
             self.connection.attempt(self.route("MutateRows"), request, &mut responses).await;
         let answers = responses.into_iter().flat_map(|response| response.entries);
         let left_out = || Status::unknown("the server's response leaves out an entry");
-        (
-            answers.map(|answer| (answer.index, answer)).collect(),
-            ended.err().unwrap_or_else(left_out),
-        )
+        let answers = answers.map(|answer| (answer.index, answer)).collect();
+        (answers, ended.err().unwrap_or_else(left_out))
     }
 }

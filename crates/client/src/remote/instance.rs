@@ -98,9 +98,8 @@ impl Instance {
         let (mut names, mut page_token) = (Vec::new(), String::new());
         loop {
             let page = self.list(page_token, 0).await?;
-            names.extend(
-                page.tables.iter().filter_map(|it| it.name.rsplit('/').next().map(String::from)),
-            );
+            let ids = page.tables.iter().filter_map(|table| table.name.rsplit('/').next());
+            names.extend(ids.map(String::from));
             if page.next_page_token.is_empty() {
                 names.sort();
                 return Ok(names);

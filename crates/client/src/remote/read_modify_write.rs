@@ -64,16 +64,10 @@ impl Table {
             if operations.is_empty()
                 || self.check_and_mutate(&resolved.plain, encoder).await?.matched
             {
-                let cells =
-                    resolved.computed.iter().map(|(&(family, qualifier), (timestamp, value))| {
-                        Cell {
-                            family,
-                            qualifier,
-                            timestamp: *timestamp,
-                            value: value.as_value(),
-                            label: None,
-                        }
-                    });
+                let cells = resolved.computed.iter().map(|(&(family, qualifier), cell)| {
+                    let (timestamp, value) = (cell.0, cell.1.as_value());
+                    Cell { family, qualifier, timestamp, value, label: None }
+                });
                 let computed = Row::new(mutation.key(), cells, false);
                 return Ok(Outcome::new(matched, false, timestamp, computed));
             }
@@ -98,8 +92,8 @@ impl Table {
             Operation::DeleteVersions { family, qualifier, .. }
                 if needs_read(schema, operation) =>
             {
-                // Also delete what lies below the oldest kept cell. With fewer versions above it, it
-                // would come back within the rule's limit.
+                // Also delete what lies below the oldest kept cell. With fewer versions above it,
+                // it would come back within the rule's limit.
                 let stamps = Filter::column(family, qualifier).then(Filter::StripValue);
                 let kept = self.get_row_with(resolved.plain.key(), &stamps).await?;
                 if let Some(oldest) = kept.as_ref().and_then(|row| row.cells().last()) {

@@ -1,7 +1,7 @@
 //! Remote scans. When a stream breaks, the scan starts another after the last row or part it gave.
 
 use std::collections::VecDeque;
-use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use tonic::{Request, Status, Streaming};
 use widerow::limits::MAX_ROW_READ_BYTES;
@@ -115,17 +115,16 @@ impl Scan {
                 return Ok(Some(row));
             }
             let Some(stream) = &mut self.stream else {
-                if self.ranges.is_empty() || self.rows_left == 0 {
-                    return if self.is_within_row {
-                        Err(Failure::Final(rest_of_row_deleted()))
-                    } else {
-                        Ok(None)
-                    };
+                if !self.ranges.is_empty() && self.rows_left > 0 {
+                    self.stream = Some(self.start().await?);
+                    continue;
+                } else if self.is_within_row {
+                    return Err(Failure::Final(rest_of_row_deleted()));
                 }
-                self.stream = Some(self.start().await?);
-                continue;
+                return Ok(None);
             };
-            match self.table.connection.next(&mut stream.responses).await.map_err(Failure::Call)? {
+            let response = self.table.connection.next(&mut stream.responses).await;
+            match response.map_err(Failure::Call)? {
                 Some(response) => {
                     stream.chunks = response.chunks.into_iter();
                     stream.last_scanned = response.last_scanned_row_key;
@@ -196,10 +195,8 @@ impl Scan {
                 part.bookmark().into_iter().for_each(|bookmark| self.resume_after(bookmark));
                 Some(part)
             } else if reader.bytes() > 2 * MAX_ROW_READ_BYTES {
-                return Err(Error::new(
-                    ErrorKind::RowTooLarge,
-                    "a row is too large; scan it in parts",
-                ));
+                let message = "a row is too large; scan it in parts";
+                return Err(Error::new(ErrorKind::RowTooLarge, message));
             } else {
                 None
             };
@@ -235,11 +232,9 @@ impl Scan {
 
     fn resume_after(&mut self, bookmark: Bookmark) {
         let key = &bookmark.key[..];
-        self.narrow(&if self.reverse {
-            KeyRange::new::<&[u8]>(..=key)
-        } else {
-            KeyRange::new::<&[u8]>(key..)
-        });
+        let rest =
+            if self.reverse { (Unbounded, Included(key)) } else { (Included(key), Unbounded) };
+        self.narrow(&KeyRange::new::<&[u8]>(rest));
         self.after = Some(bookmark);
     }
 
@@ -257,10 +252,8 @@ impl Scan {
 }
 
 fn rest_of_row_deleted() -> Error {
-    Error::new(
-        ErrorKind::Conflict,
-        "the scan broke within a row, whose rest has since been deleted",
-    )
+    let message = "the scan broke within a row, whose rest has since been deleted";
+    Error::new(ErrorKind::Conflict, message)
 }
 
 impl std::fmt::Debug for Scan {

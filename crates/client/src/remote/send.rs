@@ -93,11 +93,8 @@ impl Table {
         }
         let response: NativeCheckAndMutateRowResponse =
             self.connection.call(self.route("CheckAndMutateRow"), effect, request).await?;
-        decode_outcome(
-            response.base.predicate_matched != swaps_lists,
-            response.native.outcome,
-            encoder.assigned,
-        )
+        let matched = response.base.predicate_matched != swaps_lists;
+        decode_outcome(matched, response.native.outcome, encoder.assigned)
     }
 
     /// Whether a condition holds for a row, found by reading it.

@@ -154,11 +154,8 @@ impl Table {
             return filter::encode(&filter, Dialect::Native, 1);
         }
         let schema = self.schemas.recent(&self.path).await?;
-        filter::encode(
-            &retention::applied_to(filter, &schema),
-            Dialect::Bigtable,
-            step_micros(schema.granularity),
-        )
+        let filter = retention::applied_to(filter, &schema);
+        filter::encode(&filter, Dialect::Bigtable, step_micros(schema.granularity))
     }
 }
 

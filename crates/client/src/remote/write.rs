@@ -30,7 +30,8 @@ impl Table {
     /// Applies a mutation, whole or not at all.
     ///
     /// If the connection breaks, it is sent again only where that can do no harm. Otherwise, as for
-    /// a condition on Bigtable, the error is [`OutcomeUnknown`](widerow::ErrorKind::OutcomeUnknown).
+    /// a condition on Bigtable, the error is
+    /// [`OutcomeUnknown`](widerow::ErrorKind::OutcomeUnknown).
     pub async fn apply(&self, mutation: impl Borrow<Mutation>) -> Result<Outcome> {
         let mutation = mutation.borrow();
         let result = async { self.execute(mutation, self.plan(mutation).await?).await };
@@ -123,12 +124,8 @@ fn check_write(schema: &Schema, operation: Operation<'_>) -> Result<()> {
     {
         check::granularity(schema.granularity, timestamp)?;
         if timestamp < check::END_OF_1970 {
-            check::age(
-                (&family.name, &Retention::new(&family.rule)),
-                0,
-                timestamp,
-                SystemTime::now().into(),
-            )?;
+            let (retention, now) = (Retention::new(&family.rule), SystemTime::now().into());
+            check::age((&family.name, &retention), 0, timestamp, now)?;
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! The report of a copy.
 
-/// What a [`Copy`](crate::Copy) did.
+/// What a [`Copy`](struct@crate::Copy) did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Copied {

@@ -177,11 +177,8 @@ impl TablePair {
                 })
             })),
         };
-        self.target
-            .scan(Query::ranges([keys.clone()]))
-            .in_parts(PART_BYTES / 8)
-            .flat_map(cells_of)
-            .peekable()
+        let scan = self.target.scan(Query::ranges([keys.clone()])).in_parts(PART_BYTES / 8);
+        scan.flat_map(cells_of).peekable()
     }
 
     /// Compares bytes, so that a NaN equals itself, and types where both tables keep them.

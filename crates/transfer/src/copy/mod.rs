@@ -31,8 +31,8 @@ pub struct Copy {
     /// Whether cells of the target that the source lacks are deleted. Otherwise they stop the copy
     /// before it has written a cell.
     pub overwrite: bool,
-    /// Where the target keeps milliseconds and two versions share one: whether the older moves to an
-    /// earlier millisecond. Otherwise it stops the copy.
+    /// Where the target keeps milliseconds and two versions share one: whether the older moves to
+    /// an earlier millisecond. Otherwise it stops the copy.
     pub spread_versions: bool,
     /// How many ranges of keys are worked on at once. The default is 4.
     pub threads: usize,

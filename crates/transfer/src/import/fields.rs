@@ -60,17 +60,13 @@ impl Type {
                 let has_overflowed = |number: &f64| {
                     number.is_infinite() && bare.contains(|it: char| it.is_ascii_digit())
                 };
-                (
-                    bare.parse().ok().filter(|it| !has_overflowed(it)).map(ValueBuf::Float),
-                    "a number with a decimal point, and no separators",
-                )
+                let number = bare.parse().ok().filter(|it| !has_overflowed(it));
+                (number.map(ValueBuf::Float), "a number with a decimal point, and no separators")
             }
             Self::Bool => {
                 let truth = is_any(["true", "yes", "1"]);
-                (
-                    (truth || is_any(["false", "no", "0"])).then_some(ValueBuf::Bool(truth)),
-                    "true or false",
-                )
+                let is_valid = truth || is_any(["false", "no", "0"]);
+                (is_valid.then_some(ValueBuf::Bool(truth)), "true or false")
             }
             Self::Base64 => (STANDARD.decode(bare).ok().map(ValueBuf::Bytes), "base64"),
         };

@@ -110,10 +110,7 @@ fn first_lines(
     (0..=MAX_TITLES).map_while(move |titles| {
         records.read(&mut fields).ok()?.then_some(())?;
         let is_padded = fields.len() > 1 && fields.iter().skip(1).all(|name| name.starts_with(' '));
-        Some(Header {
-            names: fields.iter().map(|name| name.trim().into()).collect(),
-            titles,
-            is_padded,
-        })
+        let names = fields.iter().map(|name| name.trim().into()).collect();
+        Some(Header { names, titles, is_padded })
     })
 }

@@ -34,22 +34,16 @@ struct Lines {
 
 impl Lines {
     fn new(input: impl Read + Send + 'static) -> Self {
-        Self {
-            input: BufReader::with_capacity(64 << 10, Box::new(input)),
-            text: Vec::new(),
-            number: 0,
-        }
+        let input = BufReader::with_capacity(64 << 10, Box::new(input) as _);
+        Self { input, text: Vec::new(), number: 0 }
     }
 
     fn advance(&mut self) -> Result<bool> {
         loop {
             self.text.clear();
             self.number += 1;
-            let length = self
-                .input
-                .by_ref()
-                .take(MAX_LINE_BYTES as u64)
-                .read_until(b'\n', &mut self.text)?;
+            let mut limited = self.input.by_ref().take(MAX_LINE_BYTES as u64);
+            let length = limited.read_until(b'\n', &mut self.text)?;
             ensure!(length < MAX_LINE_BYTES, "the line is too long to store");
             if length == 0 || !self.text.trim_ascii().is_empty() {
                 return Ok(length > 0);
@@ -185,12 +179,8 @@ pub fn open_export(
     lines.advance()?;
     let advice =
         || format!("line {} is not from an export, so a key column is needed", lines.number);
-    let schema = lines
-        .parse::<Line<'_>>()
-        .with_context(advice)?
-        .schema
-        .map(|it| it.into_schema())
-        .transpose()?;
+    let first = lines.parse::<Line<'_>>().with_context(advice)?;
+    let schema = first.schema.map(|it| it.into_schema()).transpose()?;
     let has_schema = schema.is_some();
     let table = match schema {
         Some(schema) => db.ensure_table(name, schema)?,
@@ -240,11 +230,9 @@ impl Source for Exported {
                 (&*cell.family, parse_value(cell.qualifier)?, parse_value(cell.value)?);
             self.schema.family(family).ok_or_else(|| errors::no_family(family))?;
             let (timestamp, value) = (Timestamp::from_micros(cell.timestamp), value.as_value());
-            restore(
-                mutation,
-                &self.schema,
-                Cell { family, qualifier: name(&qualifier)?, timestamp, value, label: None },
-            );
+            let qualifier = name(&qualifier)?;
+            let cell = Cell { family, qualifier, timestamp, value, label: None };
+            restore(mutation, &self.schema, cell);
         }
         Ok(())
     }

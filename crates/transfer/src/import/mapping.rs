@@ -91,14 +91,8 @@ impl Mapping {
             );
             count = Some((family.clone(), name.clone()));
         }
-        Ok(Self {
-            key,
-            hash_in_key: import.hash_in_key,
-            timestamp,
-            columns,
-            count,
-            key_bytes: Vec::new(),
-        })
+        let hash_in_key = import.hash_in_key;
+        Ok(Self { key, hash_in_key, timestamp, columns, count, key_bytes: Vec::new() })
     }
 
     /// Overwrites `mutation` with a line's. `field` gives the line's field at a position.

@@ -18,14 +18,8 @@ impl<R: Read> Records<R> {
         // With a final line break assured, only an open quote runs into the end of the input.
         let input = BufReader::with_capacity(64 << 10, input.chain(&b"\n"[..]));
         let has_quoting = quotes != Some(Quotes::None);
-        let tracker = LineTracker {
-            input,
-            delimiter,
-            has_quoting,
-            line: 0,
-            last_byte: b'\n',
-            record: RecordState::default(),
-        };
+        let (line, last_byte, record) = (0, b'\n', RecordState::default());
+        let tracker = LineTracker { input, delimiter, has_quoting, line, last_byte, record };
         let mut builder = csv::ReaderBuilder::new();
         builder.delimiter(delimiter).quoting(has_quoting).has_headers(false).flexible(true);
         Self(builder.from_reader(tracker))
@@ -53,8 +47,8 @@ impl<R: Read> Records<R> {
         }
     }
 
-    /// Refuses the last record if it is not UTF-8. This and [`Self::check_quotes`] are separate from
-    /// reading, so that a bad line can be skipped.
+    /// Refuses the last record if it is not UTF-8. This and [`Self::check_quotes`] are separate
+    /// from reading, so that a bad line can be skipped.
     pub fn check_encoding(&self) -> Result<()> {
         let is_utf8 = !self.0.get_ref().record.is_not_utf8;
         ensure!(is_utf8, "the text is not UTF-8 (save the file as CSV in UTF-8)");
@@ -107,9 +101,9 @@ impl<R: Read> Records<R> {
 
 /// Feeds the `csv` parser at most one line at a time, and so knows which line it is on.
 ///
-/// The parser's own positions are wrong after a blank line or a CRLF. It also lets the end of a file
-/// close a quote, and accepts text after a closing one, so that a stray quote would swallow the
-/// lines up to the next. This reader notes both cases.
+/// The parser's own positions are wrong after a blank line or a CRLF. It also lets the end of a
+/// file close a quote, and accepts text after a closing one, so that a stray quote would swallow
+/// the lines up to the next. This reader notes both cases.
 struct LineTracker<R> {
     input: BufReader<R>,
     delimiter: u8,

@@ -25,8 +25,8 @@ pub struct Imported {
     pub repeats: Repeats,
     /// How many lines of text were skipped above the header.
     pub titles: usize,
-    /// Unless [`Import::quotes`](crate::Import::quotes) is set: how many records of the file had a line break within
-    /// quotes, and the lines of the first.
+    /// Unless [`Import::quotes`](crate::Import::quotes) is set: how many records of the file had a
+    /// line break within quotes, and the lines of the first.
     pub multiline_records: Option<(u64, RangeInclusive<u64>)>,
     /// The columns that the settings name and no line had.
     pub absent_columns: Vec<String>,

@@ -63,10 +63,8 @@ pub fn run(
             Err(RecvTimeoutError::Timeout) => continue,
             Err(_) => break Some((None, Error::new(ErrorKind::Io, "reading ended in a panic"))),
         };
-        match (
-            store.write(&batch.mutations[..batch.lines.len()], &batch.lines),
-            batch.ending.take(),
-        ) {
+        let written = store.write(&batch.mutations[..batch.lines.len()], &batch.lines);
+        match (written, batch.ending.take()) {
             (Err((line, cause)), _) | (_, Some(Err((line, cause)))) => {
                 break Some((Some(line), cause));
             }
@@ -194,8 +192,8 @@ impl Store {
         Ok(())
     }
 
-    /// Sends a batch at once, and gives each line's result. Gives `None` if the lines must go one by
-    /// one, so that none is stored after one that is refused.
+    /// Sends a batch at once, and gives each line's result. Gives `None` if the lines must go one
+    /// by one, so that none is stored after one that is refused.
     fn send_together(&self, mutations: &[Mutation]) -> Option<Vec<Result<()>>> {
         if self.loader.is_some() {
             None
