@@ -1,7 +1,7 @@
 //! The primitives of every stored format: LEB128 varints, length-prefixed bytes and lists.
 
 /// Appends `number` in groups of seven bits, lowest first.
-#[inline(always)]
+#[inline]
 pub fn put_varint(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
@@ -11,7 +11,7 @@ pub fn put_varint(out: &mut Vec<u8>, mut number: u64) {
 }
 
 /// Appends `number` zigzagged, so that small negative numbers stay short.
-#[inline(always)]
+#[inline]
 pub fn put_signed(out: &mut Vec<u8>, number: i64) {
     put_varint(out, ((number << 1) ^ (number >> 63)) as u64);
 }
@@ -42,19 +42,17 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     /// Starts at the first of `bytes`.
-    #[inline(always)]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes }
     }
 
     /// What has not been read yet.
-    #[inline(always)]
     pub fn rest(&self) -> &'a [u8] {
         self.rest
     }
 
     /// The next `len` bytes.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
         let (taken, rest) = self.rest.split_at_checked(len)?;
         self.rest = rest;
@@ -62,7 +60,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The next `N` bytes.
-    #[inline(always)]
+    #[inline]
     pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (taken, rest) = self.rest.split_first_chunk()?;
         self.rest = rest;
@@ -70,7 +68,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The next byte.
-    #[inline(always)]
+    #[inline]
     pub fn byte(&mut self) -> Option<u8> {
         self.array().map(|[byte]| byte)
     }
@@ -87,13 +85,13 @@ impl<'a> Decoder<'a> {
     }
 
     /// A varint that must fit a narrower type.
-    #[inline(always)]
+    #[inline]
     pub fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
         self.varint()?.try_into().ok()
     }
 
     /// See [`put_signed`].
-    #[inline(always)]
+    #[inline]
     pub fn signed(&mut self) -> Option<i64> {
         self.varint().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
     }

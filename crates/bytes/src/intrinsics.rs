@@ -5,7 +5,7 @@ const CACHE_LINE_BYTES: usize = 64;
 
 /// Starts loading `len` bytes at `address` into the processor's cache. The address need not be
 /// valid.
-#[inline(always)]
+#[inline]
 pub fn prefetch<T>(address: *const T, len: usize) {
     for offset in (0..len).step_by(CACHE_LINE_BYTES) {
         let _line = address.cast::<i8>().wrapping_add(offset);

@@ -66,7 +66,7 @@ pub fn equal(a: &[u8], b: &[u8]) -> bool {
 }
 
 /// Where `part`, a slice of `whole`, lies in it.
-#[inline(always)]
+#[inline]
 pub fn range_within(part: &[u8], whole: &[u8]) -> std::ops::Range<usize> {
     let start = part.as_ptr().addr().wrapping_sub(whole.as_ptr().addr());
     start..start.wrapping_add(part.len())

@@ -66,7 +66,7 @@ impl SharedBytes {
     }
 
     /// Narrows this to `range`, or to nothing if that is out of bounds.
-    #[inline(always)]
+    #[inline]
     pub fn part(mut self, range: Range<usize>) -> Self {
         let Range { start, end } = if self.get(range.clone()).is_some() { range } else { 0..0 };
         // SAFETY: `start` is at most `len`.
@@ -83,7 +83,7 @@ impl SharedBytes {
     }
 
     /// Starts loading the reference count, and `len` bytes at `offset`, into the processor's cache.
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(&self, offset: usize, len: usize) {
         prefetch(self.header().as_ptr(), 1);
         prefetch(self.as_ptr().wrapping_add(offset), len);
@@ -104,7 +104,7 @@ impl SharedBytes {
     /// # Safety
     ///
     /// The buffer must have room for `bytes` after this part, and no other part may reach there.
-    #[inline(always)]
+    #[inline]
     unsafe fn push(&mut self, bytes: &[u8]) {
         // SAFETY: the caller guarantees the room, and exclusive access to it.
         unsafe {
@@ -114,13 +114,13 @@ impl SharedBytes {
         self.len += bytes.len() as u32;
     }
 
-    #[inline(always)]
+    #[inline]
     fn header(&self) -> NonNull<Header> {
         // SAFETY: the header directly precedes the buffer's bytes, in the same allocation.
         unsafe { self.start.sub(self.offset as usize + size_of::<Header>()).cast() }
     }
 
-    #[inline(always)]
+    #[inline]
     fn add_references(&self, references: usize) {
         // As with `Arc`, only leaked clones could bring the count near an overflow.
         if self.count().fetch_add(references, Relaxed) > isize::MAX as usize {
@@ -128,7 +128,7 @@ impl SharedBytes {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn count(&self) -> &AtomicUsize {
         // SAFETY: the buffer lives for as long as this part does.
         unsafe { &self.header().as_ref().count }
@@ -145,7 +145,7 @@ fn layout(capacity: usize) -> Layout {
 }
 
 impl Clone for SharedBytes {
-    #[inline(always)]
+    #[inline]
     fn clone(&self) -> Self {
         self.add_references(1);
         Self { ..*self }
@@ -153,7 +153,7 @@ impl Clone for SharedBytes {
 }
 
 impl Drop for SharedBytes {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         #[inline(never)]
         unsafe fn free(header: NonNull<Header>) {
@@ -171,7 +171,7 @@ impl Drop for SharedBytes {
 impl Deref for SharedBytes {
     type Target = [u8];
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the bytes are initialised and immutable, and `self` keeps them allocated.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len as usize) }
@@ -179,7 +179,7 @@ impl Deref for SharedBytes {
 }
 
 impl AsRef<[u8]> for SharedBytes {
-    #[inline(always)]
+    #[inline]
     fn as_ref(&self) -> &[u8] {
         self
     }
@@ -209,7 +209,7 @@ impl Slicer {
     const BATCH: usize = 32;
 
     /// As [`SharedBytes::part`].
-    #[inline(always)]
+    #[inline]
     pub fn part(&mut self, range: Range<usize>) -> SharedBytes {
         if self.spare == 0 {
             self.whole.add_references(Self::BATCH);
@@ -230,7 +230,7 @@ impl From<SharedBytes> for Slicer {
 impl Deref for Slicer {
     type Target = SharedBytes;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &SharedBytes {
         &self.whole
     }

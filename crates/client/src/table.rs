@@ -34,7 +34,6 @@ macro_rules! methods {
         impl Table {$(
             $(#[$doc])*
             #[doc = concat!("\n\nSee [`widerow::Table::", stringify!($name), "`].")]
-            #[inline]
             pub fn $name(&self, $($argument: $type),*) -> $result {
                 match &self.0 {
                     Embedded(table) => table.$name($($argument),*),

@@ -51,7 +51,7 @@ impl Retention {
     }
 
     /// Whether a cell with `position` newer ones in its column is kept.
-    #[inline(always)]
+    #[inline]
     pub fn keeps(&self, position: u32, timestamp: Timestamp, at: Moment) -> bool {
         let within = |age, now: Timestamp| {
             age == FOREVER
@@ -88,7 +88,7 @@ impl Retention {
     }
 
     /// Whether `bounds` prove that every cell within them is kept, if no others exist.
-    #[inline(always)]
+    #[inline]
     pub fn keeps_all(&self, bounds: &Bounds, at: Moment) -> bool {
         bounds.depth == 0 || self.keeps(bounds.depth - 1, bounds.times.oldest, at)
     }
@@ -231,14 +231,14 @@ pub struct Policy<'a> {
 impl Policy<'_> {
     /// Whether a row's only delta, of `epoch`, provably keeps every cell, whichever families it
     /// has. A delta that is newer than all barriers can hold only current families.
-    #[inline(always)]
+    #[inline]
     pub fn keeps_any_family(&self, epoch: u64, bounds: &Bounds) -> bool {
         self.barriers.last().is_none_or(|newest| newest.epoch <= epoch)
             && self.rules.strictest.keeps_all(bounds, self.at)
     }
 
     /// Whether the current rules keep a column's newest cell. The table must have `family`.
-    #[inline(always)]
+    #[inline]
     pub fn keeps_newest(&self, family: &[u8], timestamp: Timestamp) -> bool {
         let keeps = |retention: &Retention| retention.keeps(0, timestamp, self.at);
         keeps(&self.rules.strictest) || keeps(self.rules.of(family))

@@ -88,7 +88,7 @@ impl Mutation {
     ///
     /// If the column has a version dated in the future, the new one is dated just after it. In a
     /// family that keeps one version, it replaces that one and is dated now.
-    #[inline(always)]
+    #[inline]
     pub fn set(self, family: &str, qualifier: impl AsRef<[u8]>, value: impl AsValue) -> Self {
         let (qualifier, value) = (qualifier.as_ref(), value.as_value());
         self.with(Operation::Set { family, qualifier, timestamp: None, value })
@@ -264,7 +264,7 @@ impl Mutation {
     }
 
     /// Adds any operation.
-    #[inline(always)]
+    #[inline]
     pub fn with(mut self, operation: Operation<'_>) -> Self {
         self.push(operation);
         self
@@ -379,7 +379,7 @@ impl Mutation {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn value(&self, stored: &StoredValue<Range<usize>>) -> Value<'_> {
         match *stored {
             StoredValue::Bytes(ref range) => Value::Bytes(&self.0.bytes[range.clone()]),
@@ -390,7 +390,7 @@ impl Mutation {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn store_value(&mut self, value: Value<'_>) -> StoredValue<Range<usize>> {
         match value {
             Value::Bytes(bytes) => StoredValue::Bytes(self.store_bytes(bytes)),
@@ -401,7 +401,7 @@ impl Mutation {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn store_bytes(&mut self, bytes: &[u8]) -> Range<usize> {
         self.0.bytes.extend_from_slice(bytes);
         self.0.bytes.len() - bytes.len()..self.0.bytes.len()

@@ -202,7 +202,7 @@ impl Builder {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn write_name(&mut self, name: &[u8]) -> Range<usize> {
         put_bytes(&mut self.body, name);
         self.body.len() - name.len()..self.body.len()

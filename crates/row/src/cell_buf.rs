@@ -20,7 +20,7 @@ pub struct CellBuf {
 pub(crate) struct Located(Timestamp, StoredValue<Range<usize>>);
 
 /// The value of `body`, if it is a cell. `store` converts bytes and text.
-#[inline(always)]
+#[inline]
 fn stored<'a, B>(body: Body<'a>, store: impl FnOnce(&'a [u8]) -> B) -> Option<StoredValue<B>> {
     Some(match body {
         Body::Bytes(bytes) => StoredValue::Bytes(store(bytes)),
@@ -34,13 +34,13 @@ fn stored<'a, B>(body: Body<'a>, store: impl FnOnce(&'a [u8]) -> B) -> Option<St
 
 impl Located {
     /// Locates an entry of `record`, if it is a cell.
-    #[inline(always)]
+    #[inline]
     pub fn new(entry: &Entry<'_>, record: &[u8]) -> Option<Self> {
         Some(Self(entry.timestamp, stored(entry.body, |contents| range_within(contents, record))?))
     }
 
     /// The cell, sharing the buffer of the record in which it was located.
-    #[inline(always)]
+    #[inline]
     pub fn into_cell(self, record: SharedBytes) -> CellBuf {
         let value = match self.1 {
             StoredValue::Bytes(range) => StoredValue::Bytes(record.part(range)),

@@ -54,12 +54,12 @@ impl Cursor {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn family(&self) -> &[u8] {
         self.position.family(self.record.bytes())
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn qualifier(&self) -> &[u8] {
         self.position.qualifier(self.record.bytes())
     }
@@ -86,7 +86,7 @@ impl Cursor {
     }
 
     /// Updates `location` and `abbreviation` after a move.
-    #[inline(always)]
+    #[inline]
     fn update_location(&mut self) {
         if self.position.starts_column() {
             self.abbreviation = abbreviate(self.qualifier());

@@ -38,7 +38,7 @@ pub struct Deltas(SmallVec<[Delta; 4]>);
 
 impl Deltas {
     /// Adds the next older delta, unless a newer one hides it.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, delta: Delta) {
         if !self.row_deleted() {
             self.0.push(delta);
@@ -46,7 +46,7 @@ impl Deltas {
     }
 
     /// Removes and returns the oldest delta.
-    #[inline(always)]
+    #[inline]
     pub fn pop(&mut self) -> Option<Delta> {
         self.0.pop()
     }
@@ -58,7 +58,7 @@ impl Deltas {
     }
 
     /// Whether these deltas hide all older ones.
-    #[inline(always)]
+    #[inline]
     pub fn row_deleted(&self) -> bool {
         self.last().is_some_and(|oldest| oldest.first.row_deleted())
     }
@@ -70,7 +70,7 @@ impl Deltas {
     }
 
     /// The row's one delta, if it has no other.
-    #[inline(always)]
+    #[inline]
     pub fn only(&self) -> Option<&Delta> {
         if let [only] = &self.0[..] { Some(only) } else { None }
     }
@@ -79,7 +79,7 @@ impl Deltas {
 impl std::ops::Deref for Deltas {
     type Target = [Delta];
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &[Delta] {
         &self.0
     }

@@ -74,7 +74,6 @@ pub enum Body<'a> {
 
 impl<'a> Body<'a> {
     /// Whether this is a cell.
-    #[inline(always)]
     pub fn is_cell(self) -> bool {
         !matches!(self, Self::DeleteDownTo(_) | Self::Marker)
     }
@@ -94,7 +93,7 @@ impl<'a> Body<'a> {
 }
 
 impl<'a> From<Value<'a>> for Body<'a> {
-    #[inline(always)]
+    #[inline]
     fn from(value: Value<'a>) -> Self {
         match value {
             Value::Bytes(bytes) => Self::Bytes(bytes),
@@ -108,7 +107,7 @@ impl<'a> From<Value<'a>> for Body<'a> {
 
 impl<'a> Entry<'a> {
     /// An entry that deletes no family or column.
-    #[inline(always)]
+    #[inline]
     pub fn new(
         family: &'a [u8],
         qualifier: &'a [u8],
@@ -129,7 +128,7 @@ impl<'a> Entry<'a> {
 }
 
 impl<'a> From<Cell<'a>> for Entry<'a> {
-    #[inline(always)]
+    #[inline]
     fn from(cell: Cell<'a>) -> Self {
         let entry =
             Self::new(cell.family.as_bytes(), cell.qualifier, cell.timestamp, cell.value.into());
@@ -150,25 +149,23 @@ pub struct Entries<'a> {
 }
 
 impl<'a> Entries<'a> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(rest: &'a [u8], timestamp: Timestamp, labelled: bool) -> Self {
         Self { rest: Decoder::new(rest), labelled, tag: 0, family: &[], qualifier: &[], timestamp }
     }
 
     /// Whether the last entry was the record's first in its family.
-    #[inline(always)]
     pub fn started_family(&self) -> bool {
         self.tag & tag::NEW_FAMILY != 0
     }
 
     /// Whether the last entry was the record's first in its column.
-    #[inline(always)]
     pub fn started_column(&self) -> bool {
         self.tag & tag::NEW_COLUMN != 0
     }
 
     /// How many of the record's bytes are still to be read.
-    #[inline(always)]
+    #[inline]
     pub fn bytes_left(&self) -> usize {
         self.rest.rest().len()
     }

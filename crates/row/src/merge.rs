@@ -240,7 +240,7 @@ impl Merge {
     }
 
     /// Resets the state that is kept for each column, once `in_column` is set.
-    #[inline(always)]
+    #[inline]
     fn reset_column(&mut self, deleted: bool) {
         (self.column_deleted, self.kept, self.current) = (deleted, 0, None);
         self.barrier_states.iter_mut().for_each(|state| state.kept = 0);
@@ -280,7 +280,7 @@ impl Merge {
 
     /// Whether the current rule keeps a cell that has survived all deletes and barriers. Counts the
     /// cell if so.
-    #[inline(always)]
+    #[inline]
     fn apply_rule(&mut self, policy: &Policy<'_>, timestamp: Timestamp) -> bool {
         let is_kept = policy.rules.at(self.rule).keeps(self.kept, timestamp, policy.at);
         self.kept = self.kept.saturating_add(is_kept.into());

@@ -29,7 +29,7 @@ pub(super) struct Position {
 
 impl Position {
     /// The position before the record's first entry.
-    #[inline(always)]
+    #[inline]
     pub fn start(record: &Record) -> Self {
         let entries = record.entries();
         let Entries { labelled, timestamp, .. } = entries;
@@ -38,7 +38,7 @@ impl Position {
     }
 
     /// The entries after this one. Their names are empty until one starts a column or a family.
-    #[inline(always)]
+    #[inline]
     pub fn rest<'a>(&self, record: &'a [u8]) -> Entries<'a> {
         Entries::new(record.get(self.offset()..).unwrap_or_default(), self.timestamp, self.labelled)
     }
@@ -78,7 +78,7 @@ impl Position {
     /// Moves forward within the family to the entry at `offset`. Entries store only differences, so
     /// the caller gives the timestamp of the entry before it and, if the column has changed, the
     /// qualifier.
-    #[inline(always)]
+    #[inline]
     pub fn jump_to(
         &mut self,
         record: &[u8],
@@ -94,69 +94,59 @@ impl Position {
     }
 
     /// Whether the entry is the record's first in its family.
-    #[inline(always)]
     pub fn starts_family(&self) -> bool {
         self.tag & tag::NEW_FAMILY != 0
     }
 
-    #[inline(always)]
     pub fn starts_column(&self) -> bool {
         self.tag & tag::NEW_COLUMN != 0
     }
 
-    #[inline(always)]
     pub fn family_deleted(&self) -> bool {
         self.tag & tag::FAMILY_DELETED != 0
     }
 
-    #[inline(always)]
     pub fn column_deleted(&self) -> bool {
         self.tag & tag::COLUMN_DELETED != 0
     }
 
-    #[inline(always)]
     pub fn is_cell(&self) -> bool {
         self.kind() < tag::DELETE_VERSIONS
     }
 
-    #[inline(always)]
     pub fn kind(&self) -> u8 {
         self.tag & tag::KIND
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn family<'a>(&self, record: &'a [u8]) -> &'a [u8] {
         slice(record, &self.family)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn qualifier<'a>(&self, record: &'a [u8]) -> &'a [u8] {
         slice(record, &self.qualifier)
     }
 
-    #[inline(always)]
     pub fn timestamp(&self) -> Timestamp {
         self.timestamp
     }
 
-    #[inline(always)]
     pub fn qualifier_range(&self) -> Range<usize> {
         self.qualifier.start as usize..self.qualifier.end as usize
     }
 
     /// The offset of the next entry.
-    #[inline(always)]
     pub fn offset(&self) -> usize {
         self.next as usize
     }
 
     /// The oldest timestamp that the entry deletes, if it is a delete of versions.
-    #[inline(always)]
     pub fn deleted_down_to(&self) -> Timestamp {
         Timestamp::from_micros(self.number)
     }
 
-    #[inline(always)]
+    #[inline]
     fn body<'a>(&self, record: &'a [u8]) -> Body<'a> {
         match self.kind() {
             tag::BYTES => Body::Bytes(slice(record, &self.contents)),
@@ -182,13 +172,13 @@ impl Position {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn range_in(part: &[u8], record: &[u8]) -> Range<u32> {
     let Range { start, end } = range_within(part, record);
     start as u32..end as u32
 }
 
-#[inline(always)]
+#[inline]
 fn slice<'a>(record: &'a [u8], range: &Range<u32>) -> &'a [u8] {
     record.get(range.start as usize..range.end as usize).unwrap_or_default()
 }

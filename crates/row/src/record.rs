@@ -49,7 +49,7 @@ impl Record {
     }
 
     /// Starts loading the record, or the start of a long one, into the processor's cache.
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(&self) {
         self.0.prefetch(0, self.0.len().min(512) + 63);
     }
@@ -57,7 +57,7 @@ impl Record {
 
 impl<'a> Record<&'a [u8]> {
     /// The key of the record that starts `bytes`. Empty if that is malformed.
-    #[inline(always)]
+    #[inline]
     pub fn key_of(bytes: &'a [u8]) -> &'a [u8] {
         let Some((&[low, high, _], rest)) = bytes.split_first_chunk() else { return &[] };
         rest.get(..usize::from(u16::from_le_bytes([low, high]))).unwrap_or_default()
@@ -74,7 +74,7 @@ impl<B: AsRef<[u8]>> Record<B> {
     }
 
     /// The whole encoding.
-    #[inline(always)]
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         self.0.as_ref()
     }
@@ -92,12 +92,12 @@ impl<B: AsRef<[u8]>> Record<B> {
     }
 
     /// The row's key.
-    #[inline(always)]
+    #[inline]
     pub fn key(&self) -> &[u8] {
         Record::key_of(self.bytes())
     }
 
-    #[inline(always)]
+    #[inline]
     fn has(&self, flag: u8) -> bool {
         self.bytes().get(KEY_OFFSET - 1).is_some_and(|flags| flags & flag != 0)
     }

@@ -42,7 +42,7 @@ impl LoadedPartition {
     }
 
     /// The block in `slot`, if it is cached. A slot out of range holds none.
-    #[inline(always)]
+    #[inline]
     pub fn block(&self, slot: usize) -> Option<&Block> {
         self.blocks.get(slot)?.get()
     }
@@ -60,7 +60,7 @@ pub(crate) fn block_size_bytes(block: &Block) -> usize {
 
 impl CacheEntry {
     /// The partition, if it is loaded. Marks it as used.
-    #[inline(always)]
+    #[inline]
     pub fn loaded<'a>(&'a self, guard: &'a CacheGuard) -> Option<&'a LoadedPartition> {
         let loaded = self.loaded.get(guard)?;
         if !self.is_used.load(Relaxed) {

@@ -60,14 +60,14 @@ impl Cursor {
     }
 
     /// The current row's key, or `None` at the end.
-    #[inline(always)]
+    #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         self.has_row()
             .then(|| Record::key_of(self.block.get(self.record.clone()).unwrap_or_default()))
     }
 
     /// Whether the cursor is at a row.
-    #[inline(always)]
+    #[inline]
     pub fn has_row(&self) -> bool {
         !self.record.is_empty()
     }

@@ -130,7 +130,7 @@ impl SsTable {
     }
 
     /// Calls `read` with partition `at`, which it loads into the cache if need be.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn with_partition<T>(
         &self,
         at: u32,
@@ -190,7 +190,7 @@ impl SsTable {
     }
 
     /// Counts a cache hit on block `number`, and marks the block as used.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn record_hit(&self, number: u32, read_options: ReadOptions) {
         if let Some(index) = self.loaded_index().filter(|_| read_options.cache) {
             let entry = &index.cache_entries[(number / BLOCKS_PER_PARTITION) as usize];
@@ -219,7 +219,7 @@ impl SsTable {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn record(&self, number: u32, bytes: SharedBytes) -> Result<Record> {
         Record::new(bytes).ok_or_else(|| self.malformed_block(number))
     }

@@ -25,7 +25,7 @@ pub struct CacheGuard(Guard);
 
 impl CacheGuard {
     /// Calls `read` with a guard.
-    #[inline(always)]
+    #[inline]
     pub fn with<T>(read: impl FnOnce(&Self) -> T) -> T {
         thread_local!(static HANDLE: LocalHandle = COLLECTOR.register());
         // A thread that reads from a destructor may have lost its handle already.

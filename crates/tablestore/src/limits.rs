@@ -70,7 +70,6 @@ pub fn check_row_count(rows: usize, limit: usize) -> Result<()> {
 }
 
 /// What a value adds to the size of its cell.
-#[inline]
 pub fn value_bytes(value: Value<'_>) -> usize {
     match value {
         Value::Bytes(bytes) => bytes.len(),

@@ -75,7 +75,7 @@ impl MergingCursor {
     }
 
     /// The key of the next row, or `None` at the end of the range.
-    #[inline(always)]
+    #[inline]
     pub fn peek(&mut self) -> Result<Option<&[u8]>> {
         while self.taken > 0 {
             self.limit = None;
@@ -167,7 +167,7 @@ impl MergingCursor {
 }
 
 /// Whether `key` comes before the end of `keys`, in the scan's direction.
-#[inline(always)]
+#[inline]
 fn is_before_end(keys: &KeyRange, key: &[u8], reverse: bool) -> bool {
     if reverse { compare(key, &keys.start).is_ge() } else { keys.ends_after(key) }
 }
@@ -194,7 +194,7 @@ impl Source {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn key(&self) -> Option<&[u8]> {
         match self {
             Self::Memtable(source) => source.cursor.key(),
@@ -202,7 +202,7 @@ impl Source {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn collect_deltas(&mut self, deltas: &mut Deltas) -> Result<()> {
         match self {
             Self::Memtable(source) => source.cursor.visit(|delta| deltas.push(delta)),
@@ -234,7 +234,7 @@ struct MemtableCursor {
 }
 
 impl MemtableCursor {
-    #[inline(always)]
+    #[inline]
     fn skip_deleted(&mut self, keys: &KeyRange, reverse: bool) {
         while !self.deleted.is_empty()
             && let Some(key) = self.cursor.key()
@@ -267,7 +267,7 @@ struct SliceCursor {
 }
 
 impl SliceCursor {
-    #[inline(always)]
+    #[inline]
     fn has_row(&self, reverse: bool) -> bool {
         match &self.limit {
             Some(keys) => self.cursor.key().is_some_and(|key| is_before_end(keys, key, reverse)),

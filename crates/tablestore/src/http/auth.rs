@@ -148,7 +148,6 @@ fn secret_of(required: &Option<AccessKey>) -> &[u8] {
     required.as_ref().map_or(DEFAULT_SECRET, |key| &key.secret).as_bytes()
 }
 
-#[inline]
 fn required<'a>(headers: &Headers<'a>, name: HeaderName) -> Result<&'a [u8]> {
     headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
 }

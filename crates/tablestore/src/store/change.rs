@@ -142,7 +142,6 @@ fn mutation(table: &Table, kind: WriteType, key: &[u8], cells: &[Cell<'_>]) -> R
     Ok(if writes { mutation.set(MARKER, [], true) } else { mutation })
 }
 
-#[inline]
 fn operation<'a>(table: &Table, cell: &Cell<'a>) -> Result<Operation<'a>> {
     use plainbuffer::Operation::{DeleteAll, DeleteOne, Increment};
     let (family, qualifier) = (ATTRIBUTES, cell.name);

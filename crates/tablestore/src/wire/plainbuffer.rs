@@ -190,7 +190,6 @@ impl<'a> Reader<'a> {
         check(self.array()? == [crc.finalize()], "a row's checksum is wrong").map(|()| row)
     }
 
-    #[inline]
     fn cell(&mut self) -> Result<(Cell<'a>, u8)> {
         self.expect(tag::NAME)?;
         let (mut cell, mut value) =
@@ -215,7 +214,6 @@ impl<'a> Reader<'a> {
         check(self.array()? == [crc], "a cell's checksum is wrong").map(|()| (cell, crc))
     }
 
-    #[inline]
     fn datum(&mut self) -> Result<Datum<'a>> {
         Ok(Datum::Value(match self.array()? {
             [kind::INTEGER] => Value::Int(i64::from_le_bytes(self.array()?)),
@@ -237,24 +235,20 @@ impl<'a> Reader<'a> {
     }
 
     /// Consumes `tag` if it comes next, and says whether it did.
-    #[inline]
     fn accept(&mut self, tag: u8) -> bool {
         self.0.strip_prefix(&[tag]).map(|rest| self.0 = rest).is_some()
     }
 
-    #[inline]
     fn expect(&mut self, tag: u8) -> Result<()> {
         check(self.accept(tag), "a tag is missing or out of place")
     }
 
-    #[inline]
     fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let (array, rest) = self.0.split_first_chunk().ok_or_else(|| malformed("it ends early"))?;
         self.0 = rest;
         Ok(*array)
     }
 
-    #[inline]
     fn length_prefixed(&mut self) -> Result<&'a [u8]> {
         let length = u32::from_le_bytes(self.array()?) as usize;
         self.0.split_off(..length).ok_or_else(|| malformed("a length reaches past its end"))
@@ -319,7 +313,6 @@ fn put_cell(out: &mut Vec<u8>, cell: &Cell<'_>) -> u8 {
 }
 
 /// Adds a bare `value`.
-#[inline]
 pub fn put_datum(out: &mut Vec<u8>, datum: Datum<'_>) {
     match datum {
         Datum::Value(Value::Int(number)) => put_tagged(out, kind::INTEGER, number.to_le_bytes()),
@@ -333,19 +326,16 @@ pub fn put_datum(out: &mut Vec<u8>, datum: Datum<'_>) {
     }
 }
 
-#[inline]
 fn put_tagged<const N: usize>(out: &mut Vec<u8>, tag: u8, bytes: [u8; N]) {
     out.push(tag);
     out.extend_from_slice(&bytes);
 }
 
-#[inline]
 fn put_length_prefixed(out: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
     put_tagged(out, tag, (bytes.len() as u32).to_le_bytes());
     out.extend_from_slice(bytes);
 }
 
-#[inline]
 fn cell_crc(cell: &Cell<'_>, encoded_value: &[u8]) -> u8 {
     let mut crc = CRC.digest();
     crc.update(cell.name);

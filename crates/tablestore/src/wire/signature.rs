@@ -82,7 +82,6 @@ impl SigningKey {
     }
 }
 
-#[inline]
 fn put_line(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     text.extend_from_slice(name);
     text.push(b':');
@@ -107,7 +106,6 @@ impl<'a> Headers<'a> {
     }
 
     /// The first value of the named header.
-    #[inline]
     pub fn get(&self, name: &HeaderName) -> Option<&'a [u8]> {
         let name = name.as_str().as_bytes();
         self.0.iter().find(|(other, _)| *other == name).map(|(_, value)| *value)

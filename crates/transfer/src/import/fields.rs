@@ -84,7 +84,6 @@ pub enum Field<'a> {
 
 impl<'a> Field<'a> {
     /// The field as it is written, except that a JSON string loses its quotes and escapes.
-    #[inline]
     pub fn text(self) -> Result<Cow<'a, str>> {
         Ok(match self {
             Self::Missing => "".into(),
@@ -97,7 +96,6 @@ impl<'a> Field<'a> {
     }
 
     /// Whether the field gives no cell. Spaces alone count as a value only for text.
-    #[inline]
     pub fn is_missing_as(self, kind: Option<Type>) -> bool {
         matches!(self, Self::Missing)
             || kind.is_some_and(|kind| kind != Type::Text)
@@ -105,7 +103,6 @@ impl<'a> Field<'a> {
     }
 
     /// The field's value. With no type given, a JSON list or object is stored as its text.
-    #[inline]
     pub fn value(self, kind: Option<Type>) -> Result<Parsed<'a>> {
         match (self, kind) {
             (Self::Text(text), None | Some(Type::Text)) => Ok(Parsed::Borrowed(Value::Text(text))),

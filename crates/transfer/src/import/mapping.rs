@@ -96,7 +96,6 @@ impl Mapping {
     }
 
     /// Overwrites `mutation` with a line's. `field` gives the line's field at a position.
-    #[inline]
     pub fn fill<'a>(
         &mut self,
         mutation: &mut Mutation,

@@ -52,7 +52,6 @@ impl DiskReserve {
     }
 
     /// The sizes of memtables and files that suit the space which is left.
-    #[inline]
     pub fn tuning(&self) -> Tuning {
         match self.max_file_bytes.load(Relaxed) {
             0 => self.tuning,
@@ -64,7 +63,6 @@ impl DiskReserve {
         }
     }
 
-    #[inline]
     pub fn is_spent(&self) -> bool {
         self.spent_bytes.load(Relaxed) > 0
     }

@@ -32,7 +32,7 @@ pub(super) fn try_zero_copy(
 }
 
 /// As [`try_zero_copy`], for any row. `None` if it needs a merge.
-#[inline(always)]
+#[inline]
 pub(super) fn try_zero_copy_row(
     deltas: &mut Deltas,
     policy: &Policy<'_>,
@@ -49,7 +49,6 @@ pub(super) fn try_zero_copy_row(
 }
 
 /// Refuses a row that has grown too large to be read whole.
-#[inline]
 pub(super) fn check_size(key: &[u8], builder: &Builder) -> Result<()> {
     if builder.len() > MAX_ROW_READ_BYTES {
         let key = key.escape_ascii();
@@ -113,7 +112,6 @@ impl RowAssembler {
     }
 
     /// Whether a row has been started and has more output.
-    #[inline]
     pub fn is_within_row(&self) -> bool {
         self.stage != Stage::Done
     }
@@ -268,7 +266,7 @@ impl RowAssembler {
         };
     }
 
-    #[inline(always)]
+    #[inline]
     fn stage_given(&self, limits: CellLimits) -> Stage {
         if self.cells >= limits.cells {
             Stage::Done
@@ -280,7 +278,7 @@ impl RowAssembler {
     }
 
     /// Moves to the next column that is selected and does not lie before the bookmark.
-    #[inline(always)]
+    #[inline]
     fn next_column(&mut self, policy: &Policy<'_>) -> Result<bool> {
         let program = self.program.as_deref();
         let after = self.after.as_ref().filter(|_| program.is_none_or(Program::is_columnwise));

@@ -37,7 +37,7 @@ pub(crate) struct Reader<'a> {
 }
 
 /// Runs a read of one row of the table as it is now.
-#[inline(always)]
+#[inline]
 pub(crate) fn read_row<T>(table: &Table, read: impl FnOnce(Reader<'_>) -> Result<T>) -> Result<T> {
     let engine = table.db.engine();
     loop {
@@ -57,12 +57,10 @@ pub(crate) fn read_row<T>(table: &Table, read: impl FnOnce(Reader<'_>) -> Result
 }
 
 impl ReadView for Reader<'_> {
-    #[inline]
     fn visible(&self) -> u64 {
         self.sequence.unwrap_or_else(|| self.pipeline.log.visible())
     }
 
-    #[inline]
     fn now(&self) -> Option<Timestamp> {
         Some(self.now)
     }
@@ -71,18 +69,16 @@ impl ReadView for Reader<'_> {
 impl<'a> Reader<'a> {
     /// A reader that also sees the commits that are not visible yet. The caller keeps writers from
     /// the rows that it reads.
-    #[inline]
     pub fn of_all_commits(pipeline: &'a CommitPipeline, tree: &'a Tree, now: Timestamp) -> Self {
         Self { pipeline, tree, now, sequence: Some(pipeline.log.last_ticket().sequence()) }
     }
 
-    #[inline]
     pub fn policy(&self) -> Policy<'a> {
         self.tree.policy(self.now)
     }
 
     /// The latest cell of a column. A family that the table lacks is an error.
-    #[inline(always)]
+    #[inline]
     pub fn cell(&self, key: &[u8], family: &str, qualifier: &[u8]) -> Result<Option<CellBuf>> {
         let mut cell = self.latest(HashedKey::new(key), family, qualifier);
         if matches!(cell, Ok(None)) && self.tree.rules.find(family.as_bytes()).is_none() {
@@ -91,7 +87,7 @@ impl<'a> Reader<'a> {
         cell
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn latest(
         &self,
         key: HashedKey<'_>,
@@ -101,7 +97,6 @@ impl<'a> Reader<'a> {
         self.tree.latest(key, (family.as_bytes(), qualifier), self, &self.policy())
     }
 
-    #[inline]
     pub fn row(&self, key: &[u8], filter: Option<&Filter>) -> Result<Option<Row>> {
         let mut program = filter.map_or(Ok(None), |filter| self.compile(filter))?;
         let (policy, mut deltas, visible) = (self.policy(), Deltas::default(), self.visible());
@@ -152,7 +147,6 @@ impl<'a> Reader<'a> {
         Ok(record.map(Row::from))
     }
 
-    #[inline]
     pub fn collect_deltas(
         &self,
         key: HashedKey<'_>,

@@ -35,7 +35,7 @@ impl RangeCursor {
     }
 
     /// See [`MergingCursor::next_unmerged`].
-    #[inline(always)]
+    #[inline]
     pub fn next_unmerged(&mut self) -> Result<Option<Delta>> {
         match &mut self.rows {
             Some(rows) if self.is_within_range => rows.next_unmerged(),
@@ -45,7 +45,7 @@ impl RangeCursor {
 
     /// Fills `deltas` with the next row. At the start of a range it first skips up to `max_dead` dead
     /// rows. Returns whether there was a row, and how many were skipped.
-    #[inline(always)]
+    #[inline]
     pub fn next(
         &mut self,
         reader: &Reader<'_>,

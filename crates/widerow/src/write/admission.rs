@@ -37,7 +37,6 @@ enum Backlog {
 }
 
 impl<'a> Admission<'a> {
-    #[inline]
     pub fn new(
         engine: &'a Engine,
         size_bytes: usize,
@@ -58,7 +57,6 @@ impl<'a> Admission<'a> {
     }
 
     /// How long to wait before asking again, or `None` to proceed.
-    #[inline]
     pub fn next_delay(&mut self) -> Result<Option<Duration>> {
         let is_clear = self.engine.states.accepts_commits() && self.pressure() == 0.0;
         if is_clear && self.stalled_since.is_none() {
@@ -75,7 +73,6 @@ impl<'a> Admission<'a> {
         delay
     }
 
-    #[inline]
     fn check_room(&self) -> Result<()> {
         let reserve = &self.engine.env.reserve;
         if reserve.is_spent() && !self.only_deletes { reserve.check_room() } else { Ok(()) }
@@ -154,12 +151,10 @@ impl<'a> Admission<'a> {
         Ok(MIN_SLEEP)
     }
 
-    #[inline]
     fn pressure(&self) -> f64 {
         self.pressure_of(Backlog::Flush).max(self.pressure_of(Backlog::Compaction))
     }
 
-    #[inline]
     fn pressure_of(&self, backlog: Backlog) -> f64 {
         let Engine { env, pipeline, states, .. } = self.engine;
         let tuning = env.reserve.tuning();

@@ -44,14 +44,12 @@ pub(super) struct PendingResult {
 }
 
 impl PendingResult {
-    #[inline]
     pub fn wait(self, log: &Log) -> Result<()> {
         log.wait(self.ticket).and(self.result)
     }
 }
 
 impl<'e, 'a> Commit<'e, 'a> {
-    #[inline]
     pub fn new(
         engine: &'e Engine,
         writes: &'a [Write<'a>],
@@ -64,7 +62,6 @@ impl<'e, 'a> Commit<'e, 'a> {
 
     /// Commits, and adds each write's outcome to `outcomes`. Returning them instead would move them
     /// through every call, which shows in the time of a commit.
-    #[inline]
     pub fn run(&self, outcomes: &mut Outcomes) -> Result<()> {
         self.submit(outcomes)?.wait(&self.engine.pipeline.log)
     }
@@ -74,7 +71,6 @@ impl<'e, 'a> Commit<'e, 'a> {
     }
 
     /// Blocks until the commit has its place in the log, or has been refused.
-    #[inline]
     pub(super) fn submit(&self, outcomes: &mut Outcomes) -> Result<PendingResult> {
         let mut admission = self.admission()?;
         let mut priority = self.attempt.and_then(|attempt| attempt.priority);
@@ -119,7 +115,6 @@ impl<'e, 'a> Commit<'e, 'a> {
         .await
     }
 
-    #[inline]
     fn admission(&self) -> Result<Admission<'e>> {
         let only_deletes = self.only_deletes();
         Admission::new(self.engine, self.size_bytes, self.options.timeout, only_deletes)
@@ -133,7 +128,6 @@ impl<'e, 'a> Commit<'e, 'a> {
         operations.all(|it| matches!(it, DeleteRow | DeleteFamily { .. } | DeleteVersions { .. }))
     }
 
-    #[inline]
     fn is_blocked_by_claim(&self, priority: &mut Option<Priority>) -> bool {
         let rows = self.writes.iter().map(|write| (write.table.id, write.mutation.key()));
         self.engine.pipeline.claims.blocks(rows, priority)
@@ -141,7 +135,6 @@ impl<'e, 'a> Commit<'e, 'a> {
 
     /// `None` if the commit must be admitted again: the engine has stopped accepting commits, the
     /// rows stayed locked past `lock_timeout`, or a delete has just made room on a full disk.
-    #[inline]
     fn try_submit(
         &self,
         lock_timeout: Option<Duration>,
@@ -154,7 +147,6 @@ impl<'e, 'a> Commit<'e, 'a> {
         }
     }
 
-    #[inline]
     fn lock_resolve_and_log(
         &self,
         frame: &mut Frame,
@@ -197,7 +189,6 @@ impl<'e, 'a> Commit<'e, 'a> {
     }
 
     /// Turns each write into deltas in `buffer`, and checks a transaction's reads and outcomes.
-    #[inline]
     fn resolve<'s>(
         &self,
         buffer: &mut CommitBuffer<'s>,

@@ -20,12 +20,10 @@ pub(super) struct Column<'a> {
 }
 
 impl<'a> Column<'a> {
-    #[inline]
     pub fn new(family: usize, qualifier: &'a [u8]) -> Self {
         Self { family: family as u32, abbreviation: abbreviate(qualifier), qualifier }
     }
 
-    #[inline]
     pub fn family_in(self, schema: &Schema) -> &Family {
         &schema.families[self.family as usize]
     }
@@ -79,7 +77,7 @@ impl<'a> PendingDelta<'a> {
         *self = Self { row_deleted: true, ..Self::default() };
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, column: Column<'a>, timestamp: Timestamp, effect: Effect<'a>) {
         self.items.push(Item { column, timestamp, effect, order: self.items.len() as u32 });
     }
@@ -159,13 +157,11 @@ impl<'a> PendingDelta<'a> {
 }
 
 impl Item<'_> {
-    #[inline]
     fn deletes_column_or_family(&self) -> bool {
         matches!(self.effect, Effect::DeleteColumn | Effect::DeleteFamily)
     }
 
     /// The order of a record's entries. Of two puts at one timestamp, the later comes first.
-    #[inline]
     fn compare(&self, other: &Self) -> Ordering {
         let within_column = |item: &Self| {
             let is_put = !matches!(item.effect, Effect::DeleteDownTo(_));

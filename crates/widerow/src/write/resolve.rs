@@ -95,7 +95,7 @@ struct Resolver<'s, 'a, 'm> {
 }
 
 impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
-    #[inline(always)]
+    #[inline]
     fn new(
         buffer: &'s mut CommitBuffer<'a>,
         table: &'a TableState,
@@ -164,7 +164,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn column(&mut self, family: &str, qualifier: &'m [u8]) -> Result<Column<'m>> {
         // Operations tend to name the same family as the one before, or the next.
         let families = &self.table.schema.families;
@@ -180,7 +180,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     }
 
     /// The column that `operation` writes a cell to.
-    #[inline(always)]
+    #[inline]
     fn written_column(
         &mut self,
         operation: Operation<'_>,
@@ -190,12 +190,10 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         check::aggregation(self.family(column), operation).map(|()| column)
     }
 
-    #[inline]
     fn family(&self, column: Column<'_>) -> &'a Family {
         column.family_in(&self.table.schema)
     }
 
-    #[inline]
     fn arithmetic<'c>(&self, column: Column<'c>) -> Arithmetic<'c>
     where
         'a: 'c,
@@ -372,7 +370,6 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     }
 
     /// Adds the pending operations to the buffer as one delta.
-    #[inline]
     fn finish_delta(&mut self) -> Result<()> {
         if self.pending.is_empty() {
             return Ok(());
