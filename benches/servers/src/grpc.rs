@@ -7,7 +7,7 @@ use hyper::http::uri::{Authority, Scheme};
 use hyper::{Request, Uri};
 use prost::Message;
 use tokio::net::TcpStream;
-use widerow_service::Corked;
+use widerow_service::BatchedWrites;
 
 const WINDOW_BYTES: u32 = 4 << 20;
 const FRAME_HEADER_BYTES: usize = 5;
@@ -20,7 +20,7 @@ impl Channel {
     pub async fn connect(host: &str) -> Result<Self> {
         let (stream, mut builder) = (TcpStream::connect(host).await?, Builder::new());
         stream.set_nodelay(true)?;
-        let stream = Corked::new(stream);
+        let stream = BatchedWrites::new(stream);
         builder.initial_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
         let (sender, driver) = builder.handshake(stream.clone()).await?;
         tokio::spawn(async move { stream.drive(driver).await });

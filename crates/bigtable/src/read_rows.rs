@@ -23,7 +23,7 @@ use widerow_bigtable_proto::messages::data::{
 };
 use widerow_bigtable_proto::messages::duration;
 use widerow_bigtable_proto::{Dialect, ensure};
-use widerow_service::{Reservation, offload, step_aside};
+use widerow_service::{Reservation, offload, yield_to_other_calls};
 
 use crate::call::Call;
 use crate::cost::{LIGHT_ROWS, is_heavy, reserve};
@@ -76,7 +76,7 @@ impl Call<'_> {
 
         // Any other filter may go through much of a wide row before it gives anything.
         if !matches!(query.filter, Filter::PassAll | Filter::Latest(_)) {
-            step_aside().await;
+            yield_to_other_calls().await;
         }
         let is_heavy =
             is_heavy(&query.filter) || query.ranges.len() > LIGHT_ROWS || last_received.is_some();

@@ -14,7 +14,7 @@ use widerow_bigtable_proto::convert::status;
 use widerow_bigtable_proto::errors::not_served;
 use widerow_bigtable_proto::service::{DATA, HEALTH};
 use widerow_bigtable_proto::{Dialect, NATIVE_HEADER, ensure};
-use widerow_service::{BodyError, Context, Protocol, offload, step_aside};
+use widerow_service::{BodyError, Context, Protocol, offload, yield_to_other_calls};
 
 use crate::call::Call;
 use crate::cost::LIGHT_BYTES;
@@ -67,7 +67,7 @@ impl Bigtable {
         // Other methods may read a wide row or wait for many row locks, so they leave the
         // connection's task.
         if !matches!(method, "ReadRows" | "MutateRow") {
-            step_aside().await;
+            yield_to_other_calls().await;
         }
         let call = Call { context: &self.context, headers: &head.headers, dialect };
         offload(message.len() > LIGHT_BYTES, call.dispatch(method, message)).await

@@ -10,9 +10,9 @@ use crate::{Aggregate, AsValue, Value, ValueBuf};
 
 /// A column's family and qualifier, for messages.
 #[derive(Clone, Copy)]
-pub struct Name<'a>(pub &'a str, pub &'a [u8]);
+pub struct ColumnName<'a>(pub &'a str, pub &'a [u8]);
 
-impl fmt::Display for Name<'_> {
+impl fmt::Display for ColumnName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.0.escape_debug(), self.1.escape_ascii())
     }
@@ -22,7 +22,7 @@ impl fmt::Display for Name<'_> {
 #[derive(Clone, Copy)]
 pub struct Arithmetic<'a> {
     /// The column, for error messages.
-    pub name: Name<'a>,
+    pub name: ColumnName<'a>,
     /// Whether values are treated as plain bytes. See `Mutation::untyped`.
     pub is_untyped: bool,
 }
@@ -77,7 +77,7 @@ impl Arithmetic<'_> {
     }
 }
 
-fn wrong_type(name: Name<'_>, value: Value<'_>, verb: &str) -> Error {
+fn wrong_type(name: ColumnName<'_>, value: Value<'_>, verb: &str) -> Error {
     let message = format!("{name} holds {}, which cannot be {verb}", value.type_name());
     Error::new(ErrorKind::WrongType, message)
 }

@@ -63,7 +63,7 @@ impl Retention {
 
     /// The rule as pairs of limits, in order of position. A cell is kept if, for some pair, it has
     /// fewer newer cells than the first and is no older than the second. `None` is no limit.
-    pub fn stairs(&self) -> impl Iterator<Item = (Option<u32>, Option<Duration>)> {
+    pub fn limits(&self) -> impl Iterator<Item = (Option<u32>, Option<Duration>)> {
         let ends = self.steps.iter().map(|step| Some(step.0)).chain([None]);
         let ages = [self.first_age].into_iter().chain(self.steps.iter().map(|step| step.1));
         let limit = |age| (age != FOREVER).then(|| Duration::from_micros(age as u64));

@@ -1,7 +1,7 @@
 //! Validates mutations, as far as that is possible without reading the row.
 
 use smallvec::SmallVec;
-use widerow_model::arithmetic::Name;
+use widerow_model::arithmetic::ColumnName;
 use widerow_model::errors::{self, check_limit};
 use widerow_model::limits::*;
 use widerow_model::retention::{Moment, Retention};
@@ -111,7 +111,7 @@ fn check_counter_conflict(operation: Operation<'_>, counters: &[(&str, &[u8])]) 
     let Some((family, qualifier)) = position.map(|position| counters[position]) else {
         return Ok(());
     };
-    let column = Name(family, qualifier);
+    let column = ColumnName(family, qualifier);
     Err(Error::invalid(format!(
         "a mutation that increments {column} may not also set or delete it"
     )))

@@ -57,13 +57,13 @@ mod protocol;
 mod security;
 mod server;
 
-pub use crate::batched_writes::{BatchedWrites, BatchedWrites as Corked};
+pub use crate::batched_writes::BatchedWrites;
 pub use crate::body::{BodyError, RequestBody};
 pub use crate::budget::{Busy, Reservation};
 pub use crate::context::Context;
 pub use crate::logs::log_to_stderr;
 pub use crate::metrics::Call;
-pub use crate::offload::{offload, step_aside};
+pub use crate::offload::{offload, yield_to_other_calls};
 pub use crate::options::Options;
 pub use crate::protocol::Protocol;
 pub use crate::security::{Tls, Token};

@@ -8,7 +8,7 @@ use tokio::task::{block_in_place, yield_now};
 
 /// Yields, so that the connection's other calls can go on. An HTTP/2 call runs on its connection's
 /// task until it first waits, and on a task of its own after that.
-pub async fn step_aside() {
+pub async fn yield_to_other_calls() {
     yield_now().await;
 }
 
@@ -16,7 +16,7 @@ pub async fn step_aside() {
 /// thread during each poll. Moving them costs more than a light call does, hence the flag.
 pub async fn offload<T>(is_heavy: bool, work: impl Future<Output = T>) -> T {
     if is_heavy {
-        step_aside().await;
+        yield_to_other_calls().await;
     }
     let can_move = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
     let mut work = pin!(work);

@@ -11,7 +11,7 @@ use widerow::{
     Schema, TimeRange, Timestamp, Value, ValueBuf,
 };
 use widerow_bigtable_proto::errors::unsupported;
-use widerow_model::arithmetic::{Arithmetic, Name};
+use widerow_model::arithmetic::{Arithmetic, ColumnName};
 use widerow_model::retention::Retention;
 
 use super::retry::Effect;
@@ -133,7 +133,7 @@ impl Table {
                 (timestamp.max(now), latest.map(|cell| cell.value().into()))
             }
         };
-        let arithmetic = Arithmetic { name: Name(family, qualifier), is_untyped: false };
+        let arithmetic = Arithmetic { name: ColumnName(family, qualifier), is_untyped: false };
         let value = match operation {
             Operation::Append { suffix, .. } => {
                 let mut value = value.take().unwrap_or(ValueBuf::Bytes(Vec::new()));

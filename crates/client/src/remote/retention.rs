@@ -37,9 +37,9 @@ fn kept(schema: &Schema, only: Option<&str>) -> Filter {
         ruled.push(family.name.as_str());
         // Each step keeps so many versions up to some age. Its branch leaves out the times that the
         // next step covers, so that no cell comes twice.
-        let stairs = Vec::from_iter(retention.stairs());
-        let oldest = |step: usize| stairs.get(step)?.1.map(|age| now.saturating_sub(age));
-        for (step, (versions, _)) in stairs.iter().enumerate() {
+        let limits = Vec::from_iter(retention.limits());
+        let oldest = |step: usize| limits.get(step)?.1.map(|age| now.saturating_sub(age));
+        for (step, (versions, _)) in limits.iter().enumerate() {
             let mut chain = vec![Filter::family(&family.name)];
             chain.extend(versions.map(|versions| Filter::latest(versions.into())));
             let times = (

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::{fmt, mem};
 
 use widerow_compaction::BulkLoad;
-use widerow_model::arithmetic::Name;
+use widerow_model::arithmetic::ColumnName;
 use widerow_model::{HashedKey, errors};
 use widerow_tree::Tree;
 
@@ -172,7 +172,7 @@ impl Loader {
                 };
                 let ours = latest(&load)?.filter(|time| *time >= since);
                 if ours.is_some() && latest(&both)? != ours {
-                    let (name, key) = (Name(family, qualifier), part.key().escape_ascii());
+                    let (name, key) = (ColumnName(family, qualifier), part.key().escape_ascii());
                     let message = format!(
                         "{name} of the row \"{key}\" has a version that is dated after the bulk \
                          load's, which would never be seen; load it with `replace`"

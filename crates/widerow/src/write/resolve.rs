@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 use widerow_bytes::equal;
-use widerow_model::arithmetic::{Arithmetic, Name};
+use widerow_model::arithmetic::{Arithmetic, ColumnName};
 use widerow_model::retention::{Moment, Retention};
 use widerow_model::{HashedKey, errors};
 use widerow_request::check::{self, END_OF_1970};
@@ -198,7 +198,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     where
         'a: 'c,
     {
-        let name = Name(&self.family(column).name, column.qualifier);
+        let name = ColumnName(&self.family(column).name, column.qualifier);
         Arithmetic { name, is_untyped: self.mutation.is_untyped() }
     }
 
@@ -252,7 +252,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         let step = self.table.schema.granularity.step().as_micros() as i64;
         let next =
             ahead.as_micros().checked_add(step).map(Timestamp::from_micros).ok_or_else(|| {
-                let name = Name(family, column.qualifier);
+                let name = ColumnName(family, column.qualifier);
                 Error::invalid(format!("{name} has a version at the end of time, so `replace` it"))
             })?;
         self.table.note_future_cell(next);

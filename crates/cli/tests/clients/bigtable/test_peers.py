@@ -114,7 +114,7 @@ def test_cbt(server, api, tmp_path):
 
 @pytest.mark.parametrize("address", ["grpc://{}", "bigtable://p/example"])
 def test_the_example_on_our_server(server, address):
-    assert "400 after" in run(server.host, BUILD / "examples/service", address.format(server.host))
+    assert "400 after" in run(server.host, BUILD / "examples/remote", address.format(server.host))
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def emulator():
 
 
 def test_the_example_on_googles_emulator(emulator):
-    assert "400 after" in run(emulator, BUILD / "examples/service", "bigtable://p/example")
+    assert "400 after" in run(emulator, BUILD / "examples/remote", "bigtable://p/example")
 
 
 def test_a_copy_to_googles_emulator_and_back(emulator, tmp_path):
