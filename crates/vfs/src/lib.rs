@@ -1,7 +1,7 @@
 //! The interface through which widerow reaches files, clocks and randomness.
 //!
 //! [`OsVfs`] is the real file system, [`MemoryVfs`] keeps files in memory, and `sim::SimVfs`
-//! simulates a disk that crashes and fails. [`ReadOnly`] and [`WithClock`] wrap any of them.
+//! simulates a disk that crashes and fails. [`read_only`] and [`with_clock`] wrap any of them.
 //!
 //! Nothing is durable until it is synced: a file's bytes and size by [`File::sync`], and its name
 //! by [`Vfs::sync_dir`]. Every error names its file.
@@ -14,26 +14,36 @@ mod manual_clock;
 mod map;
 mod memory;
 mod os;
-mod read_only;
+mod overlay;
 #[cfg(feature = "sim")]
 pub mod sim;
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use rustix::time::{ClockId, clock_gettime};
 use widerow_base::{Error, ErrorKind, Result, Timestamp, errors};
 
-pub use manual_clock::{ManualClock, WithClock};
+pub use manual_clock::ManualClock;
 pub use memory::MemoryVfs;
 pub use os::OsVfs;
-pub use read_only::ReadOnly;
+pub use overlay::{read_only, with_clock};
 
-/// A file system, with the clocks and the randomness that go with it.
+/// Linux's boot clock counts time spent suspended, so waking up does not look like a leap of the
+/// system clock. It is read without the C library, where tools that fake the time would move it.
+#[cfg(target_os = "linux")]
+const UPTIME: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const UPTIME: ClockId = ClockId::Monotonic;
+
+/// A file system, with the clocks and the randomness that go with it. Those are the operating
+/// system's, unless an implementation replaces them.
 pub trait Vfs: Send + Sync + Debug + 'static {
     /// Makes `path` absolute, on a file system that has a working directory.
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
@@ -89,16 +99,26 @@ pub trait Vfs: Send + Sync + Debug + 'static {
     fn lock(&self, path: &Path) -> Result<Box<dyn Any + Send + Sync>>;
 
     /// The system clock, which may step either way.
-    fn now(&self) -> Timestamp;
+    fn now(&self) -> Timestamp {
+        SystemTime::now().into()
+    }
 
     /// A clock that never steps. Only differences mean anything.
-    fn uptime(&self) -> Duration;
+    fn uptime(&self) -> Duration {
+        clock_gettime(UPTIME).try_into().unwrap_or_default()
+    }
 
     /// Identifies the boot. Two processes' uptimes can be compared only if they have the same one.
-    fn boot_id(&self) -> u64;
+    fn boot_id(&self) -> u64 {
+        static ID: OnceLock<u64> = OnceLock::new();
+        *ID.get_or_init(|| kernel_boot_id().unwrap_or_else(|| self.random()))
+    }
 
     /// A random number, not fit for cryptography.
-    fn random(&self) -> u64;
+    fn random(&self) -> u64 {
+        // Each `RandomState` has its own key, seeded by the operating system.
+        RandomState::new().hash_one(())
+    }
 
     /// The whole of a file.
     fn read(&self, path: &Path) -> Result<Vec<u8>> {
@@ -155,8 +175,17 @@ pub trait File: Send + Sync {
     fn map(&self) -> Result<Bytes>;
 }
 
+fn kernel_boot_id() -> Option<u64> {
+    let uuid = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    u64::from_str_radix(uuid.replace('-', "").get(..16)?, 16).ok()
+}
+
 fn ends_early(path: &Path, offset: u64, bytes: usize) -> Error {
     errors::corrupt(path, offset, format_args!("the file ends within the next {bytes} bytes"))
+}
+
+fn not_writable(path: &Path) -> Error {
+    errors::io("write", path, std::io::Error::other("opened for reading only"))
 }
 
 fn writable_map(path: &Path) -> Error {

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
-use widerow_base::{Error, Result, Timestamp, errors};
+use widerow_base::{Error, Result, errors};
 
-use crate::{File, OsVfs, Vfs, ends_early, writable_map};
+use crate::{File, Vfs, ends_early, not_writable, writable_map};
 
 type Contents = Arc<RwLock<Vec<u8>>>;
 
@@ -19,7 +18,6 @@ type Contents = Arc<RwLock<Vec<u8>>>;
 #[derive(Default)]
 pub struct MemoryVfs {
     files: Mutex<BTreeMap<PathBuf, Contents>>,
-    clocks: OsVfs,
 }
 
 fn missing(path: &Path) -> Error {
@@ -58,11 +56,8 @@ impl Vfs for MemoryVfs {
     }
 
     fn open(&self, path: &Path) -> Result<Box<dyn File>> {
-        Ok(Box::new(MemoryFile {
-            path: path.into(),
-            contents: self.find(path)?,
-            is_writable: false,
-        }))
+        let contents = self.find(path)?;
+        Ok(Box::new(MemoryFile { path: path.into(), contents, is_writable: false }))
     }
 
     fn link(&self, from: &Path, to: &Path) -> Result<()> {
@@ -83,22 +78,6 @@ impl Vfs for MemoryVfs {
 
     fn lock(&self, _: &Path) -> Result<Box<dyn Any + Send + Sync>> {
         Ok(Box::new(()))
-    }
-
-    fn now(&self) -> Timestamp {
-        self.clocks.now()
-    }
-
-    fn uptime(&self) -> Duration {
-        self.clocks.uptime()
-    }
-
-    fn boot_id(&self) -> u64 {
-        self.clocks.boot_id()
-    }
-
-    fn random(&self) -> u64 {
-        self.clocks.random()
     }
 }
 
@@ -131,6 +110,9 @@ impl File for MemoryFile {
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
+        if !self.is_writable {
+            return Err(not_writable(&self.path));
+        }
         let (mut contents, end) = (self.contents.write(), offset as usize + data.len());
         if contents.len() < end {
             contents.resize(end, 0);

@@ -1,32 +1,21 @@
-//! The operating system's files and clocks.
+//! The operating system's files.
 
 use std::any::Any;
 use std::fs::{self, TryLockError};
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rustix::fs as at;
-use rustix::fs::{AtFlags, Mode, OFlags};
-use rustix::time::{ClockId, clock_gettime};
-use widerow_base::{Error, Result, Timestamp, errors};
+use rustix::fs::{self as at, AtFlags, Mode, OFlags};
+use widerow_base::{Error, Result, errors};
 
 use crate::dir_handle::DirHandle;
 use crate::map::WriteMapping;
 use crate::{File, Vfs, already_locked, ends_early, writable_map};
-
-/// Linux's boot clock counts time spent suspended, so waking up does not look like a leap of the
-/// system clock. It is read without the C library, where tools that fake the time would move it.
-#[cfg(target_os = "linux")]
-const UPTIME: ClockId = ClockId::Boottime;
-#[cfg(not(target_os = "linux"))]
-const UPTIME: ClockId = ClockId::Monotonic;
 
 /// The operating system's files and clocks.
 #[derive(Clone, Debug, Default)]
@@ -159,29 +148,6 @@ impl Vfs for OsVfs {
             dir.record_lock(location.1, &lock.0).map_err(failed("lock", path))?;
         }
         Ok(Box::new(lock))
-    }
-
-    fn now(&self) -> Timestamp {
-        SystemTime::now().into()
-    }
-
-    fn uptime(&self) -> Duration {
-        clock_gettime(UPTIME).try_into().unwrap_or_default()
-    }
-
-    fn boot_id(&self) -> u64 {
-        fn kernel_boot_id() -> Option<u64> {
-            let uuid = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-            u64::from_str_radix(uuid.replace('-', "").get(..16)?, 16).ok()
-        }
-        static ID: LazyLock<u64> =
-            LazyLock::new(|| kernel_boot_id().unwrap_or_else(|| OsVfs::default().random()));
-        *ID
-    }
-
-    fn random(&self) -> u64 {
-        // Each `RandomState` has its own key, seeded by the operating system.
-        RandomState::new().hash_one(())
     }
 }
 

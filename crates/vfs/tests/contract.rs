@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use widerow_base::{ErrorKind, Result};
 use widerow_vfs::sim::{START, SimVfs};
-use widerow_vfs::{ManualClock, MemoryVfs, OsVfs, Vfs, WithClock};
+use widerow_vfs::{ManualClock, MemoryVfs, OsVfs, Vfs, with_clock};
 
 fn on_each(test: impl Fn(&dyn Vfs, &Path) -> Result<()>) -> Result<()> {
     let os = || Arc::new(OsVfs::default());
-    let with_clock = WithClock { files: os(), clock: ManualClock::new(START) };
+    let with_clock = with_clock(os(), ManualClock::new(START));
     let systems: [(Arc<dyn Vfs>, _); _] =
-        [(os(), false), (Arc::new(with_clock), true), (Arc::new(SimVfs::new(0)), true)];
+        [(os(), false), (with_clock, true), (Arc::new(SimVfs::new(0)), true)];
     for (vfs, is_bound) in systems {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("a/b");
@@ -35,7 +35,6 @@ fn reads_return_what_was_written() -> Result<()> {
             let error = file.read_at(offset, &mut [0; 2]).unwrap_err();
             assert_eq!((error.kind(), error.path()), (ErrorKind::Corrupt, Some(&*path)));
         }
-        assert_eq!(vfs.open(&path)?.write_at(0, b"x").unwrap_err().kind(), ErrorKind::Io);
         Ok(())
     })
 }
@@ -108,6 +107,22 @@ fn a_mapping_outlives_its_descriptor_and_its_name() -> Result<()> {
 }
 
 #[test]
+fn a_file_opened_for_reading_cannot_be_written() -> Result<()> {
+    let test = |vfs: &dyn Vfs, dir: &Path| {
+        let path = dir.join("file");
+        vfs.create(&path)?.write_at(0, b"hello")?;
+        let file = vfs.open(&path)?;
+        for error in [file.write_at(0, b"x"), file.overwrite(0, b"x")].map(Result::unwrap_err) {
+            assert_eq!((error.kind(), error.path()), (ErrorKind::Io, Some(&*path)));
+        }
+        assert_eq!(vfs.read(&path)?, b"hello");
+        Ok(())
+    };
+    test(&MemoryVfs::default(), Path::new("/"))?;
+    on_each(test)
+}
+
+#[test]
 fn a_writable_file_cannot_be_mapped() -> Result<()> {
     let test = |vfs: &dyn Vfs, dir: &Path| {
         let path = dir.join("file");
@@ -160,7 +175,7 @@ fn random_numbers_differ() -> Result<()> {
 #[test]
 fn a_settable_clock_is_shared_by_clones() {
     let (clock, hour) = (ManualClock::new(START), Duration::from_hours(1));
-    let vfs = WithClock { files: Arc::new(OsVfs::default()), clock: clock.clone() };
+    let vfs = with_clock(Arc::new(OsVfs::default()), clock.clone());
     let before = vfs.uptime();
     clock.advance(hour);
     assert_eq!(vfs.now(), START.saturating_add(hour));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use widerow_compaction::Tuning;
 use widerow_sstable::FileStoreOptions;
-use widerow_vfs::{ManualClock, MemoryVfs, OsVfs, Vfs, WithClock};
+use widerow_vfs::{ManualClock, MemoryVfs, OsVfs, Vfs};
 
 use crate::{Error, Result};
 
@@ -141,7 +141,7 @@ impl Options {
         self.tuning.memtable_bytes = self.tuning.memtable_bytes.min(self.memory_budget_bytes / 5);
         self.threads &= !self.read_only;
         if let Some(clock) = self.clock.take() {
-            self.vfs = Arc::new(WithClock { files: self.vfs, clock });
+            self.vfs = widerow_vfs::with_clock(self.vfs, clock);
         }
         Ok(self)
     }

@@ -13,7 +13,7 @@ use super::SimVfs;
 use super::disk::InodeId;
 use super::fault::{Call, Failure};
 use super::state::{Host, State};
-use crate::{File, Vfs, already_locked, ends_early, writable_map};
+use crate::{File, Vfs, already_locked, ends_early, not_writable, writable_map};
 
 impl SimVfs {
     /// Counts a call, and runs `body` unless a fault hits it.
@@ -154,8 +154,7 @@ impl File for SimFile {
 
     fn write_at(&self, offset: u64, data: &[u8]) -> Result<()> {
         if self.mode != Mode::Write {
-            let cause = io::Error::other("opened for reading only");
-            return Err(failed(Call::Write, &self.path, cause));
+            return Err(not_writable(&self.path));
         }
         let mut state = self.vfs.state();
         let was_stopped = state.process.stopped;
@@ -226,9 +225,9 @@ impl File for SimFile {
             return Err(writable_map(&self.path));
         }
         self.vfs.call(Call::Map, &self.path, |state| {
-            let contents = state.host.disk.inode(self.id).contents().clone();
+            let contents = Bytes::copy_from_slice(state.host.disk.inode(self.id).contents());
             state.count_read(&self.path, contents.len());
-            Ok(Bytes::from_owner(Mapping(contents)))
+            Ok(contents)
         })
     }
 }
@@ -242,14 +241,6 @@ impl Drop for SimFile {
         if self.mode == Mode::Lock {
             process.locked.retain(|id| *id != self.id);
         }
-    }
-}
-
-struct Mapping(Arc<Vec<u8>>);
-
-impl AsRef<[u8]> for Mapping {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
     }
 }
 

@@ -92,11 +92,8 @@ impl Disk {
 
     pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         self.require_dir(to.parent())?;
-        self.record(NameChange {
-            inode: self.find(from)?,
-            from: Some(from.into()),
-            to: Some(to.into()),
-        });
+        let inode = self.find(from)?;
+        self.record(NameChange { inode, from: Some(from.into()), to: Some(to.into()) });
         Ok(())
     }
 

@@ -31,7 +31,7 @@ impl Inode {
         Self { cache: contents.clone(), disk: contents, ..Self::default() }
     }
 
-    pub fn contents(&self) -> &Arc<Vec<u8>> {
+    pub fn contents(&self) -> &[u8] {
         &self.cache
     }
 
@@ -58,11 +58,6 @@ impl Inode {
         self.unsynced.push(Change { size_after, offset, sectors });
     }
 
-    pub fn resize(&mut self, size: usize) {
-        Arc::make_mut(&mut self.cache).resize(size, 0);
-        self.unsynced.push(Change { size_after: size, offset: 0, sectors: Vec::new() });
-    }
-
     /// Makes the changes up to `version` durable.
     pub fn sync(&mut self, version: usize) {
         let count = version.saturating_sub(self.completed).min(self.unsynced.len());
@@ -85,8 +80,7 @@ impl Inode {
     pub fn lose_some_dirty_pages(&mut self, rng: &mut Rng) {
         self.disk = self.after_power_cut(rng);
         self.completed += self.unsynced.len();
-        self.unsynced.clear();
-        self.resize(self.size());
+        self.unsynced = vec![Change { size_after: self.size(), offset: 0, sectors: Vec::new() }];
     }
 
     /// One of the contents that a power cut could leave.

@@ -6,12 +6,11 @@
 //! files and the records that it has, so each attempt is shorter than the first.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use widerow_model::errors;
 use widerow_sstable::FileStore;
-use widerow_vfs::{ReadOnly, Vfs};
+use widerow_vfs::Vfs;
 use widerow_wal::{LogItem, LogReader, malformed_record};
 
 use super::directory::{MANIFEST, log_paths};
@@ -43,7 +42,7 @@ pub(crate) fn capture(
 
 pub(super) fn open(dir: PathBuf, options: Options) -> Result<Engine> {
     // Every change must first create a file, so nothing else needs to know about read-only.
-    let vfs = Arc::new(ReadOnly(options.vfs.clone()));
+    let vfs = widerow_vfs::read_only(options.vfs.clone());
     let files = FileStore::new(vfs.clone(), dir.clone(), options.for_store())?;
     let path = dir.join(MANIFEST);
     let read = || vfs.read(&path).map_err(errors::missing_is_damage);

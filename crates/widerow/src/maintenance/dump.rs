@@ -7,7 +7,7 @@ use std::sync::Arc;
 use widerow_model::errors;
 use widerow_row::{Body, Entry, Record};
 use widerow_sstable::{FileStore, SsTable, WalkItem};
-use widerow_vfs::{OsVfs, ReadOnly, Vfs};
+use widerow_vfs::{OsVfs, Vfs};
 use widerow_wal::{LogItem, LogReader, malformed_record};
 
 use super::damage::DisplayRange;
@@ -46,7 +46,7 @@ pub fn dump_on<E: From<Error>>(
     path: &Path,
     mut print: impl FnMut(Arguments<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let vfs = Arc::new(ReadOnly(vfs));
+    let vfs = widerow_vfs::read_only(vfs);
     vfs.open(path)?;
     let store = unmapped_file_store(vfs.clone(), path.parent().unwrap_or(path))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use widerow_sstable::{Corruption, FileStore, SsTable};
-use widerow_vfs::{ReadOnly, Vfs};
+use widerow_vfs::Vfs;
 use widerow_wal::{LogItem, LogReader, malformed_record};
 
 use super::{Damage, Loss, unmapped_file_store};
@@ -32,7 +32,7 @@ pub(super) struct Inspector {
 
 impl Inspector {
     pub fn open(vfs: Arc<dyn Vfs>, dir: &Path) -> Result<Self> {
-        let vfs = Arc::new(ReadOnly(vfs));
+        let vfs = widerow_vfs::read_only(vfs);
         let dir = vfs.resolve(dir)?;
         directory::require_database(&*vfs, &dir)?;
         let vfs = vfs.bind_dir(&dir)?;
