@@ -10,11 +10,6 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// A frame with an empty payload.
-    pub fn new() -> Self {
-        Self { bytes: vec![0; RECORD_HEADER_BYTES], checksum: None }
-    }
-
     /// Empties the payload and keeps the memory.
     #[inline]
     pub fn clear(&mut self) {
@@ -59,6 +54,6 @@ impl Frame {
 
 impl Default for Frame {
     fn default() -> Self {
-        Self::new()
+        Self { bytes: vec![0; RECORD_HEADER_BYTES], checksum: None }
     }
 }

@@ -15,7 +15,7 @@
 //! let log = Log::new(0);
 //! log.writer().rotate(Some(Segment::create(&vfs, &path, true)?));
 //!
-//! let mut frame = Frame::new();
+//! let mut frame = Frame::default();
 //! frame.buffer().extend_from_slice(b"hello");
 //! let ticket = log.writer().append(&mut frame, true, |_sequence, _payload| {})?;
 //! log.wait(ticket.expect("the log has a segment"))?;

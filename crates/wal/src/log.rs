@@ -75,6 +75,7 @@ pub struct Log {
     synced_offset: AtomicU32,
 }
 
+#[derive(Default)]
 struct State {
     progress: Progress,
     waiters: Waiters,
@@ -100,14 +101,7 @@ impl Log {
     pub fn new(last_sequence: u64) -> Self {
         Self {
             active: Mutex::new(None),
-            state: Mutex::new(State {
-                progress: Progress::new(last_sequence),
-                waiters: Waiters::default(),
-                last_group_size: 0,
-                polled: 0,
-                preallocation: None,
-                is_shut_down: false,
-            }),
+            state: Mutex::new(State { progress: Progress::new(last_sequence), ..State::default() }),
             has_work: Condvar::new(),
             yielding: AdaptiveYield::new(),
             visible: AtomicU64::new(last_sequence),

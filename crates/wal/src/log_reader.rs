@@ -41,6 +41,7 @@ pub enum LogItem<'a> {
     Damage(Error),
 }
 
+#[derive(Default)]
 struct OpenSegment {
     path: PathBuf,
     /// `None` if the segment cannot be opened.
@@ -132,9 +133,7 @@ impl LogReader {
 
 impl OpenSegment {
     fn open(vfs: &dyn Vfs, path: &Path) -> Self {
-        let (path, gaps) = (path.into(), Vec::new());
-        let mut segment =
-            Self { path, reader: None, truncation: None, end: START, is_finished: false, gaps };
+        let mut segment = Self { path: path.into(), end: START, ..Self::default() };
         match SegmentReader::open_even_if_short(vfs, &segment.path) {
             Ok((reader, truncation)) => {
                 (segment.reader, segment.truncation) = (Some(reader), truncation)

@@ -45,6 +45,7 @@ impl LiveSegment {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Progress {
     /// Oldest first.
     segments: VecDeque<LiveSegment>,
@@ -60,14 +61,7 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub fn new(last_sequence: u64) -> Self {
-        Self {
-            segments: VecDeque::new(),
-            appended: last_sequence,
-            visible: last_sequence,
-            writes: 0,
-            pending: VecDeque::new(),
-            failure: None,
-        }
+        Self { appended: last_sequence, visible: last_sequence, ..Self::default() }
     }
 
     pub fn appended(&self) -> u64 {

@@ -20,9 +20,14 @@ pub fn replay(
     segments: &[PathBuf],
     mut apply: impl FnMut(&[u8]) -> Option<()>,
 ) -> Result<Option<TornTail>> {
-    for (index, path) in segments.iter().enumerate() {
+    'segments: for (index, path) in segments.iter().enumerate() {
         let mut reader = SegmentReader::open(vfs, path)?;
-        let Some(offset) = replay_segment(&mut reader, path, &mut apply)? else { continue };
+        let mut offset = FIRST_RECORD_OFFSET.into();
+        while let Some((record, next)) = reader.record_at(offset)? {
+            let Record::Data(payload) = record else { continue 'segments };
+            apply(payload).ok_or_else(|| malformed_record(path, offset))?;
+            offset = next;
+        }
         let mut tail = Tail::starting_at(&mut reader, path, offset)?;
         drop(reader);
         for later in &segments[index + 1..] {
@@ -33,21 +38,6 @@ pub fn replay(
         return tail.judge();
     }
     Ok(None)
-}
-
-/// Returns the offset at which the valid records stop, or `None` if they reach the end record.
-fn replay_segment(
-    reader: &mut SegmentReader,
-    path: &Path,
-    mut apply: impl FnMut(&[u8]) -> Option<()>,
-) -> Result<Option<u64>> {
-    let mut offset = FIRST_RECORD_OFFSET.into();
-    while let Some((record, next)) = reader.record_at(offset)? {
-        let Record::Data(payload) = record else { return Ok(None) };
-        apply(payload).ok_or_else(|| malformed_record(path, offset))?;
-        offset = next;
-    }
-    Ok(Some(offset))
 }
 
 /// The error for a record with a good checksum whose payload makes no sense.

@@ -77,7 +77,7 @@ impl Fixture {
             assert!(self.log.visible() < sequence);
             assert_eq!(self.applied.fetch_add(1, SeqCst) + 1, sequence);
         };
-        self.log.writer().append(&mut Frame::new(), synced, apply).unwrap()
+        self.log.writer().append(&mut Frame::default(), synced, apply).unwrap()
     }
 
     fn commit(&self, synced: bool) -> Result<()> {
@@ -232,7 +232,7 @@ fn the_sync_thread_finishes_polled_and_abandoned_commits() {
 fn preallocation_races_with_records_and_harms_none() {
     explore(|fixture| {
         let sync_thread = fixture.spawn(|f| f.log.serve_syncs());
-        let mut frame = Frame::new();
+        let mut frame = Frame::default();
         frame.buffer().extend([1; 3000]);
         for _ in 0..6 {
             fixture.log.writer().append(&mut frame, false, |_, _| {}).unwrap();

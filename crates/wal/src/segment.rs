@@ -107,10 +107,8 @@ impl Segment {
             // The record is written, so a failure here only makes later ones slower.
             let _ = self.file.preallocate(next_size(end, ZEROS.len() as u32));
         }
-        let wanted = next_size(
-            end.saturating_add(MAX_PREALLOCATION_BYTES.min(end / 2)),
-            MAX_PREALLOCATION_BYTES,
-        );
+        let headroom = MAX_PREALLOCATION_BYTES.min(end / 2);
+        let wanted = next_size(end.saturating_add(headroom), MAX_PREALLOCATION_BYTES);
         let is_new = wanted > std::mem::replace(&mut self.requested_bytes, wanted);
         Ok(is_new.then(|| Preallocation(Arc::downgrade(&self.file), wanted)))
     }
@@ -250,7 +248,7 @@ mod tests {
     fn a_record_that_would_overflow_the_offsets_is_refused() {
         let mut segment = Segment::create(&SimVfs::new(0), Path::new("/1.log"), true).unwrap();
         segment.extent = Extent { offset: u32::MAX - 10, file_bytes: u32::MAX };
-        let error = segment.write_data(&mut Frame::new(), 0, false).map(drop).unwrap_err();
+        let error = segment.write_data(&mut Frame::default(), 0, false).map(drop).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(!segment.has_partial_write());
     }

@@ -1,5 +1,6 @@
 //! Reading and verifying the records of one segment file, through a bounded buffer.
 
+use std::ops::Range;
 use std::path::Path;
 
 use widerow_base::{Error, ErrorKind, Result, errors};
@@ -69,42 +70,37 @@ impl SegmentReader {
     }
 
     /// The offset of the first valid record from `offset` on.
-    pub fn next_record(&mut self, mut offset: u64) -> Result<Option<u64>> {
-        while offset < self.window.file_bytes {
-            match self.header_at(offset)? {
-                Some(header) if self.body_at(offset, header)?.is_some() => return Ok(Some(offset)),
-                Some(header) => offset += header.record_bytes(),
-                None => offset += 1,
-            }
-        }
-        Ok(None)
+    pub fn next_record(&mut self, offset: u64) -> Result<Option<u64>> {
+        self.find_record(offset..self.window.file_bytes, |_| true)
     }
 
     /// The number of bytes from `from` to the zeros that end the file. `None` if the mark, or a
     /// record among those bytes, has a synced offset above `synced`.
     pub fn unsynced_bytes(&mut self, from: u64, synced: u64) -> Result<Option<u64>> {
         let end = self.end_of_data(from)?;
-        Ok((!self.claims_sync_past(synced, from, end)?).then_some(end - from))
+        let is_synced = u64::from(self.mark.synced) > synced
+            || self.find_record(from..end, |header| u64::from(header.synced) > synced)?.is_some();
+        Ok((!is_synced).then_some(end - from))
     }
 
-    /// Whether the mark, or a valid record in `from..to`, has a synced offset above `synced`.
-    fn claims_sync_past(&mut self, synced: u64, from: u64, to: u64) -> Result<bool> {
-        if u64::from(self.mark.synced) > synced {
-            return Ok(true);
-        }
-        let mut offset = from;
-        while offset < to {
-            let Some(header) = self.header_at(offset)? else {
-                offset += 1;
-                continue;
-            };
-            if u64::from(header.synced) > synced && self.body_at(offset, header)?.is_some() {
-                return Ok(true);
+    /// The offset of the first valid record that starts in `offsets` and has a wanted header.
+    fn find_record(
+        &mut self,
+        offsets: Range<u64>,
+        is_wanted: impl Fn(RecordHeader) -> bool,
+    ) -> Result<Option<u64>> {
+        let mut offset = offsets.start;
+        while offset < offsets.end {
+            match self.header_at(offset)? {
+                Some(header) if is_wanted(header) && self.body_at(offset, header)?.is_some() => {
+                    return Ok(Some(offset));
+                }
+                // Skip the body even if it is bad, so that the search stays linear.
+                Some(header) => offset += header.record_bytes(),
+                None => offset += 1,
             }
-            // Skip the body even if it is bad, so that the search stays linear.
-            offset += header.record_bytes();
         }
-        Ok(false)
+        Ok(None)
     }
 
     /// Where the zeros that end the file begin, but not before `from`.

@@ -46,7 +46,7 @@ impl Rig {
     }
 
     pub fn try_append(&self, payload: &[u8], synced: bool) -> Result<Option<Ticket>> {
-        let mut frame = Frame::new();
+        let mut frame = Frame::default();
         frame.buffer().extend_from_slice(payload);
         let mut applied = None;
         let outcome = self.log.writer().append(&mut frame, synced, |sequence, logged| {

@@ -70,7 +70,7 @@ impl Timer {
     /// back of the system's clock, could bring back cells that reads have seen expire.
     fn record_clock(&mut self) -> Result<()> {
         let StateStore { env, pipeline, .. } = &*self.states;
-        let mut frame = Frame::new();
+        let mut frame = Frame::default();
         let ticket = {
             let _pause = pipeline.pause_writes();
             env.check_open()?;
