@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let vfs = database::killed();
     let path = vfs.files().into_iter().rfind(|path| path.extension() == Some("log".as_ref()));
     let path = path.expect("the database has a log");
-    let mut payloads = log::payloads(&vfs, &path);
+    let mut payloads = log::payloads(&vfs, std::slice::from_ref(&path)).expect("a sound segment");
     let victim = choices.below(payloads.len());
     patch(choices, &mut payloads[victim]);
     let mut segment = Segment::new(1, 0, 0);

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use widerow::Remedy;
 use widerow::vfs::sim::SimVfs;
-use widerow_fuzz::log::{DATA, END, Segment};
+use widerow_fuzz::log::{DATA, END, Segment, payloads};
 use widerow_fuzz::patch;
 use widerow_testkit::Choices;
 
@@ -40,13 +40,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     patch(choices, &mut bytes);
     vfs.set_contents(victim, bytes);
 
-    let mut found = Vec::new();
-    let result = widerow_wal::replay(&vfs, &paths, |payload| {
-        found.push(payload.to_vec());
-        Some(())
-    });
-    match result {
-        Ok(_) => assert!(is_patched || found == expected, "{found:?} is not {expected:?}"),
+    match payloads(&vfs, &paths) {
+        Ok(found) => assert!(is_patched || found == expected, "{found:?} is not {expected:?}"),
         Err(error) => assert!(error.kind().remedy() == Remedy::Repair && error.path().is_some()),
     }
 });

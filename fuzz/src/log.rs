@@ -1,6 +1,6 @@
 //! Building log segments that have good checksums, whatever their contents.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use widerow::vfs::sim::SimVfs;
 
@@ -43,13 +43,12 @@ impl Segment {
     }
 }
 
-/// The payloads of a sound segment.
-pub fn payloads(vfs: &SimVfs, path: &Path) -> Vec<Vec<u8>> {
+/// The payloads that a replay of `segments` gives.
+pub fn payloads(vfs: &SimVfs, segments: &[PathBuf]) -> widerow::Result<Vec<Vec<u8>>> {
     let mut payloads = Vec::new();
     let keep = |payload: &[u8]| {
         payloads.push(payload.to_vec());
         Some(())
     };
-    widerow_wal::replay(vfs, &[path.into()], keep).expect("a sound segment");
-    payloads
+    widerow_wal::replay(vfs, segments, keep).map(|_| payloads)
 }

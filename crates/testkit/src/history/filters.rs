@@ -1,6 +1,6 @@
 //! Generating reads, filters and conditions.
 
-use std::ops::Bound;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use widerow::{Bookmark, Comparison, Condition, Filter, KeyRange, Query};
 
@@ -8,6 +8,7 @@ use super::Read;
 use super::generate::Generator;
 
 const PATTERNS: [&str; 8] = ["a.*", "b|f", ".", "..*", "a*", ".*b", "f*|e", "b.|a"];
+const MASKS: [&[u8]; 2] = [&[0, 0, 0, 0, 0, 0, 0, 1], &[1]];
 
 /// What the filters that cells pass through before this one may have done to them.
 #[derive(Default)]
@@ -30,9 +31,8 @@ impl Generator<'_, '_> {
                 // counts from it.
                 let mut leaves = self.several(0..=2, |g| g.leaf(&mut Upstream::default()));
                 leaves.retain(|leaf| !matches!(leaf, Filter::FirstCells(_)));
-                let filter = Filter::Chain(leaves);
                 let mut query = self.query();
-                (query.filter, query.limit) = (filter, None);
+                (query.filter, query.limit) = (Filter::Chain(leaves), None);
                 Read::Pages(query, self.choices.pick(&[100, 1, 30]))
             }
             _ => Read::Scan(self.query(), self.parts()),
@@ -118,9 +118,7 @@ impl Generator<'_, '_> {
             22 => Filter::ValueRegex(pattern.into()),
             23 => Filter::ValueRange(self.bound(), self.bound()),
             24 | 25 => Filter::ValueIs(self.comparison(), self.value()),
-            26 => Filter::ValueBitmask(
-                self.choices.pick(&[&[0, 0, 0, 0, 0, 0, 0, 1][..], b"\x01"]).into(),
-            ),
+            26 => Filter::ValueBitmask(self.choices.pick(&MASKS).into()),
             27 => Filter::Sample(self.choices.pick(&[1.0 - f64::EPSILON, f64::EPSILON])),
             28 | 29 => Filter::StripValue,
             30 | 31 => Filter::Label(self.choices.pick(&["x", "y"]).into()),
@@ -135,10 +133,6 @@ impl Generator<'_, '_> {
 
     fn bound(&mut self) -> Bound<Vec<u8>> {
         let bytes = self.bytes();
-        self.choices.pick(&[
-            Bound::Unbounded,
-            Bound::Included(bytes.clone()),
-            Bound::Excluded(bytes),
-        ])
+        self.choices.pick(&[Unbounded, Included(bytes.clone()), Excluded(bytes)])
     }
 }

@@ -203,17 +203,13 @@ impl Generator<'_, '_> {
     /// Queues a whole transaction, mixed with other commits, other transactions and background
     /// work.
     fn transaction(&mut self) -> Action {
+        use TransactionStep::{Apply, Read};
         for _ in 0..self.choices.within(2..=9) {
             let (which, table) = (self.choices.pick(&[0, 0, 0, 1]), self.table());
+            let step = |step| Action::InTransaction(which, table, step);
             let action = match self.choices.below(16) {
-                0..5 => {
-                    Action::InTransaction(which, table, TransactionStep::Read(self.read().into()))
-                }
-                5..10 => {
-                    let step =
-                        TransactionStep::Apply(self.mutation(table, false), self.choices.one_in(2));
-                    Action::InTransaction(which, table, step)
-                }
+                0..5 => step(Read(self.read().into())),
+                5..10 => step(Apply(self.mutation(table, false), self.choices.one_in(2))),
                 10..13 => Action::Commit(self.commit()),
                 13 => self.advance(),
                 14 => Action::Flush,
@@ -289,12 +285,8 @@ impl Generator<'_, '_> {
 
     fn set_time(&mut self) -> Action {
         let step = self.duration() * self.choices.pick(&[1, 4]);
-        let moved = self.choices.pick(&[
-            Timestamp::saturating_sub,
-            Timestamp::saturating_sub,
-            Timestamp::saturating_add,
-        ]);
-        self.now = moved(self.now, step);
+        let (earlier, later) = (self.now.saturating_sub(step), self.now.saturating_add(step));
+        self.now = self.choices.pick(&[earlier, earlier, later]);
         Action::SetTime(self.now)
     }
 
@@ -338,18 +330,15 @@ impl Generator<'_, '_> {
     }
 
     fn damage(&mut self) -> Action {
+        use DamageKind::*;
         let choices = &mut *self.choices;
-        let flip = DamageKind::FlipBit(choices.below(8) as u8);
+        let flip = FlipBit(choices.below(8) as u8);
         Action::Damage(Damage {
             after_close: choices.one_in(4),
             suffix: choices.weighted(&[(8, ".sst"), (6, ".log"), (2, "MANIFEST"), (1, "LOCK")]),
             file: choices.below(256),
             place: choices.below(1 << 16),
-            kind: choices.weighted(&[
-                (6, flip),
-                (2, DamageKind::Truncate),
-                (1, DamageKind::Delete),
-            ]),
+            kind: choices.weighted(&[(6, flip), (2, Truncate), (1, Delete)]),
         })
     }
 }

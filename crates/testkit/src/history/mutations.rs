@@ -179,10 +179,8 @@ impl Generator<'_, '_> {
         let recent = &self.written[self.written.len().saturating_sub(4)..];
         if !recent.is_empty() && (self.profile.exposes_old_versions || self.choices.one_in(3)) {
             let time = self.choices.pick(recent);
-            let second_later = time.saturating_add(Duration::from_secs(1));
-            return self
-                .choices
-                .pick(&[TimeRange::new(time..), TimeRange::new(time..second_later)]);
+            let end = time.saturating_add(Duration::from_secs(1));
+            return self.choices.pick(&[TimeRange::new(time..), TimeRange::new(time..end)]);
         }
         let (a, b) = (self.timestamp(true), self.timestamp(false));
         match self.choices.below(8) {

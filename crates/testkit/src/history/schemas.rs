@@ -73,13 +73,11 @@ impl Generator<'_, '_> {
 
     fn family(&mut self, name: &str) -> Family {
         let family = Family::new(name).rule(self.rule());
-        match self.choices.one_in(8) {
-            true => family.aggregate(self.choices.pick(&[
-                Aggregate::Sum,
-                Aggregate::Min,
-                Aggregate::Max,
-            ])),
-            false => family,
+        let aggregates = [Aggregate::Sum, Aggregate::Min, Aggregate::Max];
+        if self.choices.one_in(8) {
+            family.aggregate(self.choices.pick(&aggregates))
+        } else {
+            family
         }
     }
 
@@ -115,8 +113,7 @@ impl Generator<'_, '_> {
     }
 
     fn max_age(&mut self) -> Rule {
-        Rule::MaxAge(Duration::from_millis(
-            self.choices.pick(&[3000, 1000, 2000, 5000, 9000, 60_000, 1]),
-        ))
+        let millis = self.choices.pick(&[3000, 1000, 2000, 5000, 9000, 60_000, 1]);
+        Rule::MaxAge(Duration::from_millis(millis))
     }
 }

@@ -19,9 +19,8 @@ pub(super) fn output(
 ) -> Vec<Cell> {
     let mut sunk = Vec::new();
     let mut cells = apply(filter, (key, is_on_page), cells, &mut sunk);
-    sunk.retain(is_on_page);
-    cells.retain(is_on_page);
     cells.extend(sunk);
+    cells.retain(is_on_page);
     sort_cells(&mut cells);
     cells
 }
@@ -143,17 +142,13 @@ fn matches_branch(pattern: &[u8], subject: &[u8]) -> bool {
 }
 
 pub(super) fn is_valid(filter: &Filter) -> bool {
-    let is_valid_here = match filter {
+    let has_label = |member: &&Filter| nodes(member).any(|it| matches!(it, Filter::Label(_)));
+    nodes(filter).all(|node| match node {
         Filter::FirstCells(0) | Filter::Latest(0) => false,
-        Filter::Chain(members) => {
-            let has_label =
-                |member: &&Filter| contains(member, |it| matches!(it, Filter::Label(_)));
-            members.iter().filter(has_label).count() <= 1
-        }
-        Filter::Condition { .. } => !contains(filter, |it| *it == Filter::Sink),
+        Filter::Chain(members) => members.iter().filter(has_label).count() <= 1,
+        Filter::Condition { .. } => nodes(node).all(|it| *it != Filter::Sink),
         _ => true,
-    };
-    is_valid_here && children(filter).into_iter().all(is_valid)
+    })
 }
 
 pub(super) fn is_valid_test(condition: &Condition) -> bool {
@@ -168,14 +163,11 @@ pub(super) fn is_valid_test(condition: &Condition) -> bool {
 
 /// The families that a condition names.
 pub(super) fn families(condition: &Condition) -> Vec<&str> {
-    fn of_filter(filter: &Filter) -> Vec<&str> {
-        match filter {
-            Filter::Columns(family, _) => vec![family],
-            _ => children(filter).into_iter().flat_map(of_filter).collect(),
-        }
-    }
     match condition {
-        Condition::Matches(filter) => of_filter(filter),
+        Condition::Matches(filter) => Vec::from_iter(nodes(filter).filter_map(|node| match node {
+            Filter::Columns(family, _) => Some(family.as_str()),
+            _ => None,
+        })),
         Condition::Latest { family, .. } => vec![family],
         Condition::Not(inner) => families(inner),
         Condition::All(members) | Condition::Any(members) => {
@@ -185,14 +177,12 @@ pub(super) fn families(condition: &Condition) -> Vec<&str> {
     }
 }
 
-fn contains(filter: &Filter, is_wanted: fn(&Filter) -> bool) -> bool {
-    is_wanted(filter) || children(filter).into_iter().any(|child| contains(child, is_wanted))
-}
-
-fn children(filter: &Filter) -> Vec<&Filter> {
-    match filter {
+/// The filter and every filter within it.
+fn nodes(filter: &Filter) -> Box<dyn Iterator<Item = &Filter> + '_> {
+    let children: Vec<&Filter> = match filter {
         Filter::Chain(members) | Filter::Interleave(members) => members.iter().collect(),
         Filter::Condition { test, then, otherwise } => vec![test, then, otherwise],
         _ => Vec::new(),
-    }
+    };
+    Box::new([filter].into_iter().chain(children.into_iter().flat_map(nodes)))
 }

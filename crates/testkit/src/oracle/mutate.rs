@@ -17,6 +17,10 @@ use super::{Cell, Outcome, Refusal, Table, filter, read};
 
 const END_OF_1970: Timestamp = Timestamp::from_secs(365 * 24 * 60 * 60);
 
+type Result<T> = std::result::Result<T, ErrorKind>;
+/// A family and a qualifier.
+type Column<'a> = (&'a str, &'a [u8]);
+
 /// The time of a mutation.
 #[derive(Clone, Copy)]
 pub struct When {
@@ -158,9 +162,10 @@ impl Edit<'_> {
 
     /// The timestamp that makes a new cell its column's latest. Under a rule that keeps one
     /// version, this removes later cells instead of dating the new one after them.
-    fn newest_timestamp(&mut self, family: &str, qualifier: &[u8]) -> Result<Timestamp, ErrorKind> {
-        let keeps_one = removes(&self.family(family)?.rule, 1, self.when.clock, self.when.clock);
-        let (assigned, column) = (self.assigned(), column(family, qualifier));
+    fn newest_timestamp(&mut self, column: Column<'_>) -> Result<Timestamp> {
+        let rule = &self.family(column.0)?.rule;
+        let keeps_one = removes(rule, 1, self.when.clock, self.when.clock);
+        let (assigned, column) = (self.assigned(), owned(column));
         let latest = self.row.get(&column).and_then(|versions| versions.keys().next_back());
         match latest.filter(|time| **time > assigned && !self.mutation.is_dated_by_clock()) {
             None => Ok(assigned),
@@ -175,19 +180,14 @@ impl Edit<'_> {
         }
     }
 
-    fn put_at(
-        &mut self,
-        family: &str,
-        qualifier: &[u8],
-        timestamp: Timestamp,
-        value: ValueBuf,
-    ) -> Result<(), ErrorKind> {
-        self.too_old +=
-            u32::from(removes(&self.family(family)?.rule, 0, timestamp, self.apparent()));
-        self.put(family, qualifier, timestamp, value)
+    /// Puts a cell whose timestamp the caller chose, and counts it if it is already too old.
+    fn put_at(&mut self, column: Column<'_>, timestamp: Timestamp, value: ValueBuf) -> Result<()> {
+        let rule = &self.family(column.0)?.rule;
+        self.too_old += u32::from(removes(rule, 0, timestamp, self.apparent()));
+        self.put(column, timestamp, value)
     }
 
-    fn family(&self, name: &str) -> Result<&Family, ErrorKind> {
+    fn family(&self, name: &str) -> Result<&Family> {
         self.schema.family(name).ok_or(NotFound)
     }
 
@@ -214,24 +214,24 @@ impl Edit<'_> {
         family.err().into_iter().chain(invalid).collect()
     }
 
-    fn apply(&mut self, operation: Operation<'_>) -> Result<(), ErrorKind> {
+    fn apply(&mut self, operation: Operation<'_>) -> Result<()> {
         match operation {
             Operation::Set { family, qualifier, timestamp: Some(timestamp), value } => {
-                self.put_at(family, qualifier, timestamp, value.into())?;
+                self.put_at((family, qualifier), timestamp, value.into())?;
             }
             Operation::Set { family, qualifier, timestamp: None, value } => {
-                let timestamp = self.newest_timestamp(family, qualifier)?;
-                self.put(family, qualifier, timestamp, value.into())?;
+                let timestamp = self.newest_timestamp((family, qualifier))?;
+                self.put((family, qualifier), timestamp, value.into())?;
             }
             Operation::DeleteVersions { family, qualifier, times } => {
-                if let Some(versions) = self.row.get_mut(&column(family, qualifier)) {
+                if let Some(versions) = self.row.get_mut(&owned((family, qualifier))) {
                     versions.retain(|time, _| !(times.oldest..=times.newest).contains(time));
                 }
             }
             Operation::DeleteFamily { family } => self.row.retain(|(name, _), _| name != family),
             Operation::DeleteRow => self.row.clear(),
             Operation::Increment { family, qualifier, amount } => {
-                self.modify(family, qualifier, |latest| {
+                self.modify((family, qualifier), |latest| {
                     let number = match latest {
                         None => 0,
                         Some(ValueBuf::Int(number)) => *number,
@@ -244,11 +244,11 @@ impl Edit<'_> {
                 })?;
             }
             Operation::Append { family, qualifier, suffix } => {
-                self.modify(family, qualifier, |latest| append(latest, suffix))?;
+                self.modify((family, qualifier), |latest| append(latest, suffix))?;
             }
             Operation::Accumulate { family, qualifier, timestamp, input } => {
                 let stored =
-                    self.row.get(&column(family, qualifier)).and_then(|it| it.get(&timestamp));
+                    self.row.get(&owned((family, qualifier))).and_then(|it| it.get(&timestamp));
                 let folded = match (stored, self.family(family)?.aggregate) {
                     (Some(ValueBuf::Int(n)), Some(Aggregate::Sum)) => {
                         n.checked_add(input).ok_or(Overflow)?
@@ -257,23 +257,17 @@ impl Edit<'_> {
                     (Some(ValueBuf::Int(n)), Some(Aggregate::Max)) => input.max(*n),
                     _ => input,
                 };
-                self.put_at(family, qualifier, timestamp, ValueBuf::Int(folded))?;
+                self.put_at((family, qualifier), timestamp, ValueBuf::Int(folded))?;
             }
             _ => unreachable!("histories hold no other operation"),
         }
         Ok(())
     }
 
-    fn put(
-        &mut self,
-        family: &str,
-        qualifier: &[u8],
-        timestamp: Timestamp,
-        value: ValueBuf,
-    ) -> Result<(), ErrorKind> {
-        let rule = &self.schema.family(family).ok_or(NotFound)?.rule;
+    fn put(&mut self, column: Column<'_>, timestamp: Timestamp, value: ValueBuf) -> Result<()> {
+        let rule = &self.schema.family(column.0).ok_or(NotFound)?.rule;
         let now = self.apparent();
-        let versions = self.row.entry(column(family, qualifier)).or_default();
+        let versions = self.row.entry(owned(column)).or_default();
         if timestamp < END_OF_1970 {
             let newer = versions.keys().filter(|time| **time > timestamp).count();
             let is_removed = |dated| removes(rule, newer, dated, now);
@@ -288,35 +282,31 @@ impl Edit<'_> {
     /// Writes a new latest version that is made from the old one.
     fn modify(
         &mut self,
-        family: &str,
-        qualifier: &[u8],
-        make: impl FnOnce(Option<&ValueBuf>) -> Result<ValueBuf, ErrorKind>,
-    ) -> Result<(), ErrorKind> {
-        let is_in_column = |cell: &Cell| cell.family == family && cell.qualifier == qualifier;
-        if read::cells(&self.row)
-            .into_iter()
-            .find(is_in_column)
-            .is_some_and(|it| self.is_hidden(&it))
-        {
+        column: Column<'_>,
+        make: impl FnOnce(Option<&ValueBuf>) -> Result<ValueBuf>,
+    ) -> Result<()> {
+        let is_in_column = |cell: &Cell| (&*cell.family, &*cell.qualifier) == column;
+        let stored = read::cells(&self.row).into_iter().find(is_in_column);
+        if stored.is_some_and(|it| self.is_hidden(&it)) {
             return Err(ClockInDoubt);
         }
         let latest = self.shown().into_iter().find(is_in_column);
         let timestamp =
             self.assigned().max(latest.as_ref().map_or(Timestamp::ZERO, |it| it.timestamp));
         let value = make(latest.as_ref().map(|cell| &cell.value))?;
-        self.put(family, qualifier, timestamp, value.clone())?;
-        let (family, qualifier) = column(family, qualifier);
+        self.put(column, timestamp, value.clone())?;
+        let (family, qualifier) = owned(column);
         let cell = Cell { family, qualifier, timestamp, value, label: None };
-        self.computed.insert((cell.family.clone(), cell.qualifier.clone()), cell);
+        self.computed.insert(owned(column), cell);
         Ok(())
     }
 }
 
-fn column(family: &str, qualifier: &[u8]) -> (String, Vec<u8>) {
+fn owned((family, qualifier): Column<'_>) -> (String, Vec<u8>) {
     (family.into(), qualifier.into())
 }
 
-fn append(latest: Option<&ValueBuf>, suffix: Value<'_>) -> Result<ValueBuf, ErrorKind> {
+fn append(latest: Option<&ValueBuf>, suffix: Value<'_>) -> Result<ValueBuf> {
     let start = match (latest, suffix) {
         (None, _) => return Ok(suffix.into()),
         (Some(ValueBuf::Text(text)), Value::Text(more)) => {

@@ -32,19 +32,15 @@ impl Table {
         if query.reverse {
             keys.reverse();
         }
-        let mut rows = Vec::new();
-        for key in keys {
+        let rows = keys.into_iter().map(|key| {
             let is_on_page = |cell: &Cell| {
                 query.after.as_ref().is_none_or(|after| is_after(key, cell, after, query.reverse))
             };
             let cells = filter::output(&query.filter, key, cells(&self.rows[key]), &is_on_page);
-            let row = Row { key: key.clone(), cells };
-            if !row.cells.is_empty() && query.limit.is_none_or(|limit| (rows.len() as u64) < limit)
-            {
-                rows.push(row);
-            }
-        }
-        Ok(rows)
+            Row { key: key.clone(), cells }
+        });
+        let limit = query.limit.map_or(usize::MAX, |limit| limit as usize);
+        Ok(rows.filter(|row| !row.cells.is_empty()).take(limit).collect())
     }
 }
 

@@ -102,9 +102,7 @@ impl Table {
             for ((family, _), versions) in &mut *row {
                 if schema.family(family).is_some_and(|family| family.aggregate.is_none()) {
                     let moved = Vec::from_iter(versions.extract_if(times.clone(), |_, _| true));
-                    versions.extend(
-                        moved.into_iter().map(|(at, value)| (at.saturating_sub(by), value)),
-                    );
+                    versions.extend(moved.into_iter().map(|(at, it)| (at.saturating_sub(by), it)));
                 }
             }
             apply_rules(schema, row, clock);

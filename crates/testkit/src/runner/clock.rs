@@ -59,14 +59,11 @@ impl Runner<'_> {
     pub(super) fn read_clock(&mut self) -> Verdict {
         (self.clock, self.leap) = clock_of(&self.db);
         self.highest_clock = self.highest_clock.max(self.clock);
-        let (clock_bound, system, uptime) =
-            (&mut self.clock_bound, self.vfs.now(), self.vfs.uptime());
-        let by_uptime = clock_bound.time.saturating_add(uptime - clock_bound.uptime);
-        let has_lasted =
-            clock_bound.earliest_leap.is_some_and(|since| system.since(since) > FALSE_LEAP);
+        let (bound, system, uptime) = (&mut self.clock_bound, self.vfs.now(), self.vfs.uptime());
+        let by_uptime = bound.time.saturating_add(uptime - bound.uptime);
+        let has_lasted = bound.earliest_leap.is_some_and(|since| system.since(since) > FALSE_LEAP);
         // Across a reboot, a second leap within the probation passes for time spent switched off.
-        let allowed =
-            if clock_bound.earliest_leap.is_some() { LEAP_PROBATION } else { MAX_TRUSTED_LEAP };
+        let allowed = if bound.earliest_leap.is_some() { LEAP_PROBATION } else { MAX_TRUSTED_LEAP };
         if self.clock.since(by_uptime) > allowed + Duration::from_secs(1) && !has_lasted {
             return Err(format!("a leap from {by_uptime:?} to {:?} was believed", self.clock));
         }
@@ -80,14 +77,14 @@ impl Runner<'_> {
         }
         let known = self.db.leaps().into_iter().flatten().map(|(since, _)| since).min();
         // After a failed write, the manifest may hold a leap that the engine has forgotten.
-        let earlier = clock_bound.earliest_leap.filter(|_| known.is_some() || self.is_faulty);
+        let earlier = bound.earliest_leap.filter(|_| known.is_some() || self.is_faulty);
         let earliest_leap = known.into_iter().chain(earlier).min();
-        *clock_bound = ClockBound { time: by_uptime.max(self.clock), uptime, earliest_leap };
+        *bound = ClockBound { time: by_uptime.max(self.clock), uptime, earliest_leap };
         Ok(())
     }
 
-    pub(super) fn follow_clock(&mut self, ticks: usize) -> Verdict {
-        self.observe_clock(ticks).map(|clock| self.timeline.set_clock(clock))
+    pub(super) fn follow_clock(&mut self) -> Verdict {
+        self.observe_clock(0).map(|clock| self.timeline.set_clock(clock))
     }
 
     /// Has the engine record or undo a leap, as a commit would first. False if a fault prevents it.

@@ -23,7 +23,6 @@ impl Runner<'_> {
             false => db.backup_without_links(&dest),
         })?;
         let vfs = self.vfs.fork().power_cut();
-        vfs.clear_faults();
         vfs.set_capacity(None);
         match Database::open_with(&dest, options(self.setup, &vfs).create_if_missing(false)) {
             Ok(db) => {
@@ -79,9 +78,7 @@ impl Runner<'_> {
         let mut sound = read(self, &self.vfs.fork(), dir).map_err(failed)?;
         for damage in lost {
             let Loss::Rows { table, keys } = damage.loss else { continue };
-            for (_, rows) in
-                [&mut saved, &mut sound].into_iter().filter_map(|it| it.get_mut(&table))
-            {
+            for (_, rows) in saved.get_mut(&table).into_iter().chain(sound.get_mut(&table)) {
                 rows.retain(|row| !keys.contains(&row.key));
             }
         }

@@ -31,11 +31,8 @@ impl Runner<'_> {
         let path = &files[index];
         let offset = damage_file(&vfs, path, damage).map_err(|error| error.to_string())?;
         // With only the lock and the reserve left, the directory passes for a new database.
-        if vfs
-            .files()
-            .iter()
-            .all(|path| path.ends_with("LOCK") || path.file_stem() == Some("RESERVE".as_ref()))
-        {
+        let is_reserve = |path: &Path| path.file_stem() == Some("RESERVE".as_ref());
+        if vfs.files().iter().all(|path| path.ends_with("LOCK") || is_reserve(path)) {
             return Ok(());
         }
         self.tally.damaged_files += 1;
@@ -55,12 +52,9 @@ impl Runner<'_> {
 
     fn judge_damaged(&mut self, db: &Database, path: &Path, damage: &Damage) -> Verdict {
         // Only truncation can remove whole records and leave no torn tail to report.
-        let may_have_lost_tail = db.torn_tail().is_some() || damage.kind == DamageKind::Truncate;
-        let rollback = if damage.suffix == ".log" && may_have_lost_tail {
-            Rollback::Unmarked
-        } else {
-            Rollback::Nothing
-        };
+        let may_have_lost_tail = damage.suffix == ".log"
+            && (db.torn_tail().is_some() || damage.kind == DamageKind::Truncate);
+        let rollback = if may_have_lost_tail { Rollback::Unmarked } else { Rollback::Nothing };
         let before = contents_of(db);
         // A compaction must not give damaged bytes a good checksum, nor drop them.
         let after = db.compact().and_then(|()| contents_of(db));

@@ -90,7 +90,7 @@ pub fn run(history: &History, tally: &mut Tally) -> Verdict<Vec<u64>> {
     tally.histories += 1;
     let all_actions = AssertUnwindSafe(|| {
         let mut runner = Runner::start(&history.setup, tally)?;
-        runner.follow_clock(0)?;
+        runner.follow_clock()?;
         let mut calls = Vec::new();
         for (index, action) in history.actions.iter().enumerate() {
             let before = runner.vfs.calls();
@@ -198,7 +198,7 @@ impl<'a> Runner<'a> {
             Action::Heal => self.heal()?,
             Action::Damage(damage) => self.damage(damage)?,
         }
-        self.follow_clock(0)?;
+        self.follow_clock()?;
         self.recover_if_stopped()
     }
 

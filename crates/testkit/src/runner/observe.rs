@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use widerow::{
-    Database, Error, Filter, Query, Result, Scan, Schema, Snapshot, Table, TableSnapshot,
-    Transaction,
-};
+use widerow::{Database, Filter, Query, Result, Scan, Schema, Table, TableSnapshot, Transaction};
 
 use crate::history::Read;
 use crate::oracle::{Cell, Oracle, Refusal, Row, sort_cells};
@@ -14,14 +11,17 @@ use crate::oracle::{Cell, Oracle, Refusal, Row, sort_cells};
 /// Every table's schema and rows.
 pub type Contents = BTreeMap<String, (Schema, Vec<Row>)>;
 
-/// Makes a read. It is a macro because a table and its snapshot have the same read methods, but no
-/// trait in common.
+/// Makes a read. It is a macro because a table, its snapshot and a transaction have the same read
+/// methods, but no trait in common. A transaction's take the table first, and lack `get_rows`.
 macro_rules! ask {
-    ($table:expr, $read:expr) => {{
-        let table = $table;
+    ($read:expr, $table:ident) => {
+        ask!($read, $table(), |keys| $table.get_rows(keys))
+    };
+    ($read:expr, $reader:ident($($table:ident)?), $get_rows:expr) => {{
+        let scan = |query| $reader.scan($($table,)? query);
         match $read {
             Read::Cell(key, family, qualifier) => {
-                let cell = table.get_cell(key, family, qualifier)?.map(|cell| Cell {
+                let cell = $reader.get_cell($($table,)? key, family, qualifier)?.map(|cell| Cell {
                     family: family.to_string(),
                     qualifier: qualifier.clone(),
                     timestamp: cell.timestamp(),
@@ -30,30 +30,30 @@ macro_rules! ask {
                 });
                 Ok(vec![Row { key: key.clone(), cells: Vec::from_iter(cell) }])
             }
-            Read::Row(key, None) => Ok(vec![copy_or_empty(key, table.get_row(key)?)]),
+            Read::Row(key, None) => Ok(vec![copy_or_empty(key, $reader.get_row($($table,)? key)?)]),
             Read::Row(key, Some(filter)) => {
-                Ok(vec![copy_or_empty(key, table.get_row_with(key, filter)?)])
+                Ok(vec![copy_or_empty(key, $reader.get_row_with($($table,)? key, filter)?)])
             }
             Read::Rows(keys) => {
-                let rows = table.get_rows(keys)?;
-                Ok(keys.iter().zip(rows).map(|(key, row)| copy_or_empty(key, row)).collect())
+                let rows: Result<Vec<_>> = $get_rows(keys);
+                Ok(keys.iter().zip(rows?).map(|(key, row)| copy_or_empty(key, row)).collect())
             }
-            Read::Scan(query, parts) => join(in_parts(table.scan(query.clone()), *parts)),
-            Read::Pages(query, bytes) => pages(query, |query| table.scan(query).in_parts(*bytes)),
+            Read::Scan(query, parts) => join(in_parts(scan(query.clone()), *parts)),
+            Read::Pages(query, bytes) => pages(query, |query| scan(query).in_parts(*bytes)),
         }
     }};
 }
 
 pub fn ask_database(db: &Database, table: &str, read: &Read) -> Result<Vec<Row>> {
+    let table = db.table(table)?;
     match read {
-        Read::Pages(..) => ask!(db.table(table)?.snapshot()?, read),
-        _ => ask!(db.table(table)?, read),
+        Read::Pages(..) => ask_snapshot(&table.snapshot()?, read),
+        _ => ask!(read, table),
     }
 }
 
-pub fn ask_snapshot(snapshot: &Snapshot, table: &str, read: &Read) -> Result<Vec<Row>> {
-    let table: TableSnapshot = snapshot.table(table)?;
-    ask!(table, read)
+pub fn ask_snapshot(table: &TableSnapshot, read: &Read) -> Result<Vec<Row>> {
+    ask!(read, table)
 }
 
 pub fn ask_transaction(
@@ -61,37 +61,8 @@ pub fn ask_transaction(
     table: &Table,
     read: &Read,
 ) -> Result<Vec<Row>> {
-    ask!(TransactionTable(transaction, table), read)
-}
-
-/// One table in a transaction, with the read methods of a table.
-struct TransactionTable<'a>(&'a Transaction<Database>, &'a Table);
-
-impl TransactionTable<'_> {
-    fn get_cell(
-        &self,
-        key: &[u8],
-        family: &str,
-        qualifier: &[u8],
-    ) -> Result<Option<widerow::CellBuf>> {
-        self.0.get_cell(self.1, key, family, qualifier)
-    }
-
-    fn get_row(&self, key: &[u8]) -> Result<Option<widerow::Row>> {
-        self.0.get_row(self.1, key)
-    }
-
-    fn get_row_with(&self, key: &[u8], filter: &Filter) -> Result<Option<widerow::Row>> {
-        self.0.get_row_with(self.1, key, filter)
-    }
-
-    fn get_rows(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<widerow::Row>>> {
-        keys.iter().map(|key| self.get_row(key)).collect()
-    }
-
-    fn scan(&self, query: Query) -> Scan {
-        self.0.scan(self.1, query)
-    }
+    let get_rows = |keys: &[_]| keys.iter().map(|key| transaction.get_row(table, key)).collect();
+    ask!(read, transaction(table), get_rows)
 }
 
 pub fn ask_oracle(oracle: &Oracle, table: &str, read: &Read) -> Result<Vec<Row>, Refusal> {
@@ -155,7 +126,7 @@ fn pages(query: &Query, scan: impl Fn(Query) -> Scan) -> Result<Vec<Row>> {
     while let Some(part) = scan(query.clone()).next().transpose()? {
         assert_ne!(query.after, part.bookmark(), "a scan gave the bookmarked cell again");
         query.after = part.bookmark();
-        parts.push(Ok::<_, Error>(part));
+        parts.push(Ok(part));
     }
     join(parts)
 }

@@ -72,14 +72,11 @@ impl Runner<'_> {
     }
 
     pub(super) fn take_snapshot(&mut self) -> Verdict {
-        match self.db.snapshot() {
-            Ok(snapshot) => {
-                self.readers.snapshots.truncate(MAX_OPEN - 1);
-                self.readers.snapshots.push((snapshot, self.shown().collect()));
-                Ok(())
-            }
-            Err(error) => Err(format!("cannot take a snapshot: {error:?}")),
-        }
+        let snapshot =
+            self.db.snapshot().map_err(|error| format!("cannot take a snapshot: {error:?}"))?;
+        self.readers.snapshots.truncate(MAX_OPEN - 1);
+        self.readers.snapshots.push((snapshot, self.shown()));
+        Ok(())
     }
 
     pub(super) fn read_snapshot(&mut self, which: usize, table: &str, read: &Read) -> Verdict {
@@ -87,7 +84,7 @@ impl Runner<'_> {
         let states = self.readers.snapshots[which].1.iter();
         let expected = states.map(|oracle| ask_oracle(oracle, table, read)).collect();
         self.judge_read(&expected, |runner| {
-            ask_snapshot(&runner.readers.snapshots[which].0, table, read)
+            ask_snapshot(&runner.readers.snapshots[which].0.table(table)?, read)
         })
         .map_err(|problem| format!("in a snapshot: {problem}"))
     }
@@ -131,11 +128,11 @@ impl Runner<'_> {
     }
 
     fn expect<T>(&self, answer: impl Fn(&Oracle) -> Result<T, Refusal>) -> Expected<T> {
-        self.shown().map(|oracle| answer(&oracle)).collect()
+        self.shown().iter().map(answer).collect()
     }
 
-    fn shown(&self) -> impl Iterator<Item = Oracle> + use<> {
-        Vec::from_iter(self.timeline.present().map(|oracle| oracle.shown(self.leap))).into_iter()
+    fn shown(&self) -> Vec<Oracle> {
+        self.timeline.present().map(|oracle| oracle.shown(self.leap)).collect()
     }
 
     fn judge_read<T: PartialEq + Debug>(

@@ -25,9 +25,7 @@ impl Runner<'_> {
         }
         let stats = self.db.stats();
         if stats.tables.iter().any(|table| table.files > 0 && empty_tables.contains(&table.name)) {
-            return Err(format!(
-                "of {empty_tables:?}, which have no rows, one has files: {stats:?}"
-            ));
+            return Err(format!("one of the empty tables {empty_tables:?} has files: {stats:?}"));
         }
         let mut files = self.vfs.files();
         files.retain(|path| path.extension() == Some("sst".as_ref()));

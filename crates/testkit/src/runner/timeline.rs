@@ -55,13 +55,11 @@ impl Timeline {
         self.branches.iter_mut().for_each(|branch| branch.present.set_clock(clock));
     }
 
-    /// Keeps the branches that pass `test`. If none does, it changes nothing and returns false.
-    pub fn narrow(&mut self, test: impl FnMut(&Oracle) -> bool) -> bool {
-        let verdicts = Vec::from_iter(self.present().map(test));
-        let any = verdicts.contains(&true);
-        let mut verdicts = verdicts.into_iter();
-        self.branches.retain(|_| verdicts.next() == Some(true) || !any);
-        any
+    /// Keeps only the branches that pass `test`, unless none does.
+    pub fn narrow(&mut self, test: impl Fn(&Oracle) -> bool) {
+        if self.present().any(&test) {
+            self.branches.retain(|branch| test(&branch.present));
+        }
     }
 
     /// Moves each branch to its successor, or drops it if it has none. Returns whether every branch
@@ -70,9 +68,8 @@ impl Timeline {
         let mut all_changed = true;
         for (mut branch, next) in std::mem::take(&mut self.branches).into_iter().zip(successors) {
             let Some(next) = next else { continue };
-            if next.tables == branch.present.tables
-                && next.batch_tokens == branch.present.batch_tokens
-            {
+            let present = &branch.present;
+            if next.tables == present.tables && next.batch_tokens == present.batch_tokens {
                 all_changed = false;
             } else {
                 self.earlier.push(std::mem::replace(&mut branch.logged, next.clone()));

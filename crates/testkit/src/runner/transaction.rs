@@ -157,13 +157,13 @@ impl Runner<'_> {
         let judge = |oracle: &mut Oracle| {
             let now = TransactionModel { oracle: oracle.clone(), leap, dated: base.dated };
             let mut refusal = Refusal::new();
-            let outcomes = oracle.apply_in_turn(&batch, sent.first_tick(), &early, &mut refusal);
+            let outcomes = oracle.apply_in_turn(&batch, sent.first_tick, &early, &mut refusal);
             let is_as_reported = outcomes.into_iter().zip(&reported).all(|(outcome, reported)| {
                 let read_result = matches!(reported, Answer::Applied(_, Some(_)));
                 Answer::applied(outcome.matched, read_result.then_some(outcome.computed))
                     == **reported
             });
-            let has_gone_back = base.dated > apparent(sent.first_tick(), leap);
+            let has_gone_back = base.dated > apparent(sent.first_tick, leap);
             let must_fail =
                 !refusal.is_empty() || !is_as_reported || has_gone_back && !early_rows.is_empty();
             let shown = now.oracle.shown(leap);
@@ -220,11 +220,8 @@ fn early_dates(batch: &Batch, reported: &[&Answer], start: Timestamp) -> Vec<Opt
     }
     let is_mixed = |row| undated.intersection(&named).any(|column| column.0 == row);
     let dates = (start.as_micros() + 1..).map(Timestamp::from_micros);
-    batch
-        .iter()
-        .zip(dates)
-        .map(|((name, it), date)| is_mixed((*name, it.key())).then_some(date))
-        .collect()
+    let rows = batch.iter().map(|(name, mutation)| (*name, mutation.key()));
+    rows.zip(dates).map(|(row, date)| is_mixed(row).then_some(date)).collect()
 }
 
 type Steps = [(Name, TransactionStep, Result<Answer, Refusal>)];

@@ -25,20 +25,12 @@ const MAX_ATTEMPTS: usize = 4;
 
 /// A commit that has been handed to the engine.
 pub(super) struct SentCommit {
-    mutations: usize,
-    clock_before: Timestamp,
+    /// The time of its first mutation, in its last attempt.
+    pub first_tick: Timestamp,
     clock_after: Timestamp,
     /// The timeline's durable point when the commit was sent. Its log record proves that much
     /// synced.
     durable_before: usize,
-}
-
-impl SentCommit {
-    /// The time of its first mutation, in its last attempt.
-    pub fn first_tick(&self) -> Timestamp {
-        let last_attempt = self.clock_after.as_micros() - self.mutations as i64;
-        Timestamp::from_micros(last_attempt.max(self.clock_before.as_micros()) + 1)
-    }
 }
 
 type CommitFuture = Pin<Box<dyn Future<Output = Result<Vec<widerow::Outcome>>>>>;
@@ -72,7 +64,9 @@ impl Runner<'_> {
                 }
                 state = poll(&mut future);
                 if state.is_pending() {
-                    self.check_nothing_shows_early(round)?;
+                    if round == 0 {
+                        self.check_nothing_shows_early()?;
+                    }
                     self.step(Worker::Syncer, 1)?;
                 }
             }
@@ -83,10 +77,7 @@ impl Runner<'_> {
     }
 
     /// Only the commits that have returned may be visible.
-    fn check_nothing_shows_early(&mut self, round: usize) -> Verdict {
-        if round > 0 {
-            return Ok(());
-        }
+    fn check_nothing_shows_early(&mut self) -> Verdict {
         let timeline = self.timeline.clone();
         self.timeline.set_clock(self.clock);
         let verdict = self.read_all();
@@ -123,7 +114,9 @@ impl Runner<'_> {
         // A commit starts again, at a later time, if the log fails under it.
         let attempts = if self.disk_may_fail() { MAX_ATTEMPTS } else { 1 };
         let clock_after = self.observe_clock(attempts * mutations)?;
-        Ok((SentCommit { mutations, clock_before, clock_after, durable_before }, answer))
+        let last_attempt = clock_after.as_micros() - mutations as i64;
+        let first_tick = Timestamp::from_micros(last_attempt.max(clock_before.as_micros()) + 1);
+        Ok((SentCommit { first_tick, clock_after, durable_before }, answer))
     }
 
     fn judge_commit(
@@ -136,7 +129,7 @@ impl Runner<'_> {
         self.tally.commits += u64::from(answer.is_ok());
         self.tally.repeats += u64::from(answer.iter().flatten().any(|it| it.repeated));
         let apply = |oracle: &mut Oracle| {
-            oracle.commit(&commit.batch, commit.token.as_ref(), sent.first_tick())
+            oracle.commit(&commit.batch, commit.token.as_ref(), sent.first_tick)
         };
         let is_synced = commit.durability.unwrap_or(self.setup.durability) == Durability::Synced;
         self.judge_logged(sent, is_synced, &answer, apply)
@@ -312,10 +305,8 @@ fn apply_async(db: &Database, commit: &Commit) -> CommitFuture {
 /// The table through whose methods the commit is to be made, if any.
 fn only_table(db: &Database, commit: &Commit) -> Result<Option<widerow::Table>> {
     let [(name, _), rest @ ..] = &commit.batch[..] else { return Ok(None) };
-    if !commit.through_table
-        || commit.token.is_some()
-        || rest.iter().any(|(other, _)| other != name)
-    {
+    let spans_tables = rest.iter().any(|(other, _)| other != name);
+    if !commit.through_table || commit.token.is_some() || spans_tables {
         return Ok(None);
     }
     let table = db.table(name)?;
