@@ -74,7 +74,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// See [`put_varint`].
-    #[inline(always)]
+    #[inline]
     pub fn varint(&mut self) -> Option<u64> {
         let first = self.byte()?;
         if first < 0x80 {

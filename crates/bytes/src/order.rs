@@ -60,7 +60,7 @@ impl AbbreviatedKey {
 }
 
 /// Whether two byte strings are equal, without a function call when they are short.
-#[inline(always)]
+#[inline]
 pub fn equal(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len() && compare(a, b).is_eq()
 }

@@ -68,6 +68,7 @@ impl Fragments for Fragmented {
 }
 
 impl Link {
+    #[inline]
     fn size_bytes(&self) -> usize {
         let Contents { first, fragments } = &self.contents;
         fragments.as_ref().map_or(first.bytes().len(), |all| all.size_bytes)
@@ -75,10 +76,12 @@ impl Link {
 
     /// The memory that dropping the link frees: none if it lies in an arena, which counts as a
     /// whole.
+    #[inline]
     fn own_bytes(&self) -> usize {
         if self.contents.first.has_own_buffer() { self.size_bytes() + LINK_BYTES } else { 0 }
     }
 
+    #[inline]
     fn delta(&self, epoch: u64) -> Delta {
         let Contents { first, fragments } = &self.contents;
         Delta { first: first.clone(), rest: fragments.clone().map(|all| all as _), epoch }
@@ -123,15 +126,18 @@ pub(crate) struct FoldOutput {
 }
 
 impl Chain {
+    #[inline]
     pub fn key(&self) -> &[u8] {
         self.links.last().map_or(&[], |link| link.contents.first.key())
     }
 
     /// The last commit that wrote the row.
+    #[inline]
     pub fn last_write(&self) -> u64 {
         self.links.last().map_or(0, |link| link.sequence)
     }
 
+    #[inline]
     pub fn prefetch_newest(&self) {
         if let Some(link) = self.links.last() {
             link.contents.first.prefetch();
@@ -139,6 +145,7 @@ impl Chain {
     }
 
     /// Adds the newest delta. Returns the growth in bytes.
+    #[inline]
     pub fn push(&mut self, sequence: u64, first: Record, newest: Timestamp) -> usize {
         let newest = self.links.last().map_or(newest, |older| older.newest.max(newest));
         let contents = Contents { first, fragments: None };
@@ -149,6 +156,7 @@ impl Chain {
     }
 
     /// Whether the newest delta has too many entries to be searched one by one.
+    #[inline]
     pub fn needs_fragmenting(&self) -> bool {
         let newest = self.links.last().map(|link| &link.contents.first);
         newest.is_some_and(|record| {
@@ -157,11 +165,13 @@ impl Chain {
     }
 
     /// Whether a fold may find work: a cheap test with false positives.
+    #[inline]
     pub fn is_foldable(&self) -> bool {
         self.may_hide() || self.may_merge()
     }
 
     /// Whether the newest deltas are of like size and enough for a fold, or the newest must be cut.
+    #[inline]
     fn may_merge(&self) -> bool {
         let are_alike = |[oldest, newer @ ..]: &[Link; FOLD_WIDTH]| {
             oldest.size_bytes() <= SMALL_BYTES.max(newer.iter().map(Link::size_bytes).sum())
@@ -170,6 +180,7 @@ impl Chain {
     }
 
     /// Whether the newest delta looks as if it could hide the one before, as a counter's does.
+    #[inline]
     fn may_hide(&self) -> bool {
         let [.., older, newest] = &self.links[..] else { return false };
         newest.contents.first.row_deleted()
@@ -211,6 +222,7 @@ impl Chain {
 
     /// Visits the deltas up to `visible`, newest first. Given `now`, a cached merged row may
     /// replace the older ones.
+    #[inline]
     pub fn visit<B>(
         &self,
         visible: u64,
@@ -234,6 +246,7 @@ impl Chain {
         ControlFlow::Continue(())
     }
 
+    #[inline]
     fn up_to(&self, sequence: u64) -> &[Link] {
         match self.links.last() {
             Some(newest) if newest.sequence <= sequence => &self.links,

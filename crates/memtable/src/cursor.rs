@@ -23,18 +23,21 @@ const MAX_BATCH: usize = 256;
 struct Key(SmallVec<[u8; 24]>);
 
 impl Key {
+    #[inline]
     fn new(bytes: &[u8]) -> Self {
         Self(SmallVec::from_slice(bytes))
     }
 }
 
 impl Ord for Key {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         compare(&self.0, &other.0)
     }
 }
 
 impl PartialOrd for Key {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }

@@ -31,19 +31,23 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.table_count.load(Acquire) == 0
     }
 
+    #[inline]
     pub fn len(&self) -> u32 {
         self.rows.load(Acquire)
     }
 
+    #[inline]
     fn table(&self) -> Option<&Table> {
         self.tables.get(self.table_count.load(Acquire).wrapping_sub(1))?.get()
     }
 
     /// The first `Some` that `test` returns for a row that may have this hash.
+    #[inline]
     pub fn find<T>(&self, hash: u32, mut test: impl FnMut(RowId) -> Option<T>) -> Option<T> {
         let table = self.table()?;
         let (mask, mut position) = (table.len() as u32 - 1, hash);
@@ -61,6 +65,7 @@ impl Index {
     }
 
     /// Adds the newest row. `hashes` holds every row's hash, by row number.
+    #[inline]
     pub fn add_last(&self, hashes: &[u32]) {
         match self.table().filter(|table| 2 * hashes.len() <= table.len()) {
             Some(table) => add(table, hashes, hashes.len() - 1),
@@ -79,6 +84,7 @@ impl Index {
     }
 }
 
+#[inline]
 fn add(table: &Table, hashes: &[u32], row: usize) {
     let (mask, mut position) = (table.len() as u32 - 1, hashes[row]);
     while table[(position & mask) as usize].load(Relaxed) != 0 {

@@ -129,6 +129,7 @@ impl Memtable {
         })
     }
 
+    #[inline]
     fn resize(&self, growth: isize) -> isize {
         self.stats.size_bytes.fetch_add(growth as usize, Ordering::Relaxed);
         growth

@@ -55,19 +55,23 @@ impl RowMap {
         self.index.len()
     }
 
+    #[inline]
     pub fn chain(&self, row: RowId) -> &RwLock<Chain> {
         &self.chains[row.0 as usize / CHUNK_ROWS].0[row.0 as usize % CHUNK_ROWS]
     }
 
+    #[inline]
     pub fn prefetch(&self, row: RowId) {
         prefetch(self.chain(row), 1);
     }
 
+    #[inline]
     pub fn read(&self, key: HashedKey<'_>) -> Option<RwLockReadGuard<'_, Chain>> {
         self.find(key, |row| self.chain(row).read()).map(|(_, chain)| chain)
     }
 
     /// The row with this key, and its chain as locked by `lock`.
+    #[inline]
     pub fn find<G: std::ops::Deref<Target = Chain>>(
         &self,
         key: HashedKey<'_>,
@@ -95,6 +99,7 @@ impl RowMap {
         history.within(sequences).for_each(|row| visit(self.chain(row).read().key()));
     }
 
+    #[inline]
     pub fn insert(
         &self,
         key: HashedKey<'_>,
@@ -133,6 +138,7 @@ impl RowMap {
 impl InsertState {
     /// Copies a row's first record, which is often its only one, into an arena shared with other
     /// rows, unless it is large. Adds any memory that it allocates to `bytes`.
+    #[inline]
     fn copy_to_arena(&mut self, record: &Record<&[u8]>, bytes: &mut usize) -> Option<Record> {
         let len = record.bytes().len();
         self.arena.as_mut().and_then(|arena| record.copy_to(arena)).or_else(|| {

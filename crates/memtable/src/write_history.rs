@@ -22,6 +22,7 @@ pub(crate) struct WriteHistory {
 
 impl WriteHistory {
     /// Records a write. Returns the growth in bytes.
+    #[inline]
     pub fn push(&mut self, sequence: u64, row: RowId) -> usize {
         if self.entries.len() == 2 * RECENT_ENTRIES && !self.keeps_all {
             self.last_dropped = Some(self.entries[RECENT_ENTRIES - 1].0);

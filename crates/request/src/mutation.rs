@@ -88,7 +88,7 @@ impl Mutation {
     ///
     /// If the column has a version dated in the future, the new one is dated just after it. In a
     /// family that keeps one version, it replaces that one and is dated now.
-    #[inline]
+    #[inline(always)]
     pub fn set(self, family: &str, qualifier: impl AsRef<[u8]>, value: impl AsValue) -> Self {
         let (qualifier, value) = (qualifier.as_ref(), value.as_value());
         self.with(Operation::Set { family, qualifier, timestamp: None, value })
@@ -264,7 +264,7 @@ impl Mutation {
     }
 
     /// Adds any operation.
-    #[inline]
+    #[inline(always)]
     pub fn with(mut self, operation: Operation<'_>) -> Self {
         self.push(operation);
         self

@@ -38,7 +38,7 @@ pub struct Deltas(SmallVec<[Delta; 4]>);
 
 impl Deltas {
     /// Adds the next older delta, unless a newer one hides it.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, delta: Delta) {
         if !self.row_deleted() {
             self.0.push(delta);

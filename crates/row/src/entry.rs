@@ -119,7 +119,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The entry as a cell, if it is one. `family` is the entry's own, already checked as text.
-    #[inline(always)]
+    #[inline]
     pub fn cell(&self, family: &'a str) -> Option<Cell<'a>> {
         let label = if self.label.is_empty() { None } else { as_text(self.label) };
         let Self { qualifier, timestamp, .. } = *self;

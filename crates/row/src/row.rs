@@ -29,7 +29,7 @@ pub fn masked_row(record: Record, selected: i64) -> Row {
 }
 
 /// The cells of `record` whose bits are set in `selected`.
-#[inline(always)]
+#[inline]
 pub fn masked_cells(record: &Record, selected: i64) -> Cells<'_> {
     Cells { entries: record.entries(), family: "", selected }
 }
@@ -66,7 +66,7 @@ impl Row {
     }
 
     /// The cells, by family name, then by qualifier, then newest first.
-    #[inline(always)]
+    #[inline]
     pub fn cells(&self) -> Cells<'_> {
         masked_cells(&self.record, self.selected)
     }

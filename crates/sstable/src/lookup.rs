@@ -34,12 +34,15 @@ impl<'a> CacheLookup<'a> {
     /// Finds the key's partition, and prefetches its row table's bucket.
     #[inline(always)]
     pub fn start(file: &'a SsTable, key: HashedKey<'_>, guard: &'a CacheGuard) -> Self {
-        let partition = file.loaded_index().and_then(|index| {
-            let at = index.separators.find(key.bytes)?;
-            let loaded = index.cache_entries[at].loaded(guard)?;
-            loaded.rows.prefetch(key.hash);
-            Some((loaded, at as u32))
-        });
+        let partition = file.loaded_index().and_then(
+            #[inline(always)]
+            |index| {
+                let at = index.separators.find(key.bytes)?;
+                let loaded = index.cache_entries[at].loaded(guard)?;
+                loaded.rows.prefetch(key.hash);
+                Some((loaded, at as u32))
+            },
+        );
         Self { partition, found: None }
     }
 

@@ -267,7 +267,7 @@ struct SliceCursor {
 }
 
 impl SliceCursor {
-    #[inline]
+    #[inline(always)]
     fn has_row(&self, reverse: bool) -> bool {
         match &self.limit {
             Some(keys) => self.cursor.key().is_some_and(|key| is_before_end(keys, key, reverse)),

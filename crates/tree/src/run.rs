@@ -87,7 +87,7 @@ impl Run {
     }
 
     /// The slice that holds `key`.
-    #[inline]
+    #[inline(always)]
     pub fn slice_at(&self, key: &[u8]) -> Option<&Slice> {
         let slice = &self.slices[self.starts.find(key)?];
         slice.keys.ends_after(key).then_some(slice)

@@ -148,6 +148,7 @@ impl Window {
     }
 
     /// The `length` bytes at `offset`, or `None` if the file ends before them.
+    #[inline]
     fn slice(&mut self, offset: u64, length: u64) -> Result<Option<&[u8]>> {
         let end = offset + length;
         if end > self.file_bytes {

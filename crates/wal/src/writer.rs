@@ -13,6 +13,7 @@ pub struct Writer<'a> {
 
 impl Log {
     /// Takes the append lock. Every other method may be called while it is held.
+    #[inline]
     pub fn writer(&self) -> Writer<'_> {
         Writer { log: self, active: lock(&self.active) }
     }
@@ -46,6 +47,7 @@ impl Writer<'_> {
 
     /// Overwrites the remains of a failed write with zeros, and syncs. Each append calls this
     /// first. If the sync fails, the log is no longer writable.
+    #[inline]
     pub fn erase_partial_write(&mut self) -> Result<()> {
         let log = self.log;
         let segment = self.active.as_mut().filter(|it| it.has_partial_write() && log.is_writable());

@@ -72,6 +72,7 @@ impl Database {
         Self::open_with(dir, Options::default().read_only(true))
     }
 
+    #[inline]
     pub(crate) fn engine(&self) -> &Engine {
         &self.0.engine
     }

@@ -44,6 +44,7 @@ fn pin<T>(
     }
 }
 
+#[inline]
 fn reader_at<'a>(point: &'a ReadPoint<Database>, tree: &'a Tree) -> Reader<'a> {
     let pipeline = &*point.owner.engine().pipeline;
     if tree.rules.expires() {
@@ -71,6 +72,7 @@ impl Snapshot {
     }
 
     /// A reader of any tree as of this snapshot.
+    #[inline]
     pub(crate) fn reader<'a>(&'a self, tree: &'a Tree) -> Reader<'a> {
         reader_at(&self.point, tree)
     }
@@ -96,6 +98,7 @@ impl TableSnapshot {
         Ok(Self { table, point })
     }
 
+    #[inline]
     pub(crate) fn reader(&self) -> Result<Reader<'_>> {
         self.point
             .owner

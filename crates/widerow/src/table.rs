@@ -30,6 +30,7 @@ impl Table {
         Self { db, id, options, name: name.into() }
     }
 
+    #[inline]
     pub(crate) fn check_belongs_to(&self, db: &Database) -> Result<()> {
         match self.db.is(db) {
             true => Ok(()),

@@ -41,6 +41,7 @@ impl Env {
         Self { dir, options, vfs, files, clock, reserve, counters, workers, closed }
     }
 
+    #[inline]
     pub fn check_open(&self) -> Result<()> {
         if self.closed.load(Relaxed) {
             return Err(Error::new(ErrorKind::Closed, "the database is closed"));

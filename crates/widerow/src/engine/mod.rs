@@ -82,6 +82,7 @@ impl Engine {
     }
 
     /// The entry for `table` in `state`, unless the table has been dropped.
+    #[inline]
     pub fn find<'a>(&self, state: &'a State, table: &Table) -> Result<&'a Arc<TableState>> {
         state.get(table.id).ok_or_else(|| self.env.no_table(table.name()))
     }

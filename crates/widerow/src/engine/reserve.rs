@@ -52,6 +52,7 @@ impl DiskReserve {
     }
 
     /// The sizes of memtables and files that suit the space which is left.
+    #[inline]
     pub fn tuning(&self) -> Tuning {
         match self.max_file_bytes.load(Relaxed) {
             0 => self.tuning,
@@ -63,6 +64,7 @@ impl DiskReserve {
         }
     }
 
+    #[inline]
     pub fn is_spent(&self) -> bool {
         self.spent_bytes.load(Relaxed) > 0
     }

@@ -49,6 +49,7 @@ pub(super) fn try_zero_copy_row(
 }
 
 /// Refuses a row that has grown too large to be read whole.
+#[inline]
 pub(super) fn check_size(key: &[u8], builder: &Builder) -> Result<()> {
     if builder.len() > MAX_ROW_READ_BYTES {
         let key = key.escape_ascii();
@@ -112,6 +113,7 @@ impl RowAssembler {
     }
 
     /// Whether a row has been started and has more output.
+    #[inline]
     pub fn is_within_row(&self) -> bool {
         self.stage != Stage::Done
     }

@@ -22,6 +22,7 @@ impl Reader<'_> {
 
     /// Fails if `query` misses a cell only because of a leap of the clock that is in doubt. Cells
     /// written since the leap do not count: their age is right whether or not the leap is.
+    #[inline]
     pub fn check_nothing_hidden(
         &self,
         time: ClockReading,

@@ -57,10 +57,12 @@ pub(crate) fn read_row<T>(table: &Table, read: impl FnOnce(Reader<'_>) -> Result
 }
 
 impl ReadView for Reader<'_> {
+    #[inline]
     fn visible(&self) -> u64 {
         self.sequence.unwrap_or_else(|| self.pipeline.log.visible())
     }
 
+    #[inline]
     fn now(&self) -> Option<Timestamp> {
         Some(self.now)
     }
@@ -69,10 +71,12 @@ impl ReadView for Reader<'_> {
 impl<'a> Reader<'a> {
     /// A reader that also sees the commits that are not visible yet. The caller keeps writers from
     /// the rows that it reads.
+    #[inline]
     pub fn of_all_commits(pipeline: &'a CommitPipeline, tree: &'a Tree, now: Timestamp) -> Self {
         Self { pipeline, tree, now, sequence: Some(pipeline.log.last_ticket().sequence()) }
     }
 
+    #[inline]
     pub fn policy(&self) -> Policy<'a> {
         self.tree.policy(self.now)
     }
@@ -97,6 +101,7 @@ impl<'a> Reader<'a> {
         self.tree.latest(key, (family.as_bytes(), qualifier), self, &self.policy())
     }
 
+    #[inline]
     pub fn row(&self, key: &[u8], filter: Option<&Filter>) -> Result<Option<Row>> {
         let mut program = filter.map_or(Ok(None), |filter| self.compile(filter))?;
         let (policy, mut deltas, visible) = (self.policy(), Deltas::default(), self.visible());
@@ -147,6 +152,7 @@ impl<'a> Reader<'a> {
         Ok(record.map(Row::from))
     }
 
+    #[inline]
     pub fn collect_deltas(
         &self,
         key: HashedKey<'_>,

@@ -33,6 +33,7 @@ pub(crate) struct ReadPoint<E: EngineRef> {
 impl<E: EngineRef> ReadPoint<E> {
     /// Pins the present. `None` if `state` is no longer current, so that the caller must load the
     /// new one and try again. `since` is the uptime, for a reader whose age counts in the stats.
+    #[inline]
     pub fn pin(
         owner: E,
         state: &Arc<State>,
@@ -46,11 +47,13 @@ impl<E: EngineRef> ReadPoint<E> {
         point.owner.engine().states.is_current(state).then_some(point)
     }
 
+    #[inline]
     pub fn sequence(&self) -> u64 {
         self.pin.sequence
     }
 
     /// Lets memtables fold across this point. Nothing may be read at it afterwards.
+    #[inline]
     pub fn unpin(&self) {
         if self.is_pinned.swap(false, Relaxed) {
             self.owner.engine().pipeline.snapshots.unpin(self.pin);

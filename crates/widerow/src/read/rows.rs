@@ -43,6 +43,7 @@ pub(super) struct RowIterator {
 }
 
 impl RowIterator {
+    #[inline]
     pub fn new(reader: &Reader<'_>, query: Query) -> Result<Self> {
         let Query { mut ranges, filter, reverse, limit, after, .. } = query;
         let program = reader.compile(&filter)?;

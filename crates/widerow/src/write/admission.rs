@@ -7,6 +7,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::{Write, only_deletes};
 use crate::engine::pipeline::MIN_SLEEP;
 use crate::engine::{Engine, Worker, reconcile};
 use crate::{Error, ErrorKind, Result};
@@ -19,10 +20,9 @@ const RUN_LIMITS: (usize, usize) = (3, 8);
 /// One commit's wait.
 pub(super) struct Admission<'a> {
     engine: &'a Engine,
+    writes: &'a [Write<'a>],
     size_bytes: usize,
     timeout: Option<Duration>,
-    /// Deletes are admitted on a full disk, since they make room.
-    only_deletes: bool,
     stalled_since: Option<Instant>,
     /// The time that the rate limiter has given this commit.
     slot: Option<Instant>,
@@ -37,26 +37,21 @@ enum Backlog {
 }
 
 impl<'a> Admission<'a> {
+    #[inline]
     pub fn new(
         engine: &'a Engine,
+        writes: &'a [Write<'a>],
         size_bytes: usize,
         timeout: Option<Duration>,
-        only_deletes: bool,
     ) -> Result<Self> {
         let (stalled_since, slot, failures_before) = (None, None, None);
-        let admission = Self {
-            engine,
-            size_bytes,
-            timeout,
-            only_deletes,
-            stalled_since,
-            slot,
-            failures_before,
-        };
+        let admission =
+            Self { engine, writes, size_bytes, timeout, stalled_since, slot, failures_before };
         admission.check_room().map(|()| admission)
     }
 
     /// How long to wait before asking again, or `None` to proceed.
+    #[inline]
     pub fn next_delay(&mut self) -> Result<Option<Duration>> {
         let is_clear = self.engine.states.accepts_commits() && self.pressure() == 0.0;
         if is_clear && self.stalled_since.is_none() {
@@ -73,17 +68,20 @@ impl<'a> Admission<'a> {
         delay
     }
 
+    /// Deletes are admitted on a full disk, since they make room.
+    #[inline]
     fn check_room(&self) -> Result<()> {
         let reserve = &self.engine.env.reserve;
-        if reserve.is_spent() && !self.only_deletes { reserve.check_room() } else { Ok(()) }
+        if reserve.is_spent() && !only_deletes(self.writes) { reserve.check_room() } else { Ok(()) }
     }
 
     /// Flushes that fail for lack of room must not hold back the deletes that would make it.
     #[cold]
     fn delay_unless_making_room(&mut self) -> Result<Option<Duration>> {
-        let (Engine { env, states, .. }, only_deletes) = (self.engine, self.only_deletes);
+        let (Engine { env, states, .. }, writes) = (self.engine, self.writes);
         env.check_open()?;
-        let makes_room = || only_deletes && env.reserve.is_spent() && states.accepts_commits();
+        let makes_room =
+            || env.reserve.is_spent() && states.accepts_commits() && only_deletes(writes);
         if makes_room() {
             return Ok(None);
         }
@@ -151,10 +149,12 @@ impl<'a> Admission<'a> {
         Ok(MIN_SLEEP)
     }
 
+    #[inline]
     fn pressure(&self) -> f64 {
         self.pressure_of(Backlog::Flush).max(self.pressure_of(Backlog::Compaction))
     }
 
+    #[inline]
     fn pressure_of(&self, backlog: Backlog) -> f64 {
         let Engine { env, pipeline, states, .. } = self.engine;
         let tuning = env.reserve.tuning();

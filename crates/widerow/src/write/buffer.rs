@@ -26,6 +26,7 @@ const MAX_PAYLOAD_BYTES: usize = 2 * MAX_COMMIT_BYTES;
 const MAX_KEPT_FRAME_BYTES: usize = 4 << 20;
 
 /// Calls `work` with this thread's frame, whose memory is reused from commit to commit.
+#[inline]
 pub(super) fn with_frame<T>(work: impl FnOnce(&mut Frame) -> T) -> T {
     thread_local!(static FRAME: Cell<Option<Frame>> = const { Cell::new(None) });
     let mut frame = FRAME.try_with(Cell::take).ok().flatten().unwrap_or_default();
@@ -70,6 +71,7 @@ struct OwnWrites {
 }
 
 impl<'a> CommitBuffer<'a> {
+    #[inline]
     pub fn new(
         pipeline: &'a CommitPipeline,
         state: &'a State,
@@ -91,6 +93,7 @@ impl<'a> CommitBuffer<'a> {
     }
 
     /// Takes a new, unique time for the next mutation.
+    #[inline]
     pub fn take_timestamp(&mut self) {
         self.time = self.pipeline.env.clock.read_unique();
         self.write_time = self.time.apparent();
@@ -114,10 +117,12 @@ impl<'a> CommitBuffer<'a> {
         self.write_time = time;
     }
 
+    #[inline]
     pub fn time(&self) -> ClockReading {
         self.time
     }
 
+    #[inline]
     pub fn write_time(&self) -> Timestamp {
         self.write_time
     }
@@ -140,6 +145,7 @@ impl<'a> CommitBuffer<'a> {
         )
     }
 
+    #[inline]
     pub fn add(
         &mut self,
         table: &'a TableState,
@@ -153,6 +159,7 @@ impl<'a> CommitBuffer<'a> {
     }
 
     /// A reader of one row that sees every logged commit, visible or not, and this one so far.
+    #[inline]
     pub fn reader(&mut self, table: &'a TableState, key: HashedKey<'_>) -> Reader<'_> {
         let (pipeline, now, sequence) = (self.pipeline, self.time.apparent(), Some(self.sequence));
         if table.tree.rules.expires() {
@@ -199,6 +206,7 @@ impl<'a> CommitBuffer<'a> {
 
     /// Appends the record to the log, and inserts its deltas in the memtables. `None` if the log is
     /// not writable. `on_logged` is called before any row is folded.
+    #[inline]
     pub fn log_and_insert(
         &mut self,
         durability: Durability,
@@ -233,6 +241,7 @@ impl<'a> CommitBuffer<'a> {
 
 impl BufferedDelta<'_> {
     /// Inserts the delta in the tree's first memtable. Returns the growth, and the row if it may need folding.
+    #[inline]
     fn insert(&self, tree: &Tree, payload: &[u8], sequence: u64) -> (usize, Option<RowId>) {
         let Some(record) = Record::new(&payload[self.record.clone()]) else { return (0, None) };
         let key = HashedKey { bytes: record.key(), hash: self.key_hash };

@@ -9,6 +9,7 @@ use super::Write;
 use crate::{Error, Operation, Result};
 
 /// Checks the form and the limits of a commit, and returns its size. `token` is that of a whole batch.
+#[inline]
 pub(super) fn writes(writes: &[Write<'_>], token: Option<&[u8]>) -> Result<usize> {
     check_limit("the number of mutations in the batch", writes.len(), MAX_OPERATIONS)?;
     let bytes = writes.iter().map(|write| write.mutation.size_bytes()).sum();

@@ -12,11 +12,11 @@ use super::admission::Admission;
 use super::buffer::{CommitBuffer, with_frame};
 use super::token::Token;
 use super::transaction::Attempt;
-use super::{Outcomes, Submitted, Write, WriteOptions, check, resolve};
+use super::{Outcomes, Submitted, Write, WriteOptions, check, only_deletes, resolve};
 use crate::engine::Engine;
 use crate::engine::pipeline::Priority;
 use crate::engine::state::State;
-use crate::{Error, Operation, Result};
+use crate::{Error, Result};
 
 /// How long an async commit blocks on its row locks before it yields to other tasks. If it never
 /// queued for them, a stream of large batches could starve it.
@@ -44,12 +44,14 @@ pub(super) struct PendingResult {
 }
 
 impl PendingResult {
+    #[inline]
     pub fn wait(self, log: &Log) -> Result<()> {
         log.wait(self.ticket).and(self.result)
     }
 }
 
 impl<'e, 'a> Commit<'e, 'a> {
+    #[inline]
     pub fn new(
         engine: &'e Engine,
         writes: &'a [Write<'a>],
@@ -62,6 +64,7 @@ impl<'e, 'a> Commit<'e, 'a> {
 
     /// Commits, and adds each write's outcome to `outcomes`. Returning them instead would move them
     /// through every call, which shows in the time of a commit.
+    #[inline]
     pub fn run(&self, outcomes: &mut Outcomes) -> Result<()> {
         self.submit(outcomes)?.wait(&self.engine.pipeline.log)
     }
@@ -71,8 +74,10 @@ impl<'e, 'a> Commit<'e, 'a> {
     }
 
     /// Blocks until the commit has its place in the log, or has been refused.
+    #[inline]
     pub(super) fn submit(&self, outcomes: &mut Outcomes) -> Result<PendingResult> {
-        let mut admission = self.admission()?;
+        let mut admission =
+            Admission::new(self.engine, self.writes, self.size_bytes, self.options.timeout)?;
         let mut priority = self.attempt.and_then(|attempt| attempt.priority);
         loop {
             while let Some(delay) = admission.next_delay()? {
@@ -90,7 +95,8 @@ impl<'e, 'a> Commit<'e, 'a> {
     /// As [`Self::submit`], but it yields where that would block.
     pub(super) async fn submit_async(&self) -> Result<Submitted<'e>> {
         let Engine { env, pipeline, states, .. } = self.engine;
-        let mut admission = self.admission()?;
+        let mut admission =
+            Admission::new(self.engine, self.writes, self.size_bytes, self.options.timeout)?;
         let mut priority = self.attempt.and_then(|attempt| attempt.priority);
         poll_fn(|context| {
             while admission.next_delay()?.is_none()
@@ -115,19 +121,7 @@ impl<'e, 'a> Commit<'e, 'a> {
         .await
     }
 
-    fn admission(&self) -> Result<Admission<'e>> {
-        let only_deletes = self.only_deletes();
-        Admission::new(self.engine, self.size_bytes, self.options.timeout, only_deletes)
-    }
-
-    fn only_deletes(&self) -> bool {
-        use Operation::{DeleteFamily, DeleteRow, DeleteVersions};
-        let mutations = self.writes.iter().map(|write| write.mutation);
-        let mut operations =
-            mutations.flat_map(|it| it.operations(true).chain(it.operations(false)));
-        operations.all(|it| matches!(it, DeleteRow | DeleteFamily { .. } | DeleteVersions { .. }))
-    }
-
+    #[inline]
     fn is_blocked_by_claim(&self, priority: &mut Option<Priority>) -> bool {
         let rows = self.writes.iter().map(|write| (write.table.id, write.mutation.key()));
         self.engine.pipeline.claims.blocks(rows, priority)
@@ -135,6 +129,7 @@ impl<'e, 'a> Commit<'e, 'a> {
 
     /// `None` if the commit must be admitted again: the engine has stopped accepting commits, the
     /// rows stayed locked past `lock_timeout`, or a delete has just made room on a full disk.
+    #[inline]
     fn try_submit(
         &self,
         lock_timeout: Option<Duration>,
@@ -142,11 +137,12 @@ impl<'e, 'a> Commit<'e, 'a> {
     ) -> Result<Option<PendingResult>> {
         let reserve = &self.engine.env.reserve;
         match with_frame(|frame| self.lock_resolve_and_log(frame, lock_timeout, outcomes)) {
-            Err(error) if self.only_deletes() && reserve.spend_if_full(&error) => Ok(None),
+            Err(error) if only_deletes(self.writes) && reserve.spend_if_full(&error) => Ok(None),
             pending => pending,
         }
     }
 
+    #[inline]
     fn lock_resolve_and_log(
         &self,
         frame: &mut Frame,
@@ -189,6 +185,7 @@ impl<'e, 'a> Commit<'e, 'a> {
     }
 
     /// Turns each write into deltas in `buffer`, and checks a transaction's reads and outcomes.
+    #[inline]
     fn resolve<'s>(
         &self,
         buffer: &mut CommitBuffer<'s>,

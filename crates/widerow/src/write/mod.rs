@@ -54,6 +54,13 @@ impl<'a> Write<'a> {
     }
 }
 
+fn only_deletes(writes: &[Write<'_>]) -> bool {
+    use crate::Operation::{DeleteFamily, DeleteRow, DeleteVersions};
+    let mutations = writes.iter().map(|write| write.mutation);
+    let mut operations = mutations.flat_map(|it| it.operations(true).chain(it.operations(false)));
+    operations.all(|it| matches!(it, DeleteRow | DeleteFamily { .. } | DeleteVersions { .. }))
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WriteOptions {
     pub durability: Durability,

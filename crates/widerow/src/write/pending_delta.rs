@@ -20,10 +20,12 @@ pub(super) struct Column<'a> {
 }
 
 impl<'a> Column<'a> {
+    #[inline]
     pub fn new(family: usize, qualifier: &'a [u8]) -> Self {
         Self { family: family as u32, abbreviation: abbreviate(qualifier), qualifier }
     }
 
+    #[inline]
     pub fn family_in(self, schema: &Schema) -> &Family {
         &schema.families[self.family as usize]
     }
@@ -157,11 +159,13 @@ impl<'a> PendingDelta<'a> {
 }
 
 impl Item<'_> {
+    #[inline]
     fn deletes_column_or_family(&self) -> bool {
         matches!(self.effect, Effect::DeleteColumn | Effect::DeleteFamily)
     }
 
     /// The order of a record's entries. Of two puts at one timestamp, the later comes first.
+    #[inline]
     fn compare(&self, other: &Self) -> Ordering {
         let within_column = |item: &Self| {
             let is_put = !matches!(item.effect, Effect::DeleteDownTo(_));

@@ -164,7 +164,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn column(&mut self, family: &str, qualifier: &'m [u8]) -> Result<Column<'m>> {
         // Operations tend to name the same family as the one before, or the next.
         let families = &self.table.schema.families;
@@ -180,7 +180,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     }
 
     /// The column that `operation` writes a cell to.
-    #[inline]
+    #[inline(always)]
     fn written_column(
         &mut self,
         operation: Operation<'_>,
@@ -190,10 +190,12 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
         check::aggregation(self.family(column), operation).map(|()| column)
     }
 
+    #[inline]
     fn family(&self, column: Column<'_>) -> &'a Family {
         column.family_in(&self.table.schema)
     }
 
+    #[inline]
     fn arithmetic<'c>(&self, column: Column<'c>) -> Arithmetic<'c>
     where
         'a: 'c,
@@ -370,6 +372,7 @@ impl<'s, 'a, 'm> Resolver<'s, 'a, 'm> {
     }
 
     /// Adds the pending operations to the buffer as one delta.
+    #[inline]
     fn finish_delta(&mut self) -> Result<()> {
         if self.pending.is_empty() {
             return Ok(());

@@ -33,6 +33,7 @@ impl<'a> Token<'a> {
         Self::new(TOKENS, &[], token, writes)
     }
 
+    #[inline]
     pub fn of_mutation(write: &'a Write<'a>) -> Option<Self> {
         let Write { table, mutation } = write;
         Some(Self::new(table.id, mutation.key(), mutation.token()?, std::slice::from_ref(write)))

@@ -44,6 +44,7 @@ pub(crate) struct ClockReading {
 
 impl ClockReading {
     /// The time by which cells are dated and hidden. It includes a leap that is in doubt.
+    #[inline]
     pub fn apparent(self) -> Timestamp {
         self.leap.map_or(self.trusted, |leap| self.trusted.saturating_add(leap.lead))
     }

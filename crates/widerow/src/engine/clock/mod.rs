@@ -92,21 +92,25 @@ impl Clock {
     }
 
     /// The current time.
+    #[inline]
     pub fn read(&self) -> ClockReading {
         self.advance(0)
     }
 
     /// The trusted time, by which cells may be destroyed.
+    #[inline]
     pub fn now(&self) -> Timestamp {
         self.read().trusted
     }
 
     /// A time later than that of any earlier reading.
+    #[inline]
     pub fn read_unique(&self) -> ClockReading {
         self.advance(1)
     }
 
     /// Whether the trusted time is at least `time`.
+    #[inline]
     pub fn has_reached(&self, time: Timestamp) -> bool {
         let last = self.last.load(SeqCst);
         time.as_micros() <= last.max(!last)
@@ -117,6 +121,7 @@ impl Clock {
         self.advance_slowly(0)
     }
 
+    #[inline]
     fn advance(&self, step: i64) -> ClockReading {
         let (system, mut last) = (self.vfs.now().as_micros(), self.last.load(SeqCst));
         while last >= 0 && system.abs_diff(last) <= NEAR_MICROS && !self.is_in_doubt.load(SeqCst) {
@@ -167,6 +172,7 @@ impl Clock {
     }
 
     /// Whether a leap has begun or ended that the manifest does not record. Commits wait until it does.
+    #[inline]
     pub fn needs_reconciling(&self) -> bool {
         self.needs_reconciling.load(SeqCst)
     }
@@ -176,6 +182,7 @@ impl Clock {
     }
 
     /// Notes that an answer has depended on the time, which the timer will then make durable.
+    #[inline]
     pub fn mark_used(&self) {
         if !self.is_used.load(Relaxed) {
             self.is_used.store(true, Relaxed);

@@ -48,6 +48,7 @@ impl Claims {
 
     /// Whether a commit of `rows` must wait for an earlier claim. A commit that meets any claim is
     /// given a `priority`, so that later claims cannot keep it waiting.
+    #[inline]
     pub fn blocks<'a>(
         &self,
         rows: impl Iterator<Item = (TableId, &'a [u8])> + Clone,

@@ -41,21 +41,25 @@ impl MemoryBudget {
         }
     }
 
+    #[inline]
     pub fn active_bytes(&self) -> usize {
         self.active_bytes.load(Relaxed).max(0) as usize
     }
 
+    #[inline]
     pub fn memtable_bytes(&self) -> usize {
         self.active_bytes() + self.sealed_bytes.load(Relaxed)
     }
 
     /// The size of all memtables, or what their deltas count for if that is more.
+    #[inline]
     pub fn unflushed_weight(&self) -> usize {
         let deltas = self.active_deltas.load(Relaxed) + self.sealed_deltas.load(Relaxed);
         self.memtable_bytes().max(deltas * MIN_DELTA_BYTES)
     }
 
     /// Adds to the active memtables, and returns what they then count towards a flush.
+    #[inline]
     pub(super) fn grow(&self, bytes: isize, deltas: usize) -> usize {
         self.active_bytes.fetch_add(bytes, Relaxed);
         let deltas = self.active_deltas.fetch_add(deltas, Relaxed) + deltas;

@@ -88,11 +88,13 @@ impl CommitPipeline {
         self.is_paused.load(Relaxed)
     }
 
+    #[inline]
     pub(super) fn is_log_writable(&self) -> bool {
         self.log.is_writable() && !self.log_needs_repair.load(Relaxed)
     }
 
     /// Appends a record, as [`widerow_wal::Writer::append`] does. `None` if the log is not writable.
+    #[inline]
     pub fn append(
         &self,
         frame: &mut Frame,
@@ -120,11 +122,13 @@ impl CommitPipeline {
     }
 
     /// The size of the log that a recovery would replay.
+    #[inline]
     pub fn log_bytes(&self) -> u64 {
         self.log.segment_bytes() + self.sealed_log_bytes.load(Relaxed)
     }
 
     /// Accounts for a change in the memtables' size, and requests a flush if they or the log are full.
+    #[inline]
     pub fn record_growth(&self, bytes: isize, deltas: usize) {
         let weight = self.memory.grow(bytes, deltas).max(self.log.segment_bytes() as usize);
         if weight >= self.env.reserve.tuning().memtable_bytes {
@@ -158,6 +162,7 @@ impl CommitPipeline {
 
     /// Fails if the directory has been removed, which would lose a commit. A buffered commit makes
     /// no system call that could tell, and one for each would cost a third of its speed.
+    #[inline]
     pub fn check_directory_if_due(&self, now: Timestamp) -> Result<()> {
         let checked_at = &self.directory_checked_at;
         if now.as_micros().abs_diff(checked_at.load(Relaxed)) >= DIRECTORY_CHECK_MICROS {

@@ -27,6 +27,7 @@ pub(crate) struct StripeSet([u64; STRIPES / 64]);
 impl StripeSet {
     pub const ALL: Self = Self([u64::MAX; _]);
 
+    #[inline]
     pub fn add(&mut self, key: &HashedKey<'_>) {
         self.0[stripe(key) / 64] |= 1 << (stripe(key) % 64);
     }
@@ -34,6 +35,7 @@ impl StripeSet {
 
 impl RowLocks {
     /// Takes the locks of `keys` and any `more`. `None`, with none held, if that exceeds `timeout`.
+    #[inline]
     pub fn lock(
         &self,
         keys: &[HashedKey<'_>],
@@ -67,6 +69,7 @@ impl RowLocks {
     }
 }
 
+#[inline]
 fn stripe(key: &HashedKey<'_>) -> usize {
     (key.hash >> 40) as usize % STRIPES
 }

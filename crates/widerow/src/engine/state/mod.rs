@@ -82,6 +82,7 @@ impl TableState {
     }
 
     /// Whether a cell may be dated after `now`, a time that the clock has just returned.
+    #[inline]
     pub fn may_have_cell_after(&self, now: Timestamp) -> bool {
         self.latest_future_cell.load(Relaxed) > now.as_micros()
     }
@@ -137,6 +138,7 @@ impl State {
         self.user_tables().find(|table| *table.name == *name)
     }
 
+    #[inline]
     pub fn get(&self, id: TableId) -> Option<&Arc<TableState>> {
         self.position(id).map(|position| &self.tables[position])
     }
@@ -145,6 +147,7 @@ impl State {
         self.position(id).map(|position| Arc::make_mut(&mut self.tables[position]))
     }
 
+    #[inline]
     fn position(&self, id: TableId) -> Option<usize> {
         self.tables.binary_search_by_key(&id, |table| table.id).ok()
     }

@@ -71,6 +71,7 @@ impl StateStore {
     }
 
     /// The current state, for a brief look.
+    #[inline]
     pub fn load(&self) -> Guard<Arc<State>> {
         self.current.load()
     }
@@ -87,17 +88,20 @@ impl StateStore {
     }
 
     /// Whether `state` has not been replaced, so that what was read since belongs with it.
+    #[inline]
     pub fn is_current(&self, state: &Arc<State>) -> bool {
         Arc::ptr_eq(state, &self.load())
     }
 
     /// Whether a commit could be logged now. If not, the flush thread has work to do first.
+    #[inline]
     pub fn accepts_commits(&self) -> bool {
         self.pipeline.is_log_writable()
             && !self.manifest_in_doubt.load(Relaxed)
             && !self.env.clock.needs_reconciling()
     }
 
+    #[inline]
     pub fn max_runs(&self) -> usize {
         self.max_runs.load(Relaxed)
     }
