@@ -6,7 +6,6 @@
 //!
 //! The graph is built from the output backwards: every edge leads to a lower index.
 
-use widerow_bytes::AbbreviatedKey;
 use widerow_model::errors::check_limit;
 use widerow_model::limits::{MAX_COPIES, MAX_DEPTH, MAX_LABEL_BYTES, MAX_NODES};
 use widerow_model::{Error, KeyRange, Result};
@@ -239,7 +238,7 @@ impl Builder {
             }
             Filter::ValueRegex(pattern) => Step::Predicate(Predicate::Value(compile(pattern)?)),
             Filter::Columns(family, qualifiers) => Step::Predicate(Predicate::Columns(
-                AbbreviatedKey::new(family.as_bytes()),
+                family.clone().into_bytes(),
                 ByteRange::new(qualifiers),
             )),
             Filter::ValueRange(start, end) => {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use widerow_bytes::{AbbreviatedKey, abbreviate};
+use widerow_bytes::{AbbreviatedKey, abbreviate, compare};
 use widerow_model::{AsValue, Cell, Comparison, KeyRange, TimeRange, Value, ValueBuf};
 
 use crate::pattern::Pattern;
@@ -21,7 +21,7 @@ pub enum Flow {
 pub(super) enum Predicate {
     Family(Pattern),
     Qualifier(Pattern),
-    Columns(AbbreviatedKey, ByteRange),
+    Columns(Vec<u8>, ByteRange),
     Times(TimeRange),
     Value(Pattern),
     ValueRange(ByteRange),
@@ -37,8 +37,7 @@ impl Predicate {
             Self::Family(pattern) => (pattern.matches(cell.family.as_bytes()), Flow::NextColumn),
             Self::Qualifier(pattern) => (pattern.matches(cell.qualifier), Flow::NextColumn),
             Self::Columns(family, qualifiers) => {
-                let name = cell.family.as_bytes();
-                let order = family.order_of(abbreviate(name), name);
+                let order = compare(cell.family.as_bytes(), family);
                 let order = order.then_with(|| qualifiers.order_of(cell.qualifier));
                 (order.is_eq(), if order.is_gt() { Flow::EndOfRow } else { Flow::NextColumn })
             }
@@ -86,7 +85,7 @@ impl ByteRange {
 
     /// Whether `bytes` lie before the range, inside it or beyond it.
     #[inline(always)]
-    fn order_of(&self, bytes: &[u8]) -> Ordering {
+    pub fn order_of(&self, bytes: &[u8]) -> Ordering {
         let abbreviation = abbreviate(bytes);
         if self.start.order_of(abbreviation, bytes).is_lt() {
             Ordering::Less

@@ -1,12 +1,15 @@
 //! A compiled filter, as reads drive it.
 
+use std::cmp::Ordering;
+
+use widerow_bytes::compare;
 use widerow_model::{Cell, Result};
 use widerow_row::{CellLimits, EVERY_CELL, Record, Row, masked_cells, masked_row};
 
 use crate::filter::Filter;
 use crate::graph::{Edge, Graph, Node, Shape, Step};
 use crate::pass::Pass;
-use crate::predicate::{Flow, Predicate};
+use crate::predicate::{ByteRange, Flow, Predicate};
 use crate::selection::{Requirements, Scope, Selection};
 
 /// A compiled filter and its state within one row.
@@ -86,6 +89,9 @@ impl Program {
             Shape::Predicates => {
                 let mut steps = self.graph.nodes.iter().rev().map(|node| &node.step);
                 steps.try_fold(EVERY_CELL, |candidates, step| match step {
+                    Step::Predicate(Predicate::Columns(family, qualifiers)) => {
+                        Some(candidates & select_columns(&record, family, qualifiers)?)
+                    }
                     Step::Predicate(test) if candidates != 0 => {
                         select_by(test, &record, candidates)
                     }
@@ -164,6 +170,27 @@ impl Program {
         let flow = self.pass.route(&self.graph.nodes, self.graph.entry, cell, emit);
         if self.pass.is_decided() { Flow::EndOfRow } else { flow }
     }
+}
+
+/// The bits of the cells that lie in a range of columns. This commonest predicate needs no values,
+/// and compares the family only where a new one starts.
+fn select_columns(record: &Record, family: &[u8], qualifiers: &ByteRange) -> Option<i64> {
+    let (mut entries, mut family_order) = (record.entries(), Ordering::Less);
+    let (mut selected, mut bit) = (0, 1);
+    while let Some(entry) = entries.next() {
+        if entries.started_family() {
+            family_order = compare(entry.family, family);
+        }
+        match family_order.then_with(|| qualifiers.order_of(entry.qualifier)) {
+            Ordering::Greater => break,
+            _ if !entry.body.is_cell() => continue,
+            _ if bit < 0 => return None,
+            Ordering::Equal => selected |= bit,
+            Ordering::Less => {}
+        }
+        bit <<= 1;
+    }
+    Some(selected)
 }
 
 /// The bits of `candidates` whose cells pass `predicate`.
