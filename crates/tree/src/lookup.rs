@@ -68,7 +68,7 @@ impl Tree {
         Ok(latest)
     }
 
-    /// Visits the row's deltas, newest first, until `visit` returns true. Each comes with an upper
+    /// Visits the row's deltas, newest first, until `on_delta` returns true. Each comes with an upper
     /// bound on the older ones' timestamps.
     #[inline(always)]
     fn visit(
@@ -76,9 +76,9 @@ impl Tree {
         key: HashedKey<'_>,
         view: &impl ReadView,
         read_options: ReadOptions,
-        mut visit: impl FnMut(Delta, Timestamp) -> Result<bool>,
+        mut on_delta: impl FnMut(Delta, Timestamp) -> Result<bool>,
     ) -> Result<()> {
-        let newest_run_from =
+        let newest_time_from_run =
             |from| self.runs[from..].iter().map(|run| run.newest()).fold(Timestamp::ZERO, Ord::max);
         for (index, memtable) in self.memtables.iter().enumerate() {
             if self.deleted_since(memtable.epoch()).any(|keys| keys.contains(key.bytes)) {
@@ -89,15 +89,18 @@ impl Tree {
                 || view.visible(),
                 view.now(),
                 |delta, older| {
-                    let in_memory = self.memtables[index + 1..].iter().map(|older| older.newest());
-                    stop_if(visit(delta, in_memory.fold(older.max(newest_run_from(0)), Ord::max)))
+                    let in_memory = self.memtables[index + 1..].iter().map(|it| it.newest());
+                    stop_if(on_delta(
+                        delta,
+                        in_memory.fold(older.max(newest_time_from_run(0)), Ord::max),
+                    ))
                 },
             );
             if let Break(result) = flow {
                 return result;
             }
         }
-        // Only one key in 16 is counted, which keeps contention on the counter low.
+        // Tells the planner how much the table is read. Counting one key in 16 keeps contention low.
         if key.hash >> 12 & 15 == 0 && read_options.cache {
             self.count_reads(16);
         }
@@ -110,7 +113,7 @@ impl Tree {
         }
         for (index, slice, hint) in &mut hints {
             if let Some(delta) = slice.file.get(key, hint.take(), slice.epoch, read_options)?
-                && visit(delta, newest_run_from(*index + 1))?
+                && on_delta(delta, newest_time_from_run(*index + 1))?
             {
                 break;
             }

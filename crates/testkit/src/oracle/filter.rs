@@ -151,12 +151,12 @@ pub(super) fn is_valid(filter: &Filter) -> bool {
     })
 }
 
-pub(super) fn is_valid_test(condition: &Condition) -> bool {
+pub(super) fn is_valid_condition(condition: &Condition) -> bool {
     match condition {
         Condition::Matches(filter) => is_valid(filter),
         Condition::Latest { .. } => true,
-        Condition::Not(inner) => is_valid_test(inner),
-        Condition::All(members) | Condition::Any(members) => members.iter().all(is_valid_test),
+        Condition::Not(inner) => is_valid_condition(inner),
+        Condition::All(members) | Condition::Any(members) => members.iter().all(is_valid_condition),
         _ => unreachable!("histories hold no other condition"),
     }
 }

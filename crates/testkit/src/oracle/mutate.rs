@@ -91,7 +91,7 @@ fn is_malformed(mutation: &Mutation) -> bool {
         list.iter().any(|a| is_bad(a) || list.iter().any(|b| conflicts_with_increment(a, b)))
     };
     mutation.key().is_empty()
-        || mutation.condition().is_some_and(|test| !filter::is_valid_test(test))
+        || mutation.condition().is_some_and(|test| !filter::is_valid_condition(test))
         || is_bad_list(true)
         || is_bad_list(false)
 }

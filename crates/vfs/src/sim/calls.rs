@@ -178,8 +178,7 @@ impl File for SimFile {
         let state = &mut *self.vfs.state();
         if self.is_mapped && state.process.stopped && !was_stopped && written.is_err() {
             // The process died during a copy into the mapping, which need not run from front to
-            // back, so any piece may have landed. A whole copy is left out: it equals a stop at the
-            // next call.
+            // back, so any piece may have landed. Never land all of `data`: a kill at the next call covers that case.
             let Host { disk, rng, .. } = &mut state.host;
             let (inode, start) = (disk.inode(self.id), rng.usize(..=data.len()));
             let piece = start..rng.usize(start..=data.len());

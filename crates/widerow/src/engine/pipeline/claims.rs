@@ -1,9 +1,9 @@
 //! Keeps a transaction from starving.
 //!
-//! Transactions lock nothing, so a long one, or one on a hot row, could conflict for ever. After a
-//! few conflicts it therefore claims the rows that it needs, and commits that came later wait before
-//! they write those. A claim has a deadline, so a slow or stuck transaction only delays them. No
-//! answer depends on any of this.
+//! Transactions lock nothing until they commit, so a long one, or one on a hot row, could conflict
+//! for ever. After a few conflicts it therefore claims the rows that it needs, and commits that came
+//! later wait before they write those. A claim has a deadline, so a slow or stuck transaction only
+//! delays them. No answer depends on any of this.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,8 +46,8 @@ impl Claims {
         self.has_claims.store(!claims.is_empty(), Relaxed);
     }
 
-    /// Whether a commit of `rows` must wait for an earlier claim. A commit that meets any claim is
-    /// given a `priority`, so that later claims cannot keep it waiting.
+    /// Whether a commit of `rows` must wait for an earlier claim. While any claim exists, the commit
+    /// is given a `priority`, so that later claims cannot keep it waiting.
     #[inline]
     pub fn blocks<'a>(
         &self,
