@@ -14,15 +14,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let (name, rest) = input.split_at(input.len().min(3));
     let datum = decode_datum(rest).ok();
-    let operation = name
-        .first()
-        .and_then(|it| [Operation::DeleteAll, Operation::Increment].get(usize::from(it % 3)));
-    let cell = Cell {
-        name,
-        datum,
-        operation: operation.copied(),
-        millis: name.get(1).map(|it| i64::from(*it)),
-    };
+    let operations = [Some(Operation::DeleteAll), Some(Operation::Increment), None];
+    let operation = name.first().and_then(|it| operations[usize::from(it % 3)]);
+    let cell = Cell { name, datum, operation, millis: name.get(1).map(|it| i64::from(*it)) };
     let mut valid = encode_row([Cell::new("k", Value::Text("a"))], [cell, cell]);
     assert!(round_trip(&valid));
     patch(&mut Choices::Bytes(input), &mut valid);

@@ -12,10 +12,13 @@ use prost::Message;
 use widerow::Value;
 use widerow_fuzz::{patch_briefly, serving};
 use widerow_tablestore::wire::messages::*;
-use widerow_tablestore::wire::plainbuffer::{Cell, Datum, Operation, put_datum, put_row};
-use widerow_tablestore::wire::signature::{Headers, SigningKey, content_md5, header};
+use widerow_tablestore::wire::plainbuffer::Operation::{DeleteAll, DeleteOne, Increment};
+use widerow_tablestore::wire::plainbuffer::{Cell, Datum, put_datum, put_row};
+use widerow_tablestore::wire::signature::{SigningKey, content_md5, header};
 use widerow_tablestore::{AccessKey, DEFAULT_SECRET, OPERATIONS, Tablestore};
 use widerow_testkit::Choices;
+
+use self::Corruption::{AfterSigning, BeforeSigning};
 
 /// UpdateTable sleeps for 10 ms, so more of them would take most of the fuzzing time.
 const MAX_TABLE_UPDATES: usize = 3;
@@ -26,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let key = AccessKey::new("id", DEFAULT_SECRET).ok().filter(|_| choices.below(2) == 1);
         let server = Tablestore::new(context, key);
         let body = create(choices);
-        let created = server.respond(post(choices, "CreateTable", body, Corruption::None)).await;
+        let created = server.respond(post(choices, "CreateTable", body, None)).await;
         assert_eq!(created.status(), StatusCode::OK);
         let (mut transaction, mut table_updates) = (None, 0);
         while !choices.is_exhausted() {
@@ -37,13 +40,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
             let mut body = request(choices, operation, &transaction);
             patch_briefly(choices, &mut body);
-            let corruptions = [
-                Corruption::None,
-                Corruption::None,
-                Corruption::BeforeSigning,
-                Corruption::AfterSigning,
-            ];
-            let corruption = choices.pick(&corruptions);
+            let corruption = choices.pick(&[None, None, Some(BeforeSigning), Some(AfterSigning)]);
             let (head, body) =
                 server.respond(post(choices, operation, body, corruption)).await.into_parts();
             let Ok(body) = body.collect().await.map(|body| body.to_bytes());
@@ -59,7 +56,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 /// When the head, or the compressed body, is patched.
 #[derive(Clone, Copy, PartialEq)]
 enum Corruption {
-    None,
     BeforeSigning,
     AfterSigning,
 }
@@ -69,12 +65,12 @@ fn post(
     choices: &mut Choices<'_>,
     operation: &str,
     mut body: Vec<u8>,
-    corruption: Corruption,
+    corruption: Option<Corruption>,
 ) -> Request<Full<Bytes>> {
     let is_compressed = choices.below(8) == 1;
     if is_compressed {
         body = miniz_oxide::deflate::compress_to_vec_zlib(&body, 1);
-        if corruption == Corruption::BeforeSigning {
+        if corruption == Some(BeforeSigning) {
             patch_briefly(choices, &mut body);
         }
     }
@@ -94,7 +90,7 @@ fn post(
         valid.map(|(name, value)| (name, value.parse().expect("plain ASCII"))),
     );
     let (mut method, mut path) = (Method::POST, format!("/{operation}").into_bytes());
-    if corruption == Corruption::BeforeSigning {
+    if corruption == Some(BeforeSigning) {
         headers = patched(choices, &headers);
         patch_briefly(choices, &mut path);
         method = if choices.below(8) == 1 { Method::GET } else { method };
@@ -104,12 +100,12 @@ fn post(
         0 => (header::SIGNATURE, SigningKey::v2(secret)),
         _ => (header::SIGNATURE_V4, SigningKey::v4(secret, b"20270101", b"r")),
     };
-    let signature = key.sign_request(uri.path(), &Headers::of(&headers));
+    let signature = key.sign_request(uri.path(), &headers);
     headers.insert(name, signature.as_bytes().try_into().expect("Base64"));
     let mut request = Request::new(body.into());
     (*request.method_mut(), *request.uri_mut()) = (method, uri);
     *request.headers_mut() =
-        if corruption == Corruption::AfterSigning { patched(choices, &headers) } else { headers };
+        if corruption == Some(AfterSigning) { patched(choices, &headers) } else { headers };
     request
 }
 
@@ -151,27 +147,14 @@ fn datum(choices: &mut Choices<'_>, usual: Value<'static>) -> Datum<'static> {
     choices.pick(&Vec::from_iter(values.map(Datum::Value).into_iter().chain(others)))
 }
 
-fn row(
-    choices: &mut Choices<'_>,
-    key_columns: usize,
-    attributes: usize,
-    is_deleted: bool,
-) -> Bytes {
+fn row(choices: &mut Choices, key_columns: usize, attributes: usize, is_deleted: bool) -> Bytes {
     let key = [(b"a", Value::Text("k")), (b"b", Value::Int(1))];
-    let key = key.map(|(name, usual)| Cell {
-        name,
-        datum: Some(datum(choices, usual)),
-        ..Cell::default()
-    });
+    let key =
+        key.map(|(name, it)| Cell { name, datum: Some(datum(choices, it)), ..Cell::default() });
     let cells = Vec::from_iter((0..attributes).map(|_| Cell {
         name: choices.pick(&[&b"x"[..], b"y", b"a", b""]),
         datum: (!choices.one_in(4)).then(|| datum(choices, Value::Int(1))),
-        operation: choices.pick(&[
-            None,
-            Some(Operation::Increment),
-            Some(Operation::DeleteAll),
-            Some(Operation::DeleteOne),
-        ]),
+        operation: choices.pick(&[None, Some(Increment), Some(DeleteAll), Some(DeleteOne)]),
         millis: choices.pick(&[None, Some(5), Some(-1), Some(i64::MAX)]),
     }));
     let mut out = Vec::new();
@@ -186,11 +169,10 @@ fn filter(choices: &mut Choices<'_>, depth: usize) -> Filter {
             let combinator = choices.within(1..=3) as i32;
             (2, CompositeColumnValueFilter { combinator, sub_filters }.encode_to_vec())
         }
-        2 => (
-            3,
-            ColumnPaginationFilter { offset: choices.pick(&[0, i32::MAX]), limit: 1 }
-                .encode_to_vec(),
-        ),
+        2 => {
+            let page = ColumnPaginationFilter { offset: choices.pick(&[0, i32::MAX]), limit: 1 };
+            (3, page.encode_to_vec())
+        }
         _ => {
             let mut value = Vec::new();
             put_datum(&mut value, datum(choices, Value::Int(1)));
@@ -208,11 +190,7 @@ fn filter(choices: &mut Choices<'_>, depth: usize) -> Filter {
     Filter { kind, filter: filter.into() }
 }
 
-fn request(
-    choices: &mut Choices<'_>,
-    operation: &str,
-    transaction: &Option<TransactionId>,
-) -> Vec<u8> {
+fn request(choices: &mut Choices, operation: &str, transaction: &Option<TransactionId>) -> Vec<u8> {
     let (table_name, max_versions) = (String::from("t"), Some(choices.pick(&[1, 2])));
     let transaction_id =
         transaction.clone().filter(|_| choices.one_in(2)).map(|it| it.transaction_id);

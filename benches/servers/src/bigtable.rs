@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use widerow::Durability;
+use widerow::{Durability, KeyRange};
 use widerow_benches::{draw, mix};
+use widerow_bigtable_proto::convert::ranges::encode_set;
 use widerow_bigtable_proto::messages::admin::CreateTableRequest;
 use widerow_bigtable_proto::messages::data::*;
 
@@ -100,14 +101,11 @@ impl Workload {
 /// Reads and checks `count` rows. The request gives an end key rather than a limit, with which the
 /// emulator would gather all later rows before it sent any.
 async fn read(channel: &mut Channel, first: u64, count: u64) -> Result<u64> {
-    let mut rows = RowSet::default();
-    match count {
-        1 => rows.row_keys.push(key(first)),
-        _ => rows.row_ranges.push(RowRange {
-            start_key: Some(row_range::StartKey::StartKeyClosed(key(first))),
-            end_key: Some(row_range::EndKey::EndKeyOpen(key(first + count))),
-        }),
-    }
+    let keys = match count {
+        1 => KeyRange::key(key(first)),
+        _ => KeyRange::new(key(first)..key(first + count)),
+    };
+    let rows = encode_set(&[keys]);
     let request =
         ReadRowsRequest { table_name: TABLE.into(), rows: Some(rows), ..Default::default() };
     let mut values = (first..first + count).flat_map(|rank| [value(rank); COLUMNS.len()]);

@@ -17,7 +17,7 @@ use widerow_benches::draw;
 use widerow_tablestore::DEFAULT_SECRET;
 use widerow_tablestore::wire::messages::*;
 use widerow_tablestore::wire::plainbuffer::{Cell, Datum, Operation, decode_row, encode_row};
-use widerow_tablestore::wire::signature::{API_VERSION, Headers, SigningKey, content_md5, header};
+use widerow_tablestore::wire::signature::{API_VERSION, SigningKey, content_md5, header};
 
 use crate::Args;
 use crate::load::{Report, rate};
@@ -106,10 +106,8 @@ fn put(id: u64) -> Call {
 
 fn get(id: u64) -> Call {
     let (table_name, primary_key, max_versions) = ("t".into(), row(id, []), Some(1));
-    Call::new(
-        "/GetRow",
-        GetRowRequest { table_name, primary_key, max_versions, ..Default::default() },
-    )
+    let request = GetRowRequest { table_name, primary_key, max_versions, ..Default::default() };
+    Call::new("/GetRow", request)
 }
 
 fn increment(id: u64) -> Call {
@@ -150,8 +148,7 @@ impl Call {
             (header::DATE, text(format!("{:.3}", jiff::Timestamp::now()).as_bytes())),
             (header::INSTANCE, text(b"local")),
         ]);
-        let signature =
-            SigningKey::v2(DEFAULT_SECRET.as_bytes()).sign_request(path, &Headers::of(&headers));
+        let signature = SigningKey::v2(DEFAULT_SECRET.as_bytes()).sign_request(path, &headers);
         headers.insert(header::SIGNATURE, text(signature.as_bytes()));
         Self { path, headers, body, sent: 0.into() }
     }

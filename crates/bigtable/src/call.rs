@@ -18,12 +18,9 @@ pub struct Call<'a> {
 impl Call<'_> {
     /// The table with this full name.
     pub fn table(&self, name: &str) -> Result<Table> {
-        self.context.db().table(names::stored(name)?).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => {
-                Error::new(ErrorKind::NotFound, format!("Table not found: {name:.300}"))
-            }
-            _ => error,
-        })
+        let missing = || Error::new(ErrorKind::NotFound, format!("Table not found: {name:.300}"));
+        let table = self.context.db().table(names::stored(name)?);
+        table.map_err(|error| if error.kind() == ErrorKind::NotFound { missing() } else { error })
     }
 
     /// The table of a request that may name a view instead. Views are refused.

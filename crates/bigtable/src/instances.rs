@@ -53,10 +53,8 @@ impl Call<'_> {
         let ids = tables.iter().filter_map(|name| name.strip_prefix(&prefix)?.split('/').next());
         let ids = BTreeSet::from_iter(ids.chain([DEFAULT_INSTANCE]));
         let instances = ids.into_iter().map(|id| self.instance(format!("{prefix}{id}")));
-        Ok(ListInstancesResponse {
-            instances: instances.collect::<Result<_>>()?,
-            ..Default::default()
-        })
+        let instances = instances.collect::<Result<_>>()?;
+        Ok(ListInstancesResponse { instances, ..Default::default() })
     }
 
     pub async fn list_clusters(

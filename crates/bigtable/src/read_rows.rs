@@ -3,13 +3,14 @@
 //! A read produces its responses a batch at a time, and most reads need only one. A longer read
 //! gets a task, which stays one batch ahead of the client and gives up if the client stalls.
 
+use std::future::ready;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::{StreamExt, stream};
 use prost::Message;
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, Sender};
 use tokio::time::timeout;
 use widerow::limits::MAX_ROW_READ_BYTES;
 use widerow::{Bookmark, Error, ErrorKind, Filter, Query, Result, Row, Scan, Step};
@@ -98,13 +99,10 @@ impl Call<'_> {
         let task = tokio::spawn(read.produce(sender, self.context.options().stall_timeout));
         let rest = stream::poll_fn(move |context| receiver.poll_recv(context));
         // If the task gives up, the stream must end with an error, or the rows would seem complete.
-        let ending = stream::once(task).filter_map(async |is_whole| {
-            let is_whole = is_whole.unwrap_or(false);
-            let stalled =
-                || Error::new(ErrorKind::Unavailable, "the read stalled, and was given up");
-            (!is_whole).then(stalled).map(Err)
-        });
-        Ok(Reply::stream(first.chain(rest).chain(ending)))
+        let stalled =
+            |_| Err(Error::new(ErrorKind::Unavailable, "the read stalled, and was given up"));
+        let gave_up = stream::once(task).filter(|is_whole| ready(!matches!(is_whole, Ok(true))));
+        Ok(Reply::stream(first.chain(rest).chain(gave_up.map(stalled))))
     }
 
     /// Recognizes the client from its headers.
@@ -146,11 +144,7 @@ impl Read {
     }
 
     /// Sends the remaining batches. Returns false if the client stalled or went away first.
-    async fn produce(
-        mut self,
-        sender: mpsc::Sender<Result<Vec<u8>>>,
-        stall_timeout: Duration,
-    ) -> bool {
+    async fn produce(mut self, sender: Sender<Result<Vec<u8>>>, stall_timeout: Duration) -> bool {
         while !self.is_done && !sender.is_closed() {
             for message in offload(true, async { self.next_batch(BATCH_ROWS) }).await {
                 if !matches!(timeout(stall_timeout, sender.send(message)).await, Ok(Ok(()))) {
@@ -186,15 +180,11 @@ impl Read {
         while !self.chunks.is_full() && (self.scan.rows_seen() < end || self.chunks.is_within_row())
         {
             match self.scan.step(max_rows).transpose()? {
-                Some(Step::Row(part)) => {
-                    self.unreceived(part).map_or(Ok(()), |it| self.write(&it))?
-                }
+                Some(Step::Row(part)) => self.write(part)?,
                 Some(Step::Passed(key)) => {
-                    let progress = || ReadRowsResponse {
-                        last_scanned_row_key: key.into(),
-                        ..Default::default()
-                    };
-                    return Ok(self.reports_progress.then(progress));
+                    let last_scanned_row_key = key.into();
+                    let progress = ReadRowsResponse { last_scanned_row_key, ..Default::default() };
+                    return Ok(self.reports_progress.then_some(progress));
                 }
                 None => {
                     self.is_done = true;
@@ -205,19 +195,14 @@ impl Read {
         Ok(None)
     }
 
-    /// The cells of a part that the client has not received yet.
-    fn unreceived(&self, part: Row) -> Option<Row> {
-        match self.last_received.as_ref().filter(|last| last.key == part.key()) {
-            Some(last) => {
-                let cells = part.cells().filter(|cell| bookmark::lies_after(cell, last));
-                Row::new(part.key(), cells, part.continues())
-            }
-            None => Some(part),
+    /// Writes those cells of a part that the client has not received yet.
+    fn write(&mut self, mut part: Row) -> Result<()> {
+        if let Some(last) = self.last_received.as_ref().filter(|last| last.key == part.key()) {
+            let cells = part.cells().filter(|cell| bookmark::lies_after(cell, last));
+            let Some(rest) = Row::new(part.key(), cells, part.continues()) else { return Ok(()) };
+            part = rest;
         }
-    }
-
-    fn write(&mut self, part: &Row) -> Result<()> {
-        self.chunks.write(part, |bytes| {
+        self.chunks.write(&part, |bytes| {
             self.stats.cells_returned_count += 1;
             self.batch_bytes += bytes;
             self.row_bytes += bytes;

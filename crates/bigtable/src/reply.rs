@@ -1,13 +1,13 @@
 //! Turns a handler's result into an HTTP response, and records how the call ended.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Poll, ready};
 
 use bytes::BufMut;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use hyper::Response;
 use hyper::header::CONTENT_TYPE;
 use prost::Message;
+use tonic::body::Body;
 use tonic::codec::{BufferSettings, EncodeBody, EncodeBuf, Encoder};
 use tonic::{Code, Status};
 use widerow::{Error, Result};
@@ -49,12 +49,10 @@ pub fn finished_operation(subject: &str, metadata: Any, response: Any) -> Operat
     Operation { name, metadata: Some(metadata), done: true, result }
 }
 
-pub type Body = tonic::body::Body;
-
 pub fn respond(reply: Result<Reply>, call: Call, dialect: Dialect) -> Response<Body> {
     let mut response = match reply {
-        Ok(Reply(messages)) => {
-            let messages = Recorded { messages, call: Some(call), dialect };
+        Ok(reply) => {
+            let messages = recorded(reply, call, dialect);
             let body = EncodeBody::new_server(Verbatim, messages, None, Default::default(), None);
             let mut response = Response::new(Body::new(body));
             response.headers_mut().insert(CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
@@ -81,28 +79,23 @@ fn record(call: Call, error: &Error, dialect: Dialect) -> Status {
     status
 }
 
-/// A reply's messages, which record the call's result when they end.
-struct Recorded {
-    messages: BoxStream<'static, Result<Vec<u8>>>,
-    call: Option<Call>,
+/// Passes on a reply's messages, and records the call's result when they end.
+fn recorded(
+    mut reply: Reply,
+    call: Call,
     dialect: Dialect,
-}
-
-impl Stream for Recorded {
-    type Item = Result<Vec<u8>, Status>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        Poll::Ready(match ready!(self.messages.poll_next_unpin(context)) {
+) -> impl Stream<Item = Result<Vec<u8>, Status>> {
+    let mut call = Some(call);
+    stream::poll_fn(move |context| {
+        Poll::Ready(match ready!(reply.0.poll_next_unpin(context)) {
             Some(Ok(message)) => Some(Ok(message)),
-            Some(Err(error)) => {
-                self.call.take().map(|call| Err(record(call, &error, self.dialect)))
-            }
+            Some(Err(error)) => call.take().map(|call| Err(record(call, &error, dialect))),
             None => {
-                self.call.take().into_iter().for_each(Call::succeed);
+                call.take().into_iter().for_each(Call::succeed);
                 None
             }
         })
-    }
+    })
 }
 
 /// Lets tonic frame messages that are already encoded.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use hyper::body::Incoming;
+use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request, Response};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
@@ -53,13 +54,11 @@ impl Bigtable {
             return Err(Error::new(ErrorKind::Denied, "the bearer token is missing or wrong"));
         }
         let limit = if service == DATA { MAX_REQUEST_BYTES } else { MAX_ADMIN_REQUEST_BYTES };
-        let (body, _reservation) =
-            self.context.read_body(body, limit + FRAME_HEADER_BYTES).await.map_err(|error| {
-                let is_too_large = matches!(error, BodyError::TooLarge(_));
-                let kind =
-                    if is_too_large { ErrorKind::InvalidInput } else { ErrorKind::Unavailable };
-                Error::new(kind, error.to_string())
-            })?;
+        let read = self.context.read_body(body, limit + FRAME_HEADER_BYTES).await;
+        let (body, _reservation) = read.map_err(|error| match error {
+            BodyError::TooLarge(_) => Error::invalid(error.to_string()),
+            _ => Error::new(ErrorKind::Unavailable, error.to_string()),
+        })?;
         let message = unframe(body)?;
         if service != DATA && service != HEALTH {
             return self.administer(method, message, dialect).await;
@@ -75,17 +74,12 @@ impl Bigtable {
 
     /// Runs an admin handler on a thread of its own, since it blocks. A call takes no thread while
     /// it waits for the admin lock, and a cancelled call keeps the lock until its handler ends.
-    async fn administer(
-        &self,
-        method: &'static str,
-        message: Bytes,
-        dialect: Dialect,
-    ) -> Result<Reply> {
+    async fn administer(&self, name: &'static str, body: Bytes, dialect: Dialect) -> Result<Reply> {
         let (guard, context) = (self.admin.clone().lock_owned().await, self.context.clone());
         let handler = spawn_blocking(move || {
             let (_guard, headers) = (guard, &HeaderMap::new());
             let call = Call { context: &context, headers, dialect };
-            Handle::current().block_on(call.dispatch(method, message))
+            Handle::current().block_on(call.dispatch(name, body))
         });
         handler.await.map_err(|cause| {
             Error::new(ErrorKind::OutcomeUnknown, cause.to_string()).with_source(cause)
@@ -108,7 +102,7 @@ impl Bigtable {
 
 impl Protocol for Bigtable {
     const NAME: &str = "bigtable";
-    type Body = reply::Body;
+    type Body = tonic::body::Body;
 
     fn authenticates(&self) -> bool {
         self.context.options().token.is_some()
@@ -127,9 +121,9 @@ impl Protocol for Bigtable {
         reply::respond(reply, call, dialect)
     }
 
-    fn forbid(&self, request: &Request<Incoming>, cause: &'static str) -> Response<Self::Body> {
+    fn forbid(&self, request: &Parts, cause: &'static str) -> Response<Self::Body> {
         let error = status::with_code(ErrorKind::Denied, Code::PermissionDenied, cause);
-        reply::respond(Err(error), self.context.begin("Other"), dialect_of(request.headers()))
+        reply::respond(Err(error), self.context.begin("Other"), dialect_of(&request.headers))
     }
 }
 

@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use prost::Message;
 use tonic::Code;
-use widerow::{Alteration, Error, ErrorKind, KeyRange, Result, Table};
+use widerow::Alteration::{AddFamily, DropFamily, SetMetadata, SetRule};
+use widerow::{Error, ErrorKind, KeyRange, Result, Table};
 use widerow_bigtable_proto::convert::{ranges, schema, status};
 use widerow_bigtable_proto::errors::not_served;
 use widerow_bigtable_proto::messages::admin::drop_row_range_request::Target;
@@ -95,7 +96,7 @@ impl Call<'_> {
             match path.split('.').next().unwrap_or_default() {
                 "deletion_protection" => {
                     let flag = wanted.deletion_protection.then(Vec::new);
-                    alterations.push(Alteration::SetMetadata(PROTECTION.into(), flag));
+                    alterations.push(SetMetadata(PROTECTION.into(), flag));
                 }
                 field => require_unset(&wanted, field)?,
             }
@@ -115,18 +116,14 @@ impl Call<'_> {
         let table = self.table(&request.name)?;
         ensure!(!request.modifications.is_empty(), "No modifications provided");
         let alteration = |Modification { id, r#mod, update_mask }| match r#mod {
-            Some(Mod::Create(family)) => {
-                schema::decode_family(id, family).map(Alteration::AddFamily)
-            }
+            Some(Mod::Create(family)) => Ok(AddFamily(schema::decode_family(id, family)?)),
             Some(Mod::Update(family)) => {
                 let paths = update_mask.unwrap_or_default().paths;
                 let is_rule_only = paths.iter().all(|path| path == "gc_rule");
                 ensure!(is_rule_only, "only a family's gc_rule can be updated");
-                Ok(Alteration::SetRule(id, schema::decode_rule(family.gc_rule)?))
+                Ok(SetRule(id, schema::decode_rule(family.gc_rule)?))
             }
-            Some(Mod::Drop(true)) => {
-                require_unprotected(&table).map(|()| Alteration::DropFamily(id))
-            }
+            Some(Mod::Drop(true)) => require_unprotected(&table).map(|()| DropFamily(id)),
             _ => Err(Error::invalid("a modification must create, update or drop")),
         };
         let alterations = request.modifications.into_iter().map(alteration);
@@ -136,18 +133,13 @@ impl Call<'_> {
 
     pub async fn drop_row_range(&self, request: NativeDropRowRangeRequest) -> Result<()> {
         let table = self.table(&request.base.name)?;
+        let choices = "give a row_key_prefix that is not empty, or delete_all_data_from_table";
         table.delete_rows(match (request.base.target, request.native.row_range) {
-            (Some(Target::RowKeyPrefix(prefix)), None) if !prefix.is_empty() => {
-                KeyRange::prefix(prefix)
-            }
+            (Some(Target::RowKeyPrefix(key)), None) if !key.is_empty() => KeyRange::prefix(key),
             (Some(Target::DeleteAllDataFromTable(false)), None) => return Ok(()),
             (Some(Target::DeleteAllDataFromTable(true)), None) => KeyRange::ALL,
             (None, Some(range)) => ranges::decode_range(range)?,
-            _ => {
-                let message =
-                    "give a row_key_prefix that is not empty, or delete_all_data_from_table";
-                return Err(Error::invalid(message));
-            }
+            _ => return Err(Error::invalid(choices)),
         })
     }
 

@@ -10,9 +10,9 @@ use widerow::{
 use widerow_bigtable_proto::convert::{filter, mutation, ranges, status, value};
 use widerow_bigtable_proto::messages::Timestamp;
 use widerow_bigtable_proto::messages::data::{
-    self, CheckAndMutateRowRequest, CheckAndMutateRowResponse, EntryResult, Idempotency,
+    CheckAndMutateRowRequest, CheckAndMutateRowResponse, Entry, EntryResult, Idempotency,
     MutateRowRequest, MutateRowResponse, MutateRowsRequest, MutateRowsResponse,
-    NativeCheckAndMutateRowResponse, NativeMutateRowResponse, NativeStatus, OutcomeExtension,
+    NativeCheckAndMutateRowResponse, NativeMutateRowResponse, OutcomeExtension,
     ReadModifyWriteRowRequest, ReadModifyWriteRowResponse,
 };
 use widerow_bigtable_proto::{Dialect, ensure};
@@ -33,9 +33,9 @@ impl Call<'_> {
     pub async fn mutate_row(&self, request: MutateRowRequest) -> Result<NativeMutateRowResponse> {
         let table = self.table_or_view(&request.table_name, &[&request.authorized_view_name])?;
         let granularity = table.schema()?.granularity;
-        let row = self.new_mutation(&request.row_key, request.is_dated_by_clock)?;
-        let mutation =
-            self.fill_mutation(row, &request.mutations, request.idempotency, granularity)?;
+        let (row_key, mutations) = (request.row_key, request.mutations);
+        let entry = Entry { row_key, mutations, idempotency: request.idempotency };
+        let mutation = self.decode_entry(entry, request.is_dated_by_clock, granularity)?;
         let outcome = apply(&table, mutation).await?;
         let native = OutcomeExtension { outcome: mutation::encode_outcome(&outcome, self.dialect) };
         Ok(NativeMutateRowResponse { base: MutateRowResponse {}, native })
@@ -48,25 +48,21 @@ impl Call<'_> {
         let operations = request.entries.iter().map(|entry| entry.mutations.len()).sum();
         check_limit("the number of mutations", operations, MAX_OPERATIONS)?;
         let mut mutations = Vec::with_capacity(request.entries.len());
-        for data::Entry { row_key, mutations: list, idempotency } in request.entries {
-            let row = self.new_mutation(&row_key, request.is_dated_by_clock)?;
-            let mutation = self.fill_mutation(row, &list, idempotency, granularity)?;
+        for entry in request.entries {
+            let mutation = self.decode_entry(entry, request.is_dated_by_clock, granularity)?;
             // One malformed entry fails them all.
             check::mutation(&mutation)?;
             mutations.push(mutation);
         }
 
         let results = table.apply_each_async(&mutations).await;
-        let mut entries = (0..).zip(results).map(|(index, result)| match result {
-            Ok(outcome) => {
-                let outcome = mutation::encode_outcome(&outcome, self.dialect);
-                EntryResult { index, status: NativeStatus::default(), outcome }
+        let mut entries = (0..).zip(results).map(|(index, result)| {
+            let mut entry = EntryResult { index, ..EntryResult::default() };
+            match result.map_err(|error| with_bigtables_message(&table, error)) {
+                Ok(outcome) => entry.outcome = mutation::encode_outcome(&outcome, self.dialect),
+                Err(error) => entry.status = status::encode_entry(&error, self.dialect),
             }
-            Err(error) => {
-                let status =
-                    status::encode_entry(&with_bigtables_message(&table, error), self.dialect);
-                EntryResult { index, status, outcome: None }
-            }
+            entry
         });
         Ok(Reply::list(std::iter::from_fn(|| {
             let entries = Vec::from_iter(entries.by_ref().take(RESULTS_PER_RESPONSE));
@@ -86,15 +82,10 @@ impl Call<'_> {
         let predicate = filter::decode(request.predicate_filter.clone())?;
         let (is_heavy, matches) = (is_heavy(&predicate), Condition::from(predicate));
         let condition = if request.is_inverted { !matches } else { matches };
-        mutation = if request.is_required {
-            mutation.require(condition)
-        } else {
-            mutation.when(condition)
-        };
-        mutation::decode(true_mutations, granularity, &mut mutation)?;
+        let attach = if request.is_required { Mutation::require } else { Mutation::when };
+        mutation = mutation::decode(true_mutations, granularity, attach(mutation, condition))?;
         if !false_mutations.is_empty() {
-            mutation = mutation.otherwise();
-            mutation::decode(false_mutations, granularity, &mut mutation)?;
+            mutation = mutation::decode(false_mutations, granularity, mutation.otherwise())?;
         }
         let mutation = self.with_token(mutation, request.idempotency)?;
         let outcome = offload(is_heavy, apply(&table, mutation)).await?;
@@ -114,10 +105,8 @@ impl Call<'_> {
         let reservation = self.reserve_for_appends(&table, &mutation)?;
         let is_heavy = reservation.bytes() > LIGHT_BYTES;
         let answer = async {
-            let row = apply(&table, mutation)
-                .await?
-                .computed
-                .map(|row| value::encode_row(&row, self.dialect));
+            let computed = apply(&table, mutation).await?.computed;
+            let row = computed.map(|row| value::encode_row(&row, self.dialect));
             Ok(Reply::from(ReadModifyWriteRowResponse { row }).holding(reservation))
         };
         offload(is_heavy, answer).await
@@ -154,18 +143,18 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// Adds the operations and the token of an unconditional mutation.
-    fn fill_mutation(
+    /// Decodes an unconditional mutation, with its token.
+    fn decode_entry(
         &self,
-        mut mutation: Mutation,
-        list: &[data::Mutation],
-        idempotency: Option<Idempotency>,
+        entry: Entry,
+        is_dated_by_clock: bool,
         granularity: Granularity,
     ) -> Result<Mutation> {
-        self.require_operations(list.len())?;
-        mutation::decode(list, granularity, &mut mutation)?;
+        let mutation = self.new_mutation(&entry.row_key, is_dated_by_clock)?;
+        self.require_operations(entry.mutations.len())?;
+        let mutation = mutation::decode(&entry.mutations, granularity, mutation)?;
         check_size(&mutation)?;
-        self.with_token(mutation, idempotency)
+        self.with_token(mutation, entry.idempotency)
     }
 
     fn with_token(&self, mutation: Mutation, idempotency: Option<Idempotency>) -> Result<Mutation> {

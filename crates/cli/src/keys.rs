@@ -18,29 +18,18 @@ impl KeyFormat {
 
     /// Parses a whole key.
     pub fn key(&self, text: &OsStr) -> Result<Vec<u8>> {
-        self.parse(text, KeySchema::parse)
+        let Some(columns) = &self.0 else { return Ok(text.as_encoded_bytes().into()) };
+        Ok(columns.parse(str::from_utf8(text.as_encoded_bytes())?)?)
     }
 
     /// Parses a prefix of keys, or either end of a range.
     pub fn prefix(&self, text: &OsStr) -> Result<Vec<u8>> {
-        self.parse(text, KeySchema::parse_prefix)
-    }
-
-    fn parse(
-        &self,
-        text: &OsStr,
-        parse: fn(&KeySchema, &str) -> widerow_tablestore::Result<Vec<u8>>,
-    ) -> Result<Vec<u8>> {
-        match &self.0 {
-            Some(columns) => Ok(parse(columns, str::from_utf8(text.as_encoded_bytes())?)?),
-            None => Ok(text.as_encoded_bytes().into()),
-        }
+        let Some(columns) = &self.0 else { return Ok(text.as_encoded_bytes().into()) };
+        Ok(columns.parse_prefix(str::from_utf8(text.as_encoded_bytes())?)?)
     }
 
     pub fn show<'a>(&self, key: &'a [u8]) -> Cow<'a, [u8]> {
-        self.0
-            .as_ref()
-            .and_then(|columns| columns.format(key))
-            .map_or(key.into(), |it| it.into_bytes().into())
+        let text = self.0.as_ref().and_then(|columns| columns.format(key));
+        text.map_or(key.into(), |text| text.into_bytes().into())
     }
 }

@@ -19,6 +19,12 @@ pub fn table(db: &Database, name: &str) -> Result<Table> {
     })
 }
 
+/// Opens the named table or, with no name, all of them.
+pub fn tables(db: &Database, name: Option<&str>) -> Result<Vec<Table>> {
+    let names = name.map_or_else(|| db.table_names(), |name| Ok(vec![name.into()]))?;
+    names.iter().map(|name| table(db, name)).collect()
+}
+
 /// Fails unless `table` has all the named families.
 pub fn families<'a>(table: &Table, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
     let known = Vec::from_iter(table.schema()?.families.iter().map(|family| family.name.clone()));
@@ -34,9 +40,7 @@ fn hint(wanted: &str, known: &[String]) -> String {
         |name: &String| strsim::normalized_damerau_levenshtein(&wanted, &name.to_lowercase());
     let scored = known.iter().map(|name| (similarity(name), name));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((similarity, name)) if similarity >= MIN_SIMILARITY => {
-            format!("; did you mean {name:?}?")
-        }
+        Some((score, name)) if score >= MIN_SIMILARITY => format!("; did you mean {name:?}?"),
         Some(_) if known.len() <= MAX_LISTED => format!(", only {known:?}"),
         _ => String::new(),
     }

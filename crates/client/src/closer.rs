@@ -3,12 +3,11 @@
 //! Closing waits for the disk, which must not block the async task that drops the handle.
 
 use std::any::Any;
-use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::runtime;
+use crate::runtime::runtime;
 
 /// How many handles have been handed to another thread and are not gone yet.
 static PENDING: Mutex<usize> = Mutex::new(0);
@@ -16,12 +15,13 @@ static NONE_PENDING: Condvar = Condvar::new();
 
 /// Keeps a database open for the async handles that share it. It must be their last field, so that
 /// their own library handles are dropped first.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Closer {
     _handle: Option<Arc<DropInBackground>>,
 }
 
 /// Sends its handle to another thread to be dropped.
+#[derive(Debug)]
 struct DropInBackground(Option<Box<dyn Any + Send + Sync>>);
 
 /// Counts towards [`PENDING`] while it lives.
@@ -42,7 +42,10 @@ pub fn wait_for_dropped() {
 impl Drop for DropInBackground {
     fn drop(&mut self) {
         *PENDING.lock() += 1;
-        runtime::drop_elsewhere((self.0.take(), Pending));
+        let handle = (self.0.take(), Pending);
+        if let Ok(runtime) = runtime() {
+            runtime.spawn_blocking(move || drop(handle));
+        }
     }
 }
 
@@ -50,11 +53,5 @@ impl Drop for Pending {
     fn drop(&mut self) {
         *PENDING.lock() -= 1;
         NONE_PENDING.notify_all();
-    }
-}
-
-impl fmt::Debug for Closer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Closer")
     }
 }

@@ -7,7 +7,7 @@ use widerow::{ErrorKind, Result, Schema, is_remote};
 use crate::backend::Backend::{self, Embedded, Remote};
 use crate::closer::{self, Closer};
 use crate::remote::{Instance, RemoteOptions};
-use crate::runtime::{self, block_on, drive, unblock};
+use crate::runtime::{block_on, drive, runtime, unblock};
 use crate::table::{AsyncTable, Table};
 
 /// How a database is opened. Its address decides which of the two fields is used.
@@ -39,10 +39,9 @@ impl Database {
         if !is_remote(&address) {
             return Self::open_directory(address.as_ref(), options.embedded).map(Self::from);
         }
-        runtime::start()?;
-        block_on(Instance::connect(&address.as_ref().to_string_lossy(), options.remote))
-            .map(Remote)
-            .map(Self)
+        runtime()?;
+        let address = address.as_ref().to_string_lossy();
+        Ok(Self(Remote(block_on(Instance::connect(&address, options.remote))?)))
     }
 
     /// A locked directory may be one that a dropped async handle is still closing.

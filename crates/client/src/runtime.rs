@@ -7,22 +7,15 @@ use std::sync::LazyLock;
 use tokio::runtime::{Builder, Runtime};
 use widerow::{Error, ErrorKind, Result};
 
-fn runtime() -> Result<&'static Runtime> {
+/// Starts the threads on first use. It must have succeeded before [`drive`] or [`block_on`] runs.
+pub fn runtime() -> Result<&'static Runtime> {
     static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-        Builder::new_multi_thread()
-            .worker_threads(2)
-            .thread_name("widerow-client")
-            .enable_all()
-            .build()
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(2).thread_name("widerow-client").enable_all().build()
     });
     let failed =
         |cause| Error::new(ErrorKind::Io, format!("cannot start the client's threads: {cause}"));
     RUNTIME.as_ref().map_err(failed)
-}
-
-/// Starts the threads. It must have succeeded before [`drive`] or [`block_on`] is used.
-pub fn start() -> Result<()> {
-    runtime().map(drop)
 }
 
 /// Awaits a remote call, whose sockets and timers are served by our threads.
@@ -48,11 +41,4 @@ pub async fn unblock<T: Send + 'static>(
     ended.map_err(|cause| {
         Error::new(ErrorKind::OutcomeUnknown, cause.to_string()).with_source(cause)
     })?
-}
-
-/// Drops a value on another thread, since its drop may wait for the disk.
-pub fn drop_elsewhere(value: impl Send + 'static) {
-    if let Ok(runtime) = runtime() {
-        runtime.spawn_blocking(move || drop(value));
-    }
 }

@@ -1,7 +1,6 @@
 //! Reads a request's body within its limits of size, memory and time.
 
 use std::error::Error;
-use std::fmt;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -20,15 +19,19 @@ pub trait RequestBody: Body<Data = Bytes, Error: Error + Send + Sync + 'static> 
 impl<B: Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Unpin> RequestBody for B {}
 
 /// Why a request's body was not read.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum BodyError {
     /// It is longer than this many bytes.
+    #[error("the request is longer than {0} bytes")]
     TooLarge(usize),
     /// Other calls hold the memory that it needs.
-    Busy,
+    #[error(transparent)]
+    Busy(#[from] Busy),
     /// The client sent it too slowly.
+    #[error("the request arrived too slowly")]
     TimedOut,
     /// The connection or the stream broke.
+    #[error("the request was cut short: {0}")]
     Broken(Box<dyn Error + Send + Sync>),
 }
 
@@ -52,14 +55,13 @@ impl Context {
             let extension = Duration::from_nanos(bytes.len() as u64 * NANOS_PER_BYTE);
             let frame = timeout_at(deadline + extension, body.frame()).await;
             let Some(frame) = frame.or(Err(BodyError::TimedOut))? else { break };
-            let Ok(data) = frame.map_err(|it| BodyError::Broken(it.into()))?.into_data() else {
-                continue;
-            };
+            let frame = frame.map_err(|cause| BodyError::Broken(cause.into()))?;
+            let Ok(data) = frame.into_data() else { continue };
             let length = bytes.len() + data.len();
             if length > limit_bytes {
                 return Err(BodyError::TooLarge(limit_bytes));
             }
-            reservation.resize(length).or(Err(BodyError::Busy))?;
+            reservation.resize(length)?;
             if bytes.is_empty() && body.is_end_stream() {
                 return Ok((data, reservation));
             }
@@ -68,16 +70,3 @@ impl Context {
         Ok((bytes.freeze(), reservation))
     }
 }
-
-impl fmt::Display for BodyError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::TooLarge(limit) => write!(f, "the request is longer than {limit} bytes"),
-            Self::Busy => Busy.fmt(f),
-            Self::TimedOut => f.write_str("the request arrived too slowly"),
-            Self::Broken(cause) => write!(f, "the request was cut short: {cause}"),
-        }
-    }
-}
-
-impl Error for BodyError {}

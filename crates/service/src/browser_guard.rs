@@ -13,7 +13,7 @@ use hyper::header::{HOST, HeaderName, ORIGIN};
 static FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
 /// Which requests a port refuses before its protocol sees them.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) enum BrowserGuard {
     /// Refuses nothing: the protocol requires a secret, which a page does not have.
     Off,

@@ -3,7 +3,6 @@
 //! A call that finds the budget used up is refused rather than queued. Queued calls could deadlock:
 //! each holds a half-read body, and the streams of an HTTP/2 connection share one window.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -71,16 +70,9 @@ impl Drop for Reservation {
 }
 
 /// The budget is used up. The call may succeed when others have ended.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the server's memory for calls in flight is used up; try again")]
 pub struct Busy;
-
-impl fmt::Display for Busy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the server's memory for calls in flight is used up; try again")
-    }
-}
-
-impl std::error::Error for Busy {}
 
 #[cfg(test)]
 mod tests {

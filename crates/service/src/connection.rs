@@ -6,8 +6,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
@@ -23,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use crate::browser_guard::BrowserGuard;
-use crate::{BatchedWrites, Context, Protocol};
+use crate::{BatchedWrites, Context, Options, Protocol};
 
 /// The most concurrent calls on an HTTP/2 connection.
 const MAX_STREAMS: u32 = 256;
@@ -35,14 +34,19 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 type ConnectionResult = Result<(), Box<dyn Error + Send + Sync>>;
 
+/// What the connections of one port share.
+pub(crate) struct Port<P> {
+    pub protocol: P,
+    pub guard: BrowserGuard,
+    pub context: Context,
+}
+
 /// Accepts connections until the server drains, and then waits for them to end.
 pub(crate) async fn serve<P: Protocol>(
     listener: std::net::TcpListener,
-    protocol: Arc<P>,
-    guard: BrowserGuard,
-    context: Context,
+    port: Arc<Port<P>>,
 ) -> io::Result<()> {
-    let listener = TcpListener::from_std(listener)?;
+    let (listener, context) = (TcpListener::from_std(listener)?, &port.context);
     let mut connections = JoinSet::new();
     loop {
         let has_room = connections.len() < context.options().max_connections;
@@ -52,8 +56,7 @@ pub(crate) async fn serve<P: Protocol>(
             accepted = listener.accept(), if has_room => match accepted {
                 Ok((stream, peer)) => {
                     context.shared.metrics.connections.inc();
-                    let connection =
-                        serve_tcp(stream, protocol.clone(), guard.clone(), context.clone());
+                    let connection = serve_tcp(stream, port.clone());
                     connections.spawn(async move {
                         if let Err(cause) = connection.await {
                             debug!(protocol = P::NAME, %peer, %cause, "connection broke");
@@ -73,24 +76,17 @@ pub(crate) async fn serve<P: Protocol>(
 }
 
 /// Sets the socket's options, does any TLS handshake, and serves the connection.
-async fn serve_tcp(
-    stream: TcpStream,
-    protocol: Arc<impl Protocol>,
-    guard: BrowserGuard,
-    context: Context,
-) -> ConnectionResult {
-    let stall_timeout = context.options().stall_timeout;
+async fn serve_tcp(stream: TcpStream, port: Arc<Port<impl Protocol>>) -> ConnectionResult {
+    let Options { stall_timeout, ref tls, .. } = *port.context.options();
     stream.set_nodelay(true)?;
     // Ends a connection whose client has stopped reading its response.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(stall_timeout))?;
-    let Some(tls) = &context.options().tls else {
-        return serve_http(stream, protocol, guard, &context).await;
-    };
+    let Some(tls) = tls else { return serve_http(stream, &port).await };
     select! {
-        () = context.draining() => Ok(()),
+        () = port.context.draining() => Ok(()),
         secured = timeout(stall_timeout, tls.acceptor().accept(stream)) => {
-            serve_http(secured??, protocol, guard, &context).await
+            serve_http(secured??, &port).await
         }
     }
 }
@@ -98,25 +94,20 @@ async fn serve_tcp(
 /// Serves requests until the client leaves, the connection is idle or the server drains.
 async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    protocol: Arc<impl Protocol>,
-    guard: BrowserGuard,
-    context: &Context,
+    port: &Arc<Port<impl Protocol>>,
 ) -> ConnectionResult {
-    let options = context.options();
-    let was_used = Arc::new(AtomicBool::new(false));
-    let service = service_fn({
-        let was_used = was_used.clone();
-        move |request| {
-            was_used.store(true, Relaxed);
-            let (protocol, refusal) = (protocol.clone(), guard.refusal(&request));
-            // The future is kilobytes long, and hyper would move it several times if not boxed.
-            Box::pin(async move {
-                Ok::<_, Infallible>(match refusal {
-                    None => protocol.call(request).await,
-                    Some(cause) => protocol.forbid(&request, cause),
-                })
+    let options = port.context.options();
+    let was_used = AtomicBool::new(false);
+    let service = service_fn(|request| {
+        was_used.store(true, Relaxed);
+        let port = port.clone();
+        // The future is kilobytes long, and hyper would move it several times if not boxed.
+        Box::pin(async move {
+            Ok::<_, Infallible>(match port.guard.refusal(&request) {
+                None => port.protocol.call(request).await,
+                Some(cause) => port.protocol.forbid(&request.into_parts().0, cause),
             })
-        }
+        })
     });
     let mut http = Builder::new(EagerExecutor);
     http.http1().timer(TokioTimer::new()).header_read_timeout(options.stall_timeout);
@@ -142,7 +133,7 @@ async fn serve_http(
         select! {
             ended = &mut connection => return ended,
             () = idle => {}
-            () = context.draining() => {}
+            () = port.context.draining() => {}
         }
         connection.as_mut().graceful_shutdown();
         connection.await

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
+use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 
 use crate::{Context, Protocol, offload};
@@ -38,7 +39,7 @@ impl Protocol for MetricsPort {
         response
     }
 
-    fn forbid(&self, _: &Request<Incoming>, cause: &'static str) -> Response<Self::Body> {
+    fn forbid(&self, _: &Parts, cause: &'static str) -> Response<Self::Body> {
         let mut response = Response::new(cause.into());
         *response.status_mut() = StatusCode::FORBIDDEN;
         response

@@ -4,13 +4,11 @@ use std::future::poll_fn;
 use std::pin::pin;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::{block_in_place, yield_now};
+use tokio::task::block_in_place;
 
 /// Yields, so that the connection's other calls can go on. An HTTP/2 call runs on its connection's
 /// task until it first waits, and on a task of its own after that.
-pub async fn yield_to_other_calls() {
-    yield_now().await;
-}
+pub use tokio::task::yield_now as yield_to_other_calls;
 
 /// Awaits `work`. If `is_heavy`, the work may block: this thread's other tasks move to another
 /// thread during each poll. Moving them costs more than a light call does, hence the flag.

@@ -3,6 +3,7 @@
 use std::error::Error;
 
 use hyper::body::{Body, Incoming};
+use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 
 /// The handler of the requests on one port, over HTTP/1.1 or HTTP/2.
@@ -25,7 +26,7 @@ pub trait Protocol: Send + Sync + 'static {
     -> impl Future<Output = Response<Self::Body>> + Send;
 
     /// Builds the refusal of a request that may come from a web page. [`Self::call`] never sees it.
-    fn forbid(&self, _request: &Request<Incoming>, _cause: &'static str) -> Response<Self::Body> {
+    fn forbid(&self, _request: &Parts, _cause: &'static str) -> Response<Self::Body> {
         let mut response = Response::default();
         *response.status_mut() = StatusCode::FORBIDDEN;
         response

@@ -16,10 +16,11 @@ use widerow::Database;
 
 use crate::browser_guard::BrowserGuard;
 use crate::budget::Budget;
+use crate::connection::{Port, serve};
 use crate::context::Shared;
 use crate::metrics::Metrics;
 use crate::metrics_port::MetricsPort;
-use crate::{Context, Options, Protocol, connection};
+use crate::{Context, Options, Protocol};
 
 /// The most connections that may wait to be accepted.
 const BACKLOG: i32 = 1024;
@@ -60,7 +61,7 @@ impl Server {
         let guard = BrowserGuard::new(protocol.authenticates(), address, listener.local_addr()?);
         let address = listener.local_addr()?;
         info!(protocol = P::NAME, %address, tls = self.shared.options.tls.is_some(), "listening");
-        self.ports.push(Box::pin(connection::serve(listener, protocol.into(), guard, context)));
+        self.ports.push(Box::pin(serve(listener, Port { protocol, guard, context }.into())));
         Ok(address)
     }
 

@@ -1,7 +1,5 @@
 //! Tablestore's error codes, and the mapping of the library's errors to them.
 
-use std::fmt;
-
 use hyper::StatusCode;
 use widerow::ErrorKind;
 use widerow_service::Busy;
@@ -59,7 +57,8 @@ codes! {
 }
 
 /// A refusal or a failure.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     /// What kind it is.
     pub code: Code,
@@ -68,7 +67,6 @@ pub struct Error {
 }
 
 impl Error {
-    #[cold]
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
@@ -100,6 +98,11 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
+/// Refuses the request if it asks for a feature that this server lacks.
+pub(crate) fn refuse_feature(feature: &str, is_asked: bool) -> Result<()> {
+    if is_asked { Err(Error::unsupported(feature)) } else { Ok(()) }
+}
+
 /// Quotes, escapes and truncates a client's text, for use in an error message.
 pub(crate) fn quoted(text: impl AsRef<[u8]>) -> String {
     let text = text.as_ref();
@@ -129,11 +132,3 @@ impl From<Busy> for Error {
         Self::new(Code::ServerBusy, busy.to_string())
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -34,23 +34,18 @@ const CAPACITY_UNIT_BYTES: usize = 4 << 10;
 
 /// Checks a name. `kind` is "table" or "column".
 pub fn check_name(kind: &str, name: impl AsRef<[u8]>) -> Result<()> {
-    ensure!(is_name(name.as_ref()), "Invalid {kind} name: {}.", quoted(name));
-    Ok(())
-}
-
-fn is_name(name: &[u8]) -> bool {
-    name.len() <= MAX_NAME_BYTES
+    let name = name.as_ref();
+    let is_valid = name.len() <= MAX_NAME_BYTES
         && name.first().is_some_and(|first| !first.is_ascii_digit())
-        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+    ensure!(is_valid, "Invalid {kind} name: {}.", quoted(name));
+    Ok(())
 }
 
 /// Checks a value that is written to an attribute, or compared with one.
 pub fn check_value(column: &[u8], value: Value<'_>) -> Result<()> {
-    ensure!(
-        value.as_float().is_none_or(f64::is_finite),
-        "The value of column {} can't be NaN or infinite.",
-        quoted(column)
-    );
+    let is_finite = value.as_float().is_none_or(f64::is_finite);
+    ensure!(is_finite, "The value of column {} can't be NaN or infinite.", quoted(column));
     check_length("attribute", column, value, MAX_VALUE_BYTES)
 }
 
@@ -61,6 +56,11 @@ pub fn check_length(kind: &str, column: &[u8], value: Value<'_>, limit: usize) -
         "The length of {kind} column: {} exceeds the MaxLength:{limit} with CurrentLength:{length}.",
         quoted(column)
     );
+    Ok(())
+}
+
+pub fn check_column_count(count: usize, limit: usize) -> Result<()> {
+    ensure!(count <= limit, "The number of columns from the request exceeded the limit: {limit}.");
     Ok(())
 }
 

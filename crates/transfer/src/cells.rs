@@ -16,14 +16,11 @@ pub fn size_bytes(cell: &Cell<'_>) -> usize {
 pub fn restore(mutation: &mut Mutation, schema: &Schema, cell: Cell<'_>) {
     let Cell { family, qualifier, timestamp, value, .. } = cell;
     let aggregates = || schema.family(family).is_some_and(|family| family.aggregate.is_some());
-    match value.to_int().filter(|_| aggregates()) {
-        Some(input) => {
-            let times = TimeRange::new(timestamp..=timestamp);
-            mutation.push(Operation::DeleteVersions { family, qualifier, times });
-            mutation.push(Operation::Accumulate { family, qualifier, timestamp, input });
-        }
-        None => {
-            mutation.push(Operation::Set { family, qualifier, timestamp: Some(timestamp), value })
-        }
+    if let Some(input) = value.to_int().filter(|_| aggregates()) {
+        let times = TimeRange::new(timestamp..=timestamp);
+        mutation.push(Operation::DeleteVersions { family, qualifier, times });
+        mutation.push(Operation::Accumulate { family, qualifier, timestamp, input });
+    } else {
+        mutation.push(Operation::Set { family, qualifier, timestamp: Some(timestamp), value });
     }
 }

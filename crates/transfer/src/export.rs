@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::mem::take;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -79,24 +80,20 @@ fn delimited(
     is_for_terminal: bool,
 ) -> io::Result<u64> {
     let columns = columns(table)?;
-    let mut write = |fields: &[String]| {
-        let shown = fields.iter().map(|text| match is_for_terminal {
-            true => Cow::Owned(
-                Escaped { bytes: text.as_bytes(), reserved: &[] }.to_string().into_bytes(),
-            ),
-            false => text.as_bytes().into(),
-        });
+    // Writes a line, and leaves its fields empty.
+    let mut write = |fields: &mut [String]| {
+        let escape = |text: &String| Escaped { bytes: text.as_bytes(), reserved: &[] }.to_string();
+        let shown =
+            fields.iter_mut().map(take).map(|it| if is_for_terminal { escape(&it) } else { it });
         out.write_record(shown).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(cause) => cause,
             other => io::Error::other(format!("{other:?}")),
         })
     };
-    let names = columns
-        .iter()
-        .map(|(family, qualifier)| escape_formulas(&format!("{family}:{}", text_of(qualifier))));
-    let mut fields = Vec::from_iter(["key".to_string()].into_iter().chain(names));
-    write(&fields)?;
-    fields.iter_mut().for_each(String::clear);
+    let names = columns.iter().map(|(family, name)| format!("{family}:{}", text_of(name)));
+    let mut fields = vec!["key".to_string()];
+    fields.extend(names.map(|name| escape_formulas(&name)));
+    write(&mut fields)?;
     let mut rows = 0;
     for part in parts(table, Filter::latest(1)) {
         let part = part?;
@@ -115,8 +112,7 @@ fn delimited(
         }
         if !part.continues() {
             fields[0] = escape_formulas(&text_of(part.key()));
-            write(&fields)?;
-            fields.iter_mut().for_each(String::clear);
+            write(&mut fields)?;
             rows += 1;
         }
     }
@@ -125,19 +121,13 @@ fn delimited(
 
 /// Every column that any row has, in order.
 fn columns(table: &Table) -> io::Result<Vec<(String, Vec<u8>)>> {
-    let (mut columns, mut probe) = (BTreeSet::new(), (String::new(), Vec::new()));
+    let mut columns = BTreeSet::new();
     for part in parts(table, Filter::latest(1).then(Filter::StripValue)) {
-        for cell in part?.cells() {
-            cell.family.clone_into(&mut probe.0);
-            cell.qualifier.clone_into(&mut probe.1);
-            if !columns.contains(&probe)
-                && columns.insert(probe.clone())
-                && columns.len() > MAX_COLUMNS
-            {
-                return Err(io::Error::other(format!(
-                    "the table has over {MAX_COLUMNS} columns; export it as JSON Lines"
-                )));
-            }
+        columns.extend(part?.cells().map(|cell| (cell.family.into(), cell.qualifier.into())));
+        if columns.len() > MAX_COLUMNS {
+            let message =
+                format!("the table has over {MAX_COLUMNS} columns; export it as JSON Lines");
+            return Err(io::Error::other(message));
         }
     }
     Ok(Vec::from_iter(columns))

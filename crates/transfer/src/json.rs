@@ -232,9 +232,8 @@ pub(crate) fn parse_value(raw: &RawValue) -> Result<Parsed<'_>> {
         [b'[' | b'n', ..] => bail!("a value cannot be null or a list"),
         _ if text.contains(['.', 'e', 'E']) => {
             let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-            Parsed::Borrowed(Value::Float(
-                number.with_context(|| format!("{text:.40} is too large for a float"))?,
-            ))
+            let too_large = || format!("{text:.40} is too large for a float");
+            Parsed::Borrowed(Value::Float(number.with_context(too_large)?))
         }
         _ => Parsed::Borrowed(Value::Int(
             text.parse().ok().with_context(|| format!("{text:.40} does not fit in 64 bits"))?,

@@ -59,12 +59,8 @@ impl Reader {
         } else if !key.is_empty() && key != self.key {
             return Err(malformed("a row starts within another"));
         }
-        for (field, last) in [
-            (&mut chunk.family_name, &mut self.family),
-            (&mut chunk.qualifier, &mut self.qualifier),
-        ] {
-            *last = field.get_or_insert_with(|| last.clone()).clone();
-        }
+        self.family = chunk.family_name.get_or_insert_with(|| self.family.clone()).clone();
+        self.qualifier = chunk.qualifier.get_or_insert_with(|| self.qualifier.clone()).clone();
         self.cells.push(chunk);
         Ok(())
     }

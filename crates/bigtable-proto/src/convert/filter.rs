@@ -10,8 +10,8 @@ use widerow_model::errors::{self, check_limit};
 use super::ranges::{decode_times, encode_times};
 use super::value;
 use crate::errors::{not_served, unsupported};
-use crate::messages::data::column_range::{EndQualifier, StartQualifier};
-use crate::messages::data::value_range::{EndValue, StartValue};
+use crate::messages::data::column_range::{EndQualifier::*, StartQualifier::*};
+use crate::messages::data::value_range::{EndValue::*, StartValue::*};
 use crate::messages::data::{
     ColumnRange, Condition, FilterKind as Kind, Filters, RowFilter, ValueBitmask, ValueIs,
     ValueRange,
@@ -68,35 +68,34 @@ fn decode_node(filter: RowFilter, depth: usize) -> Result<Filter> {
         Kind::ValueRegex(pattern) => Filter::ValueRegex(pattern),
         Kind::ColumnRange(range) => {
             let start = range.start_qualifier.map_or(Unbounded, |start| match start {
-                StartQualifier::StartQualifierClosed(bytes) => Included(bytes),
-                StartQualifier::StartQualifierOpen(bytes) => Excluded(bytes),
+                StartQualifierClosed(bytes) => Included(bytes),
+                StartQualifierOpen(bytes) => Excluded(bytes),
             });
             let end = range.end_qualifier.map_or(Unbounded, |end| match end {
-                EndQualifier::EndQualifierClosed(bytes) => Included(bytes),
-                EndQualifier::EndQualifierOpen(bytes) => Excluded(bytes),
+                EndQualifierClosed(bytes) => Included(bytes),
+                EndQualifierOpen(bytes) => Excluded(bytes),
             });
             Filter::Columns(range.family_name, KeyRange::new((start, end)))
         }
         Kind::ValueRange(range) => Filter::ValueRange(
             range.start_value.map_or(Unbounded, |start| match start {
-                StartValue::StartValueClosed(bytes) => Included(bytes.into()),
-                StartValue::StartValueOpen(bytes) => Excluded(bytes.into()),
+                StartValueClosed(bytes) => Included(bytes.into()),
+                StartValueOpen(bytes) => Excluded(bytes.into()),
             }),
             range.end_value.map_or(Unbounded, |end| match end {
-                EndValue::EndValueClosed(bytes) => Included(bytes.into()),
-                EndValue::EndValueOpen(bytes) => Excluded(bytes.into()),
+                EndValueClosed(bytes) => Included(bytes.into()),
+                EndValueOpen(bytes) => Excluded(bytes.into()),
             }),
         ),
         Kind::ValueBitmask(ValueBitmask { mask }) => {
             ensure!(!mask.is_empty(), "a bitmask may not be empty");
-            Filter::ValueBitmask(mask.into())
+            Filter::ValueBitmask(mask)
         }
-        Kind::ValueIs(test) => Filter::ValueIs(
-            *COMPARISONS
-                .get(test.comparison as usize)
-                .ok_or_else(|| not_served("this comparison"))?,
-            value::decode(&test.value, test.value_type)?.into(),
-        ),
+        Kind::ValueIs(test) => {
+            let comparison = COMPARISONS.get(test.comparison as usize);
+            let comparison = *comparison.ok_or_else(|| not_served("this comparison"))?;
+            Filter::ValueIs(comparison, value::decode(&test.value, test.value_type)?.into())
+        }
         Kind::TimestampRange(range) => Filter::Times(decode_times(range)),
         Kind::CellsPerRowOffset(cells) => Filter::SkipCells(count(cells)?),
         Kind::CellsPerRowLimit(cells) => Filter::FirstCells(count(cells)?),
@@ -148,16 +147,12 @@ fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Ro
         }
         Filter::Columns(family, KeyRange { start, end }) => Kind::ColumnRange(ColumnRange {
             family_name: family.clone(),
-            start_qualifier: Some(StartQualifier::StartQualifierClosed(start.clone().into())),
-            end_qualifier: end.clone().map(|end| EndQualifier::EndQualifierOpen(end.into())),
+            start_qualifier: Some(StartQualifierClosed(start.clone().into())),
+            end_qualifier: end.clone().map(|end| EndQualifierOpen(end.into())),
         }),
         Filter::ValueRange(start, end) => Kind::ValueRange(ValueRange {
-            start_value: encode_bound(
-                start,
-                StartValue::StartValueClosed,
-                StartValue::StartValueOpen,
-            ),
-            end_value: encode_bound(end, EndValue::EndValueClosed, EndValue::EndValueOpen),
+            start_value: encode_bound(start, StartValueClosed, StartValueOpen),
+            end_value: encode_bound(end, EndValueClosed, EndValueOpen),
         }),
         Filter::ValueIs(comparison, given) if dialect == Dialect::Native => {
             Kind::ValueIs(ValueIs {
@@ -170,9 +165,7 @@ fn encode_node(filter: &Filter, dialect: Dialect, step_micros: i64) -> Result<Ro
             return node(&compare_as_bytes(*comparison, value.as_value())?);
         }
         Filter::ValueBitmask(mask) if mask.is_empty() => Kind::ValueRegex(Vec::new()),
-        Filter::ValueBitmask(mask) => {
-            Kind::ValueBitmask(ValueBitmask { mask: mask.clone().into() })
-        }
+        Filter::ValueBitmask(mask) => Kind::ValueBitmask(ValueBitmask { mask: mask.clone() }),
         Filter::Times(times) => {
             encode_times(*times, step_micros).map_or(Kind::BlockAll(true), Kind::TimestampRange)
         }

@@ -8,6 +8,7 @@ use widerow_model::errors;
 
 use super::ranges::{decode_times, encode_times};
 use super::value::{self, decode_name};
+use crate::messages::Extended;
 use crate::messages::data::mutation::{DeleteFromColumn, DeleteFromFamily, DeleteFromRow};
 use crate::messages::data::read_modify_write_rule::Rule;
 use crate::messages::data::{
@@ -21,26 +22,22 @@ const SERVER_TIME: i64 = -1;
 /// The `timestamp_origin` of a timestamp from the client's clock, which the server may round down.
 const CLIENT_AUTO_GENERATED: i32 = 2;
 
-/// Adds a list's operations to `mutation`.
+/// `row` with a list's operations added.
 pub fn decode(
     list: &[data::Mutation],
     granularity: Granularity,
-    mutation: &mut Mutation,
-) -> Result<()> {
-    for item in list {
-        mutation.push(decode_operation(item, granularity)?);
-    }
-    Ok(())
+    row: Mutation,
+) -> Result<Mutation> {
+    list.iter().try_fold(row, |row, item| Ok(row.with(decode_operation(item, granularity)?)))
 }
 
 #[inline]
 fn decode_operation(item: &data::Mutation, granularity: Granularity) -> Result<Operation<'_>> {
     let time = |micros| {
-        let (given, floor) =
-            (Timestamp::from_micros(micros), granularity.floor(Timestamp::from_micros(micros)));
+        let floor = granularity.floor(Timestamp::from_micros(micros));
         ensure!(micros >= 0, "the timestamp {micros} is negative");
         ensure!(
-            given == floor || item.timestamp_origin == CLIENT_AUTO_GENERATED,
+            floor.as_micros() == micros || item.timestamp_origin == CLIENT_AUTO_GENERATED,
             "Timestamp granularity mismatch: the table keeps milliseconds, and {micros} is finer"
         );
         Ok(floor)
@@ -51,10 +48,10 @@ fn decode_operation(item: &data::Mutation, granularity: Granularity) -> Result<O
         Kind::SetCell(cell) => Operation::Set {
             family: decode_name(&cell.family_name)?,
             qualifier: &cell.column_qualifier,
-            timestamp: Some(cell.timestamp_micros)
-                .filter(|it| *it != SERVER_TIME)
-                .map(time)
-                .transpose()?,
+            timestamp: match cell.timestamp_micros {
+                SERVER_TIME => None,
+                micros => Some(time(micros)?),
+            },
             value: value::decode(&cell.value, cell.value_type)?,
         },
         Kind::DeleteFromColumn(DeleteFromColumn { family_name, column_qualifier, time_range }) => {
@@ -92,16 +89,14 @@ fn decode_operation(item: &data::Mutation, granularity: Granularity) -> Result<O
 /// An append or an increment.
 pub fn decode_rule(rule: &NativeReadModifyWriteRule) -> Result<Operation<'_>> {
     let (family, qualifier) = (&*rule.base.family_name, &*rule.base.column_qualifier);
-    match rule.base.rule {
+    Ok(match rule.base.rule {
         Some(Rule::AppendValue(ref suffix)) => {
             let suffix = value::decode(suffix, rule.native.value_type)?;
-            Ok(Operation::Append { family, qualifier, suffix })
+            Operation::Append { family, qualifier, suffix }
         }
-        Some(Rule::IncrementAmount(amount)) => {
-            Ok(Operation::Increment { family, qualifier, amount })
-        }
-        None => Err(Error::invalid("a rule must either append or increment")),
-    }
+        Some(Rule::IncrementAmount(amount)) => Operation::Increment { family, qualifier, amount },
+        None => return Err(Error::invalid("a rule must either append or increment")),
+    })
 }
 
 /// Encodes a client's operations.
@@ -132,10 +127,7 @@ impl Encoder {
         let read_modify_write = |qualifier, rule, value_type| {
             let (family_name, column_qualifier) = (family.into(), copy(qualifier));
             let base = ReadModifyWriteRule { family_name, column_qualifier, rule: Some(rule) };
-            Kind::ReadModifyWrite(NativeReadModifyWriteRule {
-                base,
-                native: ValueType { value_type },
-            })
+            Kind::ReadModifyWrite(Extended { base, native: ValueType { value_type } })
         };
         Ok(Some(match operation {
             Operation::Set { qualifier, timestamp, value, .. } => Kind::SetCell(SetCell {

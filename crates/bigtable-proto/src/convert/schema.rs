@@ -7,11 +7,11 @@ use widerow::{Aggregate, Error, Family, Granularity, Result, Rule, Schema};
 use widerow_model::errors::{self, check_limit};
 
 use crate::errors::not_served;
-use crate::messages::admin::gc_rule::{self, Intersection, Union};
+use crate::messages::admin::gc_rule::Rule::{Intersection, MaxAge, MaxNumVersions, Union};
 use crate::messages::admin::r#type::aggregate::{Aggregator, Max, Min, Sum};
 use crate::messages::admin::r#type::int64::encoding::Encoding;
 use crate::messages::admin::r#type::{self, Int64, Kind, int64};
-use crate::messages::admin::{ColumnFamily, GcRule, NativeTable, Type};
+use crate::messages::admin::{ColumnFamily, GcRule, NativeTable, Type, gc_rule};
 use crate::messages::duration;
 use crate::{Dialect, ensure};
 
@@ -99,14 +99,14 @@ pub fn decode_rule(rule: Option<GcRule>) -> Result<Rule> {
         |rules: Vec<_>| -> Result<_> { rules.into_iter().map(Some).map(decode_rule).collect() };
     let Some(kind) = rule.rule else { return Ok(Rule::KeepAll) };
     Ok(match kind {
-        gc_rule::Rule::MaxNumVersions(versions) => Rule::MaxVersions(versions.max(0) as u32),
-        gc_rule::Rule::MaxAge(age) => {
+        MaxNumVersions(versions) => Rule::MaxVersions(versions.max(0) as u32),
+        MaxAge(age) => {
             ensure!(age.seconds >= 0 && age.nanos >= 0, "a maximum age may not be negative");
             let fraction = Duration::from_micros(age.nanos as u64 / 1000);
             Rule::MaxAge(Duration::from_secs(age.seconds as u64).saturating_add(fraction))
         }
-        gc_rule::Rule::Intersection(all) => Rule::Intersection(members(all.rules)?),
-        gc_rule::Rule::Union(any) => Rule::Union(members(any.rules)?),
+        Intersection(all) => Rule::Intersection(members(all.rules)?),
+        Union(any) => Rule::Union(members(any.rules)?),
     })
 }
 
@@ -115,14 +115,10 @@ pub fn encode_rule(rule: &Rule) -> Result<GcRule> {
     let members = |rules: &[Rule]| rules.iter().map(encode_rule).collect::<Result<_>>();
     let kind = match rule {
         Rule::KeepAll => return Ok(GcRule::default()),
-        Rule::MaxVersions(count) => {
-            gc_rule::Rule::MaxNumVersions((*count).try_into().unwrap_or(i32::MAX))
-        }
-        Rule::MaxAge(age) => gc_rule::Rule::MaxAge(duration(*age)),
-        Rule::Intersection(all) => {
-            gc_rule::Rule::Intersection(Intersection { rules: members(all)? })
-        }
-        Rule::Union(any) => gc_rule::Rule::Union(Union { rules: members(any)? }),
+        Rule::MaxVersions(count) => MaxNumVersions((*count).try_into().unwrap_or(i32::MAX)),
+        Rule::MaxAge(age) => MaxAge(duration(*age)),
+        Rule::Intersection(all) => Intersection(gc_rule::Intersection { rules: members(all)? }),
+        Rule::Union(any) => Union(gc_rule::Union { rules: members(any)? }),
         _ => return Err(errors::unknown_variant(rule)),
     };
     Ok(GcRule { rule: Some(kind) })

@@ -104,7 +104,7 @@ declare! {
     }
     /// The generated crate lacks it.
     ValueBitmask {
-        mask: Bytes = (bytes = "bytes", tag = 1),
+        mask: Vec<u8> = (bytes = "vec", tag = 1),
     }
 }
 

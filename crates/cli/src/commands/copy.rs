@@ -46,15 +46,10 @@ pub struct Copy {
 impl Copy {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let source = session::open(&self.source, &session.options, Access::Read)?;
-        let names =
-            self.table.clone().map_or_else(|| source.table_names(), |name| Ok(vec![name]))?;
-        let tables =
-            names.iter().map(|name| suggest::table(&source, name)).collect::<Result<Vec<_>>>()?;
+        let tables = suggest::tables(&source, self.table.as_deref())?;
         let may_hide = session::warn_of_hidden_cells(&source, &tables)?;
-        ensure!(
-            !(may_hide && self.overwrite),
-            "--overwrite could delete cells that are only hidden"
-        );
+        let may_delete_hidden = may_hide && self.overwrite;
+        ensure!(!may_delete_hidden, "--overwrite could delete cells that are only hidden");
         let dest = session::open(&self.dest, &session.options, Access::Create)?;
         for table in tables {
             let name = terminal::name(table.name().as_bytes());
@@ -88,23 +83,17 @@ impl Copy {
 
     /// Copies one table, and shows its progress.
     fn copy(&self, table: &Table, dest: &Database) -> widerow::Result<Copied> {
-        let Self { overwrite, spread_versions, threads, .. } = *self;
-        let copy = &widerow_transfer::Copy {
-            overwrite,
-            spread_versions,
-            threads: threads.into(),
-            ..Default::default()
-        };
+        let (overwrite, spread_versions, threads) =
+            (self.overwrite, self.spread_versions, self.threads.into());
+        let copy =
+            &widerow_transfer::Copy { overwrite, spread_versions, threads, ..Default::default() };
         let (running, ended) = mpsc::channel::<()>();
         thread::scope(|scope| {
             scope.spawn(move || {
                 let bar = terminal::progress(None, "{msg} {human_pos} rows, {elapsed}");
                 while ended.recv_timeout(REDRAW_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    bar.set_message(if copy.is_verifying.load(Relaxed) {
-                        "verifying"
-                    } else {
-                        "copying"
-                    });
+                    let is_verifying = copy.is_verifying.load(Relaxed);
+                    bar.set_message(if is_verifying { "verifying" } else { "copying" });
                     bar.set_position(copy.rows_read.load(Relaxed));
                 }
             });

@@ -15,7 +15,7 @@ use widerow_transfer::{HashInKey, Imported, Quotes, Stopped, Type};
 use super::write::warn_too_old;
 use crate::session::{Access, Session};
 use crate::suggest;
-use crate::terminal::{self, note, warning};
+use crate::terminal::{self, note, progress, warning};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -112,17 +112,12 @@ impl Import {
             signal_hook::flag::register(signal, import.interrupt.clone())?;
         }
 
-        let length = file
-            .as_ref()
-            .and_then(|file| file.metadata().ok())
-            .filter(|it| it.is_file())
-            .map(|it| it.len());
-        let template = if length.is_some() {
-            "{wide_bar} {bytes}/{total_bytes} {eta}"
-        } else {
-            "{bytes} {bytes_per_sec}"
+        let bar = match file.as_ref().and_then(|file| file.metadata().ok()) {
+            Some(it) if it.is_file() => {
+                progress(Some(it.len()), "{wide_bar} {bytes}/{total_bytes} {eta}")
+            }
+            _ => progress(None, "{bytes} {bytes_per_sec}"),
         };
-        let bar = terminal::progress(length, template);
         let input =
             file.map_or(Box::new(io::stdin()) as Box<dyn Read + Send>, |file| Box::new(file));
         let result = import.run(&db, &self.table, bar.wrap_read(input));

@@ -29,11 +29,10 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let db = session.embedded(Access::Read)?;
-        let made = if self.no_links {
-            db.backup_without_links(&self.dest)
-        } else {
-            db.backup(&self.dest)
-        }?;
+        let made = match self.no_links {
+            true => db.backup_without_links(&self.dest)?,
+            false => db.backup(&self.dest)?,
+        };
         let files = count(made.files, "file");
         writeln!(session.out, "backed up {} in {files}", HumanBytes(made.file_bytes))?;
         if made.linked_bytes > 0 {
@@ -63,10 +62,8 @@ impl Check {
         }
         // A closed pipe must not turn damage into success.
         let listed = print_damage(session, &found.damage);
-        ensure!(
-            found.damage.is_empty(),
-            "the database is damaged; restore a backup, or run salvage"
-        );
+        let is_sound = found.damage.is_empty();
+        ensure!(is_sound, "the database is damaged; restore a backup, or run salvage");
         listed?;
         let (bytes, files) = (HumanBytes(found.bytes), found.files);
         Ok(writeln!(session.out, "sound: {bytes} in {files} data files and the log")?)
@@ -93,10 +90,9 @@ impl Salvage {
         let done = widerow::salvage(session.directory()?, &self.dest, stale)?;
         print_damage(session, &done.damage)?;
         if done.stale_rows > 0 {
-            let fate = if self.keep_stale_rows {
-                "kept"
-            } else {
-                "left out; --keep-stale-rows keeps them"
+            let fate = match stale {
+                StaleRows::Keep => "kept",
+                _ => "left out; --keep-stale-rows keeps them",
             };
             let rows = done.stale_rows;
             writeln!(session.out, "{rows} of those rows have older cells, which were {fate}")?;
@@ -110,15 +106,12 @@ impl Salvage {
 fn print_damage(session: &mut Session, damage: &[Damage]) -> Result<()> {
     for Damage { cause, loss, .. } in damage {
         writeln!(session.out, "{}", terminal::name(cause.to_string().as_bytes()))?;
-        write!(session.out, "  lost: {loss}")?;
-        if let Loss::Commits { after, before } = loss {
-            for (word, time) in [("after", after), ("before", before)] {
-                time.map_or(Ok(()), |time| {
-                    write!(session.out, "; {word} {}", terminal::time(time))
-                })?;
-            }
+        let mut line = format!("  lost: {loss}");
+        if let Loss::Commits { after, before } = *loss {
+            line.extend(after.map(|time| format!("; after {}", terminal::time(time))));
+            line.extend(before.map(|time| format!("; before {}", terminal::time(time))));
         }
-        writeln!(session.out)?;
+        writeln!(session.out, "{line}")?;
     }
     Ok(())
 }

@@ -125,9 +125,7 @@ pub struct Count {
 impl Count {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let keys_only = Filter::FirstCells(1).then(Filter::StripValue);
-        let mut rows =
-            session.table(&self.table, Access::Read)?.scan(Query::all().filter(keys_only));
-        let count = rows.try_fold(0_u64, |count, row| row.map(|_| count + 1))?;
-        Ok(writeln!(session.out, "{count}")?)
+        let rows = session.table(&self.table, Access::Read)?.scan(Query::all().filter(keys_only));
+        Ok(writeln!(session.out, "{}", rows.count()?)?)
     }
 }

@@ -89,7 +89,10 @@ pub struct Serve {
 impl Serve {
     pub fn run(self, session: &mut Session) -> Result<()> {
         widerow_service::log_to_stderr(self.log_level)?;
-        session.options = self.engine_options();
+        session.options = widerow::Options::default()
+            .durability(if self.buffered { Durability::Buffered } else { Durability::Synced })
+            .memory_map(!self.no_memory_map)
+            .memory_budget_bytes(self.memory_mib.saturating_mul(1 << 20));
         let (options, key) = (self.options()?, access_key()?);
         let mut server = Server::new(session.embedded(Access::Create)?, options);
         let mut ports = Vec::new();
@@ -113,14 +116,6 @@ impl Serve {
             }
             session.out.flush()
         })?)
-    }
-
-    fn engine_options(&self) -> widerow::Options {
-        let durability = if self.buffered { Durability::Buffered } else { Durability::Synced };
-        widerow::Options::default()
-            .durability(durability)
-            .memory_map(!self.no_memory_map)
-            .memory_budget_bytes(self.memory_mib.saturating_mul(1 << 20))
     }
 
     fn options(&self) -> Result<Options> {

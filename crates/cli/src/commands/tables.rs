@@ -57,11 +57,8 @@ pub struct Describe {
 impl Describe {
     pub fn run(self, session: &mut Session) -> Result<()> {
         for family in &session.table(&self.table, Access::Read)?.schema()?.families {
-            write!(session.out, "{}:{}", family.name, family.rule)?;
-            match family.aggregate {
-                Some(aggregate) => writeln!(session.out, ":{aggregate}")?,
-                None => writeln!(session.out)?,
-            }
+            let aggregate = family.aggregate.map_or(String::new(), |it| format!(":{it}"));
+            writeln!(session.out, "{}:{}{aggregate}", family.name, family.rule)?;
         }
         Ok(())
     }
@@ -140,16 +137,12 @@ pub struct Compact {
 
 impl Compact {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let db = session.embedded(Access::Write)?;
-        let names = self.table.clone().map_or_else(|| db.table_names(), |name| vec![name]);
-        let tables = names
-            .iter()
-            .map(|name| session.table(name, Access::Write))
-            .collect::<Result<Vec<_>>>()?;
-        session::warn_of_hidden_cells(&session.database(Access::Write)?, &tables)?;
+        let (embedded, db) = (session.embedded(Access::Write)?, session.database(Access::Write)?);
+        let tables = suggest::tables(&db, self.table.as_deref())?;
+        session::warn_of_hidden_cells(&db, &tables)?;
         match self.table {
             Some(_) => Ok(tables[0].embedded()?.compact()?),
-            None => Ok(db.compact()?),
+            None => Ok(embedded.compact()?),
         }
     }
 }

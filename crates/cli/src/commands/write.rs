@@ -216,15 +216,12 @@ pub struct Delete {
 
 impl Delete {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        self.row
-            .apply(session, |row| match self.part {
-                Some(part) => match args::column(&part) {
-                    Ok(column) => row.delete_column(&column.family, column.qualifier),
-                    Err(_) => row.delete_family(&part),
-                },
-                None => row.delete_row(),
-            })
-            .map(drop)
+        let delete = |row: Mutation| match self.part.map(|part| (args::column(&part), part)) {
+            Some((Ok(column), _)) => row.delete_column(&column.family, column.qualifier),
+            Some((Err(_), family)) => row.delete_family(&family),
+            None => row.delete_row(),
+        };
+        self.row.apply(session, delete).map(drop)
     }
 }
 

@@ -82,11 +82,7 @@ impl Table {
             }
         }
         results.extend(self.send(bulk).await);
-        mutations
-            .iter()
-            .zip(results)
-            .map(|(mutation, result)| self.finish(mutation, result))
-            .collect()
+        mutations.iter().zip(results).map(|(it, result)| self.finish(it, result)).collect()
     }
 
     /// Sends a request, and then again those of its entries that may yet succeed.
@@ -147,12 +143,9 @@ impl Table {
         entries: Vec<Entry>,
         is_dated_by_clock: bool,
     ) -> (HashMap<i64, EntryResult>, Status) {
-        let request = MutateRowsRequest {
-            table_name: self.path.to_string(),
-            entries,
-            is_dated_by_clock,
-            ..Default::default()
-        };
+        let table_name = self.path.to_string();
+        let request =
+            MutateRowsRequest { table_name, entries, is_dated_by_clock, ..Default::default() };
         let mut responses = Vec::<MutateRowsResponse>::new();
         let ended =
             self.connection.attempt(self.route("MutateRows"), request, &mut responses).await;

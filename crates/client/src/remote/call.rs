@@ -8,7 +8,7 @@ use prost::Message;
 use tokio::time::timeout;
 use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 use widerow::{Error, ErrorKind, Result};
 use widerow_bigtable_proto::errors::malformed;
@@ -119,12 +119,11 @@ impl Connection {
         let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES);
         let path =
             format!("{service}{method}").try_into().map_err(|_| Status::internal("a bad path"))?;
-        let response: Response<_> = self
-            .with_timeout(async {
-                grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-                grpc.server_streaming(request, path, ProstCodec::default()).await
-            })
-            .await?;
+        let send = async {
+            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+            grpc.server_streaming(request, path, ProstCodec::default()).await
+        };
+        let response = self.with_timeout(send).await?;
         if self.dialect == Dialect::Native {
             check_revision(response.metadata()).map_err(Status::unimplemented)?;
         }

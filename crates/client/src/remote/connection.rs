@@ -1,16 +1,18 @@
 //! Parsing an address, and connecting to it with the right credentials.
 
+use std::collections::HashMap;
 use std::error::Error as _;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, fs};
 
 use gcp_auth::TokenProvider;
+use parking_lot::Mutex;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
-use widerow::{Error, ErrorKind, Result};
-use widerow_bigtable_proto::Dialect;
+use widerow::{Error, ErrorKind, Result, Schema};
+use widerow_bigtable_proto::{Dialect, ensure};
 use widerow_model::errors;
 
 use super::options::RemoteOptions;
@@ -24,6 +26,9 @@ const SCOPES: &[&str] = &[
 /// The HTTP/2 flow-control window of one stream.
 const WINDOW_BYTES: u32 = 2 << 20;
 
+/// When a schema was fetched, and that schema.
+pub type CachedSchema = (Instant, Arc<Schema>);
+
 /// The channels to one instance. Only Cloud Bigtable has separate hosts for data and admin calls.
 pub struct Connection {
     pub data: Channel,
@@ -33,53 +38,42 @@ pub struct Connection {
     pub instance: String,
     pub options: RemoteOptions,
     pub is_closed: AtomicBool,
-    credentials: Credentials,
-}
-
-enum Credentials {
-    None,
-    Token(String),
-    Google(Arc<dyn TokenProvider>),
+    /// The cached schemas, by their tables' full names.
+    pub schemas: Mutex<HashMap<Arc<str>, CachedSchema>>,
+    /// The source of tokens for Cloud Bigtable.
+    google: Option<Arc<dyn TokenProvider>>,
 }
 
 impl Connection {
     pub async fn open(address: &str, options: RemoteOptions) -> Result<Self> {
         let (scheme, rest) = address.split_once("://").unwrap_or_default();
         let parts = Vec::from_iter(rest.trim_end_matches('/').split('/'));
+        let forms = "grpc[s]://HOST:PORT[/PROJECT/INSTANCE] or bigtable://PROJECT/INSTANCE";
+        let malformed =
+            || Error::invalid(format!("the address {address:?} has none of the forms {forms}"));
         let (host, project, instance) = match (&*scheme.to_lowercase(), &parts[..]) {
-            _ if parts.contains(&"") => None,
-            ("grpc" | "grpcs", [host]) => Some((Some(*host), "widerow", "default")),
-            ("grpc" | "grpcs", [host, project, instance]) => {
-                Some((Some(*host), *project, *instance))
-            }
-            ("bigtable", [project, instance]) => Some((None, *project, *instance)),
-            _ => None,
-        }
-        .ok_or_else(|| {
-            let forms = "grpc[s]://HOST:PORT[/PROJECT/INSTANCE] or bigtable://PROJECT/INSTANCE";
-            Error::invalid(format!("the address {address:?} has none of the forms {forms}"))
-        })?;
+            _ if parts.contains(&"") => return Err(malformed()),
+            ("grpc" | "grpcs", [host]) => (Some(*host), "widerow", "default"),
+            ("grpc" | "grpcs", [host, project, instance]) => (Some(*host), *project, *instance),
+            ("bigtable", [project, instance]) => (None, *project, *instance),
+            _ => return Err(malformed()),
+        };
 
-        let (urls, credentials) = match (host, &options.emulator_host) {
-            (Some(host), _) => {
-                let is_tls = scheme.eq_ignore_ascii_case("grpcs");
-                let url = format!("{}://{host}", if is_tls { "https" } else { "http" });
-                if options.token.is_some() && !is_tls && !is_loopback(&url) {
-                    return Err(Error::invalid(
-                        "a token is sent only over grpcs://, or to loopback",
-                    ));
-                }
-                (vec![url], options.token.clone().map_or(Credentials::None, Credentials::Token))
+        let is_cloud = host.is_none() && options.emulator_host.is_none();
+        let google =
+            if is_cloud { Some(gcp_auth::provider().await.map_err(denied)?) } else { None };
+        let is_tls = scheme.eq_ignore_ascii_case("grpcs");
+        let urls = match (host, &options.emulator_host, &options.bigtable_endpoint) {
+            (Some(host), ..) if is_tls => vec![format!("https://{host}")],
+            (Some(host), ..) => {
+                let url = format!("http://{host}");
+                let is_safe = options.token.is_none() || is_loopback(&url);
+                ensure!(is_safe, "a token is sent only over grpcs://, or to loopback");
+                vec![url]
             }
-            (None, Some(host)) => (vec![format!("http://{host}")], Credentials::None),
-            (None, None) => {
-                let provider = gcp_auth::provider().await.map_err(denied)?;
-                let urls = match &options.bigtable_endpoint {
-                    Some(host) => vec![format!("https://{host}")],
-                    None => vec![CLOUD_DATA.into(), CLOUD_ADMIN.into()],
-                };
-                (urls, Credentials::Google(provider))
-            }
+            (None, Some(emulator), _) => vec![format!("http://{emulator}")],
+            (None, None, Some(endpoint)) => vec![format!("https://{endpoint}")],
+            (None, None, None) => vec![CLOUD_DATA.into(), CLOUD_ADMIN.into()],
         };
         let data = channel(&urls[0], &options).await?;
         let admin = match urls.get(1) {
@@ -88,17 +82,15 @@ impl Connection {
         };
         let dialect = if host.is_some() { Dialect::Native } else { Dialect::Bigtable };
         let instance = format!("projects/{project}/instances/{instance}");
-        Ok(Self { data, admin, dialect, instance, options, is_closed: false.into(), credentials })
+        let (is_closed, schemas) = Default::default();
+        Ok(Self { data, admin, dialect, instance, options, is_closed, schemas, google })
     }
 
-    /// The bearer token for the next call, if it needs one.
+    /// The bearer token for the next call, if it needs one. An emulator gets none.
     pub async fn token(&self) -> Result<Option<String>> {
-        Ok(match &self.credentials {
-            Credentials::None => None,
-            Credentials::Token(token) => Some(token.clone()),
-            Credentials::Google(provider) => {
-                Some(provider.token(SCOPES).await.map_err(denied)?.as_str().into())
-            }
+        Ok(match &self.google {
+            Some(provider) => Some(provider.token(SCOPES).await.map_err(denied)?.as_str().into()),
+            None => self.options.token.clone().filter(|_| self.dialect == Dialect::Native),
         })
     }
 }

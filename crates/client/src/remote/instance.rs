@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use widerow::{ErrorKind, Result, Schema};
+use widerow::{ErrorKind::AlreadyExists, Result, Schema};
 use widerow_bigtable_proto::convert::schema;
 use widerow_bigtable_proto::errors::unsupported;
 use widerow_bigtable_proto::messages::admin::{
@@ -15,21 +15,17 @@ use super::call::Route;
 use super::connection::Connection;
 use super::options::RemoteOptions;
 use super::retry::Effect;
-use super::schemas::SchemaCache;
 use super::table::Table;
 
 /// The tables of a widerow server, or of an instance of Bigtable. Clones share the connection.
+/// A method that [`widerow::Database`] also has means the same as there.
 #[derive(Clone, Debug)]
-pub struct Instance {
-    connection: Arc<Connection>,
-    schemas: Arc<SchemaCache>,
-}
+pub struct Instance(Arc<Connection>);
 
 impl Instance {
     /// Connects to `grpc://HOST:PORT`, `grpcs://HOST:PORT` or `bigtable://PROJECT/INSTANCE`.
     pub async fn connect(address: &str, options: RemoteOptions) -> Result<Self> {
-        let connection = Arc::new(Connection::open(address, options).await?);
-        let instance = Self { schemas: SchemaCache::new(connection.clone()).into(), connection };
+        let instance = Self(Connection::open(address, options).await?.into());
         if instance.keeps_types() {
             // Any call checks that this is a widerow server. Another would ignore native fields.
             instance.list(String::new(), 1).await?;
@@ -39,12 +35,11 @@ impl Instance {
 
     /// Whether values come back with their types, and tables with their metadata.
     pub fn keeps_types(&self) -> bool {
-        self.connection.dialect == Dialect::Native
+        self.0.dialect == Dialect::Native
     }
 
-    /// See [`widerow::Database::create_table`].
     pub async fn create_table(&self, name: &str, schema: impl Into<Schema>) -> Result<Table> {
-        let (schema, connection) = (schema.into().validated()?, &self.connection);
+        let (schema, connection) = (schema.into().validated()?, &self.0);
         if !schema.metadata.is_empty() && !self.keeps_types() {
             return Err(unsupported("Bigtable keeps no metadata with a table"));
         }
@@ -55,16 +50,15 @@ impl Instance {
             table: schema::encode(&schema, connection.dialect)?,
             initial_splits: Vec::new(),
         };
-        self.schemas.forget(&table.path);
+        table.forget_schema();
         let route = Route::admin("CreateTable", "parent", &connection.instance);
         connection.call(route, Effect::NotIdempotent, request).await.map(|()| table)
     }
 
-    /// See [`widerow::Database::ensure_table`].
     pub async fn ensure_table(&self, name: &str, schema: impl Into<Schema>) -> Result<Table> {
         let mut wanted = schema.into().validated()?;
         let table = match self.create_table(name, wanted.clone()).await {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => self.handle(name)?,
+            Err(error) if error.kind() == AlreadyExists => self.handle(name)?,
             created => return created,
         };
         let mut last_additions = Vec::new();
@@ -75,25 +69,20 @@ impl Instance {
                 wanted.granularity = found.granularity;
             }
             let additions = found.additions(name, &wanted)?;
+            let is_new = additions != last_additions;
             match table.alter(additions.clone()).await {
                 // Another client has added one of the families meanwhile.
-                Err(error)
-                    if error.kind() == ErrorKind::AlreadyExists && additions != last_additions =>
-                {
-                    last_additions = additions
-                }
+                Err(error) if error.kind() == AlreadyExists && is_new => last_additions = additions,
                 altered => return altered.map(|()| table),
             }
         }
     }
 
-    /// See [`widerow::Database::table`].
     pub async fn table(&self, name: &str) -> Result<Table> {
         let table = self.handle(name)?;
         table.schema().await.map(|_| table)
     }
 
-    /// See [`widerow::Database::table_names`].
     pub async fn table_names(&self) -> Result<Vec<String>> {
         let (mut names, mut page_token) = (Vec::new(), String::new());
         loop {
@@ -108,33 +97,27 @@ impl Instance {
         }
     }
 
-    /// See [`widerow::Database::drop_table`].
     pub async fn drop_table(&self, name: &str) -> Result<()> {
-        let name = self.handle(name)?.path.to_string();
-        self.schemas.forget(&name);
-        let route = Route::admin("DeleteTable", "name", &name);
-        self.connection
-            .call(route, Effect::NotIdempotent, DeleteTableRequest { name: name.clone() })
-            .await
+        let table = self.handle(name)?;
+        table.forget_schema();
+        table.administer("DeleteTable", DeleteTableRequest { name: table.path.to_string() }).await
     }
 
     /// Makes later calls fail, through any handle. The connection ends with the last handle.
     pub fn close(&self) {
-        self.connection.is_closed.store(true, Relaxed);
+        self.0.is_closed.store(true, Relaxed);
     }
 
     async fn list(&self, page_token: String, page_size: i32) -> Result<ListTablesResponse> {
-        let parent = &self.connection.instance;
+        let parent = &self.0.instance;
         let request = ListTablesRequest { parent: parent.clone(), view: 0, page_token, page_size };
-        self.connection
-            .call(Route::admin("ListTables", "parent", parent), Effect::Read, request)
-            .await
+        self.0.call(Route::admin("ListTables", "parent", parent), Effect::Read, request).await
     }
 
     /// A handle on the named table, which need not exist.
     fn handle(&self, name: &str) -> Result<Table> {
         ensure!(!name.is_empty() && !name.contains('/'), "{name:?} cannot name a remote table");
-        let path = format!("{}/tables/{name}", self.connection.instance).into();
-        Ok(Table { connection: self.connection.clone(), schemas: self.schemas.clone(), path })
+        let path = format!("{}/tables/{name}", self.0.instance).into();
+        Ok(Table { connection: self.0.clone(), path })
     }
 }

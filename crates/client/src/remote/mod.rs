@@ -3,7 +3,7 @@
 //! A file depends only on those listed before it:
 //!
 //! 1. `options`, `retry`, `connection` and `call` make a call, and repeat it where that is safe.
-//! 2. `schemas`, `retention`, `table` and `instance` describe and administer tables.
+//! 2. `retention`, `table` and `instance` describe and administer tables.
 //! 3. `scan` and `read` read rows.
 //! 4. `send`, `read_modify_write`, `write` and `bulk` write them.
 
@@ -17,7 +17,6 @@ mod read_modify_write;
 mod retention;
 mod retry;
 mod scan;
-mod schemas;
 mod send;
 mod table;
 mod write;

@@ -1,13 +1,12 @@
 //! Reading rows and cells of a remote table. Every read is a [`Scan`].
 
-use widerow::{CellBuf, Filter, Query, Result, Row, Schema};
+use widerow::{CellBuf, Filter, Query, Result, Row};
 use widerow_model::errors;
 
 use super::scan::Scan;
 use super::table::Table;
 
 impl Table {
-    /// The latest cell of a column.
     pub async fn get_cell(
         &self,
         key: impl AsRef<[u8]>,
@@ -16,23 +15,18 @@ impl Table {
     ) -> Result<Option<CellBuf>> {
         let latest = Filter::column(family, qualifier).then(Filter::latest(1));
         let row = self.get_row_with(key, &latest).await?;
-        match row.as_ref().and_then(|row| row.cells().next()) {
-            Some(cell) => Ok(CellBuf::new(cell.timestamp, cell.value)),
-            None => {
-                let has_family = |schema: &Schema| {
-                    schema.family(family).map(drop).ok_or_else(|| errors::no_family(family))
-                };
-                self.checked_schema(has_family).await.map(|_| None)
-            }
+        if let Some(cell) = row.as_ref().and_then(|row| row.cells().next()) {
+            return Ok(CellBuf::new(cell.timestamp, cell.value));
         }
+        let missing = || errors::no_family(family);
+        self.checked_schema(|schema| schema.family(family).map(drop).ok_or_else(missing)).await?;
+        Ok(None)
     }
 
-    /// All the kept cells of a row.
     pub async fn get_row(&self, key: impl AsRef<[u8]>) -> Result<Option<Row>> {
         self.get_row_with(key, &Filter::PassAll).await
     }
 
-    /// The cells of a row that pass `filter`.
     pub async fn get_row_with(
         &self,
         key: impl AsRef<[u8]>,

@@ -42,10 +42,8 @@ fn kept(schema: &Schema, only: Option<&str>) -> Filter {
         for (step, (versions, _)) in limits.iter().enumerate() {
             let mut chain = vec![Filter::family(&family.name)];
             chain.extend(versions.map(|versions| Filter::latest(versions.into())));
-            let times = (
-                oldest(step).map_or(Unbounded, Included),
-                oldest(step + 1).map_or(Unbounded, Excluded),
-            );
+            let start = oldest(step).map_or(Unbounded, Included);
+            let times = (start, oldest(step + 1).map_or(Unbounded, Excluded));
             chain.extend((times != (Unbounded, Unbounded)).then(|| Filter::times(times)));
             branches.push(Filter::Chain(chain));
         }

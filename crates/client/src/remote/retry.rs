@@ -45,17 +45,14 @@ impl Failures {
         self.may_have_arrived |= !is_refused && self.effect != Effect::Read;
         let is_safe = !self.may_have_arrived
             || self.effect == Effect::Idempotent && Instant::now() < self.resend_until;
-        let error = match error.kind() {
-            ErrorKind::OutcomeUnknown
-                if status::stated_kind(failure).is_some() && self.may_have_arrived =>
-            {
-                error
-            }
-            _ if self.may_have_arrived => errors::outcome_unknown(&error),
-            ErrorKind::OutcomeUnknown => {
+        let is_unknown = error.kind() == ErrorKind::OutcomeUnknown;
+        let error = match (self.may_have_arrived, is_unknown) {
+            (true, true) if status::stated_kind(failure).is_some() => error,
+            (true, _) => errors::outcome_unknown(&error),
+            (false, true) => {
                 Error::new(ErrorKind::Unavailable, error.to_string()).with_source(failure.clone())
             }
-            _ => error,
+            (false, false) => error,
         };
         (error, is_transient && is_safe)
     }

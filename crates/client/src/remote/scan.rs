@@ -1,7 +1,7 @@
 //! Remote scans. When a stream breaks, the scan starts another after the last row or part it gave.
 
 use std::collections::VecDeque;
-use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use tonic::{Request, Status, Streaming};
 use widerow::limits::MAX_ROW_READ_BYTES;
@@ -86,7 +86,6 @@ impl Scan {
         Self { part_bytes: self.table.keeps_types().then_some(max_bytes), ..self }
     }
 
-    /// The next row, or `None` at the end.
     pub async fn next(&mut self) -> Option<Result<Row>> {
         let error = loop {
             let failure = match self.try_next().await {
@@ -217,32 +216,28 @@ impl Scan {
 
     /// Removes `key`, and all that comes before it in the scan's order, from what is to be read.
     fn advance_past(&mut self, key: &[u8]) -> Result<()> {
-        let is_ahead = |first: &KeyRange| {
-            if self.reverse { first.ends_after(key) } else { *first.start <= *key }
-        };
+        let is_ahead =
+            |it: &KeyRange| if self.reverse { it.ends_after(key) } else { *it.start <= *key };
         if !self.ranges.front().is_some_and(is_ahead) {
             return Err(malformed("its rows are out of order"));
         }
-        let rest =
-            if self.reverse { (Unbounded, Excluded(key)) } else { (Excluded(key), Unbounded) };
-        self.narrow(&KeyRange::new::<&[u8]>(rest));
+        self.narrow(Excluded(key));
         (self.after, self.page_start) = (None, None);
         Ok(())
     }
 
     fn resume_after(&mut self, bookmark: Bookmark) {
-        let key = &bookmark.key[..];
-        let rest =
-            if self.reverse { (Unbounded, Included(key)) } else { (Included(key), Unbounded) };
-        self.narrow(&KeyRange::new::<&[u8]>(rest));
+        self.narrow(Included(&bookmark.key));
         self.after = Some(bookmark);
     }
 
-    /// Cuts the remaining ranges to `rest`. That counts as progress.
-    fn narrow(&mut self, rest: &KeyRange) {
+    /// Cuts the remaining ranges, so that the scan goes on at `from`. That counts as progress.
+    fn narrow(&mut self, from: Bound<&[u8]>) {
+        let rest = if self.reverse { (Unbounded, from) } else { (from, Unbounded) };
+        let rest = KeyRange::new::<&[u8]>(rest);
         self.attempts = None;
         while let Some(first) = self.ranges.front_mut() {
-            *first = first.intersect(rest);
+            *first = first.intersect(&rest);
             if !first.is_empty() {
                 break;
             }

@@ -1,9 +1,9 @@
 //! Sending a mutation as one call, with a token where that makes it safe to repeat.
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use widerow::{
     Condition, Filter, Granularity, Mutation, Operation, Outcome, Result, TimeRange, Timestamp,
 };
@@ -32,15 +32,10 @@ impl Table {
         let row_key = Bytes::copy_from_slice(mutation.key());
         let mutations = encoder.encode(mutation.operations(true))?;
         let (entry, assigned) = (Entry { row_key, mutations, idempotency }, encoder.assigned);
-        Ok(Plain {
-            entry,
-            effect,
-            assigned,
-            is_dated_by_clock: self.asks_for_clock_dates(mutation),
-        })
+        let is_dated_by_clock = self.asks_for_clock_dates(mutation);
+        Ok(Plain { entry, effect, assigned, is_dated_by_clock })
     }
 
-    /// Calls MutateRow.
     pub async fn mutate_row(&self, plain: Plain) -> Result<Outcome> {
         let Entry { row_key, mutations, idempotency } = plain.entry;
         // Bigtable refuses a mutation with no operations.
@@ -65,7 +60,6 @@ impl Table {
         mutation.is_dated_by_clock() && self.keeps_types()
     }
 
-    /// Calls CheckAndMutateRow.
     pub async fn check_and_mutate(&self, mutation: &Mutation, encoder: Encoder) -> Result<Outcome> {
         let always = Condition::All(Vec::new());
         let condition = mutation.condition().unwrap_or(&always);
@@ -140,11 +134,8 @@ fn idempotency(mutation: &Mutation, dialect: Dialect) -> (Option<Idempotency>, E
         let is_wanted = is_native && is_unsafe_to_repeat && !appends;
         is_wanted.then(|| fastrand::u128(..).to_le_bytes().to_vec().into())
     });
-    let effect = if token.is_none() && is_unsafe_to_repeat {
-        Effect::NotIdempotent
-    } else {
-        Effect::Idempotent
-    };
+    let is_safe = token.is_some() || !is_unsafe_to_repeat;
+    let effect = if is_safe { Effect::Idempotent } else { Effect::NotIdempotent };
     (token.map(|token| Idempotency { token, start_time: None }), effect)
 }
 
@@ -164,14 +155,10 @@ fn adds_to_stored_cell(mutation: &Mutation) -> bool {
 /// The encoder for one mutation to Bigtable. It takes a timestamp from this process, as Google's
 /// clients do, so that a repeat writes the same cells.
 pub fn bigtable_encoder(granularity: Granularity) -> Encoder {
-    static LAST: AtomicI64 = AtomicI64::new(0);
-    let next = |last: i64| Timestamp::from(SystemTime::now()).as_micros().max(last + 1);
-    let mut now = 0;
-    let _ = LAST.fetch_update(Relaxed, Relaxed, |last| {
-        now = next(last);
-        Some(now)
-    });
-    let assigned = Some(granularity.floor(Timestamp::from_micros(now)));
+    static LAST_MICROS: Mutex<i64> = Mutex::new(0);
+    let mut last = LAST_MICROS.lock();
+    *last = Timestamp::from(SystemTime::now()).as_micros().max(*last + 1);
+    let assigned = Some(granularity.floor(Timestamp::from_micros(*last)));
     Encoder { dialect: Dialect::Bigtable, step_micros: step_micros(granularity), assigned }
 }
 

@@ -44,7 +44,7 @@ impl Table {
         // A repeat is reported only for the caller's own token, not for one that the client added.
         outcome.repeated &= mutation.token().is_some();
         if !self.keeps_types()
-            && let Some(schema) = self.schemas.last(&self.path)
+            && let Some((_, schema)) = self.cached_schema()
         {
             let too_old =
                 mutation.operations(outcome.matched).filter(|it| is_too_old(&schema, *it));

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use hyper::HeaderMap;
-use hyper::header::{HeaderName, USER_AGENT};
+use hyper::header::USER_AGENT;
 use parking_lot::RwLock;
 use subtle::ConstantTimeEq;
 
 use crate::error::{ensure, quoted};
-use crate::wire::signature::{API_VERSION, Headers, SigningKey, header};
+use crate::wire::signature::{API_VERSION, SigningKey, header, value_of};
 use crate::{Code, Error, Result};
 
 /// The secret that a server with no access key signs its responses with. For a client whose secret
@@ -78,21 +78,14 @@ impl Authenticator {
     }
 
     /// Checks a request's headers, and gives the key that signs its response.
-    pub fn authenticate(
-        &self,
-        path: &str,
-        headers: &Headers<'_>,
-        all_headers: &HeaderMap,
-    ) -> Result<Arc<SigningKey>> {
-        let required = |name| required(headers, name);
+    pub fn authenticate(&self, path: &str, headers: &HeaderMap) -> Result<Arc<SigningKey>> {
+        let missing = |name| Error::invalid(format!("Missing header: '{name}'."));
+        let required = |name| value_of(headers, &name).ok_or_else(|| missing(name));
         let (id, version) = (required(header::ACCESS_KEY_ID)?, required(header::API_VERSION)?);
-        ensure!(
-            version == API_VERSION.as_bytes(),
-            "The API version {} is unknown.",
-            quoted(version)
-        );
+        let is_served = version == API_VERSION.as_bytes();
+        ensure!(is_served, "The API version {} is unknown.", quoted(version));
         required(header::INSTANCE).and(required(header::CONTENT_MD5))?;
-        let (signature, scope) = match headers.get(&header::SIGNATURE_V4) {
+        let (signature, scope) = match value_of(headers, &header::SIGNATURE_V4) {
             Some(signature) => {
                 (signature, Some((required(header::SIGN_DATE)?, required(header::SIGN_REGION)?)))
             }
@@ -118,7 +111,7 @@ impl Authenticator {
             Some((date, region)) => SigningKey::v4(id, date, region),
             None => SigningKey::v2(id),
         };
-        let agent = all_headers.get(USER_AGENT).map_or(&[][..], |it| it.as_bytes());
+        let agent = headers.get(USER_AGENT).map_or(&[][..], |it| it.as_bytes());
         if has_signed(&key_from_id).into() {
             Ok(key_from_id.into())
         } else if VERIFYING_SDKS.iter().any(|sdk| agent.starts_with(sdk)) {
@@ -146,10 +139,6 @@ impl Authenticator {
 
 fn secret_of(required: &Option<AccessKey>) -> &[u8] {
     required.as_ref().map_or(DEFAULT_SECRET, |key| &key.secret).as_bytes()
-}
-
-fn required<'a>(headers: &Headers<'a>, name: HeaderName) -> Result<&'a [u8]> {
-    headers.get(&name).ok_or_else(|| Error::invalid(format!("Missing header: '{name}'.")))
 }
 
 fn check_date(text: &[u8]) -> Result<()> {

@@ -11,8 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::{Method, Request, Response, Uri};
-use miniz_oxide::inflate::{DecompressError, TINFLStatus};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Method, Request, Response};
+use miniz_oxide::inflate::{TINFLStatus, decompress_to_vec_zlib_with_limit};
 use widerow_service::{BodyError, Context, Protocol, RequestBody, Reservation, offload};
 
 use self::auth::Authenticator;
@@ -21,7 +22,7 @@ use self::response::{ResponseBody, UnsignedResponse};
 use crate::error::{ensure, quoted};
 use crate::limits::{LIGHT_BYTES, MAX_BODY_BYTES};
 use crate::store::{OPERATIONS, Store};
-use crate::wire::signature::{Headers, content_md5, header};
+use crate::wire::signature::{content_md5, header, value_of};
 use crate::{Code, Error, Result};
 
 /// SDKs read no response until they have sent the whole request. So an oversized request below this
@@ -46,43 +47,40 @@ impl Tablestore {
     /// Does the work of [`Protocol::call`], for a request with any type of body.
     pub async fn respond(&self, request: Request<impl RequestBody>) -> Response<ResponseBody> {
         let (head, body) = request.into_parts();
-        let (path, headers) = (head.uri.path(), Headers::of(&head.headers));
+        let path = head.uri.path();
         let operation = OPERATIONS.into_iter().find(|name| path.strip_prefix('/') == Some(name));
         let call = self.context.begin(operation.unwrap_or("Other"));
         let key = match head.method {
-            Method::POST => self.auth.authenticate(path, &headers, &head.headers),
+            Method::POST => self.auth.authenticate(path, &head.headers),
             _ => Err(Error::new(Code::MethodNotAllowed, "Only POST is supported.")),
         };
         let (key, result) = match key {
-            Ok(key) => (key, self.execute(&head.uri, &headers, body).await),
+            Ok(key) => (key, self.execute(&head, body).await),
             Err(error) => (auth::key_for_refusals(), Err(error)),
         };
         let response = match result {
             Ok((bytes, reservation)) => UnsignedResponse::success(call, bytes, reservation).await,
             Err(error) => UnsignedResponse::error(call, error),
         };
-        response.sign(&key, path, &headers, self.next_request_id.fetch_add(1, Relaxed))
+        response.sign(&key, &head, self.next_request_id.fetch_add(1, Relaxed))
     }
 
     /// Runs an authenticated request. Gives the encoded response, and the memory reserved for it.
     async fn execute(
         &self,
-        uri: &Uri,
-        headers: &Headers<'_>,
+        head: &Parts,
         body: impl RequestBody,
     ) -> Result<(Vec<u8>, Reservation)> {
+        let Parts { uri, headers, .. } = head;
         let (body, mut reservation) = self.read_body(body).await?;
-        let is_heavy = body.len() > LIGHT_BYTES || headers.get(&header::COMPRESSION).is_some();
+        let is_heavy = body.len() > LIGHT_BYTES || headers.contains_key(header::COMPRESSION);
         let body =
             offload(is_heavy, async { decode_body(headers, body, &mut reservation) }).await?;
         let operation = uri.path().strip_prefix('/').filter(|_| uri.query().is_none());
         let is_heavy = body.len() > LIGHT_BYTES;
-        let bytes = {
-            // Pinning this large future here keeps `offload` from holding a second copy of it.
-            let work =
-                pin!(self.store.dispatch(operation.unwrap_or_default(), body, &mut reservation));
-            offload(is_heavy, work).await?
-        };
+        let work = self.store.dispatch(operation.unwrap_or_default(), body, &mut reservation);
+        // Pinning this large future here keeps `offload` from holding a second copy of it.
+        let bytes = offload(is_heavy, pin!(work)).await?;
         Ok((bytes, reservation))
     }
 
@@ -94,10 +92,8 @@ impl Tablestore {
         }
         self.context.read_body(body, MAX_BODY_BYTES).await.map_err(|error| match error {
             BodyError::TooLarge(_) => too_large(),
-            BodyError::Busy => Error::new(Code::ServerBusy, error.to_string()),
-            BodyError::TimedOut | BodyError::Broken(_) => {
-                Error::new(Code::RequestTimeout, error.to_string())
-            }
+            BodyError::Busy(busy) => busy.into(),
+            _ => Error::new(Code::RequestTimeout, error.to_string()),
         })
     }
 }
@@ -114,39 +110,30 @@ impl Protocol for Tablestore {
         self.respond(request)
     }
 
-    fn forbid(&self, request: &Request<Incoming>, cause: &'static str) -> Response<Self::Body> {
+    fn forbid(&self, request: &Parts, cause: &'static str) -> Response<Self::Body> {
         let error = Error::new(Code::AuthFailed, format!("Forbidden: {cause}."));
         let response = UnsignedResponse::error(self.context.begin("Other"), error);
-        let (key, headers) = (auth::key_for_refusals(), Headers::of(request.headers()));
         response.sign(
-            &key,
-            request.uri().path(),
-            &headers,
+            &auth::key_for_refusals(),
+            request,
             self.next_request_id.fetch_add(1, Relaxed),
         )
     }
 }
 
 /// Checks a request's body against its MD5, and decompresses it if it is compressed.
-fn decode_body(
-    headers: &Headers<'_>,
-    mut body: Bytes,
-    reservation: &mut Reservation,
-) -> Result<Bytes> {
-    if headers.get(&header::CONTENT_MD5) != Some(content_md5(&body).as_bytes()) {
+fn decode_body(headers: &HeaderMap, body: Bytes, reservation: &mut Reservation) -> Result<Bytes> {
+    if value_of(headers, &header::CONTENT_MD5) != Some(content_md5(&body).as_bytes()) {
         return Err(Error::new(Code::AuthFailed, "The body does not match x-ots-contentmd5."));
     }
-    if let Some(compression) = headers.get(&header::COMPRESSION) {
-        ensure!(compression == b"deflate", "The compression {} is unknown.", quoted(compression));
-        reservation.resize(body.len() + MAX_BODY_BYTES)?;
-        let plain = miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(&body, MAX_BODY_BYTES);
-        let refusal = |cause: DecompressError| match cause.status {
-            TINFLStatus::HasMoreOutput => too_large(),
-            _ => Error::invalid(format!("The body does not inflate: {cause}.")),
-        };
-        body = plain.map_err(refusal)?.into();
-    }
-    Ok(body)
+    let Some(compression) = value_of(headers, &header::COMPRESSION) else { return Ok(body) };
+    ensure!(compression == b"deflate", "The compression {} is unknown.", quoted(compression));
+    reservation.resize(body.len() + MAX_BODY_BYTES)?;
+    let plain = decompress_to_vec_zlib_with_limit(&body, MAX_BODY_BYTES);
+    plain.map(Bytes::from).map_err(|cause| match cause.status {
+        TINFLStatus::HasMoreOutput => too_large(),
+        _ => Error::invalid(format!("The body does not inflate: {cause}.")),
+    })
 }
 
 fn too_large() -> Error {

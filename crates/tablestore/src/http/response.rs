@@ -5,6 +5,7 @@ use std::io::Cursor;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{AUTHORIZATION, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::{HeaderMap, Response, StatusCode};
 use jiff::Timestamp;
 use prost::Message;
@@ -12,7 +13,7 @@ use widerow_service::{Call, Reservation, offload};
 
 use crate::limits::LIGHT_BYTES;
 use crate::wire::messages;
-use crate::wire::signature::{Headers, SigningKey, content_md5, header};
+use crate::wire::signature::{SigningKey, content_md5, header, value_of};
 use crate::{Code, Error};
 
 pub type ResponseBody = Full<Cursor<Payload>>;
@@ -56,24 +57,18 @@ impl UnsignedResponse {
         Self { status, md5: content_md5(&bytes), payload: Payload { bytes, _reservation: None } }
     }
 
-    /// Adds the headers. `path` and `request` are the path and the headers of the request.
-    pub fn sign(
-        self,
-        key: &SigningKey,
-        path: &str,
-        request: &Headers<'_>,
-        request_id: u64,
-    ) -> Response<ResponseBody> {
+    /// Adds the headers. `id` is the number that the server gives the request.
+    pub fn sign(self, key: &SigningKey, request: &Parts, id: u64) -> Response<ResponseBody> {
         let signed = [
             (header::CONTENT_MD5, header_value(self.md5)),
             (header::CONTENT_TYPE, const { HeaderValue::from_static("protocol buffer") }),
             // The Python SDK needs the fraction of a second.
             (header::DATE, header_value(format!("{:.3}", Timestamp::now()))),
-            (header::REQUEST_ID, request_id.into()),
+            (header::REQUEST_ID, id.into()),
         ];
-        let signature =
-            key.sign_response(path, signed.iter().map(|(name, it)| (name, it.as_bytes())));
-        let key_id = request.get(&header::ACCESS_KEY_ID).filter(|id| id.is_ascii());
+        let lines = signed.iter().map(|(name, value)| (name, value.as_bytes()));
+        let signature = key.sign_response(request.uri.path(), lines);
+        let key_id = value_of(&request.headers, &header::ACCESS_KEY_ID).filter(|id| id.is_ascii());
         let authorization = [b"OTS ", key_id.unwrap_or_default(), b":", signature.as_bytes()];
         let mut headers = HeaderMap::from_iter(signed);
         headers.insert(AUTHORIZATION, header_value(authorization.concat()));

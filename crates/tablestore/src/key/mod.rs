@@ -14,10 +14,7 @@ mod range;
 mod tests;
 mod text;
 
-use std::borrow::Cow;
-
-use smallvec::SmallVec;
-use widerow::Value;
+use widerow::{AsValue, Value, ValueBuf};
 
 use crate::error::{ensure, quoted};
 use crate::limits::{self, MAX_KEY_COLUMNS, MAX_KEY_VALUE_BYTES};
@@ -52,14 +49,7 @@ pub(crate) struct NewKey {
 /// A row key, decoded into its columns' values.
 pub(crate) struct Key<'a> {
     schema: &'a KeySchema,
-    parts: SmallVec<[Part<'a>; MAX_KEY_COLUMNS]>,
-}
-
-/// One column's value. It is owned if it had to be unescaped.
-enum Part<'a> {
-    Borrowed(Value<'a>),
-    Text(String),
-    Bytes(Vec<u8>),
+    values: Vec<ValueBuf>,
 }
 
 impl KeySchema {
@@ -72,11 +62,8 @@ impl KeySchema {
         for ColumnSchema { name, kind, option } in schema {
             limits::check_name("column", name)?;
             ensure!(!key.has_column(name.as_bytes()), "Duplicated primary key name: '{name}'.");
-            let kind = KeyType::try_from(*kind).map_err(|_| {
-                Error::invalid(format!(
-                    "The key column '{name}' must be INTEGER, STRING or BINARY."
-                ))
-            })?;
+            let unknown = || format!("The key column '{name}' must be INTEGER, STRING or BINARY.");
+            let kind = KeyType::try_from(*kind).map_err(|_| Error::invalid(unknown()))?;
             let may_auto_increment =
                 kind == KeyType::Integer && !key.columns.is_empty() && !key.has_auto_increment();
             ensure!(
@@ -84,11 +71,8 @@ impl KeySchema {
                     || may_auto_increment && *option == Some(KeyOption::AutoIncrement as i32),
                 "Only one INTEGER key column, and not the first, may be AUTO_INCREMENT: '{name}'."
             );
-            key.columns.push(Column {
-                name: name.clone(),
-                kind,
-                is_auto_increment: option.is_some(),
-            });
+            let is_auto_increment = option.is_some();
+            key.columns.push(Column { name: name.clone(), kind, is_auto_increment });
         }
         Ok(key)
     }
@@ -123,25 +107,17 @@ impl KeySchema {
     }
 
     /// Decodes a row key. Gives `None` if it was not written through this schema.
-    pub(crate) fn decode<'a>(&'a self, mut key: &'a [u8]) -> Option<Key<'a>> {
-        let mut parts = SmallVec::new();
+    pub(crate) fn decode(&self, mut key: &[u8]) -> Option<Key<'_>> {
+        let mut values = Vec::new();
         for column in &self.columns {
             let bytes = key.split_off(..column.length_in(key)?)?;
-            parts.push(match column.kind {
-                KeyType::Integer => Part::Borrowed(Value::Int(
-                    i64::from_be_bytes(bytes.try_into().ok()?) ^ i64::MIN,
-                )),
-                kind => match (kind, unescape(bytes.strip_suffix(&[END])?)?) {
-                    (KeyType::Binary, Cow::Borrowed(bytes)) => Part::Borrowed(Value::Bytes(bytes)),
-                    (KeyType::Binary, Cow::Owned(bytes)) => Part::Bytes(bytes),
-                    (_, Cow::Borrowed(text)) => {
-                        Part::Borrowed(Value::Text(str::from_utf8(text).ok()?))
-                    }
-                    (_, Cow::Owned(text)) => Part::Text(String::from_utf8(text).ok()?),
-                },
+            values.push(match column.kind {
+                KeyType::Integer => ValueBuf::Int(Value::Bytes(bytes).to_int()? ^ i64::MIN),
+                KeyType::String => ValueBuf::Text(String::from_utf8(unescape(bytes)?).ok()?),
+                KeyType::Binary => ValueBuf::Bytes(unescape(bytes)?),
             });
         }
-        key.is_empty().then_some(Key { schema: self, parts })
+        key.is_empty().then_some(Key { schema: self, values })
     }
 }
 
@@ -158,10 +134,9 @@ impl Column {
     fn check(&self, cell: &Cell<'_>) -> Result<()> {
         let Self { name, kind, .. } = self;
         let (Some(datum), None, None) = (cell.datum, cell.operation, cell.millis) else {
-            let name = quoted(cell.name);
-            return Err(Error::invalid(format!(
-                "The key column {name} takes a value and no more."
-            )));
+            let message =
+                format!("The key column {} takes a value and no more.", quoted(cell.name));
+            return Err(Error::invalid(message));
         };
         if cell.name != name.as_bytes() {
             let input = quoted(cell.name);
@@ -204,19 +179,12 @@ impl NewKey {
 
 impl Key<'_> {
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
-        self.schema
-            .columns
-            .iter()
-            .zip(self.values())
-            .map(|(column, value)| Cell::new(&column.name, value))
+        let columns = self.schema.columns.iter();
+        columns.zip(self.values()).map(|(column, value)| Cell::new(&column.name, value))
     }
 
     pub fn values(&self) -> impl Iterator<Item = Value<'_>> {
-        self.parts.iter().map(|part| match part {
-            Part::Borrowed(value) => *value,
-            Part::Text(text) => Value::Text(text),
-            Part::Bytes(bytes) => Value::Bytes(bytes),
-        })
+        self.values.iter().map(ValueBuf::as_value)
     }
 }
 
@@ -261,13 +229,10 @@ fn put_value(key: &mut Vec<u8>, value: Value<'_>) {
     if let Value::Int(number) = value {
         return key.extend_from_slice(&integer_bytes(number));
     }
-    for piece in value.as_bytes().unwrap_or_default().split_inclusive(|byte| *byte <= ESCAPE) {
-        match piece {
-            [plain @ .., special @ ..=ESCAPE] => {
-                key.extend_from_slice(plain);
-                key.extend_from_slice(&[ESCAPE, special + 1]);
-            }
-            plain => key.extend_from_slice(plain),
+    for &byte in value.as_bytes().unwrap_or_default() {
+        match byte {
+            END | ESCAPE => key.extend([ESCAPE, byte + 1]),
+            plain => key.push(plain),
         }
     }
     key.push(END);
@@ -277,16 +242,15 @@ fn integer_bytes(number: i64) -> [u8; 8] {
     (number ^ i64::MIN).to_be_bytes()
 }
 
-fn unescape(escaped: &[u8]) -> Option<Cow<'_, [u8]>> {
-    if !escaped.contains(&ESCAPE) {
-        return Some(escaped.into());
-    }
-    let (mut input, mut bytes) = (escaped.iter(), Vec::with_capacity(escaped.len()));
+/// Decodes a string or a binary, which includes its end mark.
+fn unescape(encoded: &[u8]) -> Option<Vec<u8>> {
+    let mut input = encoded.strip_suffix(&[END])?.iter();
+    let mut bytes = Vec::with_capacity(input.len());
     while let Some(&byte) = input.next() {
         bytes.push(match byte {
             ESCAPE => input.next().filter(|next| matches!(next, 1 | 2))? - 1,
             plain => plain,
         });
     }
-    Some(bytes.into())
+    Some(bytes)
 }

@@ -3,7 +3,7 @@
 //! An integer is decimal and a binary is hexadecimal. A string is itself, but with any `#` or `%`
 //! written `%23` or `%25`, which shells, JSON and CSV all leave alone.
 
-use widerow::Value;
+use widerow::{AsValue, Value, ValueBuf};
 
 use super::{KeySchema, put_value};
 use crate::error::{ensure, quoted};
@@ -23,8 +23,9 @@ impl KeySchema {
 
     /// The row key that [`Self::format`] shows as `text`.
     pub fn parse(&self, text: &str) -> Result<Vec<u8>> {
-        ensure!(text.split('#').count() == self.columns.len(), "{}", self.usage(text));
-        self.parse_columns(text.split('#'), text)
+        let parts = Vec::from_iter(text.split('#'));
+        ensure!(parts.len() == self.columns.len(), "{}", self.usage(text));
+        self.parse_columns(&parts, text)
     }
 
     /// The encoded prefix of the keys that start like `text`. The text may stop after any column
@@ -34,29 +35,20 @@ impl KeySchema {
         ensure!(parts.len() <= self.columns.len(), "{}", self.usage(text));
         let ends_within_column = parts.pop_if(|last| last.is_empty()).is_none()
             && self.columns[parts.len() - 1].kind != KeyType::Integer;
-        let mut prefix = self.parse_columns(parts.into_iter(), text)?;
+        let mut prefix = self.parse_columns(&parts, text)?;
         prefix.truncate(prefix.len() - usize::from(ends_within_column));
         Ok(prefix)
     }
 
-    fn parse_columns<'a>(
-        &self,
-        parts: impl Iterator<Item = &'a str>,
-        text: &str,
-    ) -> Result<Vec<u8>> {
+    fn parse_columns(&self, parts: &[&str], text: &str) -> Result<Vec<u8>> {
         let (mut key, refusal) = (Vec::new(), || Error::invalid(self.usage(text)));
         for (column, part) in self.columns.iter().zip(parts) {
-            match column.kind {
-                KeyType::Integer => {
-                    put_value(&mut key, Value::Int(part.parse().map_err(|_| refusal())?));
-                }
-                KeyType::String => {
-                    put_value(&mut key, Value::Text(&part.replace("%23", "#").replace("%25", "%")));
-                }
-                KeyType::Binary => {
-                    put_value(&mut key, Value::Bytes(&hex::decode(part).map_err(|_| refusal())?));
-                }
-            }
+            let value = match column.kind {
+                KeyType::Integer => ValueBuf::Int(part.parse().map_err(|_| refusal())?),
+                KeyType::String => ValueBuf::Text(part.replace("%23", "#").replace("%25", "%")),
+                KeyType::Binary => ValueBuf::Bytes(hex::decode(part).map_err(|_| refusal())?),
+            };
+            put_value(&mut key, value.as_value());
         }
         Ok(key)
     }

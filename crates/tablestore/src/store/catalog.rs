@@ -8,10 +8,10 @@ use widerow::{Alteration, Granularity, Schema};
 
 use super::Store;
 use super::table::{DEFINITION, Table, apply_options};
-use crate::error::ensure;
+use crate::error::{ensure, refuse_feature};
 use crate::limits::{self, MAX_DEFINED_COLUMNS, MAX_TIMESTAMP_LEAD};
 use crate::wire::messages::*;
-use crate::{Error, KeySchema, Result};
+use crate::{KeySchema, Result};
 
 impl Store {
     pub(super) fn table(&self, name: &str) -> Result<Arc<Table>> {
@@ -30,15 +30,9 @@ impl Store {
         limits::check_name("table", name)?;
         let key = KeySchema::new(primary_key)?;
         check_defined(defined_column, &key)?;
-        for (is_asked, feature) in [
-            (!request.index_metas.is_empty(), "secondary indexes"),
-            (request.stream_spec.enable, "streams"),
-            (request.sse_spec.enable, "server-side encryption"),
-        ] {
-            if is_asked {
-                return Err(Error::unsupported(feature));
-            }
-        }
+        refuse_feature("secondary indexes", !request.index_metas.is_empty())?;
+        refuse_feature("streams", request.stream_spec.enable)?;
+        refuse_feature("server-side encryption", request.sse_spec.enable)?;
         let wants_both = key.has_auto_increment() && request.enable_local_txn == Some(true);
         ensure!(!wants_both, "Local transactions can't be combined with AUTO_INCREMENT.");
 
@@ -82,16 +76,12 @@ impl Store {
     pub(super) fn update_table(&self, request: UpdateTableRequest) -> Result<UpdateTableResponse> {
         let _admin = self.admin.lock();
         let table = self.table(&request.table_name)?;
-        if request.stream_spec.enable {
-            return Err(Error::unsupported("streams"));
-        }
-        ensure!(
-            request.table_options.update_full_row.is_none(),
-            "update_full_row can't be updated."
-        );
+        refuse_feature("streams", request.stream_spec.enable)?;
+        let options = &request.table_options;
+        ensure!(options.update_full_row.is_none(), "update_full_row can't be updated.");
         let mut definition = table.definition.clone();
         apply_throughput(&request.reserved_throughput, &mut definition)?;
-        let retention = apply_options(&request.table_options, &table.options(), &mut definition)?;
+        let retention = apply_options(options, &table.options(), &mut definition)?;
         let rules =
             retention.families().map(|family| Alteration::SetRule(family.name, family.rule));
         let metadata = Alteration::SetMetadata(DEFINITION.into(), Some(definition.encode_to_vec()));
@@ -125,10 +115,8 @@ fn check_defined(columns: &[ColumnSchema], key: &KeySchema) -> Result<()> {
     let mut names = HashSet::new();
     for ColumnSchema { name, kind, .. } in columns {
         limits::check_name("column", name)?;
-        ensure!(
-            names.insert(name) && !key.has_column(name.as_bytes()),
-            "Duplicated column name: '{name}'."
-        );
+        let is_new = names.insert(name) && !key.has_column(name.as_bytes());
+        ensure!(is_new, "Duplicated column name: '{name}'.");
         ensure!(DefinedType::try_from(*kind).is_ok(), "The column '{name}' has an unknown type.");
     }
     Ok(())

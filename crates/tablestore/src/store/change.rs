@@ -17,8 +17,8 @@ use crate::{Error, Result};
 pub struct RowChange<'a> {
     table: &'a Table,
     pub key: NewKey,
-    /// The mutation, without its condition. `None` after [`Self::take_mutation`].
-    mutation: Option<Mutation>,
+    /// The mutation, without its condition. Both are empty after [`Self::take_mutation`].
+    mutation: Mutation,
     condition: Option<Condition>,
     returns: (ReturnType, &'a [Bytes]),
     key_bytes: usize,
@@ -37,10 +37,8 @@ impl<'a> RowChange<'a> {
         returns: &'a ReturnContent,
     ) -> Result<Self> {
         let Row { key: key_cells, attributes, is_deleted } = decode_row(row)?;
-        ensure!(
-            is_deleted == (kind == WriteType::Delete),
-            "Only DeleteRow has the delete marker, and it must."
-        );
+        let is_delete = kind == WriteType::Delete;
+        ensure!(is_deleted == is_delete, "Only DeleteRow has the delete marker, and it must.");
         match kind {
             WriteType::Put => {
                 ensure!(attributes.iter().all(|it| it.operation.is_none()), "PutRow can only put.")
@@ -64,14 +62,14 @@ impl<'a> RowChange<'a> {
 
         let key = key?;
         ensure!(
-            !key.lacks_number() || kind != WriteType::Delete && !has_column_condition,
+            !key.lacks_number() || !is_delete && !has_column_condition,
             "AUTO_INCREMENT can't be used in a delete, or with a column condition."
         );
         let key_bytes = key_cells.iter().map(Cell::size_bytes).sum();
         Ok(Self {
             table,
             key,
-            mutation: Some(mutation),
+            mutation,
             consumes_read: condition.is_some(),
             condition,
             returns: (return_type, &returns.return_column_names),
@@ -88,17 +86,15 @@ impl<'a> RowChange<'a> {
 
     /// Gives the key its auto-increment number, if it lacks one.
     pub fn assign_number(&mut self, number: impl FnOnce() -> i64) {
-        if self.key.fill(number)
-            && let Some(mutation) = &mut self.mutation
-        {
+        if self.key.fill(number) {
             let numbered = Mutation::row(&self.key.bytes).dated_by_clock();
-            *mutation = mutation.operations(true).fold(numbered, Mutation::with);
+            self.mutation = self.mutation.operations(true).fold(numbered, Mutation::with);
         }
     }
 
     /// Gives the finished mutation. Call it once, after any [`Self::assign_number`].
     pub fn take_mutation(&mut self) -> Mutation {
-        let mut mutation = self.mutation.take().expect("a change is applied once");
+        let mut mutation = std::mem::replace(&mut self.mutation, Mutation::row([]));
         // Updates within one millisecond must each leave a version.
         if self.table.retention.max_versions > 1 {
             mutation = mutation.later_than(MARKER, []);
@@ -112,15 +108,8 @@ impl<'a> RowChange<'a> {
                 self.table.key.decode(&self.key.bytes).map(|key| encode_row(key.cells(), []))
             }
             (ReturnType::AfterModify, names @ [_, ..]) => outcome.computed.as_ref().map(|row| {
-                let is_named =
-                    |cell: &widerow::Cell<'_>| names.iter().any(|it| it == cell.qualifier);
-                encode_row(
-                    [],
-                    row.cells().filter(is_named).map(|cell| Cell {
-                        millis: Some(cell.timestamp.as_millis()),
-                        ..Cell::new(cell.qualifier, cell.value)
-                    }),
-                )
+                let cells = row.cells().filter(|cell| names.iter().any(|it| it == cell.qualifier));
+                encode_row([], cells.map(Cell::from))
             }),
             _ => None,
         };

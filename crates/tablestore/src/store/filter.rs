@@ -4,7 +4,7 @@ use bytes::Bytes;
 use widerow::{Comparison, Condition, Filter};
 
 use super::table::ATTRIBUTES;
-use crate::error::ensure;
+use crate::error::{ensure, refuse_feature};
 use crate::limits::{self, MAX_FILTER_NODES};
 use crate::wire::decode;
 use crate::wire::messages::{
@@ -60,11 +60,8 @@ fn condition(filter: messages::Filter, key: &KeySchema, nodes: &mut usize) -> Re
 fn single(filter: SingleColumnValueFilter, key: &KeySchema) -> Result<Condition> {
     let name = &filter.column_name;
     limits::check_name("column", name)?;
-    if filter.value_trans_rule.is_some() {
-        return Err(Error::unsupported("a filter's value_trans_rule"));
-    } else if key.has_column(name.as_bytes()) {
-        return Err(Error::unsupported("filters on primary key columns"));
-    }
+    refuse_feature("a filter's value_trans_rule", filter.value_trans_rule.is_some())?;
+    refuse_feature("filters on primary key columns", key.has_column(name.as_bytes()))?;
     let comparison = match Comparator::try_from(filter.comparator) {
         Ok(Comparator::Equal) => Comparison::Equal,
         Ok(Comparator::NotEqual) => Comparison::NotEqual,

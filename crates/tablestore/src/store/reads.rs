@@ -8,7 +8,6 @@ use widerow_service::{Reservation, offload};
 
 use super::Store;
 use super::selection::{Selection, parameters};
-use super::table::Table;
 use crate::error::ensure;
 use crate::limits::{
     self, LIGHT_BYTES, MAX_BATCH_GET_ROWS, MAX_PAGE_BYTES, MAX_PAGE_ROWS, capacity_units,
@@ -52,12 +51,8 @@ impl Store {
         limits::check_row_count(count, MAX_BATCH_GET_ROWS)?;
         let (mut names, mut tables) = (HashSet::new(), Vec::new());
         for part in &request.tables {
-            let table = self.table(&part.table_name)?;
-            ensure!(
-                names.insert(&part.table_name),
-                "Duplicated table name: '{}'.",
-                part.table_name
-            );
+            let (name, table) = (&part.table_name, self.table(&part.table_name)?);
+            ensure!(names.insert(name), "Duplicated table name: '{name}'.");
             let (selection, mut rows) = (Selection::new(&table, parameters!(part))?, Vec::new());
             for key in &part.primary_key {
                 rows.push(match table.key.encode(&decode_key(key)?) {
@@ -69,7 +64,7 @@ impl Store {
                     Err(error) => return Err(error),
                 });
             }
-            tables.push(TableInBatchResponse { table_name: part.table_name.clone(), rows });
+            tables.push(TableInBatchResponse { table_name: name.clone(), rows });
         }
         Ok(BatchResponse { tables })
     }
@@ -90,9 +85,8 @@ impl Store {
         let keys = table.key.range(&decode_key(start)?, &decode_key(end)?, is_backward)?;
         let mut query = Query::ranges([keys.clone()]).filter(selection.filter.clone());
         query.reverse = is_backward;
-        let mut read = |scan: &mut Scan| {
-            read_page(&table, &selection, scan, request.limit.unwrap_or(i32::MAX), reservation)
-        };
+        let limit = request.limit.unwrap_or(i32::MAX);
+        let mut read = |scan: &mut Scan| read_page(&selection, scan, limit, reservation);
         match &request.transaction_id {
             Some(id) => {
                 let mut guard = self.transactions.acquire(id, &table)?;
@@ -117,7 +111,6 @@ fn row_response(
 
 /// Reads one page of GetRange: up to `limit` rows, and the key at which the next page starts.
 fn read_page(
-    table: &Table,
     selection: &Selection<'_>,
     scan: &mut Scan,
     limit: i32,
@@ -132,7 +125,7 @@ fn read_page(
             bytes += selection.write(&row, &mut rows);
             returned += i32::from(rows.len() > before);
             scanned += 1;
-        } else if let Some(key) = table.key.decode(row.key()) {
+        } else if let Some(key) = selection.table.key.decode(row.key()) {
             next_start_primary_key = Some(encode_row(key.cells(), []));
             break;
         }

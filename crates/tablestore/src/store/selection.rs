@@ -45,7 +45,7 @@ macro_rules! parameters {
 pub(super) use parameters;
 
 pub struct Selection<'a> {
-    table: &'a Table,
+    pub table: &'a Table,
     pub filter: Filter,
     /// The positions of the columns to return.
     page: Range<usize>,
@@ -55,23 +55,15 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(table: &'a Table, given: Parameters<'_>) -> Result<Self> {
-        ensure!(
-            given.tokens.iter().all(Bytes::is_empty),
-            "The token is invalid: rows are returned whole."
-        );
+        let has_token = given.tokens.iter().any(|token| !token.is_empty());
+        ensure!(!has_token, "The token is invalid: rows are returned whole.");
         let Parameters { columns_to_get: names, time_range, max_versions, .. } = given;
         ensure!(
             max_versions.is_some() || time_range.is_some(),
             "No version condition is specified while querying row."
         );
-        ensure!(
-            max_versions.is_none_or(|versions| versions > 0),
-            "The max_versions must be at least 1."
-        );
-        ensure!(
-            names.len() <= MAX_COLUMNS,
-            "The number of columns from the request exceeded the limit: {MAX_COLUMNS}."
-        );
+        ensure!(max_versions.is_none_or(|it| it > 0), "The max_versions must be at least 1.");
+        limits::check_column_count(names.len(), MAX_COLUMNS)?;
         names.iter().try_for_each(|name| limits::check_name("column", name))?;
 
         let end = (!given.end_column.is_empty()).then(|| given.end_column.into());
@@ -87,20 +79,15 @@ impl<'a> Selection<'a> {
             let attributes = Filter::Interleave(columns.collect()).then(times);
             filter = Filter::Interleave(vec![attributes, Filter::family(MARKER)]);
         }
-        if let Some(versions) =
-            max_versions.filter(|versions| *versions < table.retention.max_versions)
-        {
+        if let Some(versions) = max_versions.filter(|it| *it < table.retention.max_versions) {
             filter = filter.then(Filter::latest(versions as u64));
         }
         let mut page = 0..usize::MAX;
         match given.filter.clone().map(|it| ColumnFilter::decode(it, &table.key)).transpose()? {
             Some(ColumnFilter::Page(positions)) => page = positions,
             Some(ColumnFilter::Test(test)) => {
-                filter = filter.then(Filter::condition(
-                    test.to_filter(),
-                    Filter::PassAll,
-                    Filter::Label(REJECTED.into()),
-                ));
+                let reject = Filter::Label(REJECTED.into());
+                filter = filter.then(Filter::condition(test.to_filter(), Filter::PassAll, reject));
             }
             None => {}
         }
@@ -119,10 +106,7 @@ impl<'a> Selection<'a> {
             is_rejected |= cell.label.is_some();
             (cell.family == ATTRIBUTES).then_some(())?;
             columns += usize::from(last.replace(cell.qualifier) != Some(cell.qualifier));
-            let cell = Cell {
-                millis: Some(cell.timestamp.as_millis()),
-                ..Cell::new(cell.qualifier, cell.value)
-            };
+            let cell = Cell::from(cell);
             bytes += cell.size_bytes();
             (!is_rejected && self.page.contains(&(columns - 1))).then_some(cell)
         });
@@ -136,18 +120,11 @@ impl<'a> Selection<'a> {
 }
 
 fn times(range: &TimeRange) -> Result<Filter> {
-    let (start, end) = match *range {
-        TimeRange { start_time: Some(start), end_time: Some(end), specific_time: None } => {
-            (start, end)
-        }
-        TimeRange { start_time: None, end_time: None, specific_time: Some(time) } => {
-            (time, time.saturating_add(1))
-        }
-        _ => {
-            return Err(Error::invalid(
-                "A time range has a start and an end, or else a specific time.",
-            ));
-        }
+    let forms = "A time range has a start and an end, or else a specific time.";
+    let (start, end) = match (range.start_time, range.end_time, range.specific_time) {
+        (Some(start), Some(end), None) => (start, end),
+        (None, None, Some(time)) => (time, time.saturating_add(1)),
+        _ => return Err(Error::invalid(forms)),
     };
     ensure!(
         (0..END_OF_TIME_MILLIS).contains(&start) && start < end,

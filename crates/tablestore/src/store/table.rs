@@ -10,7 +10,7 @@ use std::time::Duration;
 use prost::Message;
 use widerow::{Family, Rule, Schema};
 
-use crate::error::ensure;
+use crate::error::{ensure, refuse_feature};
 use crate::wire::messages::{Definition, TableOptions};
 use crate::{Error, KeySchema, Result};
 
@@ -84,10 +84,9 @@ impl Table {
     pub fn check_version(&self, millis: i64) -> Result<()> {
         let (now, offset) =
             (jiff::Timestamp::now().as_second(), self.definition.max_version_offset_seconds);
-        let back = if self.retention.ttl_seconds == NEVER {
-            offset
-        } else {
-            offset.min(self.retention.ttl_seconds.into())
+        let back = match self.retention.ttl_seconds {
+            NEVER => offset,
+            ttl => offset.min(ttl.into()),
         };
         let seconds = now - back..now + offset;
         ensure!(
@@ -103,9 +102,7 @@ impl Retention {
     /// Takes the limits that `rule` sets.
     fn include(&mut self, rule: &Rule) {
         match rule {
-            Rule::MaxVersions(versions) => {
-                self.max_versions = (*versions).try_into().unwrap_or(i32::MAX)
-            }
+            Rule::MaxVersions(count) => self.max_versions = (*count).try_into().unwrap_or(i32::MAX),
             Rule::MaxAge(age) => self.ttl_seconds = age.as_secs().try_into().unwrap_or(i32::MAX),
             Rule::Union(members) => members.iter().for_each(|member| self.include(member)),
             _ => {}
@@ -143,9 +140,7 @@ pub fn apply_options(
         (1..=limit).contains(&offset),
         "The max version offset must be from 1 to {limit} seconds."
     );
-    if given.update_full_row == Some(true) {
-        return Err(Error::unsupported("update_full_row"));
-    }
+    refuse_feature("update_full_row", given.update_full_row == Some(true))?;
     definition.max_version_offset_seconds = offset;
     definition.allows_update = given.allow_update.or(old.allow_update).unwrap_or(true);
     Ok(Retention { ttl_seconds, max_versions })

@@ -7,6 +7,7 @@
 //! while it holds the stripe exclusively, and then waits until the whole log is visible. It thus
 //! sees every write that was accepted, even one whose client has left.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -14,7 +15,6 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
-use smallvec::SmallVec;
 use tokio::sync::{Mutex, OwnedMutexGuard, RwLockReadGuard};
 use tokio::task::AbortHandle;
 use widerow::{KeyRange, Outcome, Provisional, Timestamp, Transaction};
@@ -88,10 +88,8 @@ impl Store {
         request: StartLocalTransactionRequest,
     ) -> Result<TransactionId> {
         let (table, all) = (self.table(&request.table_name)?, &self.transactions);
-        ensure!(
-            table.definition.allows_transactions,
-            "The table does not allow local transactions."
-        );
+        let is_allowed = table.definition.allows_transactions;
+        ensure!(is_allowed, "The table does not allow local transactions.");
         let prefix = table.key.encode_partition(&decode_key(&request.key)?)?;
         let mut reservation = self.context.reservation();
         reservation.resize(OVERHEAD_BYTES)?;
@@ -153,13 +151,11 @@ impl Transactions {
         &self,
         table: &Table,
         keys: &[&[u8]],
-    ) -> SmallVec<[RwLockReadGuard<'_, ()>; 1]> {
-        let mut mask = keys.iter().fold(0_u64, |mask, key| mask | 1 << self.stripe_of(table, key));
-        let mut guards = SmallVec::new();
+    ) -> Vec<RwLockReadGuard<'_, ()>> {
+        let mut guards = Vec::new();
         // Stripes are locked in ascending order, so that batches cannot deadlock.
-        while mask != 0 {
-            guards.push(self.stripes[mask.trailing_zeros() as usize].read().await);
-            mask &= mask - 1;
+        for stripe in BTreeSet::from_iter(keys.iter().map(|key| self.stripe_of(table, key))) {
+            guards.push(self.stripes[stripe].read().await);
         }
         guards
     }

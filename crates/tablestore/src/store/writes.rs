@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
-use smallvec::SmallVec;
-use widerow::{Mutation, Outcome, Timestamp};
+use widerow::{Outcome, Timestamp};
 
 use super::Store;
 use super::change::RowChange;
@@ -44,30 +43,22 @@ impl Store {
     ) -> Result<BatchResponse> {
         let BatchWriteRowRequest { tables: parts, transaction_id, is_atomic } = request;
         ensure!(!parts.is_empty(), "No row is specified in BatchWriteRow.");
-        limits::check_row_count(
-            parts.iter().map(|part| part.rows.len()).sum(),
-            MAX_BATCH_WRITE_ROWS,
-        )?;
+        let count = parts.iter().map(|part| part.rows.len()).sum();
+        limits::check_row_count(count, MAX_BATCH_WRITE_ROWS)?;
         let (mut names, mut tables) = (HashSet::new(), Vec::new());
         for TableInBatchWriteRowRequest { table_name: name, rows } in &parts {
             tables.push(self.table(name)?);
             ensure!(!rows.is_empty(), "No operation is specified for table: '{name}'.");
             ensure!(names.insert(name), "Duplicated table name: '{name}'.");
         }
-        let items = tables
-            .iter()
-            .zip(&parts)
-            .map(|(table, part)| decode_items(table, part))
-            .collect::<Result<Vec<_>>>()?;
+        let items = tables.iter().zip(&parts).map(|(table, part)| decode_items(table, part));
+        let items = items.collect::<Result<Vec<_>>>()?;
         check_size(items.iter().flatten().flatten().map(|change| change.size_bytes).sum())?;
         let mut transaction =
             transaction_id.map(|id| self.transactions.acquire(&id, &tables[0])).transpose()?;
         if let Some(transaction) = &transaction {
             ensure!(tables.len() == 1, "A batch within a transaction may name only its table.");
-            items[0]
-                .iter()
-                .flatten()
-                .try_for_each(|change| transaction.check_key(&change.key.bytes))?;
+            items[0].iter().flatten().try_for_each(|it| transaction.check_key(&it.key.bytes))?;
         }
 
         let mut responses = Vec::new();
@@ -94,10 +85,8 @@ impl Store {
             let mut changes = items.into_iter().collect::<Result<Vec<_>>>()?;
             let partitions = changes.iter().map(|change| table.key.partition(&change.key.bytes));
             if HashSet::<_>::from_iter(partitions).len() > 1 {
-                return Err(Error::new(
-                    Code::DataOutOfRange,
-                    "An atomic batch must have one partition key.",
-                ));
+                let message = "An atomic batch must have one partition key.";
+                return Err(Error::new(Code::DataOutOfRange, message));
             }
             let outcomes = self.commit(table, &mut changes, transaction).await?;
             Ok(changes.iter().zip(&outcomes).map(|(change, it)| Ok(change.respond(it))).collect())
@@ -132,11 +121,8 @@ impl Store {
         }
         self.wait_for_clock(table, outcomes.iter().flatten().map(|it| it.timestamp).max()).await;
         let mut outcomes = outcomes.into_iter();
-        let respond = |item: Result<RowChange<'_>>| {
-            let change = item?;
-            Ok(change.respond(&outcomes.next().ok_or_else(Error::conflict)??))
-        };
-        items.into_iter().map(respond).collect()
+        let mut next_outcome = || outcomes.next().ok_or_else(Error::conflict)?;
+        items.into_iter().map(|item| Ok(item?.respond(&next_outcome()?))).collect()
     }
 
     /// Applies all of the changes, which share a partition, or none.
@@ -154,8 +140,7 @@ impl Store {
                     return Err(Error::conflict());
                 }
                 let numbering = self.assign_numbers(table, changes.iter_mut()).await;
-                let mutations: SmallVec<[Mutation; 1]> =
-                    changes.iter_mut().map(RowChange::take_mutation).collect();
+                let mutations = Vec::from_iter(changes.iter_mut().map(RowChange::take_mutation));
                 let submitted = table.handle.submit(&mutations).await?;
                 drop((numbering, stripe));
                 submitted.outcomes().await?
@@ -221,9 +206,7 @@ fn decode_items<'a>(
 }
 
 fn check_size(bytes: usize) -> Result<()> {
-    ensure!(
-        bytes <= MAX_WRITE_BYTES,
-        "The total data size of the request exceeds the limit: {MAX_WRITE_BYTES}."
-    );
+    let limit = MAX_WRITE_BYTES;
+    ensure!(bytes <= limit, "The total data size of the request exceeds the limit: {limit}.");
     Ok(())
 }

@@ -91,12 +91,17 @@ impl<'a> Cell<'a> {
 
     /// The size that counts towards limits and consumed capacity.
     pub fn size_bytes(&self) -> usize {
-        self.name.len()
-            + match self.datum {
-                Some(Datum::Value(value)) => limits::value_bytes(value),
-                Some(Datum::AutoIncrement) => 8,
-                _ => 0,
-            }
+        match self.datum {
+            Some(Datum::Value(value)) => self.name.len() + limits::value_bytes(value),
+            Some(Datum::AutoIncrement) => self.name.len() + 8,
+            _ => self.name.len(),
+        }
+    }
+}
+
+impl<'a> From<widerow::Cell<'a>> for Cell<'a> {
+    fn from(cell: widerow::Cell<'a>) -> Self {
+        Self { millis: Some(cell.timestamp.as_millis()), ..Self::new(cell.qualifier, cell.value) }
     }
 }
 
@@ -148,7 +153,6 @@ pub fn decode_datum(bytes: &[u8]) -> Result<Datum<'_>> {
 /// The bytes that are still to be decoded.
 struct Reader<'a>(&'a [u8]);
 
-#[cold]
 fn malformed(problem: &str) -> Error {
     Error::invalid(format!("The PlainBuffer is malformed: {problem}."))
 }
@@ -170,15 +174,9 @@ impl<'a> Reader<'a> {
     fn row(&mut self, max_cells: usize) -> Result<Row<'a>> {
         let (mut row, mut crc) = (Row::default(), CRC.digest());
         for (tag, cells) in [(tag::KEY, &mut row.key), (tag::ATTRIBUTES, &mut row.attributes)] {
-            if !self.accept(tag) {
-                continue;
-            }
-            *cells = Vec::with_capacity(8);
-            while self.accept(tag::CELL) {
-                ensure!(
-                    cells.len() < max_cells,
-                    "The number of columns from the request exceeded the limit: {max_cells}."
-                );
+            let has_section = self.accept(tag);
+            while has_section && self.accept(tag::CELL) {
+                limits::check_column_count(cells.len() + 1, max_cells)?;
                 let (cell, cell_crc) = self.cell()?;
                 cells.push(cell);
                 crc.update(&[cell_crc]);
@@ -303,7 +301,7 @@ fn put_cell(out: &mut Vec<u8>, cell: &Cell<'_>) -> u8 {
     }
     let crc = cell_crc(cell, &out[value_at..]);
     if let Some(operation) = cell.operation {
-        out.extend_from_slice(&[tag::OPERATION, operation as u8]);
+        put_tagged(out, tag::OPERATION, [operation as u8]);
     }
     if let Some(millis) = cell.millis {
         put_tagged(out, tag::TIMESTAMP, millis.to_le_bytes());

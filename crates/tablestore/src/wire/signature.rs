@@ -28,8 +28,6 @@ pub mod header {
     pub const SIGNATURE_V4: HeaderName = HeaderName::from_static("x-ots-signaturev4");
 }
 
-const PREFIX: &str = "x-ots-";
-
 /// The one version of the protocol.
 pub const API_VERSION: &str = "2015-12-31";
 
@@ -58,11 +56,15 @@ impl SigningKey {
     }
 
     /// The value of a request's signature header. `path` is a slash and the operation's name.
-    pub fn sign_request(&self, path: &str, headers: &Headers<'_>) -> String {
+    pub fn sign_request(&self, path: &str, headers: &HeaderMap) -> String {
+        let mut sorted = Vec::from_iter(headers.iter().filter(|(name, _)| is_signed(name)));
+        sorted.sort_by_key(|(name, _)| name.as_str());
         let mut text = Vec::with_capacity(512);
         text.extend_from_slice(path.as_bytes());
         text.extend_from_slice(b"\nPOST\n\n");
-        headers.put_canonical(&mut text);
+        for (name, value) in sorted {
+            put_line(&mut text, name, value.as_bytes().trim_ascii());
+        }
         match &self.sha256 {
             None => signed(&self.sha1, &text),
             Some(sha256) => signed(sha256, &[&text, &b"ots"[..]].concat()),
@@ -76,49 +78,27 @@ impl SigningKey {
         headers: impl IntoIterator<Item = (&'a HeaderName, &'a [u8])>,
     ) -> String {
         let mut text = Vec::with_capacity(512);
-        headers.into_iter().for_each(|(name, value)| put_line(&mut text, name.as_ref(), value));
+        headers.into_iter().for_each(|(name, value)| put_line(&mut text, name, value));
         text.extend_from_slice(path.as_bytes());
         signed(&self.sha1, &text)
     }
 }
 
-fn put_line(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    text.extend_from_slice(name);
+/// Whether a request's signature covers the header.
+fn is_signed(name: &HeaderName) -> bool {
+    name.as_str().starts_with("x-ots-") && name != header::SIGNATURE && name != header::SIGNATURE_V4
+}
+
+fn put_line(text: &mut Vec<u8>, name: &HeaderName, value: &[u8]) {
+    text.extend_from_slice(name.as_ref());
     text.push(b':');
     text.extend_from_slice(value);
     text.push(b'\n');
 }
 
-/// The `x-ots-` headers of one message, sorted by name as a signature needs them.
-pub struct Headers<'a>(Vec<(&'a [u8], &'a [u8])>);
-
-impl<'a> Headers<'a> {
-    /// Picks the protocol's headers from all of a message's.
-    pub fn of(all: &'a HeaderMap) -> Self {
-        let mut own = Vec::with_capacity(all.len());
-        for (name, value) in all {
-            if name.as_str().starts_with(PREFIX) {
-                own.push((name.as_str().as_bytes(), value.as_bytes().trim_ascii()));
-            }
-        }
-        own.sort_by(|a, b| a.0[PREFIX.len()..].iter().cmp(&b.0[PREFIX.len()..]));
-        Self(own)
-    }
-
-    /// The first value of the named header.
-    pub fn get(&self, name: &HeaderName) -> Option<&'a [u8]> {
-        let name = name.as_str().as_bytes();
-        self.0.iter().find(|(other, _)| *other == name).map(|(_, value)| *value)
-    }
-
-    /// Appends the headers in the form that is signed.
-    fn put_canonical(&self, text: &mut Vec<u8>) {
-        for (name, value) in &self.0 {
-            if !matches!(*name, b"x-ots-signature" | b"x-ots-signaturev4") {
-                put_line(text, name, value);
-            }
-        }
-    }
+/// The first value of the named header, without the spaces around it.
+pub fn value_of<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a [u8]> {
+    headers.get(name).map(|value| value.as_bytes().trim_ascii())
 }
 
 /// The value of a body's [`header::CONTENT_MD5`].
@@ -159,12 +139,12 @@ mod tests {
             (INSTANCE, "demo"),
         ];
         assert_eq!(
-            v2.sign_request("/ListTable", &Headers::of(&headers(&request))).as_bytes(),
+            v2.sign_request("/ListTable", &headers(&request)).as_bytes(),
             b"PGTJ3yysmYKgVfWyR2YftLp0pDg="
         );
         request.extend([(SIGN_DATE, "20250101"), (SIGN_REGION, "cn-hangzhou")]);
         assert_eq!(
-            v4.sign_request("/ListTable", &Headers::of(&headers(&request))).as_bytes(),
+            v4.sign_request("/ListTable", &headers(&request)).as_bytes(),
             b"VVGa+9UrnnWMK9OcsADxsomvDRKU6Ifet6QZ2AFvoGQ="
         );
         let digest = content_md5(b"");

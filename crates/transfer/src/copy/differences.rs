@@ -10,7 +10,7 @@ use std::time::Duration;
 use widerow::{
     AsValue, Cell, Error, KeyRange, Query, Result, Row, Schema, Timestamp, Value, ValueBuf,
 };
-use widerow_client::{Database, Table};
+use widerow_client::Table;
 
 use super::copied::Copied;
 use crate::cells::PART_BYTES;
@@ -22,12 +22,12 @@ const CLOCK_SLACK: Duration = Duration::from_mins(1);
 
 /// The source and the target of a copy.
 pub struct TablePair {
-    source: Table,
+    pub source: Table,
     pub target: Table,
     /// The target's schema.
     pub schema: Arc<Schema>,
-    expiry: Expiry,
-    spreads_versions: bool,
+    pub expiry: Expiry,
+    pub spreads_versions: bool,
 }
 
 /// A cell that only one table has, with the timestamp that it would have in the target. A cell with
@@ -89,16 +89,6 @@ fn sort_key<'a>(key: &'a [u8], cell: &Cell<'a>) -> impl Ord + use<'a> {
 }
 
 impl TablePair {
-    pub fn new(
-        source: Table,
-        to: &Database,
-        target: Table,
-        spreads_versions: bool,
-    ) -> Result<Self> {
-        let schema = target.schema()?;
-        Ok(Self { source, target, expiry: Expiry::new(to, &schema), schema, spreads_versions })
-    }
-
     /// Reports the differences within `keys`, in order, and counts the cells that the target has or
     /// is to have. With `only_target` it stops at the target's last cell.
     pub fn compare(
@@ -127,14 +117,13 @@ impl TablePair {
                 let position = column.position(key, &original);
                 newer = self.redate(key, original, (position > 0).then_some(newer))?;
                 let (cell, mut is_there) = (Cell { timestamp: newer, ..original }, false);
-                let is_due = |found: &Result<TargetCell>| {
-                    found
-                        .iter()
-                        .all(|it| sort_key(it.part.key(), &it.cell()) <= sort_key(key, &cell))
+                let order = |found: &TargetCell| {
+                    sort_key(found.part.key(), &found.cell()).cmp(&sort_key(key, &cell))
                 };
+                let is_due = |found: &Result<TargetCell>| found.iter().all(|it| order(it).is_le());
                 while let Some(found) = target.next_if(is_due).transpose()? {
-                    is_there = sort_key(found.part.key(), &found.cell()) == sort_key(key, &cell)
-                        && self.values_match(found.cell().value, cell.value);
+                    is_there =
+                        order(&found).is_eq() && self.values_match(found.cell().value, cell.value);
                     if !is_there {
                         report(found.part.key(), found.cell(), found.position, true)?;
                     }
@@ -191,20 +180,15 @@ impl TablePair {
     /// of its column got.
     fn redate(&self, key: &[u8], cell: Cell<'_>, newer: Option<Timestamp>) -> Result<Timestamp> {
         let granularity = self.schema.granularity;
-        match (granularity.floor(cell.timestamp), newer) {
-            (floor, Some(newer))
-                if floor >= newer && self.spreads_versions && newer > Timestamp::ZERO =>
-            {
-                Ok(newer.saturating_sub(granularity.step()))
-            }
-            (floor, Some(newer)) if floor >= newer => {
-                let cell = Difference { key, cell, is_in_target: false, is_expiring: false };
-                Err(Error::invalid(format!(
-                    "the target keeps milliseconds, so {cell} would be merged with a newer version; spread the versions to keep both"
-                )))
-            }
-            (floor, _) => Ok(floor),
+        let floor = granularity.floor(cell.timestamp);
+        let Some(newer) = newer.filter(|newer| floor >= *newer) else { return Ok(floor) };
+        if self.spreads_versions && newer > Timestamp::ZERO {
+            return Ok(newer.saturating_sub(granularity.step()));
         }
+        let cell = Difference { key, cell, is_in_target: false, is_expiring: false };
+        Err(Error::invalid(format!(
+            "the target keeps milliseconds, so {cell} would be merged with a newer version; spread the versions to keep both"
+        )))
     }
 }
 

@@ -6,9 +6,8 @@
 mod copied;
 mod differences;
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use std::{panic, thread};
 
 use widerow::{
     Durability, Error, ErrorKind, KeyRange, Mutation, Operation, Result, Schema, TimeRange,
@@ -18,6 +17,7 @@ use widerow_client::{Database, Table};
 pub use self::copied::Copied;
 use self::differences::{Difference, TablePair};
 use crate::cells::{self, PART_BYTES, PART_CELLS};
+use crate::expiry::Expiry;
 
 /// The size of the ranges of keys that the threads take.
 const RANGE_BYTES: u64 = 4 << 20;
@@ -71,16 +71,15 @@ impl Copy {
         if let Ok(table) = target.embedded() {
             target = table.with_durability(Durability::Buffered).into();
         }
-        let pair = TablePair::new(source.clone(), to, target, self.spread_versions)?;
+        let (schema, spreads_versions) = (target.schema()?, self.spread_versions);
+        let expiry = Expiry::new(to, &schema);
+        let pair = TablePair { source: source.clone(), target, schema, expiry, spreads_versions };
 
-        let mut start = Vec::new();
-        let ranges =
-            Vec::from_iter(source.split_points(RANGE_BYTES)?.into_iter().map(|(end, _)| {
-                KeyRange {
-                    start: std::mem::replace(&mut start, end.clone()),
-                    end: (!end.is_empty()).then_some(end),
-                }
-            }));
+        let (mut ranges, mut start) = (Vec::new(), Vec::new());
+        for (end, _) in source.split_points(RANGE_BYTES)? {
+            ranges.push(KeyRange { start, end: (!end.is_empty()).then(|| end.clone()) });
+            start = end;
+        }
         self.pass(Pass::Clear, &pair, &ranges)?;
         let written = self.pass(Pass::Write, &pair, &ranges);
         to.embedded().map_or(Ok(()), widerow::Database::sync)?;
@@ -92,26 +91,24 @@ impl Copy {
     fn pass(&self, pass: Pass, pair: &TablePair, ranges: &[KeyRange]) -> Result<Copied> {
         self.rows_read.store(0, Relaxed);
         self.is_verifying.store(pass == Pass::Verify, Relaxed);
-        let (next, total) = (AtomicUsize::new(0), Mutex::new(Copied::default()));
+        let next = AtomicUsize::new(0);
         let work = || {
+            let mut tally = Copied::default();
             while let Some(keys) = ranges.get(next.fetch_add(1, Relaxed)) {
                 // After a failure the other threads start on nothing new.
-                let tally = self
-                    .pass_over_range(pass, pair, keys)
-                    .inspect_err(|_| next.store(ranges.len(), Relaxed))?;
-                total.lock().into_iter().for_each(|mut total| total.include(&tally));
+                let result = self.pass_over_range(pass, pair, keys);
+                tally.include(&result.inspect_err(|_| next.store(ranges.len(), Relaxed))?);
             }
-            Ok(())
+            Ok::<_, Error>(tally)
         };
         thread::scope(|scope| {
-            let threads = Vec::from_iter(
-                (0..self.threads.clamp(1, ranges.len().max(1))).map(|_| scope.spawn(work)),
-            );
-            threads.into_iter().try_for_each(|it| {
-                it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
-        })?;
-        Ok(total.into_inner().unwrap_or_default())
+            let (count, mut total) =
+                (self.threads.clamp(1, ranges.len().max(1)), Copied::default());
+            for thread in Vec::from_iter((0..count).map(|_| scope.spawn(work))) {
+                total.include(&thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?);
+            }
+            Ok(total)
+        })
     }
 
     fn pass_over_range(&self, pass: Pass, pair: &TablePair, keys: &KeyRange) -> Result<Copied> {

@@ -33,18 +33,15 @@ impl FromStr for Type {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Ok(match &*name.to_lowercase() {
-            "text" | "string" => Self::Text,
-            "int" | "integer" => Self::Int,
-            "float" | "double" => Self::Float,
-            "bool" | "boolean" => Self::Bool,
-            "base64" => Self::Base64,
-            _ => {
-                return Err(Error::invalid(format!(
-                    "the type {name:?} is not text, int, float, bool or base64"
-                )));
-            }
-        })
+        let unknown = || format!("the type {name:?} is not text, int, float, bool or base64");
+        match &*name.to_lowercase() {
+            "text" | "string" => Ok(Self::Text),
+            "int" | "integer" => Ok(Self::Int),
+            "float" | "double" => Ok(Self::Float),
+            "bool" | "boolean" => Ok(Self::Bool),
+            "base64" => Ok(Self::Base64),
+            _ => Err(Error::invalid(unknown())),
+        }
     }
 }
 

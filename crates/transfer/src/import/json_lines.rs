@@ -187,10 +187,8 @@ pub fn open_export(
         None => db.table(name)?,
     };
     let schema = table.schema()?;
-    Ok((
-        table,
-        Box::new(Exported { lines, schema, is_line_pending: !has_schema, awaits_end: has_schema }),
-    ))
+    let source = Exported { lines, schema, is_line_pending: !has_schema, awaits_end: has_schema };
+    Ok((table, Box::new(source)))
 }
 
 impl Source for Exported {
@@ -204,10 +202,8 @@ impl Source for Exported {
             }
             self.awaits_end = false;
         }
-        ensure!(
-            !self.awaits_end,
-            r#"the export is cut short: it lacks its last line, {{"end":true}}"#
-        );
+        let end_mark = r#"{"end":true}"#;
+        ensure!(!self.awaits_end, "the export is cut short: it lacks its last line, {end_mark}");
         Ok(false)
     }
 

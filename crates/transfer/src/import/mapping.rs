@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use widerow::{AsValue, Mutation, Operation};
+use widerow::{AsValue, Mutation, Operation, Value};
 
 use super::fields::{Field, TimeParser, Type};
 use super::header;
@@ -28,12 +28,9 @@ struct Column {
     position: usize,
     family: Option<String>,
     name: String,
-    role: Role,
-}
-
-enum Role {
-    Value(Option<Type>),
-    Sum,
+    kind: Option<Type>,
+    /// Whether it is summed into a counter. Its type is then an integer.
+    is_sum: bool,
 }
 
 impl Mapping {
@@ -47,34 +44,29 @@ impl Mapping {
         let required =
             |name| position(name).with_context(|| format!("no column is named {name:?}"));
         let key = import.key.iter().map(required).collect::<Result<Vec<_>>>()?;
-        let timestamp = match &import.timestamp {
-            Some(name) => {
-                let position = required(name)?;
-                let parser =
-                    TimeParser::new(import.time_format.clone(), import.time_zone.as_deref())?;
-                Some((position, name.clone(), parser))
-            }
-            None => None,
-        };
+        let mut timestamp = None;
+        if let Some(name) = &import.timestamp {
+            let position = required(name)?;
+            let parser = TimeParser::new(import.time_format.clone(), import.time_zone.as_deref())?;
+            timestamp = Some((position, name.clone(), parser));
+        }
 
         let mut columns = Vec::new();
         for (at, name) in names.iter().enumerate() {
             let names_column = |wanted: &String| position(wanted) == Some(at);
             let family = explicit_family(import, names_column)?;
-            let kind = import.types.iter().find(|it| names_column(&it.0)).map(|it| it.1);
-            let is_sum = import.add.iter().any(names_column);
+            let counter = import.add.iter().find(|it| names_column(it));
             let mut kinds = import.types.iter().filter(|it| names_column(&it.0)).map(|it| it.1);
-            let only = if is_sum { Some(Type::Int) } else { kind };
-            ensure!(kinds.all(|it| Some(it) == only), "the column {name:?} is given two types");
+            let is_sum = counter.is_some();
+            let kind = if is_sum { Some(Type::Int) } else { kinds.next() };
+            ensure!(kinds.all(|it| Some(it) == kind), "the column {name:?} is given two types");
             let is_taken = key.contains(&at) || timestamp.as_ref().is_some_and(|it| it.0 == at);
-            let (name, role) = match import.add.iter().find(|it| names_column(it)) {
-                Some(counter) => (counter.trim(), Role::Sum),
-                // A key or timestamp column is also a cell only if it is given a family or a type.
-                None if is_taken && family.is_none() && kind.is_none() => continue,
-                None => (&**name, Role::Value(kind)),
-            };
-            let family = family.or(import.family.as_ref()).cloned();
-            columns.push(Column { position: at, family, name: name.into(), role });
+            // A key or timestamp column is also a cell only if it is given a family or a type.
+            if !is_taken || family.is_some() || kind.is_some() {
+                let family = family.or(import.family.as_ref()).cloned();
+                let name = counter.map_or(&**name, |it| it.trim()).into();
+                columns.push(Column { position: at, family, name, kind, is_sum });
+            }
         }
         columns.sort_by(|a, b| (&a.family, &a.name).cmp(&(&b.family, &b.name)));
 
@@ -118,13 +110,11 @@ impl Mapping {
         let mut timestamp = None;
         if let Some((position, name, parser)) = &self.timestamp {
             let text = field(*position).text()?;
-            timestamp = Some(
-                parser.parse(text.trim()).with_context(|| format!("{name:?} is {text:.40?}"))?,
-            );
+            let named = || format!("{name:?} is {text:.40?}");
+            timestamp = Some(parser.parse(text.trim()).with_context(named)?);
         }
-        for Column { position, family, name, role } in &self.columns {
-            let field = field(*position);
-            let kind = if let Role::Value(kind) = role { *kind } else { Some(Type::Int) };
+        for &Column { position, ref family, ref name, kind, is_sum } in &self.columns {
+            let field = field(position);
             if field.is_missing_as(kind) {
                 continue;
             }
@@ -134,12 +124,9 @@ impl Mapping {
             let qualifier = name.as_bytes();
             let named = || format!("{name:?} is {:.40?}", field.text().unwrap_or_default());
             let value = field.value(kind).with_context(named)?;
-            let value = value.as_value();
-            mutation.push(match role {
-                Role::Value(_) => Operation::Set { family, qualifier, timestamp, value },
-                Role::Sum => {
-                    Operation::Increment { family, qualifier, amount: value.as_int().unwrap_or(0) }
-                }
+            mutation.push(match value.as_value() {
+                Value::Int(amount) if is_sum => Operation::Increment { family, qualifier, amount },
+                value => Operation::Set { family, qualifier, timestamp, value },
             });
         }
         if let Some((family, name)) = &self.count {

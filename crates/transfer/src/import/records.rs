@@ -37,11 +37,9 @@ impl<R: Read> Records<R> {
                 }
                 Err(error) => bail!(error),
             }
-            ensure!(
-                !self.0.get_ref().record.reached_end,
-                "a quote is never closed ({QUOTES_HINT})"
-            );
-            if !fields.as_slice().trim().is_empty() || self.0.get_ref().record.is_not_utf8 {
+            let record = &self.0.get_ref().record;
+            ensure!(!record.reached_end, "a quote is never closed ({QUOTES_HINT})");
+            if !fields.as_slice().trim().is_empty() || record.is_not_utf8 {
                 return Ok(true);
             }
         }
@@ -172,9 +170,8 @@ impl<R: Read> Read for LineTracker<R> {
         self.last_byte = *buffer[..length].last().unwrap_or(&self.last_byte);
         self.record.bytes += length;
         if self.record.bytes > MAX_COMMIT_BYTES {
-            return Err(io::Error::other(
-                "the line is too long to store, or a quote is never closed",
-            ));
+            let message = "the line is too long to store, or a quote is never closed";
+            return Err(io::Error::other(message));
         }
         Ok(length)
     }

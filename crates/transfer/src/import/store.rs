@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use widerow::{Durability, Error, ErrorKind, Loader, Mutation, Remedy, Result};
 use widerow_client::{Database, Table};
+use widerow_request::check;
 
 use super::keys::SeenKeys;
 use super::report::{Imported, Stopped, error_of};
@@ -142,9 +143,8 @@ impl Store {
         let embedded = table.embedded().ok();
         let loader = embedded.filter(|_| !reads).map(widerow::Table::loader).transpose()?;
         if import.is_atomic && loader.is_none() {
-            return Err(Error::invalid(
-                "an atomic import needs a directory, and no counters or aggregates",
-            ));
+            let message = "an atomic import needs a directory, and no counters or aggregates";
+            return Err(Error::invalid(message));
         }
         let table =
             embedded.map_or(table.clone(), |it| it.with_durability(Durability::Buffered).into());
@@ -172,11 +172,8 @@ impl Store {
                 let later_may_be_stored = sent.is_some_and(|mut later| {
                     later.any(|it| it.err().is_none_or(|it| is_unknown(&it)))
                 });
-                self.in_doubt_through = if later_may_be_stored {
-                    lines.last().copied()
-                } else {
-                    is_unknown(&cause).then_some(line)
-                };
+                let last = lines.last().copied().filter(|_| later_may_be_stored);
+                self.in_doubt_through = last.or(is_unknown(&cause).then_some(line));
                 return Err((line, cause));
             }
             self.stored.lines += 1;
@@ -203,12 +200,9 @@ impl Store {
                 result => Some(vec![result.map(drop); mutations.len()]),
             }
         } else {
-            let is_valid_plain_write =
-                |it: &Mutation| Loader::takes(it) && widerow_request::check::mutation(it).is_ok();
-            let results = mutations
-                .iter()
-                .all(is_valid_plain_write)
-                .then(|| self.table.apply_each(mutations))?;
+            let is_plain = |it: &Mutation| Loader::takes(it) && check::mutation(it).is_ok();
+            let results =
+                mutations.iter().all(is_plain).then(|| self.table.apply_each(mutations))?;
             Some(results.into_iter().map(|result| result.map(drop)).collect())
         }
     }
