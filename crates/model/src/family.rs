@@ -63,13 +63,14 @@ impl Family {
         Self { name: name.into(), rule: Rule::KeepAll, aggregate: None }
     }
 
-    /// Also removes all but the newest `versions` cells of each column. A second call replaces
+    /// Adds a limit: removes all but the newest `versions` cells of each column. A second call replaces
     /// the number.
     pub fn max_versions(self, versions: u32) -> Self {
         Self { rule: self.rule.with_limit(Rule::MaxVersions(versions)), ..self }
     }
 
-    /// Also removes cells whose timestamps are further back than `age`. A second call replaces it.
+    /// Adds a limit: removes cells whose timestamps are further back than `age`. A second call
+    /// replaces the age.
     pub fn max_age(self, age: Duration) -> Self {
         Self { rule: self.rule.with_limit(Rule::MaxAge(age)), ..self }
     }
