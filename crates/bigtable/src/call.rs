@@ -24,7 +24,7 @@ impl Call<'_> {
     }
 
     /// The table of a request that may name a view instead. Views are refused.
-    pub fn table_or_view(&self, table: &str, views: &[&str]) -> Result<Table> {
+    pub fn table_refusing_views(&self, table: &str, views: &[&str]) -> Result<Table> {
         match (table.is_empty(), views.iter().all(|view| view.is_empty())) {
             (_, true) => self.table(table),
             (true, false) => Err(not_served("views")),

@@ -1,7 +1,7 @@
 //! Translates between the protocol's full table names and the names in the database.
 //!
 //! The tables of the instance `default`, in any project, have their plain names in the database.
-//! Any other has its full name, `projects/P/instances/I/tables/T`.
+//! Any other instance's table has its full name, `projects/P/instances/I/tables/T`.
 
 use widerow::{Error, Result};
 

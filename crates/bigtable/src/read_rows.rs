@@ -60,7 +60,7 @@ impl Call<'_> {
     pub async fn read_rows(&self, request: ReadRowsRequest) -> Result<Reply> {
         let began = (request.request_stats_view == RequestStatsFull as i32).then(Instant::now);
         let views = [&*request.authorized_view_name, &request.materialized_view_name];
-        let table = self.table_or_view(&request.table_name, &views)?;
+        let table = self.table_refusing_views(&request.table_name, &views)?;
         ensure!(request.rows_limit >= 0, "rows_limit may not be negative");
         let mut query = Query::ranges(ranges::decode_set(request.rows)?);
         query.filter = filter::decode(request.filter)?;

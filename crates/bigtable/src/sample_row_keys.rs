@@ -19,7 +19,7 @@ const PART_BYTES: u64 = 16 << 20;
 impl Call<'_> {
     pub async fn sample_row_keys(&self, request: SampleRowKeysRequest) -> Result<Reply> {
         let views = [&*request.authorized_view_name, &request.materialized_view_name];
-        let table = self.table_or_view(&request.table_name, &views)?;
+        let table = self.table_refusing_views(&request.table_name, &views)?;
         // The end as it was given, before it is made exclusive.
         let end = request.row_range.clone().and_then(|range| range.end_key);
         let end = end.map_or(Vec::new(), |(EndKeyOpen(key) | EndKeyClosed(key))| key.into());

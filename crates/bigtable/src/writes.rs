@@ -31,7 +31,8 @@ const RESULTS_PER_RESPONSE: usize = 1000;
 
 impl Call<'_> {
     pub async fn mutate_row(&self, request: MutateRowRequest) -> Result<NativeMutateRowResponse> {
-        let table = self.table_or_view(&request.table_name, &[&request.authorized_view_name])?;
+        let table =
+            self.table_refusing_views(&request.table_name, &[&request.authorized_view_name])?;
         let granularity = table.schema()?.granularity;
         let (row_key, mutations) = (request.row_key, request.mutations);
         let entry = Entry { row_key, mutations, idempotency: request.idempotency };
@@ -42,7 +43,8 @@ impl Call<'_> {
     }
 
     pub async fn mutate_rows(&self, request: MutateRowsRequest) -> Result<Reply> {
-        let table = self.table_or_view(&request.table_name, &[&request.authorized_view_name])?;
+        let table =
+            self.table_refusing_views(&request.table_name, &[&request.authorized_view_name])?;
         let granularity = table.schema()?.granularity;
         ensure!(!request.entries.is_empty(), "No mutations provided");
         let operations = request.entries.iter().map(|entry| entry.mutations.len()).sum();
@@ -75,7 +77,8 @@ impl Call<'_> {
         request: CheckAndMutateRowRequest,
     ) -> Result<NativeCheckAndMutateRowResponse> {
         let CheckAndMutateRowRequest { true_mutations, false_mutations, .. } = &request;
-        let table = self.table_or_view(&request.table_name, &[&request.authorized_view_name])?;
+        let table =
+            self.table_refusing_views(&request.table_name, &[&request.authorized_view_name])?;
         let granularity = table.schema()?.granularity;
         let mut mutation = self.new_mutation(&request.row_key, request.is_dated_by_clock)?;
         self.require_operations(true_mutations.len() + false_mutations.len())?;
@@ -96,7 +99,8 @@ impl Call<'_> {
     }
 
     pub async fn read_modify_write_row(&self, request: ReadModifyWriteRowRequest) -> Result<Reply> {
-        let table = self.table_or_view(&request.table_name, &[&request.authorized_view_name])?;
+        let table =
+            self.table_refusing_views(&request.table_name, &[&request.authorized_view_name])?;
         let mut mutation = self.new_mutation(&request.row_key, false)?;
         ensure!(!request.rules.is_empty(), "No rules provided");
         for rule in &request.rules {

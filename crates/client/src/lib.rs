@@ -35,7 +35,7 @@
 //! # Ok::<(), widerow::Error>(())
 //! ```
 //!
-//! A dropped scan or bulk result would hide its errors, so the compiler warns of it:
+//! A dropped scan or result of `apply_each` would hide its errors, so the compiler warns of it:
 //!
 //! ```compile_fail
 //! #![deny(unused_must_use)]

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 #[derive(Default)]
 pub(crate) struct Stats {
     pub size_bytes: AtomicUsize,
-    pub     /// The latest timestamp of any cell, in microseconds.
-    newest: AtomicI64,
-    pub     /// Whether any delete covers a range of timestamps.
-    deletes_versions: AtomicBool,
+    /// The latest timestamp of any cell, in microseconds.
+    pub newest: AtomicI64,
+    /// Whether any delete covers a range of timestamps.
+    pub deletes_versions: AtomicBool,
 }

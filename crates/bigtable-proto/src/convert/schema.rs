@@ -16,7 +16,7 @@ use crate::messages::duration;
 use crate::{Dialect, ensure};
 
 const MAX_RULE_BYTES: usize = 500;
-/// The values of `TimestampGranularity`, whose generated enum lacks the second.
+/// The values of `TimestampGranularity`, whose generated enum lacks `MICROS`.
 const MILLIS: i32 = 1;
 const MICROS: i32 = 2;
 
@@ -52,7 +52,7 @@ pub fn decode_family(name: String, family: ColumnFamily) -> Result<Family> {
     let aggregate = match family.value_type.map(|value_type| value_type.kind) {
         None => return Ok(plain),
         Some(Some(Kind::AggregateType(aggregate))) => aggregate,
-        Some(_) => return Err(not_served("value types but aggregates")),
+        Some(_) => return Err(not_served("value types other than aggregates")),
     };
     let kind = match aggregate.aggregator {
         Some(Aggregator::Sum(_)) => Aggregate::Sum,

@@ -51,7 +51,7 @@ struct TargetCell {
     timestamp: Timestamp,
     value: ValueBuf,
     /// How many newer versions it has.
-    position: u32,
+    newer_versions: u32,
 }
 
 /// Numbers the versions of each column in a stream of cells.
@@ -63,7 +63,7 @@ struct VersionCounter {
 
 impl VersionCounter {
     /// How many newer versions this cell has.
-    fn position(&mut self, key: &[u8], cell: &Cell<'_>) -> u32 {
+    fn newer_versions(&mut self, key: &[u8], cell: &Cell<'_>) -> u32 {
         let (last_key, family, qualifier) = &mut self.name;
         if (cell.qualifier, cell.family, key) != (qualifier, family, last_key) {
             key.clone_into(last_key);
@@ -90,32 +90,32 @@ fn sort_key<'a>(key: &'a [u8], cell: &Cell<'a>) -> impl Ord + use<'a> {
 
 impl TablePair {
     /// Reports the differences within `keys`, in order, and counts the cells that the target has or
-    /// is to have. With `only_target` it stops at the target's last cell.
+    /// is to have. With `stops_with_target` it stops at the target's last cell.
     pub fn compare(
         &self,
         keys: &KeyRange,
-        only_target: bool,
+        stops_with_target: bool,
         rows_read: &AtomicU64,
         mut report: impl FnMut(Difference<'_>) -> Result<()>,
     ) -> Result<Copied> {
-        let is_expiring = |cell: Cell<'_>, position| {
-            !self.expiry.keeps(cell.family, position, cell.timestamp, CLOCK_SLACK)
+        let is_expiring = |cell: Cell<'_>, newer_versions| {
+            !self.expiry.keeps(cell.family, newer_versions, cell.timestamp, CLOCK_SLACK)
         };
-        let mut report = |key: &[u8], cell: Cell<'_>, position, is_in_target| {
-            let is_expiring = is_expiring(cell, position);
+        let mut report = |key: &[u8], cell: Cell<'_>, newer_versions, is_in_target| {
+            let is_expiring = is_expiring(cell, newer_versions);
             report(Difference { key, cell, is_in_target, is_expiring })
         };
         let (mut target, mut tally) = (self.target_cells(keys), Copied::default());
         let (mut column, mut newer) = (VersionCounter::default(), Timestamp::ZERO);
         let mut source = self.source.scan(Query::ranges([keys.clone()])).in_parts(PART_BYTES);
         let mut row_has_cells = false;
-        while !(only_target && target.peek().is_none())
+        while !(stops_with_target && target.peek().is_none())
             && let Some(part) = source.next().transpose()?
         {
             let key = part.key();
             for original in part.cells() {
-                let position = column.position(key, &original);
-                newer = self.redate(key, original, (position > 0).then_some(newer))?;
+                let newer_versions = column.newer_versions(key, &original);
+                newer = self.redate(key, original, (newer_versions > 0).then_some(newer))?;
                 let (cell, mut is_there) = (Cell { timestamp: newer, ..original }, false);
                 let order = |found: &TargetCell| {
                     sort_key(found.part.key(), &found.cell()).cmp(&sort_key(key, &cell))
@@ -125,12 +125,12 @@ impl TablePair {
                     is_there =
                         order(&found).is_eq() && self.values_match(found.cell().value, cell.value);
                     if !is_there {
-                        report(found.part.key(), found.cell(), found.position, true)?;
+                        report(found.part.key(), found.cell(), found.newer_versions, true)?;
                     }
                 }
                 if !is_there {
-                    report(key, cell, position, false)?;
-                    if is_expiring(cell, position) {
+                    report(key, cell, newer_versions, false)?;
+                    if is_expiring(cell, newer_versions) {
                         tally.expired_cells += 1;
                         continue;
                     }
@@ -146,7 +146,7 @@ impl TablePair {
         }
         for found in target {
             let found = found?;
-            report(found.part.key(), found.cell(), found.position, true)?;
+            report(found.part.key(), found.cell(), found.newer_versions, true)?;
         }
         Ok(tally)
     }
@@ -162,7 +162,7 @@ impl TablePair {
                     qualifier: cell.qualifier.into(),
                     timestamp: cell.timestamp,
                     value: cell.value.into(),
-                    position: column.position(part.key(), &cell),
+                    newer_versions: column.newer_versions(part.key(), &cell),
                 })
             })),
         };
