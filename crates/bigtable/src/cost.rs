@@ -1,7 +1,7 @@
 //! What a call costs in time and memory.
 //!
-//! Light work runs on the connection's task. Heavy work gets a thread to itself, so as not to hold up the
-//! other calls on that thread.
+//! Light work runs on the connection's task. Heavy work gets a thread to itself,
+//! so as not to hold up the other calls on that thread.
 
 use widerow::{Error, ErrorKind, Filter, Result};
 use widerow_service::Reservation;

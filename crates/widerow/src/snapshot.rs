@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use widerow_tree::Tree;
 
-use crate::engine::state::{State, TableState};
+use crate::engine::{State, TableState};
 use crate::read::{ReadPoint, Reader};
 use crate::{CellBuf, Database, Filter, Query, Result, Row, Scan, Table};
 

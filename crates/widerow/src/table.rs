@@ -5,8 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::catalog;
-use crate::engine::state::TableId;
+use crate::engine::{TableId, catalog};
 use crate::read::read_row;
 use crate::write::{Commit, Outcomes, Write, WriteOptions};
 use crate::{

@@ -10,8 +10,8 @@ pub struct Copied {
     pub cells: u64,
     /// The cells that had to be written.
     pub written_cells: u64,
-    /// The source's cells that are not in `cells`, which the target's rules do not keep. Bigtable shows such cells
-    /// until it has collected them.
+    /// The source's cells that are not in `cells`, which the target's rules do not keep.
+    /// Bigtable shows such cells until it has collected them.
     pub expired_cells: u64,
     /// The cells whose timestamps were changed to fit the target's milliseconds.
     pub redated_cells: u64,

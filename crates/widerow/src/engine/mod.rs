@@ -46,10 +46,13 @@ use widerow_wal::TornTail;
 
 pub(crate) use self::activity::Activity;
 use self::background::Background;
+pub(crate) use self::clock::ClockReading;
 pub(crate) use self::env::Env;
-use self::pipeline::CommitPipeline;
-use self::state::manifest::Manifest;
-use self::state::{State, StateStore, TableState};
+pub(crate) use self::pipeline::CommitPipeline;
+pub(crate) use self::pipeline::log_record::LogRecord;
+use self::state::StateStore;
+pub(crate) use self::state::manifest::Manifest;
+pub(crate) use self::state::{State, TableId, TableState};
 pub(crate) use self::threads::RunningEngine;
 pub(crate) use self::wakeup::Worker;
 use crate::{Result, Table};

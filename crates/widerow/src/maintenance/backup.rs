@@ -10,8 +10,7 @@ use widerow_tree::ReadView;
 use widerow_vfs::{OsVfs, Vfs};
 
 use super::destination::Destination;
-use crate::engine::Activity;
-use crate::engine::state::manifest::Manifest;
+use crate::engine::{Activity, Manifest};
 use crate::{Database, Result, Snapshot, Timestamp};
 
 /// What [`Database::backup`] made.

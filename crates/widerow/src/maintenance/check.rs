@@ -8,7 +8,7 @@ use widerow_vfs::{OsVfs, Vfs};
 
 use super::inspector::Inspector;
 use super::{Damage, orphans};
-use crate::engine::state::manifest::Manifest;
+use crate::engine::Manifest;
 use crate::{KeyRange, Result, TornTail};
 
 /// What [`check`] found.

@@ -16,8 +16,9 @@ use widerow_tree::ReadView;
 use widerow_vfs::{File, Vfs};
 
 use super::unmapped_file_store;
+use crate::engine::Manifest;
 use crate::engine::directory::{LOCK, MANIFEST, UNFINISHED, number_of};
-use crate::engine::state::manifest::{self, Manifest};
+use crate::engine::state::manifest;
 use crate::{ErrorKind, Result};
 
 /// Dropped unfinished, it removes what it has written.

@@ -14,9 +14,8 @@ use super::damage::DisplayRange;
 use super::unmapped_file_store;
 use crate::engine::clock::Leap;
 use crate::engine::directory::{LOG_EXTENSION, MANIFEST, number_of};
-use crate::engine::pipeline::log_record::LogRecord;
-use crate::engine::state::TableState;
-use crate::engine::state::manifest::{self, Manifest};
+use crate::engine::state::manifest;
+use crate::engine::{LogRecord, Manifest, TableState};
 use crate::{Error, ErrorKind, Family, Result};
 
 /// Explains a log segment, a data file or a manifest, by calling `print` with each line.

@@ -13,9 +13,9 @@ use widerow_wal::{LogItem, LogReader, malformed_record};
 
 use super::{Damage, Loss, unmapped_file_store};
 use crate::engine::directory::{self, LOG_EXTENSION, MANIFEST, number_of};
-use crate::engine::pipeline::log_record::LogRecord;
 use crate::engine::read_only::capture;
-use crate::engine::state::manifest::{self, Manifest};
+use crate::engine::state::manifest;
+use crate::engine::{LogRecord, Manifest};
 use crate::{Error, ErrorKind, Result};
 
 /// A database's manifest and log, as far as they can be read.

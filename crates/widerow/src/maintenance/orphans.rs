@@ -16,9 +16,8 @@ use widerow_tree::{Run, Slice};
 use super::destination::Destination;
 use super::inspector::Inspector;
 use super::salvage::verify_file;
-use crate::engine::pipeline::log_record::LogRecord;
-use crate::engine::state::manifest::Manifest;
-use crate::engine::state::{TOKENS, TableState};
+use crate::engine::state::TOKENS;
+use crate::engine::{LogRecord, Manifest, TableState};
 use crate::{Family, KeyRange, Result, Schema};
 
 pub(super) fn table_name(file: &SsTable) -> String {

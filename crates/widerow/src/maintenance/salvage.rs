@@ -18,9 +18,7 @@ use widerow_vfs::{OsVfs, Vfs};
 use super::destination::Destination;
 use super::inspector::Inspector;
 use super::{Damage, orphans};
-use crate::engine::Activity;
-use crate::engine::state::TableState;
-use crate::engine::state::manifest::Manifest;
+use crate::engine::{Activity, Manifest, TableState};
 use crate::{Error, ErrorKind, KeyRange, Result, TornTail};
 
 /// What a [`salvage`] does with sound rows that a lost delete or overwrite may have replaced.

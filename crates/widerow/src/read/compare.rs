@@ -1,7 +1,7 @@
 //! Comparing what two readers of different moments see.
 
 use super::Reader;
-use crate::engine::clock::ClockReading;
+use crate::engine::ClockReading;
 use crate::{Error, ErrorKind, Filter, Query, Result, Row};
 
 impl Reader<'_> {

@@ -16,7 +16,7 @@ use widerow_sstable::ReadOptions;
 use widerow_tree::{ReadView, Tree};
 
 use self::assemble::RowAssembler;
-use crate::engine::pipeline::CommitPipeline;
+use crate::engine::CommitPipeline;
 use crate::{CellBuf, Condition, Error, Filter, Result, Row, Table, Timestamp};
 
 pub(crate) use self::pin::{EngineRef, ReadPoint};

@@ -5,10 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::engine::Engine;
-use crate::engine::clock::ClockReading;
 use crate::engine::pipeline::Pin;
-use crate::engine::state::State;
+use crate::engine::{ClockReading, Engine, State};
 
 /// A reference to the engine, or a handle that keeps it open.
 pub(crate) trait EngineRef {

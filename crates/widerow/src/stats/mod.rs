@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use widerow_tree::Slice;
 
-use crate::engine::Engine;
-use crate::engine::state::{State, TableState};
+use crate::engine::{Engine, State, TableState};
 use crate::{Error, Result, Timestamp};
 
 pub use self::figures::Figure;

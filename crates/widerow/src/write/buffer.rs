@@ -14,9 +14,8 @@ use widerow_row::{Builder, Record};
 use widerow_tree::Tree;
 use widerow_wal::{Frame, Ticket};
 
-use crate::engine::clock::ClockReading;
-use crate::engine::pipeline::{CommitPipeline, log_record};
-use crate::engine::state::{State, TableId, TableState};
+use crate::engine::pipeline::log_record;
+use crate::engine::{ClockReading, CommitPipeline, State, TableId, TableState};
 use crate::read::Reader;
 use crate::{Durability, Result, Snapshot, Timestamp};
 

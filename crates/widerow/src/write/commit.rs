@@ -13,9 +13,8 @@ use super::buffer::{CommitBuffer, with_frame};
 use super::token::Token;
 use super::transaction::Attempt;
 use super::{Outcomes, Submitted, Write, WriteOptions, check, only_deletes, resolve};
-use crate::engine::Engine;
 use crate::engine::pipeline::Priority;
-use crate::engine::state::State;
+use crate::engine::{Engine, State};
 use crate::{Error, Result};
 
 /// How long an async commit blocks on its row locks before it yields to other tasks. If it never

@@ -13,8 +13,7 @@ use widerow_tree::Tree;
 
 use super::buffer::{CommitBuffer, with_frame};
 use super::{Outcomes, Write, check, resolve};
-use crate::engine::state::{State, TableState};
-use crate::engine::{catalog, reconcile};
+use crate::engine::{State, TableState, catalog, reconcile};
 use crate::read::Reader;
 use crate::{
     Cell, Error, ErrorKind, Filter, KeyRange, Mutation, Operation, Query, Result, Table, TimeRange,

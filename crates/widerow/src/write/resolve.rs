@@ -15,7 +15,7 @@ use widerow_sstable::ReadOptions;
 use super::Outcomes;
 use super::buffer::CommitBuffer;
 use super::pending_delta::{Column, Computed, Effect, PendingDelta};
-use crate::engine::state::TableState;
+use crate::engine::TableState;
 use crate::read::Reader;
 use crate::{
     AsValue, CellBuf, Condition, Error, Family, Filter, Mutation, Operation, Outcome, Query,

@@ -18,7 +18,8 @@ use widerow_row::{Builder, Record};
 
 use super::buffer::CommitBuffer;
 use super::{Outcomes, Write, resolve};
-use crate::engine::state::{TOKEN_FAMILY, TOKENS, TableId};
+use crate::engine::TableId;
+use crate::engine::state::{TOKEN_FAMILY, TOKENS};
 use crate::{Error, ErrorKind, Mutation, Outcome, Result, Timestamp};
 
 /// A token, with the request that carries it.

@@ -15,9 +15,8 @@ use widerow_model::limits::{MAX_COMMIT_BYTES, MAX_OPERATIONS};
 use super::dating::rows_that_keep_timestamps;
 use super::overlay::Overlay;
 use super::read_set::{Bytes, Read, ReadKind};
-use crate::engine::Engine;
 use crate::engine::pipeline::{ClaimedKeys, Priority};
-use crate::engine::state::{TableId, TableState};
+use crate::engine::{Engine, TableId, TableState};
 use crate::write::buffer::{CommitBuffer, with_frame};
 use crate::write::{Commit, Outcomes, Write, WriteOptions, check, resolve};
 use crate::{

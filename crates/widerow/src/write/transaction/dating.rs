@@ -6,7 +6,7 @@
 
 use foldhash::HashSet;
 
-use crate::engine::state::TableId;
+use crate::engine::TableId;
 use crate::{Granularity, Mutation, Operation, TimeRange, Timestamp};
 
 /// Each of `writes` comes with whether its condition held. The transaction began at `start`.

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use widerow_memtable::Memtable;
 use widerow_model::HashedKey;
 
-use crate::engine::state::{TableId, TableState};
+use crate::engine::{TableId, TableState};
 
 #[derive(Default)]
 pub(super) struct Overlay {

@@ -11,9 +11,8 @@ use smallvec::SmallVec;
 use widerow_model::HashedKey;
 use widerow_tree::{ReadView, Tree};
 
-use crate::engine::clock::ClockReading;
 use crate::engine::pipeline::StripeSet;
-use crate::engine::state::TableId;
+use crate::engine::{ClockReading, TableId};
 use crate::read::{Reader, ScanProgress};
 use crate::{Filter, KeyRange, Query, Result};
 

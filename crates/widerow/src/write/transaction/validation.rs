@@ -8,7 +8,7 @@ use widerow_request::Outcome;
 use super::attempt::{Attempt, BufferedWrite};
 use crate::Result;
 use crate::engine::pipeline::StripeSet;
-use crate::engine::state::{State, TableState};
+use crate::engine::{State, TableState};
 use crate::write::buffer::CommitBuffer;
 
 impl Attempt {
