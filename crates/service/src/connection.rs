@@ -17,6 +17,7 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::select;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
@@ -97,7 +98,7 @@ async fn serve_http(
     port: &Arc<Port<impl Protocol>>,
 ) -> ConnectionResult {
     let options = port.context.options();
-    let was_used = AtomicBool::new(false);
+    let was_used = Arc::new(AtomicBool::new(false));
     let service = service_fn(|request| {
         was_used.store(true, Relaxed);
         let port = port.clone();
@@ -123,22 +124,34 @@ async fn serve_http(
         .auto_date_header(false);
     let stream = BatchedWrites::new(stream);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream.clone()), service));
-    let idle = async {
-        sleep(options.stall_timeout).await;
-        while was_used.swap(false, Relaxed) {
-            sleep(options.idle_timeout).await;
-        }
-    };
+    let (close, must_close) = oneshot::channel();
+    tokio::spawn(watch(port.context.clone(), was_used.clone(), close));
     let lifetime = async {
         select! {
+            biased;
+            _ = must_close => {}
             ended = &mut connection => return ended,
-            () = idle => {}
-            () = port.context.draining() => {}
         }
         connection.as_mut().graceful_shutdown();
         connection.await
     };
     stream.drive(lifetime).await?
+}
+
+/// Drops `close` once the connection is idle or the server drains. This runs on a task of its own,
+/// so that each request need not poll a timer, and a lock that all connections share.
+async fn watch(context: Context, was_used: Arc<AtomicBool>, mut close: oneshot::Sender<()>) {
+    let idle = async {
+        sleep(context.options().stall_timeout).await;
+        while was_used.swap(false, Relaxed) {
+            sleep(context.options().idle_timeout).await;
+        }
+    };
+    select! {
+        () = idle => {}
+        () = context.draining() => {}
+        () = close.closed() => {}
+    }
 }
 
 /// Polls each HTTP/2 call once on its connection's task, and spawns it only if it has to wait.

@@ -5,9 +5,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use constant_time_eq::constant_time_eq;
 use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
-use subtle::ConstantTimeEq;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -63,7 +63,7 @@ impl Token {
         let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
         value.and_then(|value| value.split_once(' ')).is_some_and(|(scheme, given)| {
             scheme.eq_ignore_ascii_case("bearer")
-                && bool::from(given.trim_start().as_bytes().ct_eq(self.0.as_bytes()))
+                && constant_time_eq(given.trim_start().as_bytes(), self.0.as_bytes())
         })
     }
 }

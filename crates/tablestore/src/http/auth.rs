@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
+use constant_time_eq::constant_time_eq;
 use hyper::HeaderMap;
 use hyper::header::USER_AGENT;
 use parking_lot::RwLock;
-use subtle::ConstantTimeEq;
 
 use crate::error::{ensure, quoted};
 use crate::wire::signature::{API_VERSION, SigningKey, header, value_of};
@@ -93,14 +93,16 @@ impl Authenticator {
         };
         check_date(required(header::DATE)?)?;
 
-        let has_signed =
-            |key: &SigningKey| key.sign_request(path, headers).as_bytes().ct_eq(signature);
+        let has_signed = |key: &SigningKey| {
+            constant_time_eq(key.sign_request(path, headers).as_bytes(), signature)
+        };
         let server_key = match scope {
             Some((date, region)) => self.v4_key(date, region),
             None => self.v2_key.clone(),
         };
-        let is_known = self.required.as_ref().map_or(1.into(), |key| key.id.as_bytes().ct_eq(id));
-        if (has_signed(&server_key) & is_known).into() {
+        let is_known =
+            self.required.as_ref().is_none_or(|key| constant_time_eq(key.id.as_bytes(), id));
+        if has_signed(&server_key) & is_known {
             return Ok(server_key);
         } else if self.requires_key() {
             let message = "The access key id or the signature is wrong.";
@@ -112,7 +114,7 @@ impl Authenticator {
             None => SigningKey::v2(id),
         };
         let agent = headers.get(USER_AGENT).map_or(&[][..], |it| it.as_bytes());
-        if has_signed(&key_from_id).into() {
+        if has_signed(&key_from_id) {
             Ok(key_from_id.into())
         } else if VERIFYING_SDKS.iter().any(|sdk| agent.starts_with(sdk)) {
             let message =

@@ -8,6 +8,7 @@ use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Response, StatusCode};
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
 use prost::Message;
 use widerow_service::{Call, Reservation, offload};
 
@@ -15,6 +16,9 @@ use crate::limits::LIGHT_BYTES;
 use crate::wire::messages;
 use crate::wire::signature::{SigningKey, content_md5, header, value_of};
 use crate::{Code, Error};
+
+/// The Python SDK needs the fraction of a second.
+const DATE_FORMAT: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
 pub type ResponseBody = Full<Cursor<Payload>>;
 
@@ -62,15 +66,15 @@ impl UnsignedResponse {
         let signed = [
             (header::CONTENT_MD5, header_value(self.md5)),
             (header::CONTENT_TYPE, const { HeaderValue::from_static("protocol buffer") }),
-            // The Python SDK needs the fraction of a second.
-            (header::DATE, header_value(format!("{:.3}", Timestamp::now()))),
+            (header::DATE, header_value(DATE_FORMAT.timestamp_to_string(&Timestamp::now()))),
             (header::REQUEST_ID, id.into()),
         ];
         let lines = signed.iter().map(|(name, value)| (name, value.as_bytes()));
         let signature = key.sign_response(request.uri.path(), lines);
         let key_id = value_of(&request.headers, &header::ACCESS_KEY_ID).filter(|id| id.is_ascii());
         let authorization = [b"OTS ", key_id.unwrap_or_default(), b":", signature.as_bytes()];
-        let mut headers = HeaderMap::from_iter(signed);
+        let mut headers = HeaderMap::with_capacity(2 * signed.len());
+        headers.extend(signed);
         headers.insert(AUTHORIZATION, header_value(authorization.concat()));
 
         let mut response = Response::new(Full::new(Cursor::new(self.payload)));

@@ -57,7 +57,8 @@ impl SigningKey {
 
     /// The value of a request's signature header. `path` is a slash and the operation's name.
     pub fn sign_request(&self, path: &str, headers: &HeaderMap) -> String {
-        let mut sorted = Vec::from_iter(headers.iter().filter(|(name, _)| is_signed(name)));
+        let mut sorted = Vec::with_capacity(headers.len());
+        sorted.extend(headers.iter().filter(|(name, _)| is_signed(name)));
         sorted.sort_by_key(|(name, _)| name.as_str());
         let mut text = Vec::with_capacity(512);
         text.extend_from_slice(path.as_bytes());
@@ -86,7 +87,8 @@ impl SigningKey {
 
 /// Whether a request's signature covers the header.
 fn is_signed(name: &HeaderName) -> bool {
-    name.as_str().starts_with("x-ots-") && name != header::SIGNATURE && name != header::SIGNATURE_V4
+    let suffix = name.as_str().strip_prefix("x-ots-");
+    !matches!(suffix, None | Some("signature" | "signaturev4"))
 }
 
 fn put_line(text: &mut Vec<u8>, name: &HeaderName, value: &[u8]) {
@@ -98,7 +100,9 @@ fn put_line(text: &mut Vec<u8>, name: &HeaderName, value: &[u8]) {
 
 /// The first value of the named header, without the spaces around it.
 pub fn value_of<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a [u8]> {
-    headers.get(name).map(|value| value.as_bytes().trim_ascii())
+    // A request has about ten headers, so a search is faster than hashing the name.
+    let (_, value) = headers.iter().find(|(other, _)| other.as_str() == name.as_str())?;
+    Some(value.as_bytes().trim_ascii())
 }
 
 /// The value of a body's [`header::CONTENT_MD5`].
