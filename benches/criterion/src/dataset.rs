@@ -11,10 +11,8 @@ pub struct Shape {
     pub keys: Keys,
     /// The cells in each row.
     pub cells: usize,
-    /// The length of each value.
+    /// The length of each value. Values compress about 2:1.
     pub value_bytes: usize,
-    /// Whether values compress about 2:1, or not at all.
-    pub compressible: bool,
     /// The families that a row's cells are spread over.
     pub families: usize,
     /// The tables that rows are dealt to in turn.
@@ -23,14 +21,8 @@ pub struct Shape {
 
 impl Shape {
     /// 21-byte keys in random order, and 8 cells of 32 bytes.
-    pub const USUAL: Self = Self {
-        keys: Keys::Text,
-        cells: 8,
-        value_bytes: 32,
-        compressible: true,
-        families: 1,
-        tables: 1,
-    };
+    pub const USUAL: Self =
+        Self { keys: Keys::Text, cells: 8, value_bytes: 32, families: 1, tables: 1 };
 }
 
 /// A column's name.
@@ -88,21 +80,13 @@ pub struct Dataset {
     pub columns: Vec<Column>,
     /// The number of tables.
     pub tables: usize,
-    /// The number of rows. Generated rows of higher rank may be added, and sort after these.
+    /// The number of rows. Rows of higher rank may be added, and sort after these.
     pub rows: u64,
     /// Ranks in the order of writing. Empty if that is key order.
     arrivals: Vec<u32>,
-    source: Source,
-}
-
-enum Source {
-    Generated { keys: KeyMaker, pool: Pool, bounds: Vec<usize> },
-    Given(Vec<GivenRow>),
-}
-
-struct GivenRow {
-    key: Key,
-    bytes: Vec<u8>,
+    keys: KeyMaker,
+    pool: Pool,
+    /// Where each value of a row starts, and where the last ends.
     bounds: Vec<usize>,
 }
 
@@ -116,30 +100,15 @@ impl Dataset {
         let shuffled = if shape.keys == Keys::Rising { 0 } else { rows as u32 };
         let mut arrivals = Vec::from_iter(0..shuffled);
         fastrand::Rng::with_seed(2).shuffle(&mut arrivals);
-        let source = Source::Generated {
+        Self {
+            columns: (0..shape.cells).map(column).collect(),
+            tables: shape.tables,
+            rows,
+            arrivals,
             keys: KeyMaker::new(shape.keys, rows),
-            pool: Pool::new(shape.cells * shape.value_bytes, shape.compressible),
+            pool: Pool::new(shape.cells * shape.value_bytes),
             bounds: (0..=shape.cells).map(|n| n * shape.value_bytes).collect(),
-        };
-        let columns = (0..shape.cells).map(column).collect();
-        Self { columns, tables: shape.tables, rows, arrivals, source }
-    }
-
-    /// Takes `records`, each a key and a value for every column, in their order of writing.
-    ///
-    /// There must be at least one. Keys must be distinct and of one length, and columns sorted.
-    pub fn given(columns: Vec<Column>, records: Vec<(Key, Vec<Vec<u8>>)>) -> Self {
-        let mut sorted = Vec::from_iter(records.into_iter().enumerate());
-        sorted.sort_by(|(_, a), (_, b)| a.0.cmp(&b.0));
-        let mut arrivals = vec![0; sorted.len()];
-        let mut rows = Vec::new();
-        for (arrival, (key, values)) in sorted {
-            arrivals[arrival] = rows.len() as u32;
-            let mut bounds = vec![0];
-            values.iter().for_each(|value| bounds.push(bounds[bounds.len() - 1] + value.len()));
-            rows.push(GivenRow { key, bytes: values.concat(), bounds });
         }
-        Self { columns, tables: 1, rows: rows.len() as u64, arrivals, source: Source::Given(rows) }
     }
 
     /// The names of the families, in order.
@@ -164,13 +133,7 @@ impl Dataset {
     /// A row's key. Past the last row, a key that sorts after all of them.
     #[inline]
     pub fn key(&self, rank: u64) -> Key {
-        match &self.source {
-            Source::Generated { keys, .. } => keys.key(rank),
-            Source::Given(rows) => match rows.get(rank as usize) {
-                Some(row) => row.key.clone(),
-                None => Key::from_elem(0xff, rows[0].key.len()),
-            },
-        }
+        self.keys.key(rank)
     }
 
     /// A key next to a row's that no row has.
@@ -185,7 +148,7 @@ impl Dataset {
     /// One generation of a whole row.
     #[inline]
     pub fn row(&self, rank: u64, generation: u8) -> NewRow<'_> {
-        let (bytes, bounds) = self.contents(rank, generation);
+        let (bytes, bounds) = (self.pool.row(rank, generation), &self.bounds);
         NewRow { table: self.table(rank), key: self.key(rank), bytes, bounds }
     }
 
@@ -199,15 +162,6 @@ impl Dataset {
     /// The contents of [`Dataset::cell`].
     #[inline]
     pub fn value(&self, rank: u64, column: usize, generation: u8) -> &[u8] {
-        let (bytes, bounds) = self.contents(rank, generation);
-        &bytes[bounds[column]..bounds[column + 1]]
-    }
-
-    #[inline]
-    fn contents(&self, rank: u64, generation: u8) -> (&[u8], &[usize]) {
-        match &self.source {
-            Source::Generated { pool, bounds, .. } => (pool.row(rank, generation), bounds),
-            Source::Given(rows) => (&rows[rank as usize].bytes, &rows[rank as usize].bounds),
-        }
+        &self.pool.row(rank, generation)[self.bounds[column]..self.bounds[column + 1]]
     }
 }

@@ -12,18 +12,11 @@ pub type Key = SmallVec<[u8; 32]>;
 pub enum Keys {
     /// 21 bytes, `user#` and sixteen hex digits, in random order.
     Text,
-    /// 8 bytes, in random order.
-    Binary,
     /// 200 bytes that differ from the start, in random order.
     Long,
-    /// 112 bytes of which the first 96 are always the same, in random order.
-    SharedPrefix,
     /// Like `Text`, but close together and in key order, as timestamps are.
     Rising,
 }
-
-const SHARED_PREFIX: &[u8; 96] = b"com.example.storage/regions/europe-west/tenants/\
-    0000000042/services/checkout/collections/orders/";
 
 /// A dataset's own keys are spread evenly below this number. Rows added later lie above it.
 const SPREAD: u64 = 0xf << 60;
@@ -49,8 +42,6 @@ impl KeyMaker {
         };
         let mut key = Key::new();
         match self.keys {
-            Keys::Binary => return Key::from_slice(&number.to_be_bytes()),
-            Keys::SharedPrefix => key.extend_from_slice(SHARED_PREFIX),
             Keys::Text | Keys::Rising => key.extend_from_slice(b"user#"),
             Keys::Long => key.reserve(208),
         }

@@ -13,12 +13,10 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub fn new(row_bytes: usize, compressible: bool) -> Self {
+    pub fn new(row_bytes: usize) -> Self {
         let mut bytes = vec![0; (STARTS_BYTES + row_bytes).next_multiple_of(ALIGN_BYTES)];
         fastrand::Rng::with_seed(1).fill(&mut bytes);
-        if compressible {
-            bytes.chunks_mut(32).for_each(|chunk| chunk.copy_within(..16, 16));
-        }
+        bytes.chunks_mut(32).for_each(|chunk| chunk.copy_within(..16, 16));
         let mut twin = bytes.clone();
         twin.chunks_mut(16).for_each(|pair| pair.rotate_left(8));
         Self { twins: [bytes, twin], row_bytes }

@@ -9,20 +9,23 @@ use clap::{Parser, value_parser};
 use crate::engines;
 
 const SCRATCH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/runs");
+const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/data");
+/// Starts the names of the scenarios that run only when a filter starts with it too.
+const HELD_BACK: &str = "held";
 
 /// Runs widerow side by side with other embedded stores, and checks every answer.
 #[derive(Parser)]
 pub struct Args {
-    /// Run only the lines whose names contain one of these
+    /// Run only the lines whose names contain one of these; `held` adds the held-back set
     #[arg(long, value_delimiter = ',', value_name = "TEXT,..")]
     pub only: Vec<String>,
     /// Run only these engines
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(engines::names()))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(engines::all_names()))]
     pub engines: Vec<String>,
     /// Report the median of this many rounds; 0 only reports what --results holds
     #[arg(long, default_value_t = 1)]
     pub rounds: usize,
-    /// Rows in the main scenario; the others scale with it
+    /// Rows in the main scenario; the other generated ones scale with it
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(10_000..=100_000_000))]
     pub rows: u64,
     /// Seconds for a line that runs by time; a slow load is cut off at a multiple of it
@@ -31,15 +34,15 @@ pub struct Args {
     /// Seconds of the TTL, and of the paced and sustained writes
     #[arg(long, default_value_t = 2, value_parser = value_parser!(u64).range(1..=86_400))]
     pub soak: u64,
-    /// Cut no load off, and run hot, queue and growth at five to ten times the size
+    /// Cut no load off, run hot and queue at a larger size, and give the real rows 512 MiB
     #[arg(long)]
     pub full: bool,
-    /// A CSV file with a header, gzipped or not, for the csv scenario
-    #[arg(long, value_name = "FILE")]
-    pub csv: Option<PathBuf>,
-    /// The CSV columns that make the row key, before the line number
-    #[arg(long, value_delimiter = ',', value_name = "COLUMN,..", requires = "csv")]
-    pub csv_key: Vec<String>,
+    /// MiB of memory for the real rows, whose sizes follow from it [default: 64]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u64).range(8..=2048))]
+    pub budget: Option<u64>,
+    /// Where `run data` put the real data sets
+    #[arg(long, default_value = DATA, hide_default_value = true)]
+    pub data: PathBuf,
     /// Where the databases go, on the disk to be measured
     #[arg(long, default_value = SCRATCH, hide_default_value = true)]
     pub dir: PathBuf,
@@ -66,7 +69,14 @@ pub struct Args {
 impl Args {
     pub fn selects_line(&self, scenario: &str, line: &str) -> bool {
         let name = format!("{scenario}/{line}");
+        if scenario.starts_with(HELD_BACK) {
+            return self.only.iter().any(|text| text.starts_with(HELD_BACK) && name.contains(text));
+        }
         self.only.is_empty() || self.only.iter().any(|text| name.contains(text))
+    }
+
+    pub fn real_budget_bytes(&self) -> usize {
+        (self.budget.unwrap_or(if self.full { 512 } else { 64 }) as usize) << 20
     }
 
     pub fn selects_engine(&self, engine: &str) -> bool {

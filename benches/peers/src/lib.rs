@@ -11,6 +11,7 @@ pub mod engines;
 pub mod line;
 pub mod numbers;
 pub mod process;
+pub mod real;
 pub mod report;
 pub mod results;
 pub mod scenarios;

@@ -16,6 +16,10 @@ pub struct Line {
 pub enum Target {
     /// At least this many times the highest peer's.
     Above(f64),
+    /// As `Above` for the log-structured peers, and level with LMDB.
+    AboveLogStructured(f64),
+    /// As `Above`, among the peers that compress.
+    AboveCompressing(f64),
     /// At most the lowest peer's divided by this.
     Below(f64),
     /// At least this fraction of [`BARE_DISK`]'s.
@@ -27,7 +31,11 @@ pub enum Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Above(ratio) | Self::Below(ratio) => write!(f, "{ratio}x"),
+            Self::Above(ratio) | Self::Below(ratio) => {
+                write!(f, "{}x", (ratio * 100.0).round() / 100.0)
+            }
+            Self::AboveLogStructured(ratio) => write!(f, "{ratio}x; 1x LMDB"),
+            Self::AboveCompressing(ratio) => write!(f, "{ratio}x those that compress"),
             Self::NearDisk(ratio) => write!(f, "{ratio}x the disk"),
             Self::Under(limit) => write!(f, "under {limit}"),
         }

@@ -23,11 +23,11 @@ fn main() -> Result<()> {
         return (scenario.run)(&mut bench);
     }
     let scenarios = Vec::from_iter(SCENARIOS.iter().filter(|s| s.is_selected(&args)));
-    ensure!(!scenarios.is_empty(), "no line is selected; see --list, and give csv its --csv");
+    ensure!(!scenarios.is_empty(), "no line is selected; see --list");
     if args.list {
         for scenario in scenarios {
             for line in scenario.selected_lines(&args) {
-                println!("{:32} {}", format!("{}/{}", scenario.name, line.name), line.target);
+                println!("{:40} {}", format!("{}/{}", scenario.name, line.name), line.target);
             }
         }
         return Ok(());

@@ -1,12 +1,14 @@
 //! What the operating system can tell about an engine, the same way for each.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{Advice, fadvise};
 
 const QUIET: Duration = Duration::from_millis(20);
 const GIVE_UP: Duration = Duration::from_secs(600);
@@ -38,9 +40,43 @@ fn busy_threads() -> Result<usize> {
 
 /// The bytes that this process has sent towards the disk, through mappings too.
 pub fn written_bytes() -> Result<u64> {
+    io_counter("write_bytes: ")
+}
+
+/// The bytes that this process has had read from the disk, through mappings and read-ahead too.
+pub fn read_bytes() -> Result<u64> {
+    io_counter("read_bytes: ")
+}
+
+fn io_counter(label: &str) -> Result<u64> {
     let io = fs::read_to_string("/proc/self/io")?;
-    let bytes = io.lines().find_map(|line| line.strip_prefix("write_bytes: "));
-    Ok(bytes.context("the kernel does not count written bytes")?.parse()?)
+    let bytes = io.lines().find_map(|line| line.strip_prefix(label));
+    Ok(bytes.context("the kernel does not count a process's I/O")?.parse()?)
+}
+
+/// Drops the files under `path` from the page cache, but for pages that are mapped.
+pub fn drop_from_page_cache(path: &Path) -> Result<()> {
+    for_each_file(path, &|file| {
+        // Only clean pages can be dropped.
+        file.sync_all()?;
+        Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
+    })
+}
+
+/// Reads the files under `path`, so that they are in the page cache.
+pub fn read_into_page_cache(path: &Path) -> Result<()> {
+    for_each_file(path, &|mut file| io::copy(&mut file, &mut io::sink()).map(drop))
+}
+
+fn for_each_file(path: &Path, visit: &dyn Fn(File) -> io::Result<()>) -> Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| for_each_file(&entry?.path(), visit));
+    }
+    match File::open(path) {
+        // A compaction may have just deleted the file.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        file => Ok(visit(file?)?),
+    }
 }
 
 /// The size of everything under `path`, less holes and space reserved past a file's end.

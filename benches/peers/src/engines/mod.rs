@@ -1,12 +1,15 @@
-//! The interface that scenarios drive, and an adapter for each engine. Transactions are in [`bank`].
+//! The interface that scenarios drive, and an adapter for each engine. Transactions are in [`bank`],
+//! and real rows in [`real`].
 
 pub mod bank;
 pub mod kv;
 #[cfg(feature = "pigeonhole")]
 mod pigeonhole;
+pub mod real;
 pub mod row_locks;
 mod widerow;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
@@ -39,9 +42,14 @@ const ENGINES: &[(&str, Open)] = &[
     (LMDB_WRITE_MAP, kv::key_per_cell::open::<kv::lmdb::Lmdb<true>>),
 ];
 
-/// The engines that are compiled in.
+/// The engines for generated rows that are compiled in.
 pub fn names() -> impl Iterator<Item = &'static str> {
     ENGINES.iter().map(|(name, _)| *name)
+}
+
+/// Every engine that is compiled in, once.
+pub fn all_names() -> BTreeSet<&'static str> {
+    names().chain(real::names()).collect()
 }
 
 /// An engine's name without its kind of transaction.
@@ -94,10 +102,13 @@ pub struct Setup {
     pub synced: bool,
     pub memory_bytes: usize,
     pub keep: Keep,
+    /// Whether LMDB lets the kernel read ahead in its mapping.
+    pub read_ahead: bool,
 }
 
 impl Setup {
-    pub const USUAL: Self = Self { synced: false, memory_bytes: 512 << 20, keep: Keep::Latest };
+    pub const USUAL: Self =
+        Self { synced: false, memory_bytes: 512 << 20, keep: Keep::Latest, read_ahead: true };
 
     /// The part of the memory that a peer's write buffers get.
     pub fn write_buffer_bytes(self) -> usize {

@@ -6,10 +6,11 @@ mod text;
 
 use crate::args::Args;
 use crate::engines::WIDEROW;
+use crate::engines::real::{LMDB_ROWS, ROCKSDB_ROWS};
 use crate::line::{BARE_DISK, Line, Target};
 use crate::numbers::figure;
 use crate::results::Sample;
-use crate::scenarios::SCENARIOS;
+use crate::scenarios::{SCENARIOS, Scenario};
 
 const CUT_OFF_NOTE: &str = "* Cut off by time, and rated on what it had done.";
 
@@ -20,6 +21,7 @@ pub struct Report {
 /// One line's results.
 struct Entry {
     name: String,
+    scenario: &'static Scenario,
     line: &'static Line,
     /// One for each engine, widerow first.
     medians: Vec<Sample>,
@@ -49,6 +51,7 @@ impl Report {
                     let name = format!("{}/{}", scenario.name, line.name);
                     entries.push(Entry {
                         name,
+                        scenario,
                         line,
                         verdict: judge(line.target, &medians),
                         medians,
@@ -70,6 +73,11 @@ impl Report {
 }
 
 impl Verdict {
+    /// The ratio over the one that meets the target.
+    fn margin(&self) -> f64 {
+        self.ratio / self.needed
+    }
+
     fn is_met(&self) -> bool {
         self.ratio >= self.needed
     }
@@ -93,11 +101,17 @@ fn judge(target: Target, medians: &[Sample]) -> Option<Verdict> {
     let against = |rival: &Sample| {
         let (ratio, needed) = match target {
             Target::Above(needed) => (ours.figure / rival.figure, needed),
+            Target::AboveLogStructured(needed) => {
+                (ours.figure / rival.figure, if rival.engine == LMDB_ROWS { 1.0 } else { needed })
+            }
+            Target::AboveCompressing(needed) if rival.engine == ROCKSDB_ROWS => {
+                (ours.figure / rival.figure, needed)
+            }
             Target::Below(needed) => (rival.figure / ours.figure, needed),
             Target::NearDisk(needed) if rival.engine == BARE_DISK => {
                 (ours.figure / rival.figure, needed)
             }
-            Target::NearDisk(_) | Target::Under(_) => return None,
+            Target::AboveCompressing(_) | Target::NearDisk(_) | Target::Under(_) => return None,
         };
         Some(Verdict { ratio, needed, rival: rival.engine.clone() })
     };
@@ -105,7 +119,7 @@ fn judge(target: Target, medians: &[Sample]) -> Option<Verdict> {
         Target::Under(limit) => {
             Some(Verdict { ratio: limit / ours.figure, needed: 1.0, rival: "the limit".into() })
         }
-        _ => others.iter().filter_map(against).min_by(|a, b| a.ratio.total_cmp(&b.ratio)),
+        _ => others.iter().filter_map(against).min_by(|a, b| a.margin().total_cmp(&b.margin())),
     }
 }
 

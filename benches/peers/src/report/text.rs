@@ -9,13 +9,13 @@ impl Report {
     pub fn text(&self) -> String {
         let mut text = String::from_iter(self.entries.iter().map(details));
         let mut verdicts = Vec::from_iter(self.verdicts());
-        verdicts.sort_by(|(_, a), (_, b)| (b.ratio / b.needed).total_cmp(&(a.ratio / a.needed)));
+        verdicts.sort_by(|(_, a), (_, b)| b.margin().total_cmp(&a.margin()));
         text += "\nwiderow against the best of the rest. Half a bar is the target.\n";
         for (entry, verdict) in verdicts {
             text += &format!(
-                "{:31} {} {:6.2}x {:23} {:6} {}\n",
+                "{:37} {} {:6.2}x {:23} {:6} {}\n",
                 entry.name,
-                bar(verdict.ratio / verdict.needed / 2.0),
+                bar(verdict.margin() / 2.0),
                 verdict.ratio,
                 verdict.rival,
                 verdict.word(),

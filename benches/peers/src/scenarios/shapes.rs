@@ -1,4 +1,4 @@
-//! A load, a compaction and reads, on data or in memory unlike that of the main scenario.
+//! A load, a compaction and reads, on data unlike that of the main scenario.
 
 use std::time::Duration;
 
@@ -9,27 +9,11 @@ use crate::bench::Bench;
 use crate::engines::{Scan, Setup};
 use crate::store::Store;
 
-const LEAST_MEMORY_BYTES: usize = 8 << 20;
-
+/// There are several shapes, so each gets little time.
 pub fn run(bench: &mut Bench, shape: Shape) -> Result<()> {
     let rows = bench.args.rows / 25 * 8 / shape.cells.max(4) as u64;
-    briefly(bench, Dataset::generate(shape, rows))
-}
-
-/// There are many shapes, so each gets little time.
-pub fn briefly(bench: &mut Bench, data: Dataset) -> Result<()> {
-    let store = bench.open(data, Setup::USUAL)?;
+    let store = bench.open(Dataset::generate(shape, rows), Setup::USUAL)?;
     measure(bench, &store, bench.time_limit(1), bench.args.seconds / 4)
-}
-
-/// The data is ten times the engine's memory. The system's page cache is not limited.
-pub fn small_memory(bench: &mut Bench) -> Result<()> {
-    let data = Dataset::generate(Shape { value_bytes: 128, ..Shape::USUAL }, bench.args.rows / 6);
-    let memory_bytes = data.rows as usize * data.row(0, 0).size_bytes() / 10;
-    let memory_bytes = memory_bytes.max(LEAST_MEMORY_BYTES);
-    let store = bench.open(data, Setup { memory_bytes, ..Setup::USUAL })?;
-    bench.size += &format!(", {} MiB of memory", memory_bytes >> 20);
-    measure(bench, &store, bench.time_limit(5), bench.args.seconds)
 }
 
 pub fn large_values(bench: &mut Bench, value_bytes: usize) -> Result<()> {

@@ -16,14 +16,17 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     bench.figure("bytes-on-disk", store.disk_bytes() as f64 / 1e6)?;
 
     store.warm()?;
-    point_reads(bench, &store, "read")?;
+    let time = bench.args.seconds;
+    bench.line("read-cell", || store.time_cells(time))?;
+    bench.line("read-row", || store.time_rows(time))?;
+    bench.line("read-missing", || store.time_missing_rows(time))?;
     for (line, how) in [
         ("scan-full", Scan::ALL),
         ("scan-reverse", Scan { reverse: true, ..Scan::ALL }),
         ("filter-column", Scan { filter: Filter::Column(3), ..Scan::ALL }),
         ("filter-value", Scan { filter: Filter::FirstByte(b'w'), ..Scan::ALL }),
     ] {
-        bench.line(line, || store.time_scan(bench.args.seconds, how))?;
+        bench.line(line, || store.time_scan(time, how))?;
     }
 
     mixed::run(bench, &mut store)?;
@@ -55,14 +58,7 @@ fn overwrite(bench: &Bench, store: &mut Store) -> Result<()> {
         store.engine.flush()?;
         store.wait_until_idle()?;
         store.bulk_overwrite(timed..timed + store.data.rows / 10)?;
-        point_reads(bench, store, "overwritten")?;
+        bench.line("overwritten-row", || store.time_rows(bench.args.seconds))?;
     }
     Ok(())
-}
-
-fn point_reads(bench: &Bench, store: &Store, prefix: &str) -> Result<()> {
-    let time = bench.args.seconds;
-    bench.line(&format!("{prefix}-cell"), || store.time_cells(time))?;
-    bench.line(&format!("{prefix}-row"), || store.time_rows(time))?;
-    bench.line(&format!("{prefix}-missing"), || store.time_missing_rows(time))
 }

@@ -19,7 +19,7 @@ struct FjallBank<F> {
 
 pub fn open_optimistic(dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<dyn Bank>> {
     let db = OptimisticTxDatabase::builder(dir).cache_size(setup.cache_bytes() as u64).open()?;
-    let [first, second] = TABLES.map(|name| db.keyspace(name, || options(data, setup)));
+    let [first, second] = TABLES.map(|name| db.keyspace(name, || options(data.into(), setup)));
     let tables = [first?, second?];
     let plain =
         Fjall::new(db.inner().clone(), tables.iter().map(|t| t.inner().clone()).collect(), setup);
@@ -40,7 +40,7 @@ pub fn open_optimistic(dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<d
 
 pub fn open_single_writer(dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<dyn Bank>> {
     let db = SingleWriterTxDatabase::builder(dir).cache_size(setup.cache_bytes() as u64).open()?;
-    let [first, second] = TABLES.map(|name| db.keyspace(name, || options(data, setup)));
+    let [first, second] = TABLES.map(|name| db.keyspace(name, || options(data.into(), setup)));
     let tables = [first?, second?];
     let plain =
         Fjall::new(db.inner().clone(), tables.iter().map(|t| t.inner().clone()).collect(), setup);

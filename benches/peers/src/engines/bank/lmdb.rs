@@ -15,7 +15,7 @@ pub fn open<const WRITE_MAP: bool>(
     data: &Dataset,
     setup: Setup,
 ) -> Result<Box<dyn Bank>> {
-    Ok(Box::new(Lmdb::<WRITE_MAP>::open(dir, data, setup, None)?))
+    Ok(Box::new(Lmdb::<WRITE_MAP>::open(dir, data.into(), setup, None)?))
 }
 
 impl<const WRITE_MAP: bool> Bank for Lmdb<WRITE_MAP> {

@@ -38,7 +38,7 @@ struct RocksBank<K: Kind> {
 }
 
 pub fn open<K: Kind>(dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<dyn Bank>> {
-    let options = options(data, setup, None)?;
+    let options = options(data.into(), setup, None)?;
     let tables = FAMILIES.map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
     let db = K::open(&options, dir, tables)?;
     let mut write = WriteOptions::default();

@@ -11,9 +11,8 @@ use fjall::config::{HashRatioPolicy, PartitioningPolicy, PinningPolicy};
 use fjall::{
     Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, OwnedWriteBatch, PersistMode,
 };
-use widerow_benches::Dataset;
 
-use super::{Batch, Kv, has_large_values};
+use super::{Batch, Kv, Layout};
 use crate::engines::{Keep, Scan, Setup};
 
 pub struct Fjall {
@@ -22,16 +21,16 @@ pub struct Fjall {
     pub persist: PersistMode,
 }
 
-pub fn options(data: &Dataset, setup: Setup) -> KeyspaceCreateOptions {
+pub fn options(layout: Layout, setup: Setup) -> KeyspaceCreateOptions {
     let options = KeyspaceCreateOptions::default()
-        .max_memtable_size((setup.write_buffer_bytes() / data.tables) as u64)
+        .max_memtable_size((setup.write_buffer_bytes() / layout.tables) as u64)
         .data_block_hash_ratio_policy(HashRatioPolicy::all(1.33))
         // Whole indexes and filters stay in memory, as RocksDB's do.
         .index_block_partitioning_policy(PartitioningPolicy::all(false))
         .filter_block_partitioning_policy(PartitioningPolicy::all(false))
         .index_block_pinning_policy(PinningPolicy::all(true))
         .filter_block_pinning_policy(PinningPolicy::all(true))
-        .with_kv_separation(has_large_values(data).then(KvSeparationOptions::default));
+        .with_kv_separation(layout.large_values.then(KvSeparationOptions::default));
     match setup.keep {
         Keep::For(age) => {
             options.compaction_strategy(Arc::new(Fifo::new(u64::MAX, Some(age.as_secs()))))
@@ -50,10 +49,10 @@ impl Fjall {
 impl Kv for Fjall {
     type Batch<'a> = (&'a Self, OwnedWriteBatch);
 
-    fn open(dir: &Path, data: &Dataset, setup: Setup, _: Option<usize>) -> Result<Self> {
+    fn open(dir: &Path, layout: Layout, setup: Setup, _: Option<usize>) -> Result<Self> {
         let db = Database::builder(dir).cache_size(setup.cache_bytes() as u64).open()?;
         let tables =
-            (0..data.tables).map(|n| db.keyspace(&format!("t{n}"), || options(data, setup)));
+            (0..layout.tables).map(|n| db.keyspace(&format!("t{n}"), || options(layout, setup)));
         let tables = tables.collect::<Result<_, _>>()?;
         Ok(Self::new(db, tables, setup))
     }

@@ -17,7 +17,7 @@ struct KeyPerCell<K> {
 }
 
 pub fn open<K: Kv>(dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<dyn Engine>> {
-    let kv = K::open(dir, data, setup, Some(data.key(0).len()))?;
+    let kv = K::open(dir, data.into(), setup, Some(data.key(0).len()))?;
     Ok(Box::new(KeyPerCell { kv, columns: data.columns.len(), locks: RowLocks::default() }))
 }
 

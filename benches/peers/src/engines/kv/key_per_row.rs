@@ -19,22 +19,29 @@ struct KeyPerRow<K> {
 }
 
 pub fn open<K: Kv>(dir: &Path, data: &Dataset, setup: Setup) -> Result<Box<dyn Engine>> {
-    Ok(Box::new(KeyPerRow { kv: K::open(dir, data, setup, None)?, locks: RowLocks::default() }))
+    Ok(Box::new(KeyPerRow {
+        kv: K::open(dir, data.into(), setup, None)?,
+        locks: RowLocks::default(),
+    }))
 }
 
 fn pack<'a>(values: impl IntoIterator<Item = &'a [u8]>, about_bytes: usize) -> Vec<u8> {
     let mut packed = Vec::with_capacity(about_bytes + 64);
-    for value in values {
-        packed.push(value.len().min(255) as u8);
-        if value.len() >= 255 {
-            packed.extend((value.len() as u32).to_le_bytes());
-        }
-        packed.extend_from_slice(value);
-    }
+    values.into_iter().for_each(|value| push_value(&mut packed, value));
     packed
 }
 
-fn unpack(mut packed: &[u8]) -> impl Iterator<Item = &[u8]> {
+#[inline]
+pub fn push_value(packed: &mut Vec<u8>, value: &[u8]) {
+    packed.push(value.len().min(255) as u8);
+    if value.len() >= 255 {
+        packed.extend((value.len() as u32).to_le_bytes());
+    }
+    packed.extend_from_slice(value);
+}
+
+#[inline]
+pub fn unpack(mut packed: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let length = match *packed.split_off_first()? {
             255 => u32::from_le_bytes(*packed.split_off(..4)?.first_chunk()?) as usize,

@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use heed::types::Bytes;
 use heed::{Database, Env, EnvFlags, EnvOpenOptions, RwTxn};
-use widerow_benches::Dataset;
+use widerow_benches::Key;
 
-use super::{Batch, Kv};
+use super::{Batch, Kv, Layout};
 use crate::engines::{Scan, Setup};
 
 /// With `WRITE_MAP`, buffered commits go through a writable mapping and make no system call. By
@@ -22,18 +22,19 @@ pub struct Lmdb<const WRITE_MAP: bool> {
 impl<const WRITE_MAP: bool> Kv for Lmdb<WRITE_MAP> {
     type Batch<'a> = (&'a Self, RwTxn<'a>);
 
-    fn open(dir: &Path, data: &Dataset, setup: Setup, _: Option<usize>) -> Result<Self> {
+    fn open(dir: &Path, layout: Layout, setup: Setup, _: Option<usize>) -> Result<Self> {
         let mut flags = EnvFlags::empty();
         flags.set(EnvFlags::NO_SYNC, !setup.synced);
         flags.set(EnvFlags::WRITE_MAP, WRITE_MAP && !setup.synced);
+        flags.set(EnvFlags::NO_READ_AHEAD, !setup.read_ahead);
         let mut options = EnvOpenOptions::new();
-        options.map_size(256 << 30).max_dbs(data.tables as u32);
-        // SAFETY: the directory is new and nothing else opens it. These flags risk the data in a
+        options.map_size(256 << 30).max_dbs(layout.tables as u32);
+        // SAFETY: nothing else has the directory open. These flags risk the data in a
         // power cut, which a buffered commit need not survive.
         let env = unsafe { options.flags(flags).open(dir)? };
         let mut txn = env.write_txn()?;
         let tables =
-            (0..data.tables).map(|n| env.create_database(&mut txn, Some(&format!("t{n}"))));
+            (0..layout.tables).map(|n| env.create_database(&mut txn, Some(&format!("t{n}"))));
         let tables = tables.collect::<Result<_, _>>()?;
         txn.commit()?;
         Ok(Self { env, tables })
@@ -46,6 +47,14 @@ impl<const WRITE_MAP: bool> Kv for Lmdb<WRITE_MAP> {
     fn get<T>(&self, table: usize, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
         let txn = self.env.read_txn()?;
         Ok(self.tables[table].get(&txn, key)?.map(read))
+    }
+
+    fn get_many(&self, table: usize, keys: &[Key], mut read: impl FnMut(&[u8])) -> Result<()> {
+        let txn = self.env.read_txn()?;
+        for key in keys {
+            self.tables[table].get(&txn, key)?.map(&mut read);
+        }
+        Ok(())
     }
 
     fn scan_row(
@@ -83,6 +92,11 @@ impl<const WRITE_MAP: bool> Kv for Lmdb<WRITE_MAP> {
 
     // A B-tree has nothing to merge.
     fn compact(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn close(self) -> Result<()> {
+        self.env.prepare_for_closing().wait();
         Ok(())
     }
 }

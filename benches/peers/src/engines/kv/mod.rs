@@ -8,11 +8,13 @@ pub mod key_per_row;
 pub mod lmdb;
 #[cfg(feature = "rocksdb")]
 pub mod rocksdb;
+#[cfg(feature = "surrealkv")]
+pub mod surrealkv;
 
 use std::path::Path;
 
 use anyhow::Result;
-use widerow_benches::Dataset;
+use widerow_benches::{Dataset, Key};
 
 use super::{Scan, Setup};
 
@@ -23,7 +25,7 @@ pub trait Kv: Sized + Sync + 'static {
     /// `row_prefix_bytes` is given if several keys that start alike make up one row.
     fn open(
         dir: &Path,
-        data: &Dataset,
+        layout: Layout,
         setup: Setup,
         row_prefix_bytes: Option<usize>,
     ) -> Result<Self>;
@@ -36,6 +38,10 @@ pub trait Kv: Sized + Sync + 'static {
     }
 
     fn get<T>(&self, table: usize, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>>;
+    /// Reads the values of those keys that exist, in the order given.
+    fn get_many(&self, table: usize, keys: &[Key], mut read: impl FnMut(&[u8])) -> Result<()> {
+        keys.iter().try_for_each(|key| self.get(table, key, &mut read).map(drop))
+    }
     /// Visits the values of the keys that start with a row's key.
     fn scan_row(&self, table: usize, row: &[u8], visit: impl FnMut(&[u8]) -> bool) -> Result<()>;
     /// Visits the keys and values in the scan's range and direction. The rest is up to the caller.
@@ -49,6 +55,10 @@ pub trait Kv: Sized + Sync + 'static {
         Ok(())
     }
     fn compact(&self) -> Result<()>;
+    /// Closes the store, so that it can be opened again.
+    fn close(self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Writes that are committed together.
@@ -58,7 +68,16 @@ pub trait Batch {
     fn commit(self) -> Result<()>;
 }
 
-/// Whether the values are so large that an expert would store them apart from the keys.
-pub fn has_large_values(data: &Dataset) -> bool {
-    data.value(0, 0, 0).len() >= 4096
+/// What a store is told of the data that it will hold.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub tables: usize,
+    /// Whether the values are so large that an expert would store them apart from the keys.
+    pub large_values: bool,
+}
+
+impl From<&Dataset> for Layout {
+    fn from(data: &Dataset) -> Self {
+        Self { tables: data.tables, large_values: data.value(0, 0, 0).len() >= 4096 }
+    }
 }

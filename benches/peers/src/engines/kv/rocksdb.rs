@@ -8,9 +8,9 @@ use rocksdb::{
     DBCompactionStyle, DBCompressionType, DataBlockIndexType, FifoCompactOptions, Options,
     ReadOptions, SliceTransform, WaitForCompactOptions, WriteBatch, WriteOptions,
 };
-use widerow_benches::Dataset;
+use widerow_benches::Key;
 
-use super::{Batch, Kv, has_large_values};
+use super::{Batch, Kv, Layout};
 use crate::engines::{Keep, Scan, Setup};
 
 pub struct Rocks {
@@ -20,7 +20,7 @@ pub struct Rocks {
     write: WriteOptions,
 }
 
-pub fn options(data: &Dataset, setup: Setup, row_prefix_bytes: Option<usize>) -> Result<Options> {
+pub fn options(layout: Layout, setup: Setup, row_prefix_bytes: Option<usize>) -> Result<Options> {
     let cache = Cache::new_hyper_clock_cache(setup.cache_bytes(), 0);
     let mut blocks = BlockBasedOptions::default();
     blocks.set_block_cache(&cache);
@@ -33,7 +33,7 @@ pub fn options(data: &Dataset, setup: Setup, row_prefix_bytes: Option<usize>) ->
     options.increase_parallelism(std::thread::available_parallelism()?.get().max(2) as i32);
     options.set_block_based_table_factory(&blocks);
     options.set_compression_type(DBCompressionType::Lz4);
-    options.set_write_buffer_size(setup.write_buffer_bytes() / data.tables);
+    options.set_write_buffer_size(setup.write_buffer_bytes() / layout.tables);
     options.set_memtable_prefix_bloom_ratio(0.02);
     options.set_memtable_whole_key_filtering(true);
     options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
@@ -44,7 +44,7 @@ pub fn options(data: &Dataset, setup: Setup, row_prefix_bytes: Option<usize>) ->
         // Overwriting an old log spares each sync a metadata write.
         options.set_recycle_log_file_num(2);
     }
-    if has_large_values(data) {
+    if layout.large_values {
         options.set_enable_blob_files(true);
         options.set_enable_blob_gc(true);
         options.set_blob_cache(&cache);
@@ -68,10 +68,10 @@ impl Rocks {
 impl Kv for Rocks {
     type Batch<'a> = (&'a Self, WriteBatch);
 
-    fn open(dir: &Path, data: &Dataset, setup: Setup, prefix: Option<usize>) -> Result<Self> {
-        let options = options(data, setup, prefix)?;
+    fn open(dir: &Path, layout: Layout, setup: Setup, prefix: Option<usize>) -> Result<Self> {
+        let options = options(layout, setup, prefix)?;
         let name = |n| if n == 0 { "default".into() } else { format!("t{n}") };
-        let names = Vec::from_iter((0..data.tables).map(name));
+        let names = Vec::from_iter((0..layout.tables).map(name));
         let tables = names.iter().map(|name| (name, options.clone()));
         let db = DB::open_cf_with_opts(&options, dir, tables)?;
         let mut write = WriteOptions::default();
@@ -85,6 +85,13 @@ impl Kv for Rocks {
 
     fn get<T>(&self, table: usize, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
         Ok(self.db.get_pinned_cf_opt(self.table(table)?, key, &self.read)?.map(|v| read(&v)))
+    }
+
+    fn get_many(&self, table: usize, keys: &[Key], mut read: impl FnMut(&[u8])) -> Result<()> {
+        for value in self.db.batched_multi_get_cf_opt(self.table(table)?, keys, false, &self.read) {
+            value?.inspect(|value| read(value));
+        }
+        Ok(())
     }
 
     fn scan_row(
