@@ -68,5 +68,5 @@ fn change(choices: &mut Choices<'_>, cells: &mut Cells) -> Delta {
     if builder.is_empty() {
         builder.push(&entry);
     }
-    Delta { first: builder.finish(b"k", false), rest: None, epoch: 0 }
+    Delta { first: builder.finish(b"k", false).into(), rest: None, epoch: 0 }
 }

@@ -9,10 +9,10 @@ use widerow::vfs::sim::SimVfs;
 use widerow::{Remedy, Result, TimeRange, Timestamp};
 use widerow_fuzz::{FAMILIES, merge, patch};
 use widerow_model::HashedKey;
-use widerow_row::{Body, Builder, Deletes, Delta, Entry};
+use widerow_row::{Body, Builder, Deletes, Delta, Entry, masked_cells};
 use widerow_sstable::{
-    CacheGuard, CacheLookup, Compression, Cursor, FileMetadata, FileStore, FileStoreOptions,
-    ReadOptions, RowHint, SsTable, Writer,
+    BlockOptions, CacheGuard, CacheLookup, Compression, Cursor, FileMetadata, FileStore,
+    FileStoreOptions, ReadOptions, RowHint, SsTable, Writer,
 };
 use widerow_testkit::Choices;
 
@@ -28,11 +28,19 @@ struct Template {
     rows: u8,
 }
 
-/// Many rows in a block, under each codec; and more blocks than one partition holds. Patches reach
+/// Many rows in a block, under each codec; more blocks than one partition holds; and packed blocks, with
+/// dictionaries and a symbol table. Patches reach
 /// the payloads through the pages too small to shrink, and through LZ4's literal bytes.
-static TEMPLATES: LazyLock<[Template; 3]> = LazyLock::new(|| {
+static TEMPLATES: LazyLock<[Template; 4]> = LazyLock::new(|| {
     let (lz4, zstd) = (Compression::Lz4, Compression::Zstd);
-    [template(12, 200, lz4), template(12, 400, zstd), template(90, 1, lz4)]
+    let plain = |bytes| BlockOptions { bytes, max_packed_ratio: 0.0 };
+    let packed = BlockOptions { bytes: 48, max_packed_ratio: f64::MAX };
+    [
+        template(12, plain(200), lz4),
+        template(12, plain(400), zstd),
+        template(90, plain(1), lz4),
+        template(40, packed, lz4),
+    ]
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -53,6 +61,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let vfs = SimVfs::new(0);
     let store = store(&vfs, memory_map);
+    store.set_cache_bytes(choices.pick(&[1 << 20, 0]));
     let is_intact = bytes == template.bytes;
     vfs.set_contents(store.path(NUMBER), bytes);
     let file = SsTable::new(store.clone(), template.metadata.clone());
@@ -62,6 +71,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         scan(&file, &key, false, read_options),
         scan(&file, &key, true, read_options),
         file.sample(random as u64).map(drop),
+        file.corruptions().pop().map_or(Ok(()), |found| Err(found.cause)),
     ];
     for error in results.into_iter().filter_map(Result::err) {
         assert!(!is_intact, "{error}");
@@ -83,25 +93,38 @@ fn read_row(delta: Option<Delta>) -> Result<()> {
     if let Some(rest) = delta.as_ref().and_then(|delta| delta.rest.as_ref()) {
         rest.fetch(rest.locate(0, FAMILIES[1].as_bytes(), b"q")?.max(1))?;
     }
+    if let Some(delta) = delta.clone() {
+        masked_cells(&delta.first, 0b1010).for_each(drop);
+        delta.probe(FAMILIES[1].as_bytes(), b"q", Timestamp::ZERO);
+    }
     merge(Vec::from_iter(delta), Deletes::Keep, usize::MAX).map(drop)
 }
 
-fn template(rows: u8, block_bytes: usize, compression: Compression) -> Template {
+fn template(rows: u8, blocks: BlockOptions, compression: Compression) -> Template {
     let vfs = SimVfs::new(0);
     let store = store(&vfs, false);
-    let mut writer = Writer::create(store.clone(), NUMBER, block_bytes, compression).unwrap();
+    let mut writer = Writer::create(store.clone(), NUMBER, blocks, compression).unwrap();
     let mut builder = Builder::default();
     for row in 0..rows {
         let is_wide = row % 6 == 5;
         for family in FAMILIES {
             for version in (0..2).rev().map(|version| time(version + usize::from(row % 3))) {
                 if is_wide && !builder.is_empty() {
-                    writer.add(&builder.finish(&key(row), true)).unwrap();
+                    writer.add(&builder.finish(&key(row), true).as_ref()).unwrap();
                 }
-                builder.push(&Entry::new(family.as_bytes(), b"q", version, Body::Text(b"value")));
+                let text = match family == FAMILIES[0] {
+                    true => format!("value value {row} at {}", version.as_millis()),
+                    false => "value".into(),
+                };
+                builder.push(&Entry::new(
+                    family.as_bytes(),
+                    b"q",
+                    version,
+                    Body::Text(text.as_bytes()),
+                ));
             }
         }
-        writer.add(&builder.finish(&key(row), false)).unwrap();
+        writer.add(&builder.finish(&key(row), false).as_ref()).unwrap();
     }
     let metadata = writer.finish().unwrap().metadata().clone();
     let bytes = vfs.contents(store.path(NUMBER)).unwrap();

@@ -45,7 +45,11 @@ pub fn serving(calls: impl AsyncFnOnce(Context)) {
 /// The delta made of `records`, if there are any.
 pub fn delta_of(records: Vec<Record>) -> Option<Delta> {
     let first = records.first()?.clone();
-    Some(Delta { first, rest: (records.len() > 1).then(|| Arc::new(records) as _), epoch: 0 })
+    Some(Delta {
+        first: first.into(),
+        rest: (records.len() > 1).then(|| Arc::new(records) as _),
+        epoch: 0,
+    })
 }
 
 /// Merges `deltas`, newest first, into records that are cut once they pass `record_bytes`.

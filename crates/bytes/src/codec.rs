@@ -10,6 +10,11 @@ pub fn put_varint(out: &mut Vec<u8>, mut number: u64) {
     out.push(number as u8);
 }
 
+/// How many bytes [`put_varint`] appends.
+pub fn varint_len(number: u64) -> usize {
+    (number | 1).ilog2() as usize / 7 + 1
+}
+
 /// Appends `number` zigzagged, so that small negative numbers stay short.
 #[inline]
 pub fn put_signed(out: &mut Vec<u8>, number: i64) {
@@ -35,7 +40,7 @@ pub fn put_list<T>(
 }
 
 /// Reads what the `put_` functions wrote. Every method gives `None` for malformed input.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Decoder<'a> {
     rest: &'a [u8],
 }

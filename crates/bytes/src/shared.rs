@@ -5,9 +5,11 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::any::Any;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicUsize, fence};
 
@@ -18,6 +20,7 @@ struct Header {
     /// The number of references to the buffer.
     count: AtomicUsize,
     capacity: usize,
+    attachment: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// An immutable part of a buffer. The buffer is freed when its last part is dropped.
@@ -38,7 +41,7 @@ impl SharedBytes {
     /// The longest buffer. The limits on commits, pages and rows keep far below it.
     pub const MAX_BYTES: usize = (1 << 31) - 64;
     /// The memory that a buffer takes beyond its bytes, for the header and the allocator.
-    pub const OVERHEAD_BYTES: usize = 2 * size_of::<Header>();
+    pub const OVERHEAD_BYTES: usize = size_of::<Header>() + 16;
 
     /// Allocates `len` zeros and lets `write` fill them in. `None` if it returns false.
     #[inline]
@@ -63,6 +66,23 @@ impl SharedBytes {
             buffer.push(second);
         }
         buffer
+    }
+
+    /// A copy of `bytes` that keeps `attachment` alive. Each part of it can then reach that, with no
+    /// pointer or reference count of its own.
+    #[inline]
+    pub fn with_attachment(bytes: &[u8], attachment: Arc<dyn Any + Send + Sync>) -> Self {
+        let buffer = Self::from(bytes);
+        // SAFETY: nothing else refers to the new buffer.
+        unsafe { buffer.header().as_mut().attachment = Some(attachment) };
+        buffer
+    }
+
+    /// The buffer's attachment, if it has one of this type.
+    #[inline]
+    pub fn attachment<T: Any>(&self) -> Option<&T> {
+        // SAFETY: the buffer lives for as long as this part does, and its attachment never changes.
+        unsafe { self.header().as_ref() }.attachment.as_ref()?.downcast_ref()
     }
 
     /// Narrows this to `range`, or to nothing if that is out of bounds.
@@ -96,7 +116,7 @@ impl SharedBytes {
         // SAFETY: the layout is not empty. It has room for the header, and is aligned for it.
         unsafe {
             let header = NonNull::new(alloc(layout)).unwrap_or_else(|| handle_alloc_error(layout));
-            header.cast().write(Header { count: AtomicUsize::new(1), capacity });
+            header.cast().write(Header { count: AtomicUsize::new(1), capacity, attachment: None });
             Self { start: header.add(size_of::<Header>()), len: 0, offset: 0 }
         }
     }
@@ -158,8 +178,9 @@ impl Drop for SharedBytes {
         #[inline(never)]
         unsafe fn free(header: NonNull<Header>) {
             fence(Acquire);
-            // SAFETY: the caller held the last reference, and this is the allocation's layout.
-            unsafe { dealloc(header.cast().as_ptr(), layout(header.as_ref().capacity)) }
+            // SAFETY: the caller held the last reference, and this is the allocation's layout. The
+            // header is read once, which drops its attachment.
+            unsafe { dealloc(header.cast().as_ptr(), layout(header.read().capacity)) }
         }
         if self.count().fetch_sub(1, Release) == 1 {
             // SAFETY: this was the last part, and the fence orders the others' uses before it.
@@ -288,6 +309,17 @@ mod tests {
         let write = |bytes: &mut [u8]| std::mem::replace(&mut bytes[1], 7) == 0;
         assert_eq!(*SharedBytes::filled(2, write).unwrap(), [0, 7]);
         assert!(SharedBytes::filled(2, |_| false).is_none());
+    }
+
+    #[test]
+    fn an_attachment_lives_as_long_as_any_part() {
+        let attachment = Arc::new(7_u8);
+        let whole = SharedBytes::with_attachment(b"widerow", attachment.clone());
+        let part = whole.clone().part(4..7);
+        drop(whole);
+        assert_eq!((part.attachment(), part.attachment::<i8>()), (Some(&7_u8), None));
+        drop(part);
+        assert_eq!(Arc::strong_count(&attachment), 1);
     }
 
     #[test]

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use widerow_model::retention::Policy;
 use widerow_model::{Error, ErrorKind, Result};
-use widerow_row::{Builder, Deletes, Delta, Deltas, Merge, Record};
-use widerow_sstable::{Compression, FileStore, SsTable, Writer};
+use widerow_row::{Builder, Deletes, Deltas, Merge, Record};
+use widerow_sstable::{BlockOptions, Compression, FileStore, SsTable, Writer};
 use widerow_tree::MergingCursor;
 
 use crate::Tuning;
@@ -54,14 +54,15 @@ impl CompactionContext<'_> {
             && input_bytes < MAX_INPUT_FILES * file_bytes
             && rows.next(&mut deltas)?
         {
-            input_bytes += deltas.iter().map(|delta| delta.first.bytes().len()).sum::<usize>();
-            if let Some(only @ Delta { first: record, .. }) = deltas.only()
+            input_bytes += deltas.iter().map(|delta| delta.first.encoded_bytes()).sum::<usize>();
+            if let Some(only) = deltas.only()
                 && only
                     .intact(policy)
                     .is_some_and(|bounds| deletes == Deletes::Keep || !bounds.deletes)
+                && let record = only.first.to_plain()
                 && (record.bytes().len() <= whole_row_bytes || record.entries().nth(1).is_none())
             {
-                output.add(record)?;
+                output.add(&record)?;
                 continue;
             }
             let mut cut_at = whole_row_bytes;
@@ -109,11 +110,12 @@ impl Output<'_> {
             Some(writer) => writer,
             none => {
                 let (store, number) = (self.context.store.clone(), self.context.take_number());
-                let block_bytes = self.context.tuning.block_bytes;
-                none.insert(Writer::create(store, number, block_bytes, self.compression)?)
+                let Tuning { block_bytes: bytes, max_packed_ratio, .. } = self.context.tuning;
+                let blocks = BlockOptions { bytes, max_packed_ratio };
+                none.insert(Writer::create(store, number, blocks, self.compression)?)
             }
         };
-        writer.add(record)
+        writer.add(&record.as_ref())
     }
 
     fn add_built(&mut self, key: &[u8], continues: bool, builder: &mut Builder) -> Result<()> {

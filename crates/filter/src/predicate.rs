@@ -30,6 +30,11 @@ pub(super) enum Predicate {
 }
 
 impl Predicate {
+    #[inline]
+    pub fn tests_names_only(&self) -> bool {
+        matches!(self, Self::Family(_) | Self::Qualifier(_) | Self::Columns(..))
+    }
+
     /// `None` if the cell passes. Otherwise, how many of the following cells are sure to fail too.
     #[inline(always)]
     pub fn rejects(&self, cell: &Cell<'_>) -> Option<Flow> {

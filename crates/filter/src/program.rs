@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 
 use widerow_bytes::compare;
 use widerow_model::{Cell, Result};
-use widerow_row::{CellLimits, EVERY_CELL, Record, Row, masked_cells, masked_row};
+use widerow_row::{
+    CellLimits, EVERY_CELL, Encoding, Record, Row, StoredRecord, masked_cells, masked_row,
+};
 
 use crate::filter::Filter;
 use crate::graph::{Edge, Graph, Node, Shape, Step};
@@ -22,6 +24,8 @@ pub struct Program {
     requirements: Requirements,
     random: fastrand::Rng,
     pass: Pass,
+    /// The shape of the last shaped record, and which of its cells pass the predicates on names.
+    by_names: (Option<(u64, usize)>, i64),
 }
 
 impl Program {
@@ -29,7 +33,13 @@ impl Program {
     pub fn compile(filter: &Filter, seed: u64) -> Result<Self> {
         let graph = Graph::build(filter)?;
         let (requirements, pass) = (Requirements::of(filter), Pass::new(&graph));
-        Ok(Self { graph, requirements, random: fastrand::Rng::with_seed(seed), pass })
+        Ok(Self {
+            graph,
+            requirements,
+            random: fastrand::Rng::with_seed(seed),
+            pass,
+            by_names: (None, 0),
+        })
     }
 
     /// The cells that the read must feed.
@@ -83,28 +93,16 @@ impl Program {
     /// record as the error if the filter does more than drop cells, or must test more than the
     /// first 63.
     #[inline]
-    pub fn select(&mut self, record: Record) -> Result<Option<Row>, Record> {
+    pub fn select(&mut self, record: StoredRecord) -> Result<Option<Row>, StoredRecord> {
         let shape = self.graph.shape;
         let selected = match shape {
-            Shape::Predicates => {
-                let mut steps = self.graph.nodes.iter().rev().map(|node| &node.step);
-                steps.try_fold(EVERY_CELL, |candidates, step| match step {
-                    Step::Predicate(Predicate::Columns(family, qualifiers)) => {
-                        Some(candidates & select_columns(&record, family, qualifiers)?)
-                    }
-                    Step::Predicate(test) if candidates != 0 => {
-                        select_by(test, &record, candidates)
-                    }
-                    _ => Some(candidates),
-                })
-            }
+            Shape::Predicates => self.select_by_predicates(&record),
             Shape::Path if !self.start_row(record.key()) => Some(0),
             Shape::Path => {
-                // A record stores each qualifier once, so a new address means a new column.
-                let mut column = std::ptr::null();
+                let mut column = None;
                 select_with(&record, EVERY_CELL, |cell| {
-                    let new_column =
-                        std::mem::replace(&mut column, cell.qualifier.as_ptr()) != column;
+                    let names = (cell.family, cell.qualifier);
+                    let new_column = column.replace(names) != Some(names);
                     let mut passed = false;
                     let flow = self.feed(*cell, new_column, &mut |_| passed = true);
                     (passed, flow)
@@ -116,6 +114,33 @@ impl Program {
             Some(selected) => Ok((selected != 0).then(|| masked_row(record, selected))),
             None => Err(record),
         }
+    }
+
+    #[inline]
+    fn select_by_predicates(&mut self, record: &StoredRecord) -> Option<i64> {
+        let mut predicates = self.graph.nodes.iter().rev().filter_map(|node| match &node.step {
+            Step::Predicate(predicate) => Some(predicate),
+            _ => None,
+        });
+        let (mut candidates, encoding) = (EVERY_CELL, record.encoding());
+        if let Encoding::Shaped(shaped) = encoding {
+            // What depends only on names is decided once for a run of rows of one shape.
+            if self.by_names.0 != Some(shaped.shape_id()) {
+                let mut on_names = predicates.clone().filter(|it| it.tests_names_only());
+                let selected =
+                    on_names.try_fold(EVERY_CELL, |so_far, it| select_by(it, record, so_far));
+                self.by_names = (Some(shaped.shape_id()), selected?);
+            }
+            candidates = self.by_names.1;
+        }
+        predicates.try_fold(candidates, |candidates, predicate| match (predicate, encoding) {
+            (_, Encoding::Shaped(_)) if predicate.tests_names_only() => Some(candidates),
+            (Predicate::Columns(family, qualifiers), Encoding::Plain(record)) => {
+                Some(candidates & select_columns(record, family, qualifiers)?)
+            }
+            _ if candidates == 0 => Some(0),
+            _ => select_by(predicate, record, candidates),
+        })
     }
 
     /// Starts a row and its first pass. False if the key alone shows that nothing will come out.
@@ -194,7 +219,7 @@ fn select_columns(record: &Record, family: &[u8], qualifiers: &ByteRange) -> Opt
 }
 
 /// The bits of `candidates` whose cells pass `predicate`.
-fn select_by(predicate: &Predicate, record: &Record, candidates: i64) -> Option<i64> {
+fn select_by(predicate: &Predicate, record: &StoredRecord, candidates: i64) -> Option<i64> {
     select_with(
         record,
         candidates,
@@ -206,10 +231,10 @@ fn select_by(predicate: &Predicate, record: &Record, candidates: i64) -> Option<
 /// The bits of `candidates` whose cells pass `test`. `None` if it reaches the sign bit, which
 /// cannot stand for a single cell.
 #[inline(always)]
-fn select_with(
-    record: &Record,
+fn select_with<'a>(
+    record: &'a StoredRecord,
     mut candidates: i64,
-    mut test: impl FnMut(&Cell<'_>) -> (bool, Flow),
+    mut test: impl FnMut(&Cell<'a>) -> (bool, Flow),
 ) -> Option<i64> {
     let mut selected = 0;
     for cell in masked_cells(record, candidates) {

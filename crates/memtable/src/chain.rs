@@ -84,7 +84,7 @@ impl Link {
     #[inline]
     fn delta(&self, epoch: u64) -> Delta {
         let Contents { first, fragments } = &self.contents;
-        Delta { first: first.clone(), rest: fragments.clone().map(|all| all as _), epoch }
+        Delta { first: first.clone().into(), rest: fragments.clone().map(|all| all as _), epoch }
     }
 }
 
@@ -237,7 +237,7 @@ impl Chain {
         let mut links = self.up_to(visible);
         while let [older @ .., link] = links {
             if let Some(merged) = merged.filter(|merged| link.sequence <= merged.sequence) {
-                let delta = Delta { first: merged.record.clone(), rest: None, epoch };
+                let delta = Delta { first: merged.record.clone().into(), rest: None, epoch };
                 return visit(delta, Timestamp::ZERO);
             }
             visit(link.delta(epoch), older.last().map_or(Timestamp::ZERO, |next| next.newest))?;

@@ -1,6 +1,6 @@
 //! The encoder of records. `record.rs` and `entry.rs` describe the format.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ops::Range;
 
 use widerow_bytes::codec::{put_bytes, put_signed, put_varint};
@@ -43,12 +43,15 @@ impl Builder {
     /// Calls `work` with an empty thread-local builder, which saves allocating its buffers.
     #[inline]
     pub fn with_scratch<T>(work: impl FnOnce(&mut Self) -> T) -> T {
-        thread_local!(static SCRATCH: Cell<Option<Box<Builder>>> = const { Cell::new(None) });
-        let mut builder = SCRATCH.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        // There are several, since `work` may expand a shaped record, which takes another.
+        type Spares = RefCell<Vec<Box<Builder>>>;
+        thread_local!(static SPARES: Spares = const { RefCell::new(Vec::new()) });
+        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
+        let mut builder = spare.ok().flatten().unwrap_or_default();
         let result = work(&mut builder);
         if builder.body.capacity() <= MAX_SCRATCH_BYTES {
             builder.clear();
-            let _ = SCRATCH.try_with(|scratch| scratch.set(Some(builder)));
+            let _ = SPARES.try_with(|spares| spares.borrow_mut().push(builder));
         }
         result
     }

@@ -40,7 +40,7 @@ impl Cursor {
     /// A cursor before the delta's first entry.
     #[inline]
     pub fn new(delta: &Delta) -> Self {
-        let Delta { first: record, rest, epoch } = delta.clone();
+        let (record, rest, epoch) = (delta.first.to_plain(), delta.rest.clone(), delta.epoch);
         let (position, location) = (Position::start(&record), Location::LaterFamily);
         Self {
             record,

@@ -7,12 +7,13 @@ use widerow_model::retention::Policy;
 use widerow_model::{Bounds, Result};
 
 use crate::record::Record;
+use crate::stored::StoredRecord;
 
 /// What one memtable entry or one run holds of a row.
 #[derive(Clone)]
 pub struct Delta {
     /// The first record, and usually the only one.
-    pub first: Record,
+    pub first: StoredRecord,
     /// Fetches the other records, if there are any.
     pub rest: Option<Arc<dyn Fragments>>,
     /// The epoch in which it was written. The barriers of later epochs apply to it.
@@ -60,7 +61,7 @@ impl Deltas {
     /// Whether these deltas hide all older ones.
     #[inline]
     pub fn row_deleted(&self) -> bool {
-        self.last().is_some_and(|oldest| oldest.first.row_deleted())
+        self.last().is_some_and(|oldest| oldest.first.header().row_deleted())
     }
 
     /// The row's key.

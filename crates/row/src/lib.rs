@@ -5,6 +5,7 @@
 //! deltas as [`Record`]s. A long delta is split into several records, each readable alone.
 //!
 //! A [`Builder`] writes records, [`Entries`] reads one, and a [`Merge`] combines a row's deltas.
+//! Files may hold a record in a second, [shaped] encoding.
 
 mod builder;
 mod cell_buf;
@@ -16,6 +17,8 @@ mod position;
 mod probe;
 mod record;
 mod row;
+pub mod shaped;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -27,3 +30,4 @@ pub use merge::{CellLimits, Deletes, Merge};
 pub use probe::Probe;
 pub use record::Record;
 pub use row::{Cells, EVERY_CELL, Row, masked_cells, masked_row};
+pub use stored::{Encoding, StoredRecord};

@@ -6,7 +6,8 @@ use widerow_bytes::{abbreviate, compare, equal, prefetch};
 use widerow_model::Timestamp;
 
 use crate::cell_buf::Located;
-use crate::{CellBuf, Delta};
+use crate::shaped::ShapedRecord;
+use crate::{CellBuf, Delta, Encoding};
 
 /// The result of [`Delta::probe`].
 pub enum Probe {
@@ -29,9 +30,16 @@ impl Delta {
         if self.rest.is_some() {
             return Probe::NeedsMerge(self);
         }
-        let (bytes, mut entries) = (self.first.bytes(), self.first.entries());
+        let record = match self.first.encoding() {
+            Encoding::Plain(record) => record,
+            Encoding::Shaped(record) => {
+                return probe_shaped(record, family, qualifier, older)
+                    .unwrap_or(Probe::NeedsMerge(self));
+            }
+        };
+        let (bytes, mut entries) = (record.bytes(), record.entries());
         let (abbreviation, mut hides_older, mut is_in_family) =
-            (abbreviate(qualifier), self.first.row_deleted(), false);
+            (abbreviate(qualifier), record.row_deleted(), false);
         // `Record::prefetch` covers only the first 512 bytes.
         if bytes.len() > 512 {
             prefetch(bytes[448..].as_ptr(), bytes.len().min(4 << 10) - 448);
@@ -53,7 +61,7 @@ impl Delta {
                 Ordering::Equal => {
                     let is_newest = hides_older || entry.column_deleted || entry.timestamp >= older;
                     return match Located::new(&entry, bytes).filter(|_| is_newest) {
-                        Some(cell) => Probe::Cell(cell.into_cell(self.first.0)),
+                        Some(cell) => Probe::Cell(cell.into_cell(self.first.into_bytes())),
                         None => Probe::NeedsMerge(self),
                     };
                 }
@@ -61,4 +69,18 @@ impl Delta {
         }
         Probe::Absent { hides_older }
     }
+}
+
+/// `None` if a merge is needed. The value is copied, so that the cell does not keep a codebook alive.
+fn probe_shaped(
+    record: ShapedRecord<'_>,
+    family: &[u8],
+    qualifier: &[u8],
+    older: Timestamp,
+) -> Option<Probe> {
+    let (entry, family_deleted) = record.find(family, qualifier);
+    let hides_older = family_deleted || record.header.row_deleted();
+    let Some(entry) = entry else { return Some(Probe::Absent { hides_older }) };
+    let is_newest = hides_older || entry.column_deleted || entry.timestamp >= older;
+    CellBuf::new(entry.timestamp, entry.body.value().filter(|_| is_newest)?).map(Probe::Cell)
 }

@@ -26,7 +26,7 @@ use crate::entry::{Entries, Entry};
 const KEY_OFFSET: usize = 3;
 
 /// The bits of a record's `flags`. `docs/formats.md` explains each.
-pub(super) mod flag {
+pub(crate) mod flag {
     pub const ROW_DELETED: u8 = 1;
     pub const DELETES: u8 = 2;
     pub const DELETES_VERSIONS: u8 = 4;
@@ -34,6 +34,8 @@ pub(super) mod flag {
     pub const CONTINUES: u8 = 16;
     pub const CONTINUED: u8 = 32;
     pub const LABELLED: u8 = 64;
+    /// In a file, where no record has labels, that bit marks a shaped record.
+    pub const SHAPED: u8 = LABELLED;
     pub const SPREAD: u8 = 128;
 }
 
@@ -73,6 +75,12 @@ impl<B: AsRef<[u8]>> Record<B> {
             .then_some(Self(bytes))
     }
 
+    /// The same record, borrowed.
+    #[inline]
+    pub fn as_ref(&self) -> Record<&[u8]> {
+        Record(self.bytes())
+    }
+
     /// The whole encoding.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
@@ -98,8 +106,18 @@ impl<B: AsRef<[u8]>> Record<B> {
     }
 
     #[inline]
+    pub(crate) fn flags(&self) -> u8 {
+        self.bytes().get(KEY_OFFSET - 1).copied().unwrap_or(0)
+    }
+
+    #[inline]
     fn has(&self, flag: u8) -> bool {
-        self.bytes().get(KEY_OFFSET - 1).is_some_and(|flags| flags & flag != 0)
+        self.flags() & flag != 0
+    }
+
+    /// The offset just after the base time.
+    pub(crate) fn base_end(&self) -> usize {
+        KEY_OFFSET + self.key().len() + size_of::<i64>()
     }
 
     /// Whether the delta deletes the row, which hides all older deltas.
@@ -123,7 +141,7 @@ impl<B: AsRef<[u8]>> Record<B> {
     /// Decodes the header into the base time, the depth, the range of timestamps, and the encoded
     /// entries that follow.
     #[inline(always)]
-    fn header(&self) -> Option<(Timestamp, u32, TimeRange, &[u8])> {
+    pub(crate) fn header(&self) -> Option<(Timestamp, u32, TimeRange, &[u8])> {
         let mut decoder = Decoder::new(self.bytes().get(KEY_OFFSET + self.key().len()..)?);
         let micros = i64::from_le_bytes(decoder.array()?);
         let base = Timestamp::from_micros(micros);

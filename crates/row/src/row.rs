@@ -4,16 +4,18 @@ use std::fmt;
 
 use widerow_bytes::{SharedBytes, as_text, equal};
 use widerow_model::limits::MAX_KEY_BYTES;
-use widerow_model::{Bookmark, Cell, Value};
+use widerow_model::{Bookmark, Cell, Timestamp, Value};
 
 use crate::builder::Builder;
 use crate::entry::Entries;
 use crate::record::Record;
+use crate::shaped::ShapedCells;
+use crate::stored::{Encoding, StoredRecord};
 
 /// A key and at least one cell. It shares the stored bytes where it can, so cloning is cheap.
 #[derive(Clone)]
 pub struct Row {
-    record: Record,
+    record: StoredRecord,
     /// A mask of the record's cells that belong to the row, lowest bit first. The sign bit stands
     /// for the 64th cell and all later ones.
     selected: i64,
@@ -24,14 +26,23 @@ pub const EVERY_CELL: i64 = -1;
 
 /// A row of those cells of `record` whose bits are set in `selected`.
 #[inline]
-pub fn masked_row(record: Record, selected: i64) -> Row {
+pub fn masked_row(record: StoredRecord, selected: i64) -> Row {
     Row { record, selected }
 }
 
 /// The cells of `record` whose bits are set in `selected`.
-#[inline]
-pub fn masked_cells(record: &Record, selected: i64) -> Cells<'_> {
-    Cells { entries: record.entries(), family: "", selected }
+#[inline(always)]
+pub fn masked_cells(record: &StoredRecord, selected: i64) -> Cells<'_> {
+    let plain = |entries, selected| PlainCells { entries, family: "", selected };
+    match record.encoding() {
+        Encoding::Plain(record) => {
+            Cells { plain: plain(record.entries(), selected), shaped: ShapedCells::default() }
+        }
+        Encoding::Shaped(record) => Cells {
+            plain: plain(Entries::new(&[], Timestamp::ZERO, false), 0),
+            shaped: record.cells(selected),
+        },
+    }
 }
 
 impl Row {
@@ -62,11 +73,11 @@ impl Row {
 
     /// Roughly how much memory the row takes.
     pub fn size_bytes(&self) -> usize {
-        self.record.bytes().len()
+        self.record.size_bytes()
     }
 
     /// The cells, by family name, then by qualifier, then newest first.
-    #[inline]
+    #[inline(always)]
     pub fn cells(&self) -> Cells<'_> {
         masked_cells(&self.record, self.selected)
     }
@@ -105,7 +116,7 @@ impl Row {
 impl From<Record> for Row {
     #[inline]
     fn from(record: Record) -> Self {
-        Self { record, selected: EVERY_CELL }
+        masked_row(record.into(), EVERY_CELL)
     }
 }
 
@@ -118,16 +129,16 @@ impl PartialEq for Row {
 impl fmt::Debug for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\"{}\" ", self.key().escape_ascii())?;
-        f.debug_list().entries(self.cells()).finish()
+        self.cells().fmt(f)
     }
 }
 
 /// The iterator of [`Row::cells`].
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Cells<'a> {
-    entries: Entries<'a>,
-    family: &'a str,
-    selected: i64,
+    // One of these is empty. Unlike an enum's, their fields can stay in registers in a caller's loop.
+    plain: PlainCells<'a>,
+    shaped: ShapedCells<'a>,
 }
 
 impl<'a> Iterator for Cells<'a> {
@@ -135,6 +146,26 @@ impl<'a> Iterator for Cells<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Cell<'a>> {
+        if self.plain.selected != 0 { self.plain.next_cell() } else { self.shaped.next_cell() }
+    }
+}
+
+impl fmt::Debug for Cells<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.clone()).finish()
+    }
+}
+
+#[derive(Clone)]
+struct PlainCells<'a> {
+    entries: Entries<'a>,
+    family: &'a str,
+    selected: i64,
+}
+
+impl<'a> PlainCells<'a> {
+    #[inline(always)]
+    fn next_cell(&mut self) -> Option<Cell<'a>> {
         let entries = &mut self.entries;
         while self.selected != 0 {
             let label = entries.next_header()?;

@@ -34,7 +34,7 @@ fn a_superseded_delta_does_not_change_a_merge() {
     let merged = |records: &[&Record]| {
         let (mut deltas, mut builder) = (Deltas::default(), Builder::default());
         for &record in records {
-            deltas.push(Delta { first: record.clone(), rest: None, epoch: 0 });
+            deltas.push(Delta { first: record.clone().into(), rest: None, epoch: 0 });
         }
         let whole = |_: &mut Builder| Ok(usize::MAX);
         Merge::default().rewrite(&deltas, &policy, Deletes::Drop, &mut builder, whole).unwrap();

@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use widerow_bytes::SharedBytes;
 use widerow_bytes::codec::Decoder;
+use widerow_row::Record;
 
 /// A verified, uncompressed block.
 pub(crate) type Block = SharedBytes;
@@ -33,4 +34,12 @@ pub(crate) fn record_at(block: &[u8], offset: usize) -> Option<Range<usize>> {
 #[inline]
 pub(crate) fn records(block: &[u8]) -> impl Iterator<Item = Range<usize>> {
     std::iter::successors(record_at(block, 0), |record| record_at(block, record.end))
+}
+
+/// The offset of the row `key`, which is either 0 or the one that the row table `listed`.
+#[inline]
+pub(crate) fn find(block: &[u8], key: &[u8], listed: usize) -> Option<usize> {
+    let is_there =
+        |at: &usize| record_at(block, *at).is_some_and(|it| Record::key_of(&block[it]) == key);
+    [0, listed].into_iter().find(is_there)
 }

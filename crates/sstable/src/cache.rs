@@ -23,7 +23,8 @@ pub(crate) type CacheEntries = Arc<[CacheEntry]>;
 #[derive(Default)]
 pub(crate) struct Cache {
     capacity_bytes: AtomicUsize,
-    size_bytes: AtomicUsize,
+    /// Codebooks add to this themselves.
+    pub size_bytes: Arc<AtomicUsize>,
     /// The loaded entries, as a file and a partition number, in the order that the hand reaches
     /// them.
     ring: Mutex<VecDeque<(Weak<[CacheEntry]>, usize)>>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use widerow_model::{KeyRange, Result};
 
-use crate::{Corruption, FileStore, SsTable, WalkItem, Writer};
+use crate::{BlockOptions, Corruption, FileStore, SsTable, WalkItem, Writer};
 
 const BUFFER_BYTES: u64 = 1 << 20;
 
@@ -35,7 +35,6 @@ impl SsTable {
         &self,
         corruptions: &[Corruption],
         to: &Arc<FileStore>,
-        block_bytes: usize,
     ) -> Result<Option<Arc<Self>>> {
         let lost =
             KeyRange::union(corruptions.iter().map(|corruption| corruption.keys.clone()).collect());
@@ -44,13 +43,17 @@ impl SsTable {
             next.filter(|keys| keys.contains(key))
         };
         let metadata = self.metadata();
-        let mut writer =
-            Writer::create(to.clone(), metadata.number, block_bytes, metadata.compression)?;
+        let mut writer = Writer::create(
+            to.clone(),
+            metadata.number,
+            BlockOptions::default(),
+            metadata.compression,
+        )?;
         self.walk(|item| match item {
             WalkItem::Block { records, .. } => records
                 .iter()
                 .filter(|record| lost_at(record.key()).is_none())
-                .try_for_each(|record| writer.add(record)),
+                .try_for_each(|record| writer.add(&record.as_ref())),
             WalkItem::Corruption(Corruption { cause, keys, .. }) => {
                 let is_known = lost_at(&keys.start).is_some_and(|it| it.intersect(&keys) == keys);
                 if is_known || keys.is_empty() { Ok(()) } else { Err(cause) }

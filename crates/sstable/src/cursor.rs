@@ -10,6 +10,7 @@ use widerow_row::{Delta, Record};
 
 use crate::block::{self, Block, MAX_BLOCK_BYTES};
 use crate::partition::{BLOCKS_PER_PARTITION, Partition};
+use crate::read_ahead::ReadAhead;
 use crate::{ReadOptions, SsTable};
 
 /// A position at one row of a file, or past its end.
@@ -27,6 +28,7 @@ pub struct Cursor {
     earlier_ends: SmallVec<[u32; 32]>,
     /// The address of the next block if it was cached, or 0. It is only used to prefetch.
     next_address: usize,
+    read_ahead: ReadAhead,
 }
 
 impl Cursor {
@@ -51,6 +53,7 @@ impl Cursor {
             record: 0..0,
             earlier_ends,
             next_address: 0,
+            read_ahead: ReadAhead::default(),
         };
         cursor.enter(Some(number), true)?;
         while cursor.key().is_some_and(|found| compare(found, key).is_lt() != reverse) {
@@ -127,8 +130,13 @@ impl Cursor {
 
     fn open_block(&mut self, is_seek: bool) -> Result<()> {
         let was_prefetched = !is_seek && self.next_address != 0;
-        let (block, next_address) =
-            self.file.block(self.number, &self.partition, self.read_options, self.direction())?;
+        let (block, next_address) = self.file.block(
+            self.number,
+            &self.partition,
+            self.read_options,
+            self.direction(),
+            &mut self.read_ahead,
+        )?;
         (self.block, self.next_address) = (block.into(), next_address);
         if !was_prefetched {
             prefetch(self.block.as_ptr(), self.block.len().min(MAX_BLOCK_BYTES));

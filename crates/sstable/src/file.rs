@@ -7,13 +7,16 @@ use std::sync::{Arc, OnceLock};
 use widerow_bytes::SharedBytes;
 use widerow_bytes::codec::Decoder;
 use widerow_model::{Error, ErrorKind, Result, TimeRange, errors};
-use widerow_row::Record;
+use widerow_row::shaped::{Codebook, unpack};
+use widerow_row::{Record, StoredRecord};
 
 use crate::block::{self, Block};
 use crate::cache_entry::LoadedPartition;
+use crate::codebook::{CachedCodebook, CodebookSlot};
 use crate::file_store::FileStore;
 use crate::index::{FOOTER_BYTES, Footer, Index, VERSION};
 use crate::partition::{BLOCKS_PER_PARTITION, Partition};
+use crate::read_ahead::ReadAhead;
 use crate::row_table::RowTable;
 use crate::{CacheGuard, FileMetadata};
 
@@ -38,13 +41,15 @@ pub struct SsTable {
     pub(crate) store: Arc<FileStore>,
     metadata: FileMetadata,
     index: OnceLock<Index>,
+    codebook: CodebookSlot,
     obsolete: AtomicBool,
 }
 
 impl SsTable {
     /// A handle on the file that `metadata` describes.
     pub fn new(store: Arc<FileStore>, metadata: FileMetadata) -> Arc<Self> {
-        Arc::new(Self { store, metadata, index: OnceLock::new(), obsolete: AtomicBool::new(false) })
+        let (index, codebook, obsolete) = Default::default();
+        Arc::new(Self { store, metadata, index, codebook, obsolete })
     }
 
     /// What the manifest records.
@@ -71,7 +76,10 @@ impl SsTable {
     pub fn warm(&self) -> Result<()> {
         for number in (0..self.index()?.block_count).take_while(|_| self.store.cache.has_room()) {
             let partition = self.partition(number / BLOCKS_PER_PARTITION)?;
-            self.cache_block(number, &self.page(partition.info(number).page.clone())?)?;
+            self.cache_block(
+                number,
+                &self.read_block(number, &partition, ReadOptions::BACKGROUND, None)?,
+            )?;
         }
         Ok(())
     }
@@ -85,11 +93,13 @@ impl SsTable {
         let blocks = &partition.blocks;
         let within = blocks.partition_point(|info| info.page.end <= offset).min(blocks.len() - 1);
         let number = at as u32 * BLOCKS_PER_PARTITION + within as u32;
-        let (block, _) = self.block(number, &partition, ReadOptions::BACKGROUND, 0)?;
+        let (block, _) =
+            self.block(number, &partition, ReadOptions::BACKGROUND, 0, &mut ReadAhead::default())?;
         let byte = (block.len() * usize::from(random as u16)) >> 16;
         let record = block::records(&block).find(|record| byte < record.end).unwrap_or_default();
-        let depth = byte.saturating_sub(record.start);
-        Ok((self.record(number, block.part(record))?, depth))
+        let (depth, stored_bytes) = (byte.saturating_sub(record.start), record.len());
+        let record = self.record(number, block.part(record))?.to_plain();
+        Ok((record.clone(), depth * record.bytes().len() / stored_bytes))
     }
 
     /// The lowest key and the stored size of each partition, which is about half a megabyte.
@@ -116,7 +126,7 @@ impl SsTable {
         let footer_offset = size_bytes.saturating_sub(FOOTER_BYTES);
         let footer = Footer::decode(&self.page(footer_offset..size_bytes)?);
         let footer = footer.ok_or_else(|| self.malformed(footer_offset, "footer"))?;
-        if footer.version != VERSION {
+        if !(1..=VERSION).contains(&footer.version) {
             let problem = format!("format version {} is not known to this release", footer.version);
             let path = self.store.path(self.metadata.number);
             return Err(errors::in_file(ErrorKind::UnsupportedFormat, &path, problem));
@@ -156,9 +166,16 @@ impl SsTable {
         let mut decoder = Decoder::new(&payload);
         let partition = Partition::decode(&mut decoder, index.blocks_of(at));
         let loaded = partition.zip(RowTable::decode(decoder.rest()));
-        loaded
-            .map(|(partition, rows)| LoadedPartition::new(partition.into(), rows))
-            .ok_or_else(|| self.malformed(page.start, "index"))
+        let (mut partition, rows) = loaded.ok_or_else(|| self.malformed(page.start, "index"))?;
+        partition.codebook = self.codebook(index)?;
+        Ok(LoadedPartition::new(partition.into(), rows))
+    }
+
+    pub(crate) fn codebook(&self, index: &Index) -> Result<Option<Arc<CachedCodebook>>> {
+        let Some(page) = index.codebook_page.clone() else { return Ok(None) };
+        let malformed = || self.malformed(page.start, "codebook");
+        let load = || Codebook::decode(self.page(page.clone())?).ok_or_else(malformed);
+        self.codebook.get_or_load(&self.store.cache.size_bytes, load).map(Some)
     }
 
     #[inline]
@@ -174,6 +191,7 @@ impl SsTable {
         partition: &Partition,
         read_options: ReadOptions,
         direction: i32,
+        read_ahead: &mut ReadAhead,
     ) -> Result<(Block, usize)> {
         let (at, slot) = (number / BLOCKS_PER_PARTITION, (number % BLOCKS_PER_PARTITION) as usize);
         let entry = &self.index()?.cache_entries[at as usize];
@@ -183,7 +201,8 @@ impl SsTable {
             (loaded.block(slot).cloned(), neighbour.map_or(0, |block| block.as_ptr().addr()))
         });
         let Some(block) = cached else {
-            return Ok((self.read_block(number, partition, read_options)?, neighbour));
+            read_ahead.note_read(self, &partition.info(number).page, direction < 0);
+            return Ok((self.read_block(number, partition, read_options, None)?, neighbour));
         };
         self.record_hit(number, read_options);
         Ok((block, neighbour))
@@ -199,15 +218,26 @@ impl SsTable {
         }
     }
 
-    fn read_block(
+    /// Reads a block from the file, and offers it to the cache.
+    ///
+    /// A packed block in a mapping is about as quick to read again as to cache, so it evicts nothing.
+    /// If it is not cached, and the caller wants `only` one row, the result has just that row.
+    pub(crate) fn read_block(
         &self,
         number: u32,
         partition: &Partition,
         read_options: ReadOptions,
+        only: Option<&[u8]>,
     ) -> Result<Block> {
-        let block = self.page(partition.info(number).page.clone())?;
+        let (store, mut is_offered) = (&self.store, read_options.cache);
+        let block = self.page_or_packed(partition.info(number).page.clone(), |packed| {
+            is_offered &= store.cache.has_room() || !store.memory_map;
+            unpack(packed, partition.codebook()?, only.filter(|_| !is_offered))
+        })?;
         if read_options.cache {
-            self.store.misses.add_one();
+            store.misses.add_one();
+        }
+        if is_offered {
             self.cache_block(number, &block)?;
         }
         Ok(block)
@@ -220,13 +250,22 @@ impl SsTable {
     }
 
     #[inline]
-    pub(crate) fn record(&self, number: u32, bytes: SharedBytes) -> Result<Record> {
-        Record::new(bytes).ok_or_else(|| self.malformed_block(number))
+    pub(crate) fn record(&self, number: u32, bytes: SharedBytes) -> Result<StoredRecord> {
+        StoredRecord::new(bytes).ok_or_else(|| self.malformed_block(number))
+    }
+
+    /// The payload of a page that is not a packed block.
+    pub(crate) fn page(&self, range: Range<u64>) -> Result<SharedBytes> {
+        self.page_or_packed(range, |_| None)
     }
 
     #[inline]
-    pub(crate) fn page(&self, range: Range<u64>) -> Result<SharedBytes> {
-        self.store.page(self.metadata.number, self.metadata.size_bytes, range)
+    pub(crate) fn page_or_packed(
+        &self,
+        range: Range<u64>,
+        unpack: impl FnOnce(&[u8]) -> Option<SharedBytes>,
+    ) -> Result<SharedBytes> {
+        self.store.page(self.metadata.number, self.metadata.size_bytes, range, unpack)
     }
 
     #[cold]

@@ -21,6 +21,9 @@ use crate::{FileMetadata, page};
 /// A quarter of the mappings that Linux allows a process by default.
 const MAX_MAPPINGS: usize = 16_000;
 
+/// A longer read is asked for as a whole, rather than a page fault at a time.
+const MAX_FAULTED_BYTES: u64 = 8 << 10;
+
 type Handles = quick_cache::sync::Cache<u64, Handle, UnitWeighter, FixedState>;
 
 /// The settings of a [`FileStore`].
@@ -38,7 +41,7 @@ pub struct FileStoreOptions {
 pub struct FileStore {
     pub(crate) vfs: Arc<dyn Vfs>,
     dir: PathBuf,
-    memory_map: bool,
+    pub(crate) memory_map: bool,
     pub(crate) cache: Cache,
     pub(crate) hits: StripedCounter,
     pub(crate) misses: StripedCounter,
@@ -71,11 +74,25 @@ impl Drop for Mapping {
 }
 
 impl Handle {
+    /// Has the disk start on `range`, if the file is mapped.
+    pub fn will_need(&self, range: Range<u64>) {
+        if let Self::Mapped(mapping) = self {
+            // Linux reads no more than its read-ahead limit, as a rule 128 KiB, for one request.
+            let bytes = mapping.0.get(range.start as usize..range.end as usize).unwrap_or_default();
+            bytes.chunks(128 << 10).for_each(widerow_vfs::will_need);
+        }
+    }
+
     /// Calls `read` with the bytes in `range`, which must lie within the file.
     #[inline]
     pub fn read<T>(&self, range: Range<u64>, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         match self {
-            Self::Mapped(mapping) => read(&mapping.0[range.start as usize..range.end as usize]),
+            Self::Mapped(mapping) => {
+                if range.end - range.start > MAX_FAULTED_BYTES {
+                    self.will_need(range.clone());
+                }
+                read(&mapping.0[range.start as usize..range.end as usize])
+            }
             Self::Open(file) => {
                 let mut bytes = vec![0; (range.end - range.start) as usize];
                 file.read_at(range.start, &mut bytes)?;
@@ -203,12 +220,13 @@ impl FileStore {
         number: u64,
         size_bytes: u64,
         range: Range<u64>,
+        unpack: impl FnOnce(&[u8]) -> Option<SharedBytes>,
     ) -> Result<SharedBytes> {
         let damaged = |problem| errors::corrupt(&self.path(number), range.start, problem);
         if range.start > range.end || range.end > size_bytes {
             return Err(damaged("a page is out of bounds"));
         }
-        let decode = |page: &[u8]| page::decode(number, range.start, page).map_err(damaged);
+        let decode = |page: &[u8]| page::decode(number, range.start, page, unpack).map_err(damaged);
         self.handle(number, size_bytes)?.read(range.clone(), decode)
     }
 

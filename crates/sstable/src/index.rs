@@ -1,11 +1,13 @@
 //! A file's top index, and the footer that leads to it.
 //!
 //! ```text
-//! index  = block count:varint  separators  (offset:varint  length:varint) * partitions
+//! index  = block count:varint  separators  page * partitions  [page of the codebook]
+//! page   = offset:varint  length:varint
 //! footer = a plain page of:  index offset:u64  version:u32  "widerowT"
 //! ```
 //!
 //! Each separator is that of a partition's first block. The index's page ends at the footer.
+//! Version 1 differs only in having no codebook, and so no packed blocks.
 
 use std::ops::Range;
 
@@ -16,7 +18,7 @@ use crate::cache::CacheEntries;
 use crate::cache_entry::CacheEntry;
 use crate::partition::BLOCKS_PER_PARTITION;
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 pub(crate) const FOOTER_BYTES: u64 = 25;
 const MAGIC: [u8; 8] = *b"widerowT";
 
@@ -26,14 +28,21 @@ pub(crate) struct Index {
     pub separators: Separators,
     /// Where each partition's index lies in the file.
     pub pages: Vec<Range<u64>>,
+    /// Where the codebook lies, if the file has packed blocks.
+    pub codebook_page: Option<Range<u64>>,
     /// Each partition's entry in the cache.
     pub cache_entries: CacheEntries,
 }
 
 impl Index {
-    pub fn new(block_count: u32, separators: Separators, pages: Vec<Range<u64>>) -> Self {
+    pub fn new(
+        block_count: u32,
+        separators: Separators,
+        pages: Vec<Range<u64>>,
+        codebook_page: Option<Range<u64>>,
+    ) -> Self {
         let cache_entries = pages.iter().map(|_| CacheEntry::default()).collect();
-        Self { block_count, separators, pages, cache_entries }
+        Self { block_count, separators, pages, codebook_page, cache_entries }
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -49,7 +58,7 @@ impl Index {
     pub fn encode(&self, out: &mut Vec<u8>) {
         put_varint(out, self.block_count.into());
         self.separators.encode(out);
-        for page in &self.pages {
+        for page in self.pages.iter().chain(&self.codebook_page) {
             put_varint(out, page.start);
             put_varint(out, page.end - page.start);
         }
@@ -60,12 +69,13 @@ impl Index {
         let block_count = decoder.number().filter(|count| (1..1_u32 << 31).contains(count))?;
         let partitions = block_count.div_ceil(BLOCKS_PER_PARTITION) as usize;
         let separators = Separators::decode(decoder).filter(|all| all.len() == partitions)?;
-        let mut page = || {
+        let page = |decoder: &mut Decoder<'_>| {
             let offset = decoder.varint()?;
             Some(offset..offset.checked_add(decoder.varint()?)?)
         };
-        let pages = (0..partitions).map(|_| page()).collect::<Option<_>>()?;
-        Some(Self::new(block_count, separators, pages))
+        let pages = (0..partitions).map(|_| page(decoder)).collect::<Option<_>>()?;
+        let codebook_page = if decoder.rest().is_empty() { None } else { Some(page(decoder)?) };
+        Some(Self::new(block_count, separators, pages, codebook_page))
     }
 }
 

@@ -5,11 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use widerow_model::{Error, HashedKey, KeyRange, Result};
-use widerow_row::Record;
+use widerow_row::shaped::{Codebook, unpack};
+use widerow_row::{Encoding, Record, StoredRecord};
 
+use crate::block::{self, Block};
 use crate::partition::BLOCKS_PER_PARTITION;
 use crate::row_table::{RowPosition, RowTable};
-use crate::{Compression, FileMetadata, FileStore, SsTable, block, page};
+use crate::{Compression, FileMetadata, FileStore, SsTable, page};
 
 /// A part of a file, as [`SsTable::walk`] reports it.
 pub enum WalkItem<'a> {
@@ -17,8 +19,10 @@ pub enum WalkItem<'a> {
     Block {
         /// Where it lies in the file.
         page: Range<u64>,
-        /// Its records.
-        records: &'a [Record<&'a [u8]>],
+        /// Whether it is a packed block.
+        is_packed: bool,
+        /// Its records, in the plain encoding.
+        records: &'a [Record],
     },
     /// A part that cannot be read.
     Corruption(Corruption),
@@ -46,20 +50,26 @@ impl SsTable {
 
     /// Reads and verifies every page in order, bypassing the cache.
     pub fn walk<E>(&self, visit: impl FnMut(WalkItem<'_>) -> Result<(), E>) -> Result<(), E> {
-        let mut walk = Walk { file: self, visit, validator: BlockValidator::default() };
-        let index = match self.index() {
-            Ok(index) => index,
+        let mut walk =
+            Walk { file: self, visit, codebook: None, validator: BlockValidator::default() };
+        let index = match self.index().and_then(|index| Ok((index, self.codebook(index)?))) {
+            Ok((index, codebook)) => {
+                walk.codebook = codebook.map(|cached| cached.codebook.clone());
+                index
+            }
             Err(cause) => {
+                walk.codebook = self.search_for_codebook().map(Arc::new);
                 walk.read_unindexed(0..u64::MAX)?;
                 return walk.corruption(cause, KeyRange::ALL, false);
             }
         };
         for (at, page) in index.pages.iter().enumerate() {
             let keys = index.separators.range(at, None);
+            let start = at.checked_sub(1).map_or(0, |before| index.pages[before].end);
+            self.will_need(start..page.end);
             let loaded = match self.read_partition(index, at as u32) {
                 Ok(loaded) => loaded,
                 Err(cause) => {
-                    let start = at.checked_sub(1).map_or(0, |before| index.pages[before].end);
                     let keys =
                         if walk.read_unindexed(start..page.start)? { KeyRange::NONE } else { keys };
                     walk.corruption(cause, keys, false)?;
@@ -67,7 +77,7 @@ impl SsTable {
                 }
             };
             for (slot, info) in loaded.partition.blocks.iter().enumerate() {
-                let cause = match self.page(info.page.clone()) {
+                let cause = match self.page_or_packed(info.page.clone(), |it| walk.unpack(it)) {
                     Ok(block) if walk.block(&block, &info.page, Some((&loaded.rows, slot)))? => {
                         continue;
                     }
@@ -79,6 +89,15 @@ impl SsTable {
             }
         }
         Ok(())
+    }
+
+    /// Finds the codebook without the index. Only the index and the footer come after it.
+    fn search_for_codebook(&self) -> Option<Codebook> {
+        let number = self.metadata().number;
+        let bytes = self.store.readable_part(number, 0..u64::MAX);
+        let pages = Vec::from_iter(page::find_all(number, 0, &bytes));
+        let decode = |&(offset, page)| page::decode(number, offset, page, |_| None).ok();
+        pages.iter().rev().take(3).filter_map(decode).find_map(Codebook::decode)
     }
 
     /// All the damage in the file, in key order.
@@ -98,20 +117,30 @@ impl SsTable {
 struct Walk<'a, V> {
     file: &'a SsTable,
     visit: V,
+    codebook: Option<Arc<Codebook>>,
     validator: BlockValidator,
 }
 
 impl<V: FnMut(WalkItem<'_>) -> Result<(), E>, E> Walk<'_, V> {
+    fn unpack(&self, packed: &[u8]) -> Option<Block> {
+        unpack(packed, self.codebook.as_ref()?, None)
+    }
+
     /// Validates and reports a block. Returns false if it is malformed. `listing` is its
     /// partition's row table, and the block's position in the partition.
     fn block(
         &mut self,
-        block: &[u8],
+        block: &Block,
         page: &Range<u64>,
         listing: Option<(&RowTable, usize)>,
     ) -> Result<bool, E> {
-        let Some(records) = self.validator.validate(block, listing) else { return Ok(false) };
-        (self.visit)(WalkItem::Block { page: page.clone(), records: &records }).map(|()| true)
+        let Some(records) = self.validator.validate(block, listing) else {
+            return Ok(false);
+        };
+        let is_packed = block.attachment::<Codebook>().is_some();
+        let records = Vec::from_iter(records.iter().map(StoredRecord::to_plain));
+        (self.visit)(WalkItem::Block { page: page.clone(), is_packed, records: &records })
+            .map(|()| true)
     }
 
     /// Reports damage. `keys` is the range that an index records for the damaged blocks.
@@ -130,17 +159,20 @@ impl<V: FnMut(WalkItem<'_>) -> Result<(), E>, E> Walk<'_, V> {
     fn read_unindexed(&mut self, range: Range<u64>) -> Result<bool, E> {
         let number = self.file.metadata().number;
         let bytes = self.file.store.readable_part(number, range.clone());
-        let (mut rest, mut offset) = (&bytes[..], range.start);
-        for is_index in (0..=BLOCKS_PER_PARTITION).map(|n| n == BLOCKS_PER_PARTITION).cycle() {
-            let Some(found) = page::find(number, offset, rest) else { break };
+        let is_index = (0..=BLOCKS_PER_PARTITION).map(|n| n == BLOCKS_PER_PARTITION).cycle();
+        let mut end = range.start;
+        for ((offset, found), is_index) in page::find_all(number, range.start, &bytes).zip(is_index)
+        {
             let page = offset..offset + found.len() as u64;
-            let Ok(payload) = page::decode(number, offset, found) else { break };
+            let Ok(payload) = page::decode(number, offset, found, |it| self.unpack(it)) else {
+                break;
+            };
             if !is_index && !self.block(&payload, &page, None)? {
                 break;
             }
-            (rest, offset) = (&rest[found.len()..], page.end);
+            end = page.end;
         }
-        Ok(offset == range.end)
+        Ok(end == range.end)
     }
 }
 
@@ -155,16 +187,18 @@ struct BlockValidator {
 
 impl BlockValidator {
     /// The records of a block, if they are whole, in order, and where the row table says.
-    fn validate<'a>(
+    fn validate(
         &mut self,
-        block: &'a [u8],
+        block: &Block,
         listing: Option<(&RowTable, usize)>,
-    ) -> Option<Vec<Record<&'a [u8]>>> {
+    ) -> Option<Vec<StoredRecord>> {
         let (mut records, mut offset) = (Vec::new(), 0);
         let (mut last_key, mut continues) = (&self.last_key[..], self.continues);
         for range in block::records(block) {
-            let bytes = &block[range.clone()];
-            let (key, record) = (Record::key_of(bytes), Record::new(bytes).filter(is_well_formed)?);
+            let key = Record::key_of(&block[range.clone()]);
+            let record = StoredRecord::new(block.clone().part(range.clone()));
+            let stored = record.filter(is_well_formed)?;
+            let record = Record::new(&block[range.clone()])?;
             let follows_corruption = self.follows_corruption && offset == 0;
             let is_listed = |(rows, block): (&RowTable, usize)| {
                 let hash = HashedKey::new(key).hash;
@@ -181,7 +215,7 @@ impl BlockValidator {
             };
             is_in_place.then_some(())?;
             (last_key, continues, offset) = (key, record.continues(), range.end);
-            records.push(record);
+            records.push(stored);
         }
         (offset > 0 && offset == block.len()).then_some(())?;
         *self = Self { last_key: last_key.into(), continues, follows_corruption: false };
@@ -189,8 +223,11 @@ impl BlockValidator {
     }
 }
 
-fn is_well_formed(record: &Record<&[u8]>) -> bool {
-    let mut entries = record.entries();
+fn is_well_formed(record: &StoredRecord) -> bool {
+    let mut entries = match record.encoding() {
+        Encoding::Plain(record) => record.entries(),
+        Encoding::Shaped(record) => return record.is_well_formed(),
+    };
     while entries.bytes_left() > 0 {
         if entries.next().is_none() {
             return false;

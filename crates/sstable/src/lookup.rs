@@ -95,15 +95,26 @@ impl SsTable {
         let Some(at) = index.separators.find(key.bytes) else { return Ok(None) };
         for skip in 0.. {
             let found = self.with_partition(at as u32, |loaded| {
-                Some((loaded.rows.candidate(key.hash, skip)?, loaded.partition.clone()))
+                let position = loaded.rows.candidate(key.hash, skip)?;
+                Some((position, loaded.partition.clone(), loaded.block(position.block).cloned()))
             })?;
-            let Some((position, partition)) = found else { break };
+            let Some((position, partition, cached)) = found else { break };
             let number = at as u32 * BLOCKS_PER_PARTITION + position.block as u32;
             if number >= index.block_count {
                 return Err(self.malformed(index.pages[at].start, "index"));
             } else if partition.is_needed(number, read_options.times) {
-                let (block, _) = self.block(number, &partition, read_options, 0)?;
-                let hint = RowHint(block, number, position.offset as u32);
+                let block = match cached {
+                    Some(block) => {
+                        self.record_hit(number, read_options);
+                        block
+                    }
+                    None => self.read_block(number, &partition, read_options, Some(key.bytes))?,
+                };
+                // A block that was unpacked for this lookup may have only this row.
+                let Some(offset) = block::find(&block, key.bytes, position.offset) else {
+                    continue;
+                };
+                let hint = RowHint(block, number, offset as u32);
                 if let delta @ Some(_) = self.read_at_hint(hint, key, epoch, read_options)? {
                     return Ok(delta);
                 }

@@ -1,7 +1,8 @@
 //! A page: the unit in which a file is checksummed and compressed.
 //!
 //! ```text
-//! page = payload  codec:u8 (0 plain, 1 zstd frame, 2 length:varint and LZ4 block)  checksum:u32
+//! page  = payload  codec:u8  checksum:u32
+//! codec = 0 plain | 1 zstd frame | 2 length:varint and LZ4 block | 3 packed block
 //! ```
 //!
 //! The checksum is the CRC-32 of payload and codec, started from a seed that depends on the file's
@@ -11,11 +12,13 @@ use std::cell::RefCell;
 
 use widerow_bytes::codec::{Decoder, put_varint};
 use widerow_bytes::{SharedBytes, prefetch};
+use widerow_row::shaped::PackedBlock;
 use zstd::bulk::{Compressor, Decompressor};
 
 const PLAIN: u8 = 0;
 const ZSTD: u8 = 1;
 const LZ4: u8 = 2;
+const PACKED: u8 = 3;
 const ZSTD_LEVEL: i32 = 1;
 /// A larger page holds one large value. Such values arrive faster than any codec runs, so LZ4 files
 /// store them plain, and they are compressed when compaction rewrites them with zstd.
@@ -80,6 +83,14 @@ impl PageEncoder {
         out.extend(checksum(self.file, offset, &out[start..]));
     }
 
+    /// As [`Self::encode`], for a packed block, which is never compressed.
+    pub fn encode_packed(&self, block: &mut PackedBlock, offset: u64, out: &mut Vec<u8>) {
+        let start = out.len();
+        block.finish(out);
+        out.push(PACKED);
+        out.extend(checksum(self.file, offset, &out[start..]));
+    }
+
     /// Compresses into `scratch`. Returns the codec and the length, if that saves over a sixteenth.
     fn compress(&mut self, payload: &[u8]) -> Option<(u8, usize)> {
         if self.compression? == Compression::Lz4 && payload.len() > MAX_LZ4_BYTES {
@@ -107,9 +118,9 @@ impl PageEncoder {
 }
 
 /// Finds the page at the start of `bytes` by its checksum, for when no index says where it ends.
-pub(crate) fn find(file: u64, offset: u64, bytes: &[u8]) -> Option<&[u8]> {
+fn find(file: u64, offset: u64, bytes: &[u8]) -> Option<&[u8]> {
     let (mut hasher, mut covered) = (hasher(file, offset), 0);
-    for up_to_codec in bytes.split_inclusive(|byte| [PLAIN, ZSTD, LZ4].contains(byte)) {
+    for up_to_codec in bytes.split_inclusive(|byte| *byte <= PACKED) {
         hasher.update(up_to_codec);
         covered += up_to_codec.len();
         if bytes[covered..].starts_with(&hasher.clone().finalize().to_le_bytes()) {
@@ -119,9 +130,28 @@ pub(crate) fn find(file: u64, offset: u64, bytes: &[u8]) -> Option<&[u8]> {
     None
 }
 
-/// Verifies and decompresses a page. The error says what is wrong with it.
+/// The pages that follow each other from the start of `bytes`, each with its offset in the file.
+pub(crate) fn find_all(
+    file: u64,
+    mut offset: u64,
+    mut bytes: &[u8],
+) -> impl Iterator<Item = (u64, &[u8])> {
+    std::iter::from_fn(move || {
+        let (start, page) = (offset, find(file, offset, bytes)?);
+        (bytes, offset) = (&bytes[page.len()..], start + page.len() as u64);
+        Some((start, page))
+    })
+}
+
+/// Verifies and decompresses a page. A packed block is passed to `unpack`. The error says what is
+/// wrong with the page.
 #[inline]
-pub(crate) fn decode(file: u64, offset: u64, page: &[u8]) -> Result<SharedBytes, &'static str> {
+pub(crate) fn decode(
+    file: u64,
+    offset: u64,
+    page: &[u8],
+    unpack: impl FnOnce(&[u8]) -> Option<SharedBytes>,
+) -> Result<SharedBytes, &'static str> {
     // Fetches the cache lines in parallel; the checksum would wait for them one by one.
     prefetch(page.as_ptr(), page.len().min(4 << 10));
     let (covered, stored) = page.split_last_chunk().ok_or("the page is too short")?;
@@ -133,6 +163,7 @@ pub(crate) fn decode(file: u64, offset: u64, page: &[u8]) -> Result<SharedBytes,
         Some((&PLAIN, payload)) => Ok(payload.into()),
         Some((&ZSTD, frame)) => decompress_zstd(frame).ok_or("the page does not decompress"),
         Some((&LZ4, block)) => decompress_lz4(block).ok_or("the page does not decompress"),
+        Some((&PACKED, block)) => unpack(block).ok_or("the packed block is malformed"),
         _ => Err("the page's codec is unknown"),
     }
 }

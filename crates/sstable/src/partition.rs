@@ -12,11 +12,14 @@
 //! its first column follows. The row table holds the rows that start in the partition.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use widerow_bytes::codec::{Decoder, put_bytes, put_signed, put_varint};
 use widerow_model::{TimeRange, Timestamp};
+use widerow_row::shaped::Codebook;
 
 use crate::Separators;
+use crate::codebook::CachedCodebook;
 
 pub(crate) const BLOCKS_PER_PARTITION: u32 = 128;
 /// An index keeps no more of a qualifier than this. A shortened one only starts a search earlier.
@@ -49,12 +52,19 @@ pub(crate) struct Partition {
     /// Whether any block continues a wide row. If none does, a scan of cached blocks skips
     /// `blocks`.
     has_wide_rows: bool,
+    /// The file's, if it has one.
+    pub codebook: Option<Arc<CachedCodebook>>,
 }
 
 impl Partition {
     pub fn new(separators: Separators, blocks: Vec<BlockInfo>) -> Self {
         let has_wide_rows = blocks.iter().any(|block| block.continuation.is_some());
-        Self { separators, blocks, has_wide_rows }
+        Self { separators, blocks, has_wide_rows, codebook: None }
+    }
+
+    #[inline]
+    pub fn codebook(&self) -> Option<&Arc<Codebook>> {
+        self.codebook.as_ref().map(|cached| &cached.codebook)
     }
 
     /// The entry of the file's block `number`, which is in this partition.

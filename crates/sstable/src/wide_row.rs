@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use widerow_bytes::{SharedBytes, compare};
 use widerow_model::{Error, Result};
 use widerow_row::{Delta, Fragments, Record};
 
 use crate::partition::{BLOCKS_PER_PARTITION, MAX_INDEXED_QUALIFIER_BYTES, Partition};
+use crate::read_ahead::ReadAhead;
 use crate::{ReadOptions, SsTable, block};
 
 /// The records of a wide row, one in each block from `start` on.
@@ -14,6 +16,7 @@ struct WideRow {
     file: Arc<SsTable>,
     start: u32,
     read_options: ReadOptions,
+    read_ahead: Mutex<ReadAhead>,
 }
 
 impl Fragments for WideRow {
@@ -22,9 +25,15 @@ impl Fragments for WideRow {
         let mut number = self.start + from;
         while let Some(partition) = blocks.partition_of(number)? {
             if partition.is_needed(number, self.read_options.times) {
-                let (block, _) = self.file.block(number, partition, self.read_options, 0)?;
+                let (block, _) = self.file.block(
+                    number,
+                    partition,
+                    self.read_options,
+                    0,
+                    &mut self.read_ahead.lock(),
+                )?;
                 let range = block::record_at(&block, 0).unwrap_or_default();
-                let record = self.file.record(number, block.part(range))?;
+                let record = self.file.record(number, block.part(range))?.to_plain();
                 return Ok(Some((number - self.start, record)));
             }
             number += 1;
@@ -52,8 +61,14 @@ impl SsTable {
         read_options: ReadOptions,
     ) -> Result<Delta> {
         let first = self.record(number, bytes)?;
-        let wide_row =
-            || Arc::new(WideRow { file: self.clone(), start: number, read_options }) as _;
+        let wide_row = || {
+            Arc::new(WideRow {
+                file: self.clone(),
+                start: number,
+                read_options,
+                read_ahead: Mutex::default(),
+            }) as _
+        };
         Ok(Delta { rest: first.continues().then(wide_row), first, epoch })
     }
 

@@ -4,10 +4,11 @@ use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
-use widerow_bytes::codec::put_bytes;
+use widerow_bytes::codec::{put_bytes, varint_len};
 use widerow_bytes::{compare, equal, shared_prefix};
 use widerow_model::{Bounds, HashedKey, KeyRange, Result};
 use widerow_row::Record;
+use widerow_row::shaped::{PackedBlock, Shaper};
 use widerow_vfs::File;
 
 use crate::block::{MAX_BLOCK_BYTES, MAX_BLOCK_ROWS};
@@ -17,8 +18,11 @@ use crate::partition::{
     BLOCKS_PER_PARTITION, BlockInfo, Continuation, MAX_INDEXED_QUALIFIER_BYTES, Partition,
 };
 use crate::row_table::{RowPosition, RowTable};
+use crate::trial::{BlockOptions, Trial};
 use crate::{Compression, FileMetadata, FileStore, Separators, SsTable};
 
+/// A lookup verifies a whole packed block, so those are smaller than compressed ones by this factor.
+const PACKED_BLOCK_DIVISOR: usize = 4;
 const WRITE_BUFFER_BYTES: usize = 512 << 10;
 /// Writeback starts in pieces of this size, so that the disk works while the next is encoded.
 const WRITEBACK_BYTES: u64 = 2 << 20;
@@ -29,8 +33,15 @@ pub struct Writer {
     block_bytes: usize,
     metadata: FileMetadata,
     last_key: Vec<u8>,
-    /// The unfinished block, with its row count and bounds.
-    block: Vec<u8>,
+    /// `None` once the records that it held back have been written.
+    trial: Option<Trial>,
+    /// `None` unless the trial has chosen packed blocks.
+    shaper: Option<Shaper>,
+    /// The unfinished block is one of these two. Its size, as it will be in memory, its row count
+    /// and its bounds follow.
+    plain_block: Vec<u8>,
+    packed_block: PackedBlock,
+    block_len: usize,
     block_rows: usize,
     block_bounds: Bounds,
     /// The first block of the last row added.
@@ -45,11 +56,11 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Creates the file with this number. A block exceeds `block_bytes` only if one record does.
+    /// Creates the file with this number.
     pub fn create(
         store: Arc<FileStore>,
         number: u64,
-        block_bytes: usize,
+        blocks: BlockOptions,
         compression: Compression,
     ) -> Result<Self> {
         let file = store.vfs.create(&store.path(number))?;
@@ -63,10 +74,14 @@ impl Writer {
                 written: 0,
                 finished: false,
             },
-            block_bytes: block_bytes.min(MAX_BLOCK_BYTES),
+            block_bytes: blocks.bytes.min(MAX_BLOCK_BYTES),
             metadata: FileMetadata::blank(number, compression),
             last_key: Vec::new(),
-            block: Vec::new(),
+            trial: Some(Trial::new(blocks)),
+            shaper: None,
+            plain_block: Vec::new(),
+            packed_block: PackedBlock::default(),
+            block_len: 0,
             block_rows: 0,
             block_bounds: Bounds::EMPTY,
             row_start: 0,
@@ -84,24 +99,56 @@ impl Writer {
     }
 
     /// Adds the first record of a row above the last, or the next record of the last row.
-    pub fn add(&mut self, record: &Record<impl AsRef<[u8]>>) -> Result<()> {
-        let (key, bounds) = (HashedKey::new(record.key()), record.bounds());
+    pub fn add(&mut self, record: &Record<&[u8]>) -> Result<()> {
+        self.update_metadata(record);
+        if self.trial.as_mut().is_some_and(|trial| trial.add(record)) {
+            return Ok(());
+        }
+        self.end_trial(false)?;
+        self.write(record)
+    }
+
+    fn end_trial(&mut self, is_whole_file: bool) -> Result<()> {
+        let Some(trial) = self.trial.take() else { return Ok(()) };
+        self.shaper = trial.shaper(self.metadata.compression, is_whole_file);
+        trial.records().try_for_each(|record| self.write(&record))
+    }
+
+    /// A record with no shape starts a plain block, which takes the next records too until it is full.
+    fn write(&mut self, record: &Record<&[u8]>) -> Result<()> {
+        let key = HashedKey::new(record.key());
         debug_assert!(record.continued() || *key.bytes > *self.last_key, "rows out of order");
         let wide = record.continues() || record.continued();
-        if wide
-            || self.block.len() + record.bytes().len() > self.block_bytes
-            || self.block_rows == MAX_BLOCK_ROWS
-        {
+        let is_full = match self.packed_block.len() {
+            0 => self.block_len + record.bytes().len() > self.block_bytes,
+            len => {
+                len >= self.block_bytes / PACKED_BLOCK_DIVISOR || self.block_len >= self.block_bytes
+            }
+        };
+        if wide || is_full || self.block_rows == MAX_BLOCK_ROWS {
             self.finish_block(None, false)?;
         }
-        if self.block.is_empty() {
+        let shaper = self.shaper.as_mut().filter(|_| self.plain_block.is_empty());
+        let record_bytes = match shaper.and_then(|shaper| shaper.shape(record)) {
+            Some(tail) => {
+                self.packed_block.push(record, &tail);
+                tail.record_bytes
+            }
+            None => {
+                if !self.packed_block.is_empty() {
+                    self.finish_block(None, false)?;
+                }
+                put_bytes(&mut self.plain_block, record.bytes());
+                record.bytes().len()
+            }
+        };
+        if self.block_rows == 0 {
             self.separators.push(self.separator(key.bytes, record.continued()));
         }
-        let position = RowPosition { block: self.blocks.len(), offset: self.block.len() };
-        put_bytes(&mut self.block, record.bytes());
+        let position = RowPosition { block: self.blocks.len(), offset: self.block_len };
+        self.block_len += varint_len(record_bytes as u64) + record_bytes;
         self.block_rows += 1;
-        self.block_bounds.include(&bounds);
-        self.update_metadata(record, &bounds);
+        self.block_bounds.include(&record.bounds());
         if record.continued() {
             let (family, qualifier) = record.first_column();
             let qualifier = qualifier[..qualifier.len().min(MAX_INDEXED_QUALIFIER_BYTES)].into();
@@ -125,8 +172,8 @@ impl Writer {
         }
     }
 
-    fn update_metadata(&mut self, record: &Record<impl AsRef<[u8]>>, bounds: &Bounds) {
-        let metadata = &mut self.metadata;
+    fn update_metadata(&mut self, record: &Record<&[u8]>) {
+        let (metadata, bounds) = (&mut self.metadata, &record.bounds());
         if metadata.data_bytes == 0 {
             metadata.keys.start = record.key().into();
         }
@@ -159,12 +206,15 @@ impl Writer {
         continuation: Option<Box<Continuation>>,
         starts_wide_row: bool,
     ) -> Result<()> {
-        if self.block.is_empty() {
+        if self.block_rows == 0 {
             return Ok(());
         }
-        let page = self.output.page(&self.block)?;
-        self.block.clear();
-        self.block_rows = 0;
+        let page = self.output.page(|encoder, offset, out| match self.packed_block.is_empty() {
+            true => encoder.encode(&self.plain_block, offset, out),
+            false => encoder.encode_packed(&mut self.packed_block, offset, out),
+        })?;
+        self.plain_block.clear();
+        (self.block_len, self.block_rows) = (0, 0);
         let Bounds { times, deletes, .. } = take(&mut self.block_bounds);
         let unskippable = deletes || starts_wide_row;
         self.blocks.push(BlockInfo { page, times, unskippable, continuation });
@@ -190,13 +240,18 @@ impl Writer {
 
     /// Completes and syncs the file, which must have a record. The caller syncs the directory.
     pub fn finish(mut self) -> Result<Arc<SsTable>> {
+        self.end_trial(true)?;
         self.finish_block(None, false)?;
         let block_count = self.block_count();
         self.finish_partition()?;
         let separators = Separators::new(&self.partition_separators);
-        let index = Index::new(block_count, separators, self.partition_pages);
-        let index_offset = self.output.encoded_page(|out| index.encode(out))?.start;
+        // The codebook is read in place, and the footer has a fixed size.
         self.output.encoder = PageEncoder::new(self.metadata.number, None);
+        let codebook =
+            self.shaper.map(|it| self.output.encoded_page(|out| it.encode_codebook(out)));
+        let index =
+            Index::new(block_count, separators, self.partition_pages, codebook.transpose()?);
+        let index_offset = self.output.encoded_page(|out| index.encode(out))?.start;
         let footer = self
             .output
             .encoded_page(|out| Footer { index_offset, version: VERSION }.encode(out))?;
@@ -224,13 +279,16 @@ impl Output {
     fn encoded_page(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<Range<u64>> {
         let mut payload = Vec::new();
         encode(&mut payload);
-        self.page(&payload)
+        self.page(|encoder, offset, out| encoder.encode(&payload, offset, out))
     }
 
-    /// Adds a page, and returns its range in the file.
-    fn page(&mut self, payload: &[u8]) -> Result<Range<u64>> {
+    /// Adds the page that `encode` appends, given its offset, and returns its range in the file.
+    fn page(
+        &mut self,
+        encode: impl FnOnce(&mut PageEncoder, u64, &mut Vec<u8>),
+    ) -> Result<Range<u64>> {
         let offset = self.written + self.buffer.len() as u64;
-        self.encoder.encode(payload, offset, &mut self.buffer);
+        encode(&mut self.encoder, offset, &mut self.buffer);
         let end = self.written + self.buffer.len() as u64;
         if self.buffer.len() >= WRITE_BUFFER_BYTES {
             self.drain()?;

@@ -68,6 +68,15 @@ impl Tree {
         Ok(latest)
     }
 
+    /// Has the disk start on all that lookups of `keys` will read, so that those reads overlap.
+    pub fn will_need(&self, keys: &[HashedKey<'_>]) -> Result<()> {
+        let places = keys.iter().flat_map(|&key| {
+            self.runs.iter().filter_map(move |run| Some((&run.slice_at(key.bytes)?.file, key)))
+        });
+        places.clone().try_for_each(|(file, key)| file.will_need_index(key))?;
+        places.clone().try_for_each(|(file, key)| file.will_need_row(key))
+    }
+
     /// Visits the row's deltas, newest first, until `on_delta` returns true. Each comes with an upper
     /// bound on the older ones' timestamps.
     #[inline(always)]

@@ -31,6 +31,7 @@ use rustix::time::{ClockId, clock_gettime};
 use widerow_base::{Error, ErrorKind, Result, Timestamp, errors};
 
 pub use manual_clock::ManualClock;
+pub use map::will_need;
 pub use memory::MemoryVfs;
 pub use os::OsVfs;
 pub use overlay::{read_only, with_clock};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use bytes::Bytes;
-use memmap2::{Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
+use memmap2::{Advice, Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
 use widerow_base::{ErrorKind, Result, errors};
 
 const UNMAP_BYTES: usize = 2 << 20;
@@ -17,7 +17,11 @@ pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
     // from inside a process: if another program truncates the file, or the device fails, touching a
     // lost page raises SIGBUS. Users who cannot accept that switch mapping off.
     match unsafe { Mmap::map(file) } {
-        Ok(mapping) => Ok(Bytes::from_owner(mapping)),
+        Ok(mapping) => {
+            // Otherwise each fault would read 128 KiB or so. Readers ask for what they will need.
+            let _ = mapping.advise(Advice::Random);
+            Ok(Bytes::from_owner(mapping))
+        }
         Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => {
             let problem = "cannot map: the process is out of memory mappings (vm.max_map_count) \
                            or of address space (ulimit -v)";
@@ -25,6 +29,17 @@ pub(crate) fn map(file: &fs::File, path: &Path) -> Result<Bytes> {
         }
         Err(cause) => Err(errors::io("map", path, cause)),
     }
+}
+
+/// Has the disk start on a part of a mapped file, without waiting for it. It is only a hint.
+#[allow(unsafe_code)]
+pub fn will_need(bytes: &[u8]) {
+    let misalignment = bytes.as_ptr().addr() % rustix::param::page_size();
+    let start = bytes.as_ptr().wrapping_sub(misalignment).cast_mut().cast();
+    // SAFETY: this advice changes the contents of no memory, mapped or not.
+    let _ = unsafe {
+        rustix::mm::madvise(start, misalignment + bytes.len(), rustix::mm::Advice::WillNeed)
+    };
 }
 
 /// A writable mapping of the start of a file. It may reach past the file's end, for it to grow

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use widerow_model::HashedKey;
 use widerow_tree::Tree;
 
 use crate::engine::{State, TableState};
@@ -130,7 +131,8 @@ impl TableSnapshot {
 
     /// See [`Table::get_rows`].
     pub fn get_rows(&self, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Option<Row>>> {
-        keys.into_iter().map(|key| self.get_row(key)).collect()
+        let keys = Vec::from_iter(keys);
+        self.reader()?.rows(&Vec::from_iter(keys.iter().map(|key| HashedKey::new(key.as_ref()))))
     }
 
     /// See [`Table::scan`].

@@ -140,7 +140,7 @@ fn programs_agree_with_the_naive_evaluator() {
             assert!(program.has_labels() || expected.iter().all(|cell| cell.label.is_none()));
             let mut builder = Builder::default();
             row.iter().for_each(|cell| builder.push(&(*cell).into()));
-            if let Ok(selected) = program.select(builder.finish(key, false)) {
+            if let Ok(selected) = program.select(builder.finish(key, false).into()) {
                 masked += 1;
                 let cells = Vec::from_iter(selected.iter().flat_map(|row| row.cells()));
                 assert_eq!(cells, expected, "seed {seed}: {filter:?}");

@@ -99,6 +99,7 @@ impl Generator<'_, '_> {
             tuning: Tuning {
                 memtable_bytes: choices.pick(&[1 << 20, 1 << 20, 8 << 10, 3 << 10, 200]),
                 block_bytes: choices.pick(&[4096, 200, 64, 16]),
+                max_packed_ratio: choices.pick(&[1.0, 1e9, 1e9]),
                 file_bytes: choices.pick(&[1 << 20, 1000, 200, 30]),
                 merge_width: choices.pick(&[4, 2, 3, 8]),
                 reserve_bytes: choices.pick(&[0, 0, 2000]),

@@ -180,9 +180,12 @@ impl<E> Dump<'_, E> {
     fn data_file(&mut self, file: &SsTable) -> Result<(), E> {
         say!(self, "data file: {} bytes", file.metadata().size_bytes)?;
         file.walk(|part| match part {
-            WalkItem::Block { page, records } => {
-                say!(self, "block at offset {}: {} bytes", page.start, page.end - page.start)?;
-                records.iter().try_for_each(|record| self.record(format_args!(""), record))
+            WalkItem::Block { page, is_packed, records } => {
+                let kind = if is_packed { "packed block" } else { "block" };
+                say!(self, "{kind} at offset {}: {} bytes", page.start, page.end - page.start)?;
+                records
+                    .iter()
+                    .try_for_each(|record| self.record(format_args!(""), &record.as_ref()))
             }
             WalkItem::Corruption(corruption) => self.damage(corruption.cause),
         })

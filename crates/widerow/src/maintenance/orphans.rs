@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use widerow_compaction::Tuning;
 use widerow_memtable::Memtable;
 use widerow_model::HashedKey;
 use widerow_sstable::SsTable;
@@ -31,8 +30,7 @@ pub(super) fn recover_as_tables(inspector: &mut Inspector, dest: &Destination) -
     for file in files {
         let name = table_name(&file);
         let corruptions = verify_file(inspector, &file, &name, &[&KeyRange::ALL])?;
-        let block_bytes = Tuning::default().block_bytes;
-        let Some(copy) = file.copy_intact_rows(&corruptions, &dest.store, block_bytes)? else {
+        let Some(copy) = file.copy_intact_rows(&corruptions, &dest.store)? else {
             continue;
         };
         let families = copy.metadata().families.iter().map(|(name, _)| name);

@@ -113,9 +113,7 @@ fn copy_runs(
             let corruptions = verify_file(inspector, file, &table.name, &in_use)?;
             let copy = match corruptions.is_empty() {
                 true => Some(file.copy(&dest.store)?),
-                false => {
-                    file.copy_intact_rows(&corruptions, &dest.store, Tuning::default().block_bytes)?
-                }
+                false => file.copy_intact_rows(&corruptions, &dest.store)?,
             };
             for slice in slices {
                 copied.extend(copy.clone().and_then(|file| {

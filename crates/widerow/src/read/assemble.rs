@@ -4,7 +4,9 @@ use widerow_bytes::as_text;
 use widerow_filter::{Flow, Program};
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 use widerow_model::retention::Policy;
-use widerow_row::{Builder, CellLimits, Deletes, Delta, Deltas, Entry, Merge};
+use widerow_row::{
+    Builder, CellLimits, Deletes, Delta, Deltas, EVERY_CELL, Entry, Merge, masked_row,
+};
 
 use crate::{Bookmark, Error, ErrorKind, Result, Row};
 
@@ -17,8 +19,7 @@ pub(super) fn try_zero_copy(
     program: Option<&mut Program>,
     max_bytes: usize,
 ) -> Result<Option<Row>, Delta> {
-    let Some(bounds) = delta.intact(policy).filter(|_| delta.first.bytes().len() <= max_bytes)
-    else {
+    let Some(bounds) = delta.intact(policy).filter(|_| delta.first.fits_in(max_bytes)) else {
         return Err(delta);
     };
     let Delta { first, epoch, .. } = delta;
@@ -27,7 +28,7 @@ pub(super) fn try_zero_copy(
         Some(program) if !program.passes_whole(bounds.depth) => {
             program.select(first).map_err(|first| Delta { first, rest: None, epoch })
         }
-        _ => Ok(Some(first.into())),
+        _ => Ok(Some(masked_row(first, EVERY_CELL))),
     }
 }
 

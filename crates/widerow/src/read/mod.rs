@@ -7,6 +7,8 @@ mod ranges;
 mod rows;
 mod scan;
 
+use std::time::Duration;
+
 use widerow_filter::Program;
 use widerow_model::limits::MAX_ROW_READ_BYTES;
 use widerow_model::retention::Policy;
@@ -23,6 +25,11 @@ pub(crate) use self::pin::{EngineRef, ReadPoint};
 pub(crate) use self::scan::ScanProgress;
 pub use self::scan::{Scan, Step};
 
+/// The most rows whose blocks are asked for at once.
+const READ_AHEAD_ROWS: usize = 256;
+/// Reads have waited for the disk if they take longer than the first, plus the second for each.
+const DISK_WAIT: Duration = Duration::from_micros(30);
+const CACHED_READ: Duration = Duration::from_micros(5);
 /// The largest merged row that is cached in the memtable.
 const MAX_CACHED_ROW_BYTES: usize = 4 << 10;
 
@@ -120,6 +127,26 @@ impl<'a> Reader<'a> {
             None if program.is_none() => self.merge_whole(&deltas, visible),
             None => RowAssembler::new(program).whole_row(&deltas, &policy),
         }
+    }
+
+    /// Reads several rows. Once one has had to wait for the disk, the next are asked for together.
+    pub fn rows(&self, keys: &[HashedKey<'_>]) -> Result<Vec<Option<Row>>> {
+        let (vfs, mut rows) = (&self.pipeline.env.vfs, Vec::with_capacity(keys.len()));
+        for batch in keys.chunks(READ_AHEAD_ROWS) {
+            let (start, mut has_asked) = (vfs.uptime(), false);
+            let is_slow =
+                |done| vfs.uptime().saturating_sub(start) > DISK_WAIT + CACHED_READ * done;
+            for (done, key) in (1_u32..).zip(batch) {
+                rows.push(self.row(key.bytes, None)?);
+                // Reading the clock for each of many cached rows would show in their time.
+                if !has_asked && done.is_power_of_two() && is_slow(done) {
+                    has_asked = true;
+                    // The reads themselves will report any error.
+                    let _ = self.tree.will_need(&batch[done as usize..]);
+                }
+            }
+        }
+        Ok(rows)
     }
 
     /// Merges all of a row. If it is small and in the active memtable, the result is cached there, so

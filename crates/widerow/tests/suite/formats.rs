@@ -54,14 +54,16 @@ fn once(round: usize) -> Mutation {
     Mutation::row("counter").increment("g", "q", 1).idempotency_token(key(round))
 }
 
-#[test]
-fn the_stored_sample_reads_as_it_was_written() -> Result<()> {
+fn stored_sample() -> Result<SimVfs> {
     let vfs = SimVfs::new(1);
     drop(open(&vfs, stepped())?);
     for entry in fs::read_dir(STORED).unwrap().map(|entry| entry.unwrap()) {
         vfs.set_contents(Path::new(DIR).join(entry.file_name()), fs::read(entry.path()).unwrap());
     }
-    let (stored, fresh) = (Rig::open(vfs, stepped())?, write_sample()?);
+    Ok(vfs)
+}
+
+fn assert_same(stored: &Rig, fresh: &Rig) -> Result<()> {
     assert_eq!(stored.db.table_names(), ["sums", "t"]);
     for (name, count) in [("sums", 1), ("t", 5)] {
         let (stored, fresh) = (stored.db.table(name)?, fresh.db.table(name)?);
@@ -73,8 +75,40 @@ fn the_stored_sample_reads_as_it_was_written() -> Result<()> {
             assert_eq!(stored.get_row(row.key())?, Some(row));
         }
     }
+    Ok(())
+}
+
+#[test]
+fn the_stored_sample_reads_as_it_was_written() -> Result<()> {
+    let fresh = write_sample()?;
+    assert_same(&Rig::open(stored_sample()?, stepped().read_only(true))?, &fresh)?;
+    let stored = Rig::open(stored_sample()?, stepped())?;
+    assert_same(&stored, &fresh)?;
     for round in 0..3 {
         assert!(stored.table.apply(once(round))?.repeated);
+    }
+    Ok(())
+}
+
+#[test]
+fn compact_converts_the_stored_sample_whenever_the_power_is_cut() -> Result<()> {
+    let fresh = write_sample()?;
+    for calls in 0.. {
+        let vfs = stored_sample()?;
+        vfs.reseed(calls);
+        vfs.stop_after(calls);
+        let finished = open(&vfs, stepped()).and_then(|db| db.compact()).is_ok();
+        let stored = Rig::open(vfs.power_cut(), stepped())?;
+        assert_same(&stored, &fresh)?;
+        stored.db.compact()?;
+        assert_same(&stored, &fresh)?;
+        for path in files(&stored.vfs, "sst") {
+            let bytes = stored.vfs.contents(&path)?;
+            assert!(position(&bytes, b"\x02\0\0\0widerowT").is_some(), "{path:?} after {calls}");
+        }
+        if finished {
+            break;
+        }
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod histories;
 mod limits;
 mod loads;
 mod maintenance;
+mod packed_blocks;
 mod processes;
 mod reads;
 mod recovery;

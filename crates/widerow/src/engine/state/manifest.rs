@@ -160,7 +160,7 @@ fn decode_copy<'a>(
 fn manifest(decoder: &mut Decoder<'_>, version: u32, store: &Arc<FileStore>) -> Option<Manifest> {
     let (clock, clock_resets, next_number) = (time(decoder)?, counter(decoder)?, counter(decoder)?);
     let logs = decoder.list(Decoder::varint)?;
-    let tables = decoder.list(|decoder| table(decoder, store).map(Arc::new))?;
+    let tables = decoder.list(|decoder| table(decoder, version, store).map(Arc::new))?;
     let mut activity = Activity::default();
     let recorded = decoder.list(Decoder::varint)?;
     activity.fields().into_iter().zip(recorded).for_each(|(field, value)| *field = value);
@@ -209,7 +209,7 @@ fn put_table(out: &mut Vec<u8>, table: &TableState) {
     });
 }
 
-fn table(decoder: &mut Decoder<'_>, store: &Arc<FileStore>) -> Option<TableState> {
+fn table(decoder: &mut Decoder<'_>, version: u32, store: &Arc<FileStore>) -> Option<TableState> {
     let (id, name, swept_at, epoch) =
         (decoder.varint()?, decoder.text()?, time(decoder)?, counter(decoder)?);
     let granularity = if flag(decoder)? { Granularity::Millis } else { Granularity::Micros };
@@ -231,7 +231,7 @@ fn table(decoder: &mut Decoder<'_>, store: &Arc<FileStore>) -> Option<TableState
     let mut files = HashMap::new();
     tree.runs = decoder.list(|decoder| {
         let id = decoder.varint()?;
-        let slices = decoder.list(|decoder| slice(decoder, store, &mut files))?;
+        let slices = decoder.list(|decoder| slice(decoder, version, store, &mut files))?;
         let is_sorted = slices.is_sorted_by(|a, b| !a.keys.ends_after(&b.keys.start));
         is_sorted.then(|| Run::new(id, slices))
     })?;
@@ -278,6 +278,7 @@ fn put_slice(out: &mut Vec<u8>, slice: &Slice) {
 
 fn slice(
     decoder: &mut Decoder<'_>,
+    version: u32,
     store: &Arc<FileStore>,
     files: &mut HashMap<u64, Arc<SsTable>>,
 ) -> Option<Arc<Slice>> {
@@ -287,7 +288,12 @@ fn slice(
         number: decoder.varint()?,
         size_bytes: counter(decoder)?,
         data_bytes: counter(decoder)?,
-        compression: if flag(decoder)? { Compression::Zstd } else { Compression::Lz4 },
+        // A sweep rewrites every LZ4 file, so this has it convert those of format 1.
+        compression: if flag(decoder)? && version >= 2 {
+            Compression::Zstd
+        } else {
+            Compression::Lz4
+        },
         keys: keys(decoder)?,
         bounds: bounds(decoder)?,
         families: decoder.list(|decoder| Some((decoder.bytes()?.into(), bounds(decoder)?)))?,
