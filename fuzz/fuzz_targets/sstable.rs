@@ -28,9 +28,9 @@ struct Template {
     rows: u8,
 }
 
-/// Many rows in a block, under each codec; more blocks than one partition holds; and packed blocks, with
-/// dictionaries and a symbol table. Patches reach
-/// the payloads through the pages too small to shrink, and through LZ4's literal bytes.
+/// Many rows in a block, under each codec; more blocks than one partition holds; and packed blocks,
+/// with dictionaries and a symbol table. Patches reach the payloads through packed blocks, the pages
+/// too small to shrink, and LZ4's literal bytes.
 static TEMPLATES: LazyLock<[Template; 4]> = LazyLock::new(|| {
     let (lz4, zstd) = (Compression::Lz4, Compression::Zstd);
     let plain = |bytes| BlockOptions { bytes, max_packed_ratio: 0.0 };
@@ -39,7 +39,7 @@ static TEMPLATES: LazyLock<[Template; 4]> = LazyLock::new(|| {
         template(12, plain(200), lz4),
         template(12, plain(400), zstd),
         template(90, plain(1), lz4),
-        template(40, packed, lz4),
+        template(40, packed, zstd),
     ]
 });
 
