@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use foldhash::HashMap;
 use widerow_bytes::compare;
 use widerow_model::{Cell, Result};
 use widerow_row::{
@@ -14,6 +15,9 @@ use crate::pass::Pass;
 use crate::predicate::{ByteRange, Flow, Predicate};
 use crate::selection::{Requirements, Scope, Selection};
 
+/// A scan of many files starts again after this many, which bounds its memory.
+const MAX_REMEMBERED_SHAPES: usize = 4096;
+
 /// A compiled filter and its state within one row.
 ///
 /// Call [`start_row`](Self::start_row), then [`feed`](Self::feed) the row's cells. While
@@ -24,8 +28,8 @@ pub struct Program {
     requirements: Requirements,
     random: fastrand::Rng,
     pass: Pass,
-    /// The shape of the last shaped record, and which of its cells pass the predicates on names.
-    by_names: (Option<(u64, usize)>, i64),
+    /// For each shape met so far, which of its cells pass the predicates on names.
+    by_shape: Option<HashMap<(u64, usize), i64>>,
 }
 
 impl Program {
@@ -38,7 +42,7 @@ impl Program {
             requirements,
             random: fastrand::Rng::with_seed(seed),
             pass,
-            by_names: (None, 0),
+            by_shape: None,
         })
     }
 
@@ -124,14 +128,19 @@ impl Program {
         });
         let (mut candidates, encoding) = (EVERY_CELL, record.encoding());
         if let Encoding::Shaped(shaped) = encoding {
-            // What depends only on names is decided once for a run of rows of one shape.
-            if self.by_names.0 != Some(shaped.shape_id()) {
-                let mut on_names = predicates.clone().filter(|it| it.tests_names_only());
-                let selected =
-                    on_names.try_fold(EVERY_CELL, |so_far, it| select_by(it, record, so_far));
-                self.by_names = (Some(shaped.shape_id()), selected?);
-            }
-            candidates = self.by_names.1;
+            let (by_shape, shape) = (self.by_shape.get_or_insert_default(), shaped.shape_id());
+            candidates = match by_shape.get(&shape) {
+                Some(selected) => *selected,
+                None => {
+                    let mut on_names = predicates.clone().filter(|it| it.tests_names_only());
+                    let selected = on_names
+                        .try_fold(EVERY_CELL, |so_far, it| select_by(it, record, so_far))?;
+                    if by_shape.len() == MAX_REMEMBERED_SHAPES {
+                        by_shape.clear();
+                    }
+                    *by_shape.entry(shape).or_insert(selected)
+                }
+            };
         }
         predicates.try_fold(candidates, |candidates, predicate| match (predicate, encoding) {
             (_, Encoding::Shaped(_)) if predicate.tests_names_only() => Some(candidates),
