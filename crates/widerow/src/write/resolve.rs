@@ -33,6 +33,10 @@ pub(super) fn mutation<'a>(
 ) -> Result<()> {
     let granularity = table.schema.granularity;
     let mut timestamp = granularity.floor(buffer.write_time());
+    // If the leap proves false, a transaction can meet these cells before they are moved back.
+    if buffer.time().leap.is_some() {
+        table.note_future_cell(timestamp);
+    }
     if let Some((family, qualifier)) = mutation.preceding_column()
         && let Some(cell) = buffer.reader(table, key).cell(key.bytes, family, qualifier)?
         && cell.timestamp() >= timestamp

@@ -65,3 +65,16 @@ fn a_load_is_refused_rather_than_lose_a_set() -> Result<()> {
     assert_eq!(versions(&rig.table)?, [4]);
     Ok(())
 }
+
+#[test]
+fn a_transaction_reads_its_own_set_before_a_false_leap_is_undone() -> Result<()> {
+    let rig = Rig::new(stepped(), plain())?;
+    let start = rig.db.now();
+    rig.vfs.set_time(start.saturating_add(secs(365 * 86_400)));
+    rig.table.apply(Mutation::row("k").set("f", "q", 1))?;
+    rig.vfs.set_time(start);
+    let mut transaction = rig.db.transaction()?;
+    transaction.apply(&rig.table, Mutation::row("k").set("f", "q", 2))?;
+    assert_eq!(ints(transaction.get_row(&rig.table, "k")?), [2, 1]);
+    Ok(())
+}
